@@ -1,0 +1,165 @@
+//! CEL expressions.
+//!
+//! Each plain path in an expression, such as `input.items[0].sku`, is resolved on the JSON itself. CEL gets only the
+//! values at those paths, and an expression that is nothing but a path skips it, which keeps its number exact.
+
+mod path;
+mod values;
+
+use std::sync::{Arc, LazyLock};
+
+use cel::{
+    Context, Env, ExecutionError, IdedExpr, RuntimeOptions,
+    common::ast::{EntryExpr, Expr},
+};
+pub use path::{Path, Segment};
+
+use crate::Json;
+
+const MAX_LENGTH: usize = 2048;
+const MAX_DEPTH: usize = 48;
+const MAX_ITERATIONS: u64 = 100_000;
+
+static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut env = Env::stdlib();
+    env.set_options(RuntimeOptions::default().with_max_iterations(MAX_ITERATIONS));
+    env.add_extension(cel::extensions::strings).expect("the strings library fits the standard one");
+    Arc::new(env)
+});
+
+/// The variables that an expression sees, as one JSON object.
+pub type Scope = Json;
+
+#[derive(Debug)]
+pub struct Expression {
+    source: String,
+    /// With each path replaced by a variable that is named by its place in `paths`.
+    tree: IdedExpr,
+    paths: Vec<Use>,
+}
+
+#[derive(Debug)]
+enum Use {
+    Value(Path),
+    /// In `has(...)`.
+    Presence(Path),
+}
+
+impl Expression {
+    pub fn compile(source: &str) -> Result<Self, String> {
+        let source = source.trim();
+        if source.is_empty() {
+            return Err("the expression is empty".into());
+        }
+        if source.len() > MAX_LENGTH {
+            return Err(format!("the expression is over the limit of {MAX_LENGTH} bytes"));
+        }
+        let mut expression = Self { source: source.into(), tree: IdedExpr::default(), paths: Vec::new() };
+        // The parser is recursive, and would need more than a task's stack for what the length permits.
+        let parsed = std::thread::scope(|threads| {
+            let parser = std::thread::Builder::new().stack_size(256 << 20);
+            parser.spawn_scoped(threads, || expression.parse()).ok()?.join().ok()
+        });
+        parsed.unwrap_or_else(|| Err("it cannot be parsed".into())).map_err(|cause| format!("`{source}`: {cause}"))?;
+        Ok(expression)
+    }
+
+    fn parse(&mut self) -> Result<(), String> {
+        let first_error =
+            |errors: cel::ParseErrors| errors.errors.into_iter().next().map(|it| it.msg).unwrap_or_default();
+        let mut tree = ENV.compile(&self.source).map_err(first_error)?.expression().clone();
+        self.prepare(&mut tree, &mut Vec::new(), 0)?;
+        self.tree = tree;
+        Ok(())
+    }
+
+    /// Lifts out the paths, checks that each function exists, and swaps in arithmetic that mixes kinds of number.
+    fn prepare(&mut self, node: &mut IdedExpr, locals: &mut Vec<String>, depth: usize) -> Result<(), String> {
+        if depth > MAX_DEPTH {
+            return Err(format!("it is nested more than {MAX_DEPTH} deep"));
+        }
+        if let Some(path) = Path::of(&node.expr, locals) {
+            let is_test = matches!(&node.expr, Expr::Select(select) if select.test);
+            node.expr = Expr::Ident(format!("#{}", self.paths.len()));
+            self.paths.push(if is_test { Use::Presence(path) } else { Use::Value(path) });
+            return Ok(());
+        }
+        let outer = locals.len();
+        let children: Vec<&mut IdedExpr> = match &mut node.expr {
+            Expr::Call(call) => {
+                let is_operator = !call.func_name.starts_with(|c: char| c.is_ascii_alphabetic());
+                if !is_operator && ENV.function(&call.func_name).is_none() {
+                    return Err(format!("there is no function `{}`", call.func_name));
+                }
+                // Macros build their lists with `+`, in place.
+                if !call.args.iter().any(|argument| matches!(argument.expr, Expr::List(_))) {
+                    values::mix_numbers(&mut call.func_name);
+                }
+                call.target.as_deref_mut().into_iter().chain(&mut call.args).collect()
+            }
+            Expr::Comprehension(it) => {
+                self.prepare(&mut it.iter_range, locals, depth + 1)?;
+                locals.extend([it.iter_var.clone(), it.accu_var.clone()].into_iter().chain(it.iter_var2.clone()));
+                vec![&mut it.accu_init, &mut it.loop_cond, &mut it.loop_step, &mut it.result]
+            }
+            Expr::List(list) => list.elements.iter_mut().collect(),
+            Expr::Map(map) => (map.entries.iter_mut())
+                .flat_map(|entry| match &mut entry.expr {
+                    EntryExpr::MapEntry(entry) => vec![&mut entry.key, &mut entry.value],
+                    EntryExpr::StructField(field) => vec![&mut field.value],
+                })
+                .collect(),
+            Expr::Select(select) => vec![&mut select.operand],
+            Expr::Struct(_) | Expr::Unspecified => return Err("only JSON's kinds of value can be built".into()),
+            Expr::Ident(_) | Expr::Literal(_) => Vec::new(),
+        };
+        children.into_iter().try_for_each(|child| self.prepare(child, locals, depth + 1))?;
+        locals.truncate(outer);
+        Ok(())
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// What it reads of the scope.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.paths.iter().map(|(Use::Value(path) | Use::Presence(path))| path)
+    }
+
+    pub fn evaluate(&self, scope: &Scope) -> Result<Json, String> {
+        if let (Expr::Ident(_), [Use::Value(path)]) = (&self.tree.expr, &self.paths[..]) {
+            return path.resolve(scope).cloned().ok_or_else(|| format!("{path} is missing"));
+        }
+        let mut context = Context::with_env(ENV.clone());
+        values::add_arithmetic(&mut context);
+        for (number, used) in self.paths.iter().enumerate() {
+            let value = match used {
+                Use::Presence(path) => Some(path.resolve(scope).is_some().into()),
+                // A missing value is an error only if it is needed: `has(input.a) && input.a > 1` is fine.
+                Use::Value(path) => path.resolve(scope).map(values::to_cel),
+            };
+            if let Some(value) = value {
+                context.add_variable_from_value(format!("#{number}"), value);
+            }
+        }
+        let value = context.resolve(&self.tree).map_err(|error| self.explain(error))?;
+        values::to_json(&value).map_err(|cause| format!("`{}` {cause}", self.source))
+    }
+
+    pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
+        self.evaluate(scope)?.text().parse().map_err(|_| format!("`{}` is neither true nor false", self.source))
+    }
+
+    fn explain(&self, error: ExecutionError) -> String {
+        if let ExecutionError::UndeclaredReference(name) = &error
+            && let Some(path) = name.strip_prefix('#').and_then(|number| self.paths().nth(number.parse().ok()?))
+        {
+            return format!("{path} is missing");
+        }
+        format!("`{}`: {error:.200}", self.source, error = error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,81 @@
+//! What is wrong with a resource, where, and how to mend it.
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flaw {
+    /// Such as `spec.steps[2].compensate`.
+    pub path: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
+pub struct Flaws(pub Vec<Flaw>);
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.path, self.message)
+    }
+}
+
+impl fmt::Display for Flaws {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(Flaw::to_string).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+impl Flaws {
+    pub fn add(&mut self, path: impl Into<String>, message: impl Into<String>) {
+        self.0.push(Flaw { path: path.into(), message: message.into() });
+    }
+
+    pub(crate) fn note<T>(&mut self, path: impl Into<String>, result: Result<T, String>) -> Option<T> {
+        result.map_err(|message| self.add(path, message)).ok()
+    }
+
+    pub(crate) fn require(&mut self, holds: bool, path: impl Into<String>, message: &str) {
+        if !holds {
+            self.add(path, message);
+        }
+    }
+
+    pub fn or<T>(self, value: T) -> Result<T, Self> {
+        if self.0.is_empty() { Ok(value) } else { Err(self) }
+    }
+}
+
+/// Reads a `spec`, refusing unknown fields and null sections.
+pub(crate) fn read_spec<T: DeserializeOwned>(spec: &Value) -> Result<T, Flaws> {
+    let mut flaws = Flaws::default();
+    find_nulls(spec, "spec", &mut flaws);
+    flaws.or(())?;
+    serde_path_to_error::deserialize(spec).map_err(|error| {
+        let path = format!("spec.{}", error.path()).trim_end_matches('.').to_owned();
+        let mut message = error.into_inner().to_string();
+        if message.ends_with("expected a string") {
+            message.push_str("; put the value in quotes");
+        }
+        Flaws(vec![Flaw { path, message }])
+    })
+}
+
+/// A bare `retry:` looks as if it turned retries on, and would do nothing.
+fn find_nulls(value: &Value, path: &str, flaws: &mut Flaws) {
+    const FREE_FORM: [&str; 5] = ["body", "input", "inputSchema", "items", "output"];
+    match value {
+        Value::Null => flaws.add(path, "is empty; give it a value ({} for a section's defaults), or remove it"),
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(index, item)| find_nulls(item, &format!("{path}[{index}]"), flaws));
+        }
+        Value::Object(fields) => {
+            for (name, field) in fields.iter().filter(|(name, it)| it.is_null() || !FREE_FORM.contains(&name.as_str()))
+            {
+                find_nulls(field, &format!("{path}.{name}"), flaws);
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,180 @@
+//! JSON that keeps its exact text, so that `19.90` and a twenty-digit id come out as they went in.
+//!
+//! It is parsed one level at a time, when asked, and once.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
+
+#[derive(Clone)]
+pub struct Json(Arc<Node>);
+
+/// At least one of the two is set from the start.
+struct Node {
+    text: OnceLock<Box<RawValue>>,
+    shape: OnceLock<Shape>,
+}
+
+pub(crate) enum Shape {
+    Object(BTreeMap<String, Json>),
+    List(Vec<Json>),
+    Text(String),
+    /// A number, a boolean or null.
+    Word,
+}
+
+impl Json {
+    const MAX_DEPTH: usize = 64;
+
+    pub fn parse(text: &[u8]) -> Result<Self, String> {
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+        if depth(text) > Self::MAX_DEPTH {
+            return Err(format!("it is nested more than {} deep", Self::MAX_DEPTH));
+        }
+        serde_json::from_slice(text).map_err(|error| error.to_string())
+    }
+
+    pub fn of(value: &impl Serialize) -> Self {
+        Self::from_raw(to_raw_value(value).unwrap_or_default())
+    }
+
+    pub fn null() -> Self {
+        Self::of(&())
+    }
+
+    pub fn object<K: Into<String>>(fields: impl IntoIterator<Item = (K, Self)>) -> Self {
+        Self::from_shape(Shape::Object(fields.into_iter().map(|(name, value)| (name.into(), value)).collect()))
+    }
+
+    pub fn list(items: impl IntoIterator<Item = Self>) -> Self {
+        Self::from_shape(Shape::List(items.into_iter().collect()))
+    }
+
+    fn from_raw(text: Box<RawValue>) -> Self {
+        Self(Arc::new(Node { text: text.into(), shape: OnceLock::new() }))
+    }
+
+    fn from_shape(shape: Shape) -> Self {
+        Self(Arc::new(Node { text: OnceLock::new(), shape: shape.into() }))
+    }
+
+    pub fn text(&self) -> &str {
+        self.raw().get()
+    }
+
+    fn raw(&self) -> &RawValue {
+        self.0.text.get_or_init(|| {
+            match self.shape() {
+                Shape::Object(fields) => to_raw_value(fields),
+                Shape::List(items) => to_raw_value(items),
+                Shape::Text(_) | Shape::Word => unreachable!("a scalar is made from its text"),
+            }
+            .unwrap_or_default()
+        })
+    }
+
+    pub(crate) fn shape(&self) -> &Shape {
+        self.0.shape.get_or_init(|| {
+            let text = self.text();
+            match text.as_bytes().first() {
+                Some(b'{') => serde_json::from_str(text).map(Shape::Object),
+                Some(b'[') => serde_json::from_str(text).map(Shape::List),
+                Some(b'"') => serde_json::from_str(text).map(Shape::Text),
+                _ => Ok(Shape::Word),
+            }
+            // Half a surrogate pair is JSON, and no Rust string.
+            .unwrap_or(Shape::Word)
+        })
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Self> {
+        if let Shape::Object(fields) = self.shape() { fields.get(name) } else { None }
+    }
+
+    pub fn as_list(&self) -> Option<&[Self]> {
+        if let Shape::List(items) = self.shape() { Some(items) } else { None }
+    }
+
+    /// A string's content, or the text of a number or a boolean.
+    pub fn as_scalar(&self) -> Option<&str> {
+        match self.shape() {
+            Shape::Text(text) => Some(text),
+            Shape::Word => Some(self.text()).filter(|word| !word.starts_with(['n', '"', '{', '['])),
+            Shape::Object(_) | Shape::List(_) => None,
+        }
+    }
+}
+
+/// Whitespace and the order of fields do not count. A number is its text: `1.0` is not `1`.
+impl PartialEq for Json {
+    fn eq(&self, other: &Self) -> bool {
+        self.text() == other.text()
+            || match (self.shape(), other.shape()) {
+                (Shape::Object(ours), Shape::Object(theirs)) => ours == theirs,
+                (Shape::List(ours), Shape::List(theirs)) => ours == theirs,
+                (Shape::Text(ours), Shape::Text(theirs)) => ours == theirs,
+                _ => false,
+            }
+    }
+}
+
+impl fmt::Debug for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.text())
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.raw().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Box::deserialize(deserializer).map(Self::from_raw)
+    }
+}
+
+fn depth(text: &[u8]) -> usize {
+    let (mut level, mut deepest, mut in_string, mut escaped) = (0usize, 0, false, false);
+    for byte in text {
+        match (in_string, byte) {
+            (true, _) if escaped => escaped = false,
+            (true, b'\\') => escaped = true,
+            (_, b'"') => in_string = !in_string,
+            (false, b'{' | b'[') => level += 1,
+            (false, b'}' | b']') => level = level.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(level);
+    }
+    deepest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn json(text: &str) -> Json {
+        Json::parse(text.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn equality_ignores_layout_and_nothing_else() {
+        assert_eq!(json("\u{feff}{ \"a\": [1, \"\\u0078\"],\r\n \"b\": null }"), json(r#"{"b":null,"a":[1,"x"]}"#));
+        assert_ne!(json("[12345678901234567890123]"), json("[12345678901234567890124]"));
+        assert_ne!(json("\"1\""), json("1"));
+    }
+
+    #[test]
+    fn deep_nesting_is_refused_but_brackets_in_strings_are_not() {
+        assert!(Json::parse("[".repeat(100_000).as_bytes()).unwrap_err().contains("nested"));
+        json(&format!("\"\\\"{}\"", "[".repeat(100)));
+    }
+}

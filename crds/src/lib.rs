@@ -1,0 +1,22 @@
+//! Sagamesh's resources: their types and defaults, their validation, and the `${...}` templates in them. No I/O.
+
+pub mod circuit_policy;
+pub mod definitions;
+mod duration;
+pub mod expression;
+mod flaw;
+mod json;
+pub mod manifest;
+pub mod saga;
+pub mod saga_run;
+mod sections;
+pub mod template;
+
+pub use duration::Duration;
+pub use flaw::{Flaw, Flaws};
+pub use json::Json;
+pub use sections::{Allowed, Backoff, FreeForm, Status};
+
+pub const API_VERSION: &str = "sagamesh.io/v1alpha1";
+/// A resource may read a Secret of its namespace that has this label with the value `true`.
+pub const READABLE_LABEL: &str = "sagamesh.io/readable";

@@ -1,0 +1,157 @@
+//! Reading YAML and JSON files as kubectl does, with the line of each flaw.
+
+mod outline;
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Secret;
+use outline::Outline;
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+use crate::{
+    API_VERSION, Flaw, Flaws, READABLE_LABEL, circuit_policy::CircuitPolicySpec, saga::Plan, saga_run::SagaRunSpec,
+};
+
+#[derive(Debug)]
+pub struct Resource {
+    pub namespace: String,
+    pub name: String,
+    pub line: usize,
+    pub content: Content,
+}
+
+#[derive(Debug)]
+pub enum Content {
+    Saga(Box<Plan>),
+    SagaRun(SagaRunSpec),
+    CircuitPolicy(Box<CircuitPolicySpec>),
+    /// Only those that are labelled readable.
+    Secret(BTreeMap<String, Vec<u8>>),
+}
+
+impl Content {
+    /// Validates the `spec` of one of our kinds. The webhook calls this too.
+    pub fn read(kind: &str, spec: &Value) -> Result<Self, Flaws> {
+        match kind {
+            "Saga" => Plan::read(spec).map(|plan| Self::Saga(plan.into())),
+            "SagaRun" => SagaRunSpec::read(spec).map(Self::SagaRun),
+            "CircuitPolicy" => CircuitPolicySpec::read(spec).map(|policy| Self::CircuitPolicy(policy.into())),
+            _ => Err(flaw("kind", format!("{kind:?} is none of Saga, SagaRun and CircuitPolicy"))),
+        }
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Saga(_) => "Saga",
+            Self::SagaRun(_) => "SagaRun",
+            Self::CircuitPolicy(_) => "CircuitPolicy",
+            Self::Secret(_) => "Secret",
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub line: usize,
+    pub message: String,
+}
+
+fn flaw(path: &str, message: impl Into<String>) -> Flaws {
+    Flaws(vec![Flaw { path: path.into(), message: message.into() }])
+}
+
+/// Other kinds than ours and Secrets are passed over.
+pub fn read(file: &[u8]) -> Result<Vec<Resource>, Vec<Problem>> {
+    let (text, _, garbled) = encoding_rs::UTF_8.decode(file);
+    if garbled {
+        let line = text.lines().position(|line| line.contains('\u{fffd}')).unwrap_or(0) + 1;
+        return Err(vec![Problem { line, message: "this is not UTF-8; save the file in that encoding".into() }]);
+    }
+    let outlines = outline::read(&text).map_err(|problem| vec![problem])?;
+    let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
+    let documents: Vec<Spanned<Value>> = serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| {
+        vec![Problem { line: error.location().map_or(1, |at| at.line() as usize), message: error.to_string() }]
+    })?;
+
+    let (mut resources, mut problems) = (Vec::new(), Vec::new());
+    for document in documents {
+        let outline = Outline::at(&outlines, document.referenced.line() as usize);
+        let mut pending = vec![(String::new(), &document.value)];
+        while let Some((prefix, object)) = pending.pop() {
+            if let (Some(true), Some(items)) =
+                (object["kind"].as_str().map(|it| it.ends_with("List")), object["items"].as_array())
+            {
+                pending.extend(
+                    items.iter().enumerate().rev().map(|(index, item)| (format!("{prefix}items[{index}]."), item)),
+                );
+                continue;
+            }
+            match resource(object, outline.line(&format!("{prefix}kind"))) {
+                Ok(resource) => resources.extend(resource),
+                Err(flaws) => problems.extend(flaws.0.iter().map(|flaw| Problem {
+                    line: outline.line(&format!("{prefix}{}", flaw.path)),
+                    message: flaw.to_string(),
+                })),
+            }
+        }
+    }
+    if problems.is_empty() { Ok(resources) } else { Err(problems) }
+}
+
+fn resource(object: &Value, line: usize) -> Result<Option<Resource>, Flaws> {
+    let (Some(version), Some(kind)) = (object["apiVersion"].as_str(), object["kind"].as_str()) else {
+        return if object.is_null() {
+            Ok(None)
+        } else {
+            Err(flaw("kind", "a resource needs both apiVersion and kind"))
+        };
+    };
+    let metadata = &object["metadata"];
+    let content = match (version, kind) {
+        (API_VERSION, _) => {
+            let known = ["apiVersion", "kind", "metadata", "spec", "status"];
+            if let Some(field) =
+                object.as_object().and_then(|it| it.keys().find(|field| !known.contains(&field.as_str())))
+            {
+                return Err(flaw(field, "is not a field of a resource; is it meant to be indented under spec?"));
+            }
+            Content::read(kind, &object["spec"])?
+        }
+        ("v1", "Secret") if metadata["labels"][READABLE_LABEL] == "true" => secret(object)?,
+        ("v1", "Secret") if metadata["labels"][READABLE_LABEL] == true => {
+            return Err(flaw("metadata.labels", "a label's value is a string; write \"true\" in quotes"));
+        }
+        _ if version.starts_with("sagamesh")
+            || (matches!(kind, "Saga" | "SagaRun" | "CircuitPolicy") && !version.contains('.')) =>
+        {
+            return Err(flaw("apiVersion", format!("must be {API_VERSION}")));
+        }
+        _ => return Ok(None),
+    };
+    let name = |field: &str, default: Option<&str>| {
+        let is_valid = |name: &&str| {
+            name.len() <= 253
+                && name.split(['.', '-']).all(|part| part.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit()))
+                && !name.is_empty()
+        };
+        let name = if metadata[field].is_null() { default } else { metadata[field].as_str().filter(is_valid) };
+        name.map(String::from).ok_or_else(|| {
+            flaw(&format!("metadata.{field}"), "must be a string of lower-case letters, digits, - and .")
+        })
+    };
+    Ok(Some(Resource { namespace: name("namespace", Some("default"))?, name: name("name", None)?, line, content }))
+}
+
+fn secret(object: &Value) -> Result<Content, Flaws> {
+    // The parser's own message would quote the value.
+    let malformed = |_| flaw("data", "a Secret's data must be base64, and its stringData strings");
+    let secret: Secret = serde_json::from_value(object.clone()).map_err(malformed)?;
+    let data = secret.data.into_iter().flatten().map(|(key, value)| (key, value.0));
+    Ok(Content::Secret(
+        data.chain(secret.string_data.into_iter().flatten().map(|(key, text)| (key, text.into()))).collect(),
+    ))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,197 @@
+//! `Saga`: steps that end all done or all undone. The doc comments are what `kubectl explain` shows.
+
+mod call;
+mod order;
+mod plan;
+mod references;
+
+use std::collections::BTreeMap;
+
+pub(crate) use call::check_header_name;
+pub use call::{Call, Rendered};
+use kube::CustomResource;
+pub use order::StepSet;
+pub use plan::{Await, ForEach, Lock, Locks, MAX_ITEMS, Plan, Step};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Allowed, Backoff, Duration, FreeForm, Status};
+
+/// The steps of a business operation, and how to undo each. A run keeps the definition that it started with.
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "sagamesh.io", version = "v1alpha1", kind = "Saga", namespaced, category = "sagamesh")]
+#[kube(status = "Status", doc = "A business operation over several services that ends either done or undone.")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SagaSpec {
+    /// A JSON Schema. A start whose input does not fit it gets 422.
+    pub input_schema: Option<FreeForm>,
+    /// A run that has not passed its point of no return by then is compensated.
+    pub timeout: Option<Duration>,
+    /// A run that makes no progress for this long, outside an `await`, is flagged as stuck. Default 10m.
+    pub stuck_after: Option<Duration>,
+    /// How long an ended run, and so its id, is kept. Default 168h.
+    pub retention: Option<Duration>,
+    /// Pods of other namespaces that may start, read, signal and cancel runs.
+    pub allow: Option<Vec<Allowed>>,
+    /// Taken all at once before the first step, and shared by all Sagas of the namespace.
+    pub locks: Option<LocksSpec>,
+    /// Up to 100.
+    pub steps: Vec<StepSpec>,
+    /// What a completed run answers. Strings may hold `${...}`.
+    pub output: Option<FreeForm>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct LocksSpec {
+    /// Held by one run at a time. An expression that gives a list makes one key of each element.
+    pub keys: Option<Vec<String>>,
+    /// Held by any number of runs, while none holds the key exclusively.
+    pub shared: Option<Vec<String>>,
+    /// wait (the default): first come, first served. reject: the start gets 409.
+    pub on_conflict: Option<OnConflict>,
+    /// A run that has waited this long is compensated. Default 10m.
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum OnConflict {
+    Wait,
+    Reject,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct StepSpec {
+    /// Later steps read this one's answer as `steps.<name>`.
+    pub name: String,
+    /// compensable (the default): can be undone. pivot: once it succeeds, there is no way back. retriable: comes after
+    /// that, and is retried until it succeeds.
+    pub kind: Option<Kind>,
+    /// The steps that must end first. By default, the step above.
+    pub after: Option<Vec<String>>,
+    /// A condition. Where it is false, the step is skipped.
+    pub when: Option<String>,
+    /// Runs the action once for each item, each with its own key and compensation.
+    pub for_each: Option<ForEachSpec>,
+    /// If the step fails, that is recorded and the run goes on.
+    pub optional: Option<bool>,
+    /// The call that does the step.
+    pub action: Option<CallSpec>,
+    /// How long to seek evidence of what became of a call whose outcome is unknown. Default 1m.
+    pub settle_timeout: Option<Duration>,
+    /// A GET that tells whether the action happened. 2xx: it did, and this is its answer. 404: it did not.
+    pub probe: Option<ProbeSpec>,
+    /// Waits for a signal, after the action if there is one.
+    #[serde(rename = "await")]
+    pub awaits: Option<AwaitSpec>,
+    /// The call that undoes the step, or `none` with the reason why there is none.
+    pub compensate: Option<CallSpec>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Kind {
+    Compensable,
+    Pivot,
+    Retriable,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ForEachSpec {
+    /// A list of up to 1,000, such as "${input.items}". The step's calls see `item` and `index`.
+    pub items: FreeForm,
+    /// How many items are in flight at once. Default 1.
+    pub max_concurrent: Option<u16>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct AwaitSpec {
+    /// The signal's name. One that comes early is kept.
+    pub signal: String,
+    /// After this long the step fails, and its action is undone. By default it waits without end.
+    pub timeout: Option<Duration>,
+    /// A condition on `signal`. Where it is true the step is rejected, and its action is not undone.
+    pub reject_when: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct CallSpec {
+    /// Default POST.
+    pub method: Option<Method>,
+    /// Its host is fixed text: a Service, or an outside host in the chart's `egress.allow`.
+    pub url: Option<String>,
+    /// Values may hold `${...}`. An Idempotency-Key here is what the service sees in place of Sagamesh's.
+    pub headers: Option<BTreeMap<String, String>>,
+    /// Headers read, for each attempt, from Secrets labelled sagamesh.io/readable: "true".
+    pub secret_headers: Option<BTreeMap<String, SecretRef>>,
+    /// Sent as JSON. A string that is only `${...}` keeps its value's type.
+    pub body: Option<FreeForm>,
+    /// Sent as application/x-www-form-urlencoded, in place of a body.
+    pub form: Option<BTreeMap<String, String>>,
+    /// A condition on `response` that tells success, in place of a 2xx status.
+    pub succeed_when: Option<String>,
+    /// A condition on `response` that tells rejection, whatever the status.
+    pub reject_when: Option<String>,
+    /// Whether the service may safely get the call twice. True for GET, PUT, DELETE and retriable steps. A POST or
+    /// PATCH compensation must state it.
+    pub idempotent: Option<bool>,
+    /// For each attempt. Default 30s.
+    pub timeout: Option<Duration>,
+    /// How often, and how soon, the call is sent again.
+    pub retry: Option<RetrySpec>,
+    /// Only in `compensate`, and alone: why this step needs no undoing.
+    pub none: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Method {
+    Get,
+    Post,
+    Put,
+    Patch,
+    Delete,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ProbeSpec {
+    /// As in an action.
+    pub url: String,
+    /// As in an action.
+    pub headers: Option<BTreeMap<String, String>>,
+    /// As in an action.
+    pub secret_headers: Option<BTreeMap<String, SecretRef>>,
+    /// A condition on `response` that tells that the action happened.
+    pub succeed_when: Option<String>,
+    /// A condition on `response` that tells that it did not.
+    pub reject_when: Option<String>,
+    /// For each poll. Default 30s.
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RetrySpec {
+    /// Including the first. Default 3. Compensations and retriable steps that are safe to resend never run out.
+    pub attempts: Option<u32>,
+    /// The wait between attempts.
+    pub backoff: Option<Backoff>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SecretRef {
+    /// A Secret in the Saga's namespace.
+    pub name: String,
+    /// The key in it whose value is the header's.
+    pub key: String,
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,165 @@
+//! A step's action, compensation or probe, compiled.
+
+use std::time;
+
+use http::HeaderName;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    CallSpec, Method, ProbeSpec, SecretRef,
+    references::{Visible, condition},
+};
+use crate::{
+    Duration, Flaws,
+    expression::{Expression, Scope},
+    template::{Document, Template, Url},
+};
+
+const MAX_BODY: usize = 4 << 20;
+const MAX_HEADERS: usize = 64 << 10;
+
+#[derive(Debug)]
+pub struct Call {
+    pub method: http::Method,
+    pub url: Url,
+    headers: Vec<(String, Template)>,
+    pub secret_headers: Vec<(String, SecretRef)>,
+    payload: Payload,
+    pub succeed_when: Option<Expression>,
+    pub reject_when: Option<Expression>,
+    pub idempotent: bool,
+    pub timeout: time::Duration,
+    pub attempts: u32,
+    /// The first wait and the longest.
+    pub backoff: (time::Duration, time::Duration),
+}
+
+#[derive(Debug)]
+enum Payload {
+    None,
+    Json(Document),
+    Form(Vec<(String, Template)>),
+}
+
+/// A request with its values filled in, and without its secrets.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rendered {
+    pub path: String,
+    pub headers: Vec<(String, String)>,
+    pub body: String,
+}
+
+pub fn check_header_name(name: &str) -> Result<(), String> {
+    let parsed = HeaderName::try_from(name).map_err(|_| format!("{name:?} is not a header's name"))?;
+    let framing = ["connection", "content-length", "expect", "host", "te", "transfer-encoding", "upgrade"];
+    if framing.contains(&parsed.as_str()) || parsed.as_str().starts_with("sagamesh-") {
+        return Err(format!("Sagamesh sets {name} itself; remove it"));
+    }
+    Ok(())
+}
+
+impl From<&ProbeSpec> for CallSpec {
+    fn from(probe: &ProbeSpec) -> Self {
+        let ProbeSpec { url, headers, secret_headers, succeed_when, reject_when, timeout } = probe.clone();
+        let method = Some(Method::Get);
+        Self { method, url: Some(url), headers, secret_headers, succeed_when, reject_when, timeout, ..Self::default() }
+    }
+}
+
+impl CallSpec {
+    pub(super) fn method(&self) -> http::Method {
+        match self.method.unwrap_or(Method::Post) {
+            Method::Get => http::Method::GET,
+            Method::Post => http::Method::POST,
+            Method::Put => http::Method::PUT,
+            Method::Patch => http::Method::PATCH,
+            Method::Delete => http::Method::DELETE,
+        }
+    }
+}
+
+impl Call {
+    pub(super) fn compile(
+        spec: &CallSpec,
+        retriable: bool,
+        sees: &Visible<'_>,
+        path: &str,
+        flaws: &mut Flaws,
+    ) -> Option<Self> {
+        let at = |field: &str| format!("{path}.{field}");
+        let method = spec.method();
+        flaws.require(spec.none.is_none(), at("none"), "belongs in compensate, with nothing beside it");
+        flaws.require(spec.body.is_none() || spec.form.is_none(), path, "has both body and form; keep one");
+        let has_payload = spec.body.is_some() || spec.form.is_some();
+        flaws.require(
+            method != http::Method::GET || !has_payload,
+            path,
+            "a GET has no body; put the values in its URL",
+        );
+
+        let mut templates = |field: &str, texts: &Option<std::collections::BTreeMap<String, String>>| -> Vec<_> {
+            let compile = |text: &str| Template::compile(text).and_then(|it| sees.check(it.expressions()).map(|()| it));
+            let compiled = texts.iter().flatten().map(|(name, text)| (name.clone(), compile(text)));
+            compiled
+                .filter_map(|(name, it)| Some((name.clone(), flaws.note(at(&format!("{field}.{name}")), it)?)))
+                .collect()
+        };
+        let (headers, form) = (templates("headers", &spec.headers), templates("form", &spec.form));
+        let secret_headers: Vec<_> = spec.secret_headers.clone().into_iter().flatten().collect();
+        for name in headers.iter().map(|(name, _)| name).chain(secret_headers.iter().map(|(name, _)| name)) {
+            flaws.note(at("headers"), check_header_name(name));
+        }
+        let payload = match (&spec.body, &spec.form) {
+            (Some(body), _) => flaws.note(at("body"), sees.document(body)).map(Payload::Json),
+            (None, Some(_)) => Some(Payload::Form(form)),
+            (None, None) => Some(Payload::None),
+        };
+        let url = spec.url.as_deref().ok_or_else(|| "is missing".to_owned()).and_then(Url::compile);
+        let url = flaws.note(at("url"), url.and_then(|url| sees.check(url.expressions()).map(|()| url)));
+
+        let sees = sees.with("response");
+        let mut judge = |field, source: &Option<String>| flaws.note(at(field), condition(source.as_ref()?, &sees));
+        let (succeed_when, reject_when) =
+            (judge("succeedWhen", &spec.succeed_when), judge("rejectWhen", &spec.reject_when));
+        let retry = spec.retry.unwrap_or_default();
+        let (attempts, backoff) = (retry.attempts.unwrap_or(3), retry.backoff.unwrap_or_default());
+        flaws.require((1..=1000).contains(&attempts), at("retry.attempts"), "must be from 1 to 1000");
+        backoff.check(&at("retry"), flaws);
+        Some(Self {
+            idempotent: spec.idempotent.unwrap_or(retriable || method.is_idempotent()),
+            method,
+            url: url?,
+            headers,
+            secret_headers,
+            payload: payload?,
+            succeed_when,
+            reject_when,
+            timeout: spec.timeout.unwrap_or(Duration::seconds(30)).0,
+            attempts,
+            backoff: backoff.bounds(Duration::seconds(60)),
+        })
+    }
+
+    pub fn render(&self, scope: &Scope) -> Result<Rendered, String> {
+        let path = self.url.render(scope)?;
+        let header = |(name, template): &(String, Template)| Ok((name.clone(), template.header(scope)?));
+        let mut headers = self.headers.iter().map(header).collect::<Result<Vec<_>, String>>()?;
+        let (body, content_type) = match &self.payload {
+            Payload::None => (String::new(), None),
+            Payload::Json(document) => (document.render(scope)?.text().to_owned(), Some("application/json")),
+            Payload::Form(fields) => {
+                let fields = fields.iter().map(|(name, template)| template.form_field(name, scope));
+                (fields.collect::<Result<Vec<_>, _>>()?.join("&"), Some("application/x-www-form-urlencoded"))
+            }
+        };
+        if let Some(content_type) = content_type
+            && !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-type"))
+        {
+            headers.push(("content-type".into(), content_type.into()));
+        }
+        if body.len() > MAX_BODY || headers.iter().map(|(_, value)| value.len()).sum::<usize>() > MAX_HEADERS {
+            return Err("the request is over the limit of 4 MiB for its body, or 64 KiB for its headers".into());
+        }
+        Ok(Rendered { path, headers, body })
+    }
+}
