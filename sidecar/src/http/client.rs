@@ -1,0 +1,157 @@
+//! An HTTP/1 client's connection, for the three things that hyper does not do: time a head without timing an idle
+//! connection, notice a length beside a chunked body, and send interim answers.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::{Buf, Bytes, BytesMut};
+use futures::task::AtomicWaker;
+use http::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    time::Sleep,
+};
+
+use super::MAX_HEAD_BYTES;
+use crate::dial::Stream;
+
+/// How long a head may take from its first byte to its last.
+pub const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Shared by the connection and its requests.
+#[derive(Default)]
+pub struct Shared {
+    /// Cloned into both bodies of an exchange. While no clone lives, what arrives is the next head.
+    exchange: Arc<()>,
+    head: Mutex<Head>,
+    interim: Mutex<BytesMut>,
+    task: AtomicWaker,
+}
+
+#[derive(Default)]
+struct Head {
+    bytes: Vec<u8>,
+    deadline: Option<Pin<Box<Sleep>>>,
+}
+
+impl Shared {
+    /// Starts an exchange. Tells whether the head of a chunked request also gave a length, which hyper drops.
+    pub fn begin(&self, chunked: bool) -> (Arc<()>, bool) {
+        let mut head = self.head.lock();
+        let is_length = |line: &[u8]| line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"));
+        let lines = head.bytes.trim_ascii_start().split(|&byte| byte == b'\n');
+        let ambiguous = chunked && lines.take_while(|line| !line.trim_ascii().is_empty()).any(is_length);
+        head.bytes.clear();
+        head.bytes.shrink_to(2 << 10);
+        head.deadline = None;
+        (self.exchange.clone(), ambiguous)
+    }
+
+    pub fn send_interim(&self, status: StatusCode, headers: &HeaderMap) {
+        let mut queue = self.interim.lock();
+        if queue.len() > MAX_HEAD_BYTES {
+            return;
+        }
+        let reason = status.canonical_reason().unwrap_or_default();
+        queue.extend_from_slice(format!("HTTP/1.1 {} {reason}\r\n", status.as_u16()).as_bytes());
+        for (name, value) in headers {
+            queue.extend_from_slice(&[name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
+        }
+        queue.extend_from_slice(b"\r\n");
+        self.task.wake();
+    }
+
+    /// The final answer must not overtake an interim one. Polled by the connection's own task.
+    pub async fn interim_sent(&self) {
+        std::future::poll_fn(|_| if self.interim.lock().is_empty() { Poll::Ready(()) } else { Poll::Pending }).await;
+    }
+}
+
+pub struct Client {
+    stream: Stream,
+    /// Read to tell the protocol, and not yet handed on.
+    sniffed: Bytes,
+    /// Only for HTTP/1.
+    pub shared: Option<Arc<Shared>>,
+}
+
+impl Client {
+    pub fn new(stream: Stream, sniffed: Bytes) -> Self {
+        Self { stream, sniffed, shared: None }
+    }
+
+    /// The connection as plain bytes, starting with those that hyper had read ahead.
+    pub fn upgraded(self, unread: Bytes) -> Self {
+        Self::new(self.stream, [unread, self.sniffed].concat().into())
+    }
+}
+
+impl AsyncRead for Client {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        let before = buf.filled().len();
+        let polled = if this.sniffed.is_empty() {
+            Pin::new(&mut this.stream).poll_read(cx, buf)
+        } else {
+            buf.put_slice(&this.sniffed.split_to(this.sniffed.len().min(buf.remaining())));
+            Poll::Ready(Ok(()))
+        };
+        let Some(shared) = this.shared.as_ref().filter(|shared| Arc::strong_count(&shared.exchange) == 1) else {
+            return polled;
+        };
+        let mut head = shared.head.lock();
+        if head.bytes.len() < MAX_HEAD_BYTES {
+            head.bytes.extend_from_slice(&buf.filled()[before..]);
+        }
+        if polled.is_pending() && !head.bytes.trim_ascii_start().is_empty() {
+            ready!(head.deadline.get_or_insert_with(|| Box::pin(tokio::time::sleep(HEAD_TIMEOUT))).as_mut().poll(cx));
+            const TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
+            let _ = Pin::new(&mut this.stream).poll_write(cx, TOO_SLOW);
+            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+        }
+        polled
+    }
+}
+
+impl AsyncWrite for Client {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    /// hyper flushes only once its own buffer is empty, so this is where an interim answer cannot split another.
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        if let Some(shared) = &this.shared {
+            shared.task.register(cx.waker());
+            let mut queue = shared.interim.lock();
+            while !queue.is_empty() {
+                let written = ready!(Pin::new(&mut this.stream).poll_write(cx, &queue))?;
+                queue.advance(written);
+                cx.waker().wake_by_ref();
+            }
+        }
+        Pin::new(&mut this.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,36 @@
+//! gRPC statuses, read as the HTTP statuses that mean the same.
+
+use http::{HeaderMap, HeaderName, header::CONTENT_TYPE};
+
+pub const STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+
+pub const INVALID_ARGUMENT: u8 = 3;
+pub const DEADLINE_EXCEEDED: u8 = 4;
+pub const NOT_FOUND: u8 = 5;
+pub const PERMISSION_DENIED: u8 = 7;
+pub const RESOURCE_EXHAUSTED: u8 = 8;
+pub const ABORTED: u8 = 10;
+pub const UNAVAILABLE: u8 = 14;
+
+pub fn is_grpc(headers: &HeaderMap) -> bool {
+    let subtype = headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
+    subtype.is_some_and(|rest| matches!(rest, [] | [b'+' | b';', ..]))
+}
+
+/// The status that these headers or trailers carry.
+pub fn status(fields: &HeaderMap) -> Option<u16> {
+    Some(match fields.get(STATUS)?.as_bytes() {
+        b"0" => 200,
+        b"3" | b"9" | b"11" => 400,
+        b"16" => 401,
+        b"7" => 403,
+        b"5" | b"12" => 404,
+        b"6" | b"10" => 409,
+        b"14" => 503,
+        // CANCELLED and DEADLINE_EXCEEDED: the work may go on.
+        b"1" | b"4" => 504,
+        // RESOURCE_EXHAUSTED is among these: it is also sent after the work, for an answer that is too large.
+        _ => 500,
+    })
+}

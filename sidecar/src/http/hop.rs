@@ -1,0 +1,109 @@
+//! What RFC 9110 and RFC 9112 ask of an intermediary, for one hop.
+
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version, header};
+
+use crate::{
+    body::Body,
+    rejection::{Code, Rejection},
+};
+
+fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok()).flat_map(|v| v.split(',')).map(str::trim)
+}
+
+fn has_token(headers: &HeaderMap, name: HeaderName, wanted: &str) -> bool {
+    tokens(headers, name).any(|token| token.eq_ignore_ascii_case(wanted))
+}
+
+/// Removes the fields that belong to one connection. `Transfer-Encoding` stays: hyper chunks the body anew, and any
+/// other coding is still on it.
+fn strip(headers: &mut HeaderMap, upgrading: bool) {
+    let ours = |name: &HeaderName| {
+        matches!(name.as_str(), "connection" | "keep-alive" | "proxy-connection" | "te" | "upgrade")
+    };
+    if !headers.keys().any(ours) {
+        return;
+    }
+    let trailers = has_token(headers, header::TE, "trailers");
+    let named = tokens(headers, header::CONNECTION).filter_map(|token| HeaderName::try_from(token).ok());
+    let doomed: Vec<_> = named.chain(headers.keys().filter(|name| ours(name)).cloned()).collect();
+    for name in doomed {
+        if name != header::TRANSFER_ENCODING && !(upgrading && name == header::UPGRADE) {
+            headers.remove(name);
+        }
+    }
+    if upgrading {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+    }
+    if trailers {
+        headers.insert(header::TE, HeaderValue::from_static("trailers"));
+    }
+}
+
+/// Checks a request as it arrives, and removes what was meant for this hop.
+pub fn receive(request: &mut Request<Body>) -> Result<(), Rejection> {
+    let version = request.version();
+    if version == Version::HTTP_2 {
+        return match *request.method() {
+            Method::CONNECT => Err(Rejection::new(Code::BadRequest, "CONNECT needs HTTP/1.1")),
+            _ => Ok(()),
+        };
+    }
+    let headers = request.headers_mut();
+    // After an upgrade to h2c, requests would pass unseen by any policy. A server is free to ignore the offer.
+    let upgrading = version == Version::HTTP_11
+        && headers.contains_key(header::UPGRADE)
+        && has_token(headers, header::CONNECTION, "upgrade")
+        && !has_token(headers, header::UPGRADE, "h2c");
+    strip(headers, upgrading);
+    match (headers.get_all(header::HOST).iter().count(), version) {
+        (1, _) => {}
+        (0, Version::HTTP_10) => drop(headers.insert(header::HOST, HeaderValue::from_static(""))),
+        _ => return Err(Rejection::new(Code::BadRequest, "an HTTP/1.1 request needs exactly one Host header")),
+    }
+    if version == Version::HTTP_10 {
+        headers.remove(header::EXPECT);
+    }
+    Ok(())
+}
+
+/// Removes from an answer what was meant for the hop that it came over.
+pub fn answer(response: &mut Response<Body>, client: Version) {
+    let upgrading = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    let headers = response.headers_mut();
+    strip(headers, upgrading);
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+        if client != Version::HTTP_11 {
+            headers.remove(header::TRANSFER_ENCODING);
+        }
+    }
+    *response.version_mut() = client;
+}
+
+/// Adds the mesh to `Via`. Both sidecars of a call count as one intermediary.
+pub fn via(headers: &mut HeaderMap, received: Version) {
+    let entry = match received {
+        Version::HTTP_10 => "1.0 sagamesh",
+        Version::HTTP_2 => "2 sagamesh",
+        _ => "1.1 sagamesh",
+    };
+    headers.append(header::VIA, HeaderValue::from_static(entry));
+}
+
+/// Counts this hop against `Max-Forwards`, and gives the answer if the request may go no further.
+pub fn last_hop(request: &mut Request<Body>) -> Option<Response<Body>> {
+    let status = match *request.method() {
+        Method::OPTIONS => StatusCode::NO_CONTENT,
+        Method::TRACE => StatusCode::NOT_IMPLEMENTED,
+        _ => return None,
+    };
+    let limit = request.headers_mut().get_mut(header::MAX_FORWARDS)?;
+    if let Some(left) = limit.to_str().ok()?.parse::<u64>().ok()?.checked_sub(1) {
+        *limit = left.into();
+        return None;
+    }
+    let mut response = Response::new(Body::empty());
+    *response.status_mut() = status;
+    Some(response)
+}

@@ -1,0 +1,227 @@
+//! Serving one connection on an HTTP port.
+
+use std::{
+    convert::Infallible,
+    pin::{Pin, pin},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::BytesMut;
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
+use http_body::Body as _;
+use hyper::{
+    body::Incoming,
+    server::conn::{http1, http2},
+    service::service_fn,
+    upgrade::OnUpgrade,
+};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use tokio::{io::AsyncReadExt, sync::Notify, time::timeout};
+
+use super::{
+    CONNECTION_WINDOW, MAX_BUFFER, MAX_HEAD_BYTES, MAX_HEADERS, STREAM_WINDOW,
+    client::{Client, HEAD_TIMEOUT, Shared},
+    hop,
+};
+use crate::{
+    body::Body,
+    dial::{Stream, splice},
+    drain::Drain,
+    rejection::{Code, Rejection},
+    wire::Target,
+};
+
+/// How long a new connection may stay silent. Later it may idle for as long as it likes.
+const FIRST_BYTE_TIMEOUT: Duration = Duration::from_mins(1);
+/// How long a body that awaits `100 Continue` is held back for a service that may never send one.
+const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
+const TLS_HANDSHAKE: u8 = 0x16;
+
+pub trait Handler: Send + Sync + 'static {
+    fn handle(&self, request: Request<Body>) -> impl Future<Output = Response<Body>> + Send;
+}
+
+impl<F: Fn(Request<Body>) -> R + Send + Sync + 'static, R: Future<Output = Response<Body>> + Send> Handler for F {
+    fn handle(&self, request: Request<Body>) -> impl Future<Output = Response<Body>> + Send {
+        self(request)
+    }
+}
+
+/// A connection that has more to carry than HTTP.
+pub enum Remainder {
+    /// The application speaks TLS itself.
+    Tls(Stream),
+    /// The handler accepted a CONNECT, by putting its [`Target`] in the answer's extensions.
+    Connect(Stream, Target),
+}
+
+pub async fn serve(mut stream: Stream, handler: impl Handler, drain: &Drain) -> Option<Remainder> {
+    let mut first = BytesMut::with_capacity(HTTP2_PREFACE.len());
+    let mut patience = FIRST_BYTE_TIMEOUT;
+    while first.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&first) {
+        tokio::select! {
+            read = timeout(patience, stream.read_buf(&mut first)) => read.ok()?.ok().filter(|&bytes| bytes > 0)?,
+            () = drain.begun() => return None,
+        };
+        patience = HEAD_TIMEOUT;
+    }
+    let (is_tls, is_http2) = (first[0] == TLS_HANDSHAKE, first.starts_with(HTTP2_PREFACE));
+    let client = Client::new(stream, first.freeze());
+    if is_tls {
+        Some(Remainder::Tls(Box::new(client)))
+    } else if is_http2 {
+        serve_http2(client, Arc::new(handler), drain).await;
+        None
+    } else {
+        serve_http1(client, handler, drain).await
+    }
+}
+
+async fn serve_http2(client: Client, handler: Arc<impl Handler>, drain: &Drain) {
+    let service = service_fn(|request: Request<Incoming>| {
+        let handler = handler.clone();
+        async move { Ok::<_, Infallible>(exchange(&*handler, request.map(Body::from)).await) }
+    });
+    let connection = http2::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        // Pings find a client that has stalled in the middle of a frame.
+        .keep_alive_interval(Duration::from_secs(30))
+        .max_concurrent_streams(1000)
+        .max_header_list_size(MAX_HEAD_BYTES as u32)
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .serve_connection(TokioIo::new(client), service);
+    run(connection, |connection| connection.graceful_shutdown(), drain).await;
+}
+
+async fn serve_http1(mut client: Client, handler: impl Handler, drain: &Drain) -> Option<Remainder> {
+    let shared = Arc::new(Shared::default());
+    client.shared = Some(shared.clone());
+    let upgrade = Mutex::new(None);
+    let service =
+        service_fn(|request| async { Ok::<_, Infallible>(exchange_http1(&handler, request, &shared, &upgrade).await) });
+    let connection = http1::Builder::new()
+        .header_read_timeout(None)
+        .preserve_header_case(true)
+        .title_case_headers(true)
+        .max_headers(MAX_HEADERS)
+        .max_header_size(MAX_HEAD_BYTES)
+        .max_buf_size(MAX_BUFFER)
+        .serve_connection(TokioIo::new(client), service)
+        .with_upgrades();
+    run(connection, |connection| connection.graceful_shutdown(), drain).await;
+
+    let Upgrade { client, far_end } = upgrade.into_inner()?;
+    let parts = client.await.ok()?.downcast::<TokioIo<Client>>().ok()?;
+    let client: Stream = Box::new(parts.io.into_inner().upgraded(parts.read_buf));
+    match far_end {
+        FarEnd::Service(service) => {
+            splice(client, Box::new(TokioIo::new(service.await.ok()?))).await;
+            None
+        }
+        FarEnd::Target(target) => Some(Remainder::Connect(client, target)),
+    }
+}
+
+async fn run<C: Future<Output = hyper::Result<()>>>(connection: C, shut_down: impl FnOnce(Pin<&mut C>), drain: &Drain) {
+    let mut connection = pin!(connection);
+    let result = tokio::select! {
+        biased;
+        result = &mut connection => result,
+        () = drain.begun() => {
+            shut_down(connection.as_mut());
+            connection.await
+        }
+    };
+    if let Err(error) = result {
+        tracing::debug!(%error, "a client's connection failed");
+    }
+}
+
+struct Upgrade {
+    client: OnUpgrade,
+    far_end: FarEnd,
+}
+
+enum FarEnd {
+    Service(OnUpgrade),
+    Target(Target),
+}
+
+async fn exchange(handler: &impl Handler, mut request: Request<Body>) -> Response<Body> {
+    let version = request.version();
+    let mut response = match hop::receive(&mut request) {
+        Ok(()) => handler.handle(request).await,
+        Err(rejection) => rejection.to_response(false),
+    };
+    hop::answer(&mut response, version);
+    response
+}
+
+async fn exchange_http1(
+    handler: &impl Handler,
+    request: Request<Incoming>,
+    shared: &Arc<Shared>,
+    upgrade: &Mutex<Option<Upgrade>>,
+) -> Response<Body> {
+    let (token, ambiguous) = shared.begin(request.headers().contains_key(header::TRANSFER_ENCODING));
+    if ambiguous {
+        let detail = "the request has both Transfer-Encoding and Content-Length";
+        return Rejection::new(Code::BadRequest, detail).to_response(false);
+    }
+    let mut request = request.map(|body| Body::from(body).holding(token.clone()));
+    let client = request.extensions_mut().remove::<OnUpgrade>();
+    let connects = request.method() == Method::CONNECT;
+    if request.version() == Version::HTTP_11 {
+        request = relay_interim_answers(request, shared.clone());
+    }
+
+    let mut response = exchange(handler, request).await;
+    shared.interim_sent().await;
+
+    if let Some(client) = client
+        && (response.status() == StatusCode::SWITCHING_PROTOCOLS || connects && response.status().is_success())
+    {
+        let extensions = response.extensions_mut();
+        let far_end = extensions.remove().map(FarEnd::Service).or_else(|| extensions.remove().map(FarEnd::Target));
+        *upgrade.lock() = far_end.map(|far_end| Upgrade { client, far_end });
+    }
+    response.map(|body| body.holding(token))
+}
+
+/// hyper sends `100 Continue` when the body is first read, so the body is held back until the service asks for it.
+fn relay_interim_answers(mut request: Request<Body>, shared: Arc<Shared>) -> Request<Body> {
+    let awaits = |value: &HeaderValue| value.as_bytes().eq_ignore_ascii_case(b"100-continue");
+    let mut consent = None;
+    if request.headers().get(header::EXPECT).is_some_and(awaits) && !request.body().is_end_stream() {
+        let given = consent.insert(Consent(Arc::new(Notify::new()))).clone();
+        request.extensions_mut().insert(given.clone());
+        request =
+            request.map(|body| body.gated(async move { drop(timeout(CONTINUE_TIMEOUT, given.0.notified()).await) }));
+    }
+    hyper::ext::on_informational(&mut request, move |interim| match (interim.status(), &consent) {
+        (StatusCode::CONTINUE, Some(consent)) => consent.give(),
+        (status, _) => shared.send_interim(status, interim.headers()),
+    });
+    request
+}
+
+/// In the extensions of a request that awaits `100 Continue`. A handler that reads the body itself gives it.
+#[derive(Clone)]
+pub struct Consent(Arc<Notify>);
+
+impl Consent {
+    fn give(&self) {
+        self.0.notify_one();
+    }
+
+    pub fn give_to(request: &mut http::request::Parts) {
+        request.headers.remove(header::EXPECT);
+        if let Some(consent) = request.extensions.get::<Self>() {
+            consent.give();
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! The callee's half of a call.
+
+mod access;
+mod claim;
+mod delivery;
+mod keyed;
+
+use std::{
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use access::Visitor;
+use http::{HeaderMap, Request, Response, header};
+use parking_lot::Mutex;
+use tokio::{
+    net::TcpStream,
+    time::{Instant, timeout},
+};
+
+use crate::{
+    body::Body,
+    cache::Cache,
+    dial::{self, Dial, Stream},
+    drain::Drain,
+    http::{
+        grpc, hop,
+        server::{self, Remainder},
+        status,
+    },
+    link::Link,
+    listener::reset,
+    memory::Memory,
+    metrics::Traffic,
+    pool::{IDLE_AT_SERVICE, Outgoing, Pool},
+    rejection::{Code, Rejection},
+    wire::{Answer, Caller, EntryId, Fingerprint, Preface, Protocol, Rules, Served, ServiceName, frames, headers},
+};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A caller may hear of a change a moment before this sidecar does.
+const CATCH_UP: Duration = Duration::from_secs(2);
+
+pub struct Inbound {
+    link: Arc<Link>,
+    memory: Memory,
+    drain: Drain,
+    served: tokio::sync::watch::Receiver<Option<Arc<[Served]>>>,
+    pools: Mutex<HashMap<SocketAddr, Arc<Pool>>>,
+    traffic: Mutex<HashMap<ServiceName, Arc<Traffic>>>,
+    /// Answers of done entries, which spare a quick repeat its trip to the ledger.
+    done: Cache<EntryId, Arc<(Fingerprint, Answer)>>,
+}
+
+/// One accepted connection.
+struct Visit {
+    inbound: Arc<Inbound>,
+    caller: Caller,
+    /// The Service that a sidecar said it called. Other callers are placed by their Host.
+    preface: Option<Preface>,
+    target_port: u16,
+    pool: Arc<Pool>,
+}
+
+impl Inbound {
+    pub fn new(link: Arc<Link>, memory: Memory, drain: Drain) -> Arc<Self> {
+        let (served, done) = (link.served(), Cache::new(memory.clone()));
+        Arc::new(Self { link, memory, drain, served, pools: Mutex::default(), traffic: Mutex::default(), done })
+    }
+
+    /// Serves a connection from another sidecar. The application is dialled at `host`, and only on a port that a
+    /// Service targets.
+    pub async fn serve_mesh(self: Arc<Self>, tcp: TcpStream, host: IpAddr) {
+        let greeting = dial::within(HANDSHAKE_TIMEOUT, async {
+            let (mut stream, identity) = self.link.credentials.accept(tcp).await?;
+            let preface: Preface = frames::read(&mut stream, frames::MAX_GREETING).await?;
+            Ok((stream, identity, preface))
+        });
+        let (stream, identity, preface) = match greeting.await {
+            Ok(greeting) => greeting,
+            Err(error) => return tracing::debug!(%error, "a mesh handshake failed"),
+        };
+        let known = self.catch_up(|served| served.iter().any(|it| is_named(it, &preface))).await;
+        if !known && preface.protocol == Protocol::Tcp {
+            return;
+        }
+        let address = SocketAddr::new(host, preface.target_port);
+        self.visit(stream, Caller::Known(identity), Some(preface), address).await;
+    }
+
+    /// Serves a connection that a caller without a sidecar made to `dialled`.
+    pub async fn serve_plain(self: Arc<Self>, tcp: TcpStream, source: IpAddr, dialled: SocketAddr) {
+        if self.on_port(dialled.port(), |served| served.protocol == Protocol::Http) {
+            return self.visit(Box::new(tcp), Caller::At(source), None, dialled).await;
+        }
+        match Dial::endpoint(dialled).connect().await {
+            Ok(service) => dial::splice(Box::new(tcp), service).await,
+            Err(_) => reset(tcp),
+        }
+    }
+
+    async fn visit(self: Arc<Self>, mut stream: Stream, caller: Caller, preface: Option<Preface>, address: SocketAddr) {
+        let target_port = address.port();
+        let is_http = preface.as_ref().is_some_and(|preface| preface.protocol == Protocol::Http)
+            || self.on_port(target_port, |served| served.protocol == Protocol::Http);
+        if is_http {
+            let open = || Arc::new(Pool::new(Dial::endpoint(address), IDLE_AT_SERVICE));
+            let pool = self.pools.lock().entry(address).or_insert_with(open).clone();
+            let visit =
+                Visit { inbound: self.clone(), caller: caller.clone(), preface: preface.clone(), target_port, pool };
+            let Some(Remainder::Tls(rest)) = server::serve(stream, visit, &self.drain).await else { return };
+            stream = rest;
+        }
+        // The routes of a tunnel cannot be seen, so its caller must be allowed on all of them.
+        let visitor = Visitor::new(&caller, &HeaderMap::new());
+        let shuts_out = |served: &Served| served.policy.iter().flat_map(|it| it.all_rules()).any(|it| !visitor.may(it));
+        let targeted = self.on_port(target_port, |served| preface.as_ref().is_none_or(|it| is_named(served, it)));
+        if targeted && !self.on_port(target_port, shuts_out) {
+            dial::tunnel(stream, &Dial::endpoint(address)).await;
+        }
+    }
+
+    fn served(&self) -> Arc<[Served]> {
+        self.served.borrow().clone().unwrap_or_default()
+    }
+
+    fn on_port(&self, port: u16, holds: impl Fn(&Served) -> bool) -> bool {
+        self.served().iter().any(|served| served.target_port == port && holds(served))
+    }
+
+    async fn catch_up(&self, holds: impl Fn(&[Served]) -> bool) -> bool {
+        let mut served = self.served.clone();
+        timeout(CATCH_UP, served.wait_for(|served| served.as_deref().is_some_and(&holds))).await.is_ok()
+    }
+
+    fn traffic(&self, service: &ServiceName) -> Arc<Traffic> {
+        let mut traffic = self.traffic.lock();
+        match traffic.get(service) {
+            Some(known) => known.clone(),
+            None => traffic.entry(service.clone()).or_insert(Traffic::inbound(service).into()).clone(),
+        }
+    }
+}
+
+fn is_named(served: &Served, preface: &Preface) -> bool {
+    served.port == preface.port && served.target_port == preface.target_port
+}
+
+fn rules<'a, B>(served: &'a Served, request: &Request<B>) -> &'a Rules {
+    served.policy.as_ref().map_or(const { &Rules::NONE }, |policy| policy.rules(request.method(), request.uri().path()))
+}
+
+impl server::Handler for Visit {
+    async fn handle(&self, mut request: Request<Body>) -> Response<Body> {
+        let (began, as_grpc) = (Instant::now(), grpc::is_grpc(request.headers()));
+        let ours = headers::take_ours(request.headers_mut());
+        if self.preface.is_none() {
+            if let Some(response) = hop::last_hop(&mut request) {
+                return response;
+            }
+            let version = request.version();
+            hop::via(request.headers_mut(), version);
+        }
+        if ours.contains_key(headers::DEDUPLICATE) {
+            let (head, body) = request.into_parts();
+            let bare = Request::from_parts(head, ());
+            let deduplicates =
+                |all: &[Served]| self.place(all, &bare).is_some_and(|it| rules(it, &bare).idempotency.is_some());
+            self.inbound.catch_up(deduplicates).await;
+            request = bare.map(|()| body);
+        }
+
+        let all = self.inbound.served();
+        let Some(served) = self.place(&all, &request) else {
+            return match self.preface {
+                Some(_) => Err(Rejection::new(Code::UpstreamFailed, "the Service does not target this pod's port")),
+                None => self.forward(request, &Rules::NONE).await,
+            }
+            .unwrap_or_else(|rejection| rejection.to_response(as_grpc));
+        };
+        let traffic = self.inbound.traffic(&served.port.service);
+        let response = self.admit(request, &ours, served, &all, &traffic).await.unwrap_or_else(|rejection| {
+            traffic.rejected(rejection.code);
+            rejection.to_response(as_grpc)
+        });
+        traffic.answered(status::of(&response), began.elapsed());
+        response
+    }
+}
+
+impl Visit {
+    /// Which of the Services on this port the request is for.
+    fn place<'a, B>(&self, all: &'a [Served], request: &Request<B>) -> Option<&'a Served> {
+        if let Some(preface) = &self.preface {
+            return all.iter().find(|served| is_named(served, preface));
+        }
+        let host = request.uri().host().or_else(|| request.headers().get(header::HOST)?.to_str().ok());
+        let name = host.and_then(|host| host.split(['.', ':']).next());
+        let on_port = all.iter().filter(|served| served.target_port == self.target_port);
+        on_port.min_by_key(|served| (name != Some(&served.port.service.name), served.policy.is_none()))
+    }
+
+    async fn admit(
+        &self,
+        request: Request<Body>,
+        ours: &HeaderMap,
+        served: &Served,
+        all: &[Served],
+        traffic: &Arc<Traffic>,
+    ) -> Result<Response<Body>, Rejection> {
+        let visitor = Visitor::new(&self.caller, ours);
+        // A second Service on the same port, such as a headless one, is no way round the first one's `allow`.
+        let policies = all.iter().filter(|it| it.target_port == self.target_port).filter_map(|it| it.policy.as_ref());
+        if !policies.flat_map(|it| it.readings(request.method(), request.uri().path())).all(|it| visitor.may(it)) {
+            let detail = format!("the CircuitPolicy of {} does not allow {visitor}", served.port.service);
+            return Err(Rejection::new(Code::Forbidden, detail));
+        }
+        let rules = rules(served, &request);
+        match keyed::Keyed::recognize(&request, ours, &visitor, served, rules)? {
+            Some(keyed) => Box::pin(keyed.deliver_once(self, request, traffic.clone())).await,
+            None => self.forward(request, rules).await,
+        }
+    }
+
+    async fn forward(&self, request: Request<Body>, rules: &Rules) -> Result<Response<Body>, Rejection> {
+        let resendable = rules.is_idempotent(request.method());
+        let outgoing = Outgoing::new(request, resendable, &self.inbound.memory);
+        let mut response = self.pool.send(&outgoing, &mut false).await?;
+        headers::disown(response.headers_mut());
+        Ok(response)
+    }
+}

@@ -1,0 +1,133 @@
+//! Asking the ledger for leave to deliver, and telling it what came of that.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{HeaderValue, Response};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout_at},
+};
+
+use super::{Inbound, keyed::Keyed};
+use crate::{
+    backoff::Backoff,
+    body::Body,
+    link::{AskError, Link},
+    rejection::{Code, Rejection},
+    wire::{Answer, Ask, Caller, Claim, ClaimId, Decision, Ending, EntryKey, Fingerprint, Reply, headers},
+};
+
+/// How long a new keyed call waits for a ledger that cannot be reached.
+const LEDGER_PATIENCE: Duration = Duration::from_secs(5);
+const POLL: Backoff = Backoff::from_millis(5, 200);
+const RESEND: Backoff = Backoff::from_millis(50, 2000);
+
+pub enum Claimed {
+    Granted(ClaimId),
+    Replay(Response<Body>),
+}
+
+pub async fn claim<T>(
+    inbound: &Arc<Inbound>,
+    keyed: &mut Keyed,
+    fingerprint: &Fingerprint,
+    caller: &oneshot::Sender<T>,
+) -> Result<Claimed, Rejection> {
+    let began = Instant::now();
+    let mut patience = began + LEDGER_PATIENCE;
+    let mut seen_running = false;
+    let unreachable = |_| Rejection::new(Code::LedgerUnavailable, AskError::Unsent.to_string());
+    timeout_at(patience, identify(&inbound.link, &mut keyed.entry.key)).await.map_err(unreachable)?;
+    for tries in 1.. {
+        if caller.is_closed() {
+            break;
+        }
+        let id = ClaimId::random();
+        let claim = Claim { id, fingerprint: fingerprint.clone(), idempotent: keyed.idempotent, ttl: keyed.rule.ttl };
+        let cause = match inbound.link.ask(Ask::Claim { entry: keyed.entry.clone(), claim }).await {
+            Ok(Reply::Decision(Decision::Running)) if began.elapsed() < keyed.rule.wait => {
+                POLL.sleep(tries).await;
+                (patience, seen_running) = (Instant::now() + LEDGER_PATIENCE, true);
+                continue;
+            }
+            Ok(Reply::Decision(decision)) => return obey(decision, id),
+            Ok(Reply::Forbidden(cause)) => cause,
+            Err(unsent @ AskError::Unsent) => unsent.to_string(),
+            doubt => {
+                // The claim may stand, or may yet arrive. Given up by its id, it blocks nothing either way.
+                let (link, release) = (inbound.link.clone(), keyed.record(id, Ending::Released));
+                inbound.drain.spawn(async move {
+                    record(&link, release).await;
+                });
+                if let Ok(Reply::Unavailable(cause)) = doubt { cause } else { AskError::Unanswered.to_string() }
+            }
+        };
+        RESEND.sleep(tries.min(4)).await;
+        if Instant::now() >= patience || timeout_at(patience, inbound.link.connected()).await.is_err() {
+            return Err(Rejection { in_doubt: seen_running, ..Rejection::new(Code::LedgerUnavailable, cause) });
+        }
+    }
+    Err(Rejection::new(Code::BadRequest, "the caller hung up"))
+}
+
+/// A pod with a sidecar calls without its certificate when it meets a new destination while the operator is away. Its
+/// key must stay in its own scope all the same, or a repeat would be taken for a new call.
+async fn identify(link: &Link, key: &mut EntryKey) {
+    let EntryKey::Client { caller, .. } = key else { return };
+    let Caller::At(address) = *caller else { return };
+    loop {
+        link.connected().await;
+        match link.ask(Ask::Identify(address)).await {
+            Ok(Reply::Identity(identity)) => return *caller = identity.map_or(Caller::At(address), Caller::Known),
+            _ => RESEND.sleep(1).await,
+        }
+    }
+}
+
+fn obey(decision: Decision, id: ClaimId) -> Result<Claimed, Rejection> {
+    let (code, detail) = match decision {
+        Decision::Deliver => return Ok(Claimed::Granted(id)),
+        Decision::Replay(answer) => return Ok(Claimed::Replay(replay(&answer))),
+        Decision::QuotaReached => {
+            return Err(Rejection::new(Code::LedgerUnavailable, "this namespace has used up its quota of keys"));
+        }
+        Decision::Closed { diverted_to } => {
+            let closed = Rejection::in_doubt(Code::Closed, "this key was closed, and will not be delivered here");
+            return Err(Rejection { diverted_to: diverted_to.map(Box::new), ..closed });
+        }
+        Decision::Running => (Code::InProgress, "repeat the call later to get its answer"),
+        Decision::AnswerNotStored => (Code::AnswerNotStored, "the call was not delivered again"),
+        Decision::OutcomeUnknown => (Code::OutcomeUnknown, "the service got the call and gave no answer; ask it"),
+        Decision::KeyReused => (Code::KeyReused, "the method, path or body differs; use a new key for a new request"),
+        Decision::CredentialChanged => (Code::CredentialChanged, "the call was not delivered again"),
+    };
+    Err(Rejection::in_doubt(code, detail))
+}
+
+pub fn replay(answer: &Answer) -> Response<Body> {
+    let mut response = answer.to_response();
+    response.headers_mut().insert(headers::REPLAYED, HeaderValue::from_static("true"));
+    response
+}
+
+/// Sends a record until the ledger has it. Tells whether repeats will now get its answer.
+pub async fn record(link: &Link, record: Ask) -> bool {
+    for failures in 1.. {
+        match link.ask(record.clone()).await {
+            Ok(Reply::Recorded { replays }) => return replays,
+            Ok(Reply::Forbidden(cause)) => {
+                tracing::error!(cause, "the operator refused a record");
+                break;
+            }
+            Err(AskError::Unsent) => link.connected().await,
+            _ => RESEND.sleep(failures).await,
+        }
+    }
+    false
+}
+
+impl Keyed {
+    pub fn record(&self, claim: ClaimId, ending: Ending) -> Ask {
+        Ask::Record { entry: self.entry.clone(), claim, ending, ttl: self.rule.ttl }
+    }
+}

@@ -1,0 +1,131 @@
+//! Delivering a claimed call, and recording its answer before the caller sees it.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use http::{Response, header};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{Inbound, claim, keyed::Keyed};
+use crate::{
+    body::{Body, Buffered, Shortfall},
+    http::{grpc, hop, status},
+    memory::Lease,
+    pool::{Outgoing, Pool, SendError},
+    rejection::{Code, Rejection},
+    wire::{Answer, Ask, Caller, ClaimId, Ending, EntryKey, Fields, Fingerprint, headers},
+};
+
+/// Well within the ten seconds after which the ledger takes a sidecar for silent.
+const RENEW: Duration = Duration::from_secs(2);
+/// How long an answer is held back for its record.
+const RECORD_PATIENCE: Duration = Duration::from_secs(2);
+/// How long past `maxRun` a late answer is awaited for the ledger's sake alone.
+const LATE_ANSWER: Duration = Duration::from_hours(1);
+const CACHE_FOR: Duration = Duration::from_mins(1);
+
+type Outcome = Result<Response<Body>, Rejection>;
+
+pub struct Delivery {
+    pub inbound: Arc<Inbound>,
+    pub keyed: Keyed,
+    pub id: ClaimId,
+    pub fingerprint: Fingerprint,
+    pub lease: Lease,
+}
+
+impl Delivery {
+    pub async fn run(mut self, pool: &Pool, outgoing: Outgoing, mut caller: oneshot::Sender<Outcome>) {
+        let (began, link) = (Instant::now(), self.inbound.link.clone());
+        let (mut outcome, ending) = {
+            let exchange = exchange(&self.keyed, pool, outgoing, &mut self.lease);
+            let vigil = async {
+                let renewals = async {
+                    loop {
+                        sleep(RENEW).await;
+                        drop(link.ask(Ask::Renew { entry: self.keyed.entry.clone(), claim: self.id }).await);
+                    }
+                };
+                let _ = timeout(self.keyed.rule.max_run, renewals).await;
+                claim::record(&link, self.keyed.record(self.id, Ending::Overran)).await;
+                sleep(LATE_ANSWER).await;
+                caller.closed().await;
+            };
+            tokio::select! {
+                ended = exchange => ended,
+                () = vigil => return,
+            }
+        };
+
+        let answer = if let Ending::Answered { answer, .. } = &ending { answer.clone() } else { None };
+        let mut recording = pin!(claim::record(&link, self.keyed.record(self.id, ending)));
+        let recorded = timeout(RECORD_PATIENCE, &mut recording).await;
+        if let Ok(response) = &mut outcome
+            && recorded.is_err()
+            && self.keyed.from_engine
+            && let Ok(id) = self.id.0.to_string().try_into()
+        {
+            response.headers_mut().insert(headers::CLAIM, id);
+        }
+        drop(caller.send(outcome));
+        let replays = match recorded {
+            Ok(replays) => replays,
+            Err(_) => recording.await,
+        };
+        // The engine's keys can be closed, and a bare address is placed in its scope only by the operator.
+        if let (true, Some(answer), EntryKey::Client { caller: Caller::Known(_), .. }) =
+            (replays, answer, &self.keyed.entry.key)
+        {
+            let (size, expires) = (answer.size(), began + self.keyed.rule.ttl.min(CACHE_FOR));
+            self.inbound.done.insert(self.keyed.entry, Arc::new((self.fingerprint, answer)), size, expires);
+        }
+    }
+}
+
+/// What the caller gets, and what the ledger does.
+async fn exchange(keyed: &Keyed, pool: &Pool, outgoing: Outgoing, lease: &mut Lease) -> (Outcome, Ending) {
+    let mut response = match pool.send(&outgoing, &mut false).await {
+        Ok(response) => response,
+        Err(error @ SendError::Unsent(_)) => return (Err(error.into()), Ending::Released),
+        Err(error) => return (Err(error.into()), Ending::Died),
+    };
+    hop::answer(&mut response, outgoing.head.version);
+    drop(outgoing);
+    headers::disown(response.headers_mut());
+    let mut status = status::of(&response);
+    if status::declines(status, response.headers(), &keyed.rule.declined_statuses) {
+        return (Ok(response), Ending::Released);
+    }
+
+    let (head, body) = response.into_parts();
+    let is_stream =
+        head.headers.get(header::CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream"));
+    let read =
+        if is_stream { Err(Shortfall::TooLarge(body)) } else { Buffered::read(body, Answer::MAX_BODY, lease).await };
+    // Until its trailers, a gRPC answer's 200 means nothing.
+    let status_follows = grpc::is_grpc(&head.headers) && !head.headers.contains_key(grpc::STATUS);
+    let unkept = if status_follows { Ending::Overran } else { Ending::Answered { status, answer: None } };
+    match read {
+        Ok(whole) => {
+            if status_follows {
+                status = whole.trailers.as_ref().and_then(grpc::status).unwrap_or(500);
+            }
+            let mut answer = Answer {
+                status: head.status.as_u16(),
+                headers: Fields::from(&head.headers),
+                body: whole.data.clone(),
+                trailers: whole.trailers.as_ref().map(Fields::from),
+            };
+            keyed.secrets.iter().for_each(|secret| answer.redact(secret));
+            let declined = status::declines(status, &head.headers, &keyed.rule.declined_statuses);
+            let ending = if declined { Ending::Released } else { Ending::Answered { status, answer: Some(answer) } };
+            (Ok(Response::from_parts(head, whole.into())), ending)
+        }
+        Err(Shortfall::TooLarge(body) | Shortfall::NoMemory(body)) => (Ok(Response::from_parts(head, body)), unkept),
+        Err(Shortfall::Broken(error)) => {
+            (Err(Rejection::in_doubt(Code::UpstreamFailed, format!("the answer's body broke off: {error}"))), unkept)
+        }
+    }
+}

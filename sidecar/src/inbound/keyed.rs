@@ -1,0 +1,134 @@
+//! A call with a key: recognized, read whole, and then claimed and delivered by a task that outlives its caller.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{HeaderMap, Request, Response, header};
+use tokio::{sync::oneshot, time::timeout};
+
+use super::{Visit, access::Visitor, claim, delivery::Delivery};
+use crate::{
+    body::{Body, Buffered, Shortfall},
+    http::{key, server::Consent},
+    memory::Lease,
+    metrics::Traffic,
+    pool::Outgoing,
+    rejection::{Code, Rejection},
+    wire::{Digest, EntryId, EntryKey, Fingerprint, Idempotency, Keys, Rules, Served, headers},
+};
+
+const MAX_REQUEST: usize = 4 << 20;
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// Charged to the budget for each keyed call, so that it bounds their number too.
+const OVERHEAD: usize = 8 << 10;
+
+pub struct Keyed {
+    pub entry: EntryId,
+    pub rule: Idempotency,
+    pub idempotent: bool,
+    pub from_engine: bool,
+    /// Values to keep out of the stored answer.
+    pub secrets: Vec<String>,
+}
+
+impl Keyed {
+    pub fn recognize(
+        request: &Request<Body>,
+        ours: &HeaderMap,
+        visitor: &Visitor<'_>,
+        served: &Served,
+        rules: &Rules,
+    ) -> Result<Option<Self>, Rejection> {
+        let from_engine = visitor.is_engine();
+        let saga_key = ours.get(headers::KEY).filter(|_| from_engine).and_then(|key| key.to_str().ok());
+        let rule = rules.idempotency.as_ref().filter(|_| key::applies_to(request.method()));
+        let key = match (saga_key, rule) {
+            (Some(key), _) => EntryKey::Saga(key.into()),
+            (None, Some(rule)) => match key::scoped(request.headers(), rule)? {
+                Some(key) => EntryKey::Client { caller: visitor.caller().clone(), key },
+                None if rule.keys == Keys::Required => {
+                    let detail = format!("{} takes POST and PATCH only with an Idempotency-Key", served.port.service);
+                    return Err(Rejection::new(Code::KeyMissing, detail));
+                }
+                None => return Ok(None),
+            },
+            (None, None) if ours.contains_key(headers::DEDUPLICATE) => {
+                let detail = "the caller counts on deduplication, which the policy at this pod does not ask for";
+                return Err(Rejection::new(Code::LedgerUnavailable, detail));
+            }
+            (None, None) => return Ok(None),
+        };
+        let secret_names = ours.get_all(headers::SECRET).iter().filter_map(|name| name.to_str().ok());
+        let secrets = secret_names.filter_map(|name| request.headers().get(name)?.to_str().ok());
+        Ok(Some(Self {
+            entry: EntryId { service: served.port.service.clone(), key },
+            rule: rules.idempotency.clone().unwrap_or_default(),
+            idempotent: if from_engine {
+                ours.contains_key(headers::IDEMPOTENT)
+            } else {
+                rules.is_idempotent(request.method())
+            },
+            from_engine,
+            secrets: secrets.filter(|_| from_engine).map(String::from).collect(),
+        }))
+    }
+
+    pub async fn deliver_once(
+        mut self,
+        visit: &Visit,
+        request: Request<Body>,
+        traffic: Arc<Traffic>,
+    ) -> Result<Response<Body>, Rejection> {
+        let (inbound, pool) = (visit.inbound.clone(), visit.pool.clone());
+        let mut lease = inbound.memory.lease();
+        let (mut head, body) = request.into_parts();
+        Consent::give_to(&mut head);
+        head.headers.remove(header::UPGRADE);
+        head.headers.remove(header::CONNECTION);
+        let body = read(body, &mut lease).await?;
+
+        let path = head.uri.path_and_query().map_or("", |path| path.as_str());
+        let fingerprint = Fingerprint {
+            request: Digest::of([head.method.as_str().as_bytes(), path.as_bytes(), &body.data]),
+            credential: matches!(self.entry.key, EntryKey::Client { .. })
+                .then(|| key::digest(&head.headers, &self.rule.credential_headers)),
+        };
+        if let Some(done) = inbound.done.get(&self.entry).filter(|done| done.0 == fingerprint) {
+            traffic.keyed("replayed");
+            return Ok(claim::replay(&done.1));
+        }
+
+        // One claim is one delivery, even of an idempotent call: the ledger must know of each.
+        let outgoing = Outgoing::new(Request::from_parts(head, body.into()), false, &inbound.memory);
+        let (caller, answer) = oneshot::channel();
+        visit.inbound.drain.spawn(async move {
+            match claim::claim(&inbound, &mut self, &fingerprint, &caller).await {
+                Ok(claim::Claimed::Granted(id)) => {
+                    traffic.keyed("delivered");
+                    Delivery { inbound, keyed: self, id, fingerprint, lease }.run(&pool, outgoing, caller).await;
+                }
+                Ok(claim::Claimed::Replay(response)) => {
+                    traffic.keyed("replayed");
+                    drop(caller.send(Ok(response)));
+                }
+                Err(rejection) => {
+                    traffic.keyed("refused");
+                    drop(caller.send(Err(rejection)));
+                }
+            }
+        });
+        answer.await.unwrap_or_else(|_| Err(Rejection::in_doubt(Code::UpstreamFailed, "the sidecar is stopping")))
+    }
+}
+
+async fn read(body: Body, lease: &mut Lease) -> Result<Buffered, Rejection> {
+    let full = || Rejection::new(Code::Overloaded, "the sidecar's memory for keyed requests is spent");
+    if !lease.grow(OVERHEAD) {
+        return Err(full());
+    }
+    let slow = |_| Rejection::new(Code::TooSlow, "a keyed request's body must arrive within 30 s");
+    timeout(READ_TIMEOUT, Buffered::read(body, MAX_REQUEST, lease)).await.map_err(slow)?.map_err(|short| match short {
+        Shortfall::TooLarge(_) => Rejection::new(Code::TooLarge, "a keyed request's body may be 4 MiB at most"),
+        Shortfall::NoMemory(_) => full(),
+        Shortfall::Broken(error) => Rejection::new(Code::BadRequest, format!("the request's body broke off: {error}")),
+    })
+}

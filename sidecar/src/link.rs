@@ -1,0 +1,137 @@
+//! A sidecar's one stream to the operator, and what it has learned from it.
+//!
+//! Nothing is forgotten when the stream breaks, so traffic goes on while the operator is away.
+
+mod session;
+mod subscriptions;
+
+use std::{io, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use session::Session;
+pub use subscriptions::Subscription;
+use subscriptions::Subscriptions;
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    backoff::Backoff,
+    dial::Stream,
+    tls::Credentials,
+    wire::{Ask, Destination, Reply, Served, Target},
+};
+
+const RECONNECT: Backoff = Backoff::from_millis(50, 1000);
+/// How long the first call to a target waits for an operator that is connected and slow.
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Link {
+    pub credentials: Arc<Credentials>,
+    subscriptions: Subscriptions,
+    served: watch::Sender<Option<Arc<[Served]>>>,
+    session: watch::Sender<Option<Arc<Session>>>,
+    learned: Notify,
+}
+
+/// An open stream to the operator, and the token to present on it.
+pub struct Connection {
+    pub stream: Stream,
+    pub token: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AskError {
+    #[error("the operator cannot be reached")]
+    Unsent,
+    #[error("the operator did not reply")]
+    Unanswered,
+}
+
+/// What a sidecar needs to go on after its own restart.
+#[derive(Serialize, Deserialize)]
+pub struct Configuration {
+    served: Arc<[Served]>,
+    destinations: Vec<(Target, Destination)>,
+}
+
+impl Link {
+    pub fn new(credentials: Credentials) -> Arc<Self> {
+        let credentials = Arc::new(credentials);
+        Arc::new(Self {
+            subscriptions: Subscriptions::new(credentials.clone()),
+            credentials,
+            served: watch::Sender::default(),
+            session: watch::Sender::default(),
+            learned: Notify::new(),
+        })
+    }
+
+    /// Keeps the stream up, without end.
+    pub async fn maintain<F: Future<Output = io::Result<Connection>>>(self: Arc<Self>, connect: impl Fn() -> F) {
+        let mut failures = 0;
+        loop {
+            let error = match connect().await {
+                Ok(connection) => session::run(&self, connection).await,
+                Err(error) => error,
+            };
+            if let Some(session) = self.session.send_replace(None) {
+                session.end();
+                failures = 0;
+            }
+            failures += 1;
+            if failures == 1 || failures % 30 == 0 {
+                tracing::warn!(%error, "no stream to the operator; working from the last configuration");
+            }
+            RECONNECT.sleep(failures).await;
+        }
+    }
+
+    pub async fn connected(&self) {
+        drop(self.session.subscribe().wait_for(Option::is_some).await);
+    }
+
+    /// Whether it has a certificate, and knows what its pod serves.
+    pub fn is_configured(&self) -> bool {
+        self.served.borrow().is_some()
+    }
+
+    pub fn served(&self) -> watch::Receiver<Option<Arc<[Served]>>> {
+        self.served.subscribe()
+    }
+
+    pub async fn ask(&self, ask: Ask) -> Result<Reply, AskError> {
+        let session = self.session.borrow().clone().ok_or(AskError::Unsent)?;
+        session.ask(ask).await
+    }
+
+    /// Follows a target from now on. Waits for the operator's first word on it, unless the operator is away.
+    pub async fn subscribe(&self, target: &Target) -> Arc<Subscription> {
+        let subscription = self.subscriptions.get(target);
+        if !subscription.is_resolved() {
+            let mut session = self.session.subscribe();
+            tokio::select! {
+                () = subscription.resolved() => {}
+                () = async { drop(session.wait_for(Option::is_none).await) } => {}
+                () = tokio::time::sleep(RESOLVE_TIMEOUT) => {}
+            }
+        }
+        subscription
+    }
+
+    /// Waits until something has changed since the last call, and returns it all.
+    pub async fn next_configuration(&self) -> Configuration {
+        loop {
+            self.learned.notified().await;
+            if let Some(served) = self.served.borrow().clone() {
+                return Configuration { served, destinations: self.subscriptions.destinations() };
+            }
+        }
+    }
+
+    pub fn restore(&self, configuration: Configuration) {
+        for (target, destination) in configuration.destinations {
+            self.subscriptions.get(&target);
+            self.subscriptions.resolve(&target, Some(destination));
+        }
+        self.served.send_replace(Some(configuration.served));
+    }
+}

@@ -1,0 +1,126 @@
+//! One connection to the operator, from its greeting to its failure.
+
+use std::{
+    collections::{HashMap, HashSet},
+    convert::Infallible,
+    io,
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncRead, BufReader},
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
+
+use super::{AskError, Connection, Link};
+use crate::{
+    metrics::CONNECTED,
+    wire::{Ask, Reply, ToOperator, ToSidecar, frames},
+};
+
+const PING: Duration = Duration::from_secs(2);
+/// An operator that says nothing for this long is taken for gone.
+const PATIENCE: Duration = Duration::from_secs(6);
+
+pub struct Session {
+    queue: mpsc::Sender<ToOperator>,
+    questions: Mutex<Questions>,
+}
+
+#[derive(Default)]
+struct Questions {
+    last: u64,
+    open: HashMap<u64, oneshot::Sender<Reply>>,
+}
+
+impl Session {
+    pub async fn ask(&self, ask: Ask) -> Result<Reply, AskError> {
+        let room = timeout(PATIENCE, self.queue.reserve()).await.ok().and_then(Result::ok).ok_or(AskError::Unsent)?;
+        let (replier, reply) = oneshot::channel();
+        let id = {
+            let mut questions = self.questions.lock();
+            questions.last += 1;
+            let id = questions.last;
+            questions.open.insert(id, replier);
+            id
+        };
+        room.send(ToOperator::Ask { id, ask: ask.into() });
+        let reply = timeout(PATIENCE, reply).await;
+        self.questions.lock().open.remove(&id);
+        reply.ok().and_then(Result::ok).ok_or(AskError::Unanswered)
+    }
+
+    pub fn end(&self) {
+        CONNECTED.set(0);
+        self.questions.lock().open.clear();
+    }
+}
+
+/// Returns why it ended.
+pub async fn run(link: &Link, Connection { mut stream, token }: Connection) -> io::Error {
+    let greet = async {
+        let signing_request = link.credentials.signing_request().map_err(io::Error::other)?;
+        frames::write(&mut stream, &ToOperator::Hello { token, signing_request }).await
+    };
+    if let Err(error) = greet.await {
+        return error;
+    }
+    let (reader, mut writer) = tokio::io::split(stream);
+    let (queue, mut queued) = mpsc::channel(1024);
+    let session = Arc::new(Session { queue, questions: Mutex::default() });
+    tokio::select! {
+        Err(error) = listen(link, &session, BufReader::new(reader)) => error,
+        Err(error) = frames::write_all(&mut writer, &mut queued) => error,
+        Err(error) = speak(link, &session) => io::Error::other(error),
+    }
+}
+
+async fn listen(link: &Link, session: &Arc<Session>, mut reader: impl AsyncRead + Unpin) -> io::Result<Infallible> {
+    loop {
+        match timeout(PATIENCE, frames::read(&mut reader, frames::MAX_MESSAGE)).await?? {
+            ToSidecar::Refused(reason) => return Err(io::Error::other(format!("the operator refused: {reason}"))),
+            ToSidecar::Certificate(certificate) => {
+                link.credentials.install(certificate).map_err(io::Error::other)?;
+                link.learned.notify_one();
+                if link.session.borrow().is_none() {
+                    tracing::info!("connected to the operator");
+                    CONNECTED.set(1);
+                    link.session.send_replace(Some(session.clone()));
+                }
+            }
+            ToSidecar::Served(served) => {
+                link.served.send_replace(Some(served.into()));
+                link.learned.notify_one();
+            }
+            ToSidecar::Resolved { target, destination } => {
+                link.subscriptions.resolve(&target, destination);
+                link.learned.notify_one();
+            }
+            ToSidecar::Reply { id, reply } => {
+                if let Some(replier) = session.questions.lock().open.remove(&id) {
+                    drop(replier.send(reply));
+                }
+            }
+            ToSidecar::Pong => {}
+        }
+    }
+}
+
+/// Sends pings, and keeps the operator's list of this sidecar's targets in step with its own.
+async fn speak(link: &Link, session: &Session) -> Result<Infallible, mpsc::error::SendError<ToOperator>> {
+    let mut watched = HashSet::new();
+    let mut pings = tokio::time::interval(PING);
+    pings.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        for message in link.subscriptions.reconcile(&mut watched) {
+            session.queue.send(message).await?;
+        }
+        tokio::select! {
+            _ = pings.tick() => session.queue.send(ToOperator::Ping).await?,
+            () = link.subscriptions.added.notified() => {}
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The targets that this pod has dialled, and where each of them leads.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, OnceLock, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
+
+use crate::{
+    dial::Dial,
+    outbound::Upstream,
+    pool::{IDLE_AT_SERVICE, Pool},
+    tls::Credentials,
+    wire::{Destination, ServicePort, Target, ToOperator},
+};
+
+/// Past this many, the unused target that was dialled longest ago is forgotten.
+const CAPACITY: usize = 4096;
+/// A Service is remembered for the day that the operator is away. Any other address is forgotten after this long.
+const STRANGER_TTL: Duration = Duration::from_mins(5);
+
+pub struct Subscription {
+    target: Target,
+    state: watch::Sender<State>,
+    direct: OnceLock<Pool>,
+}
+
+enum State {
+    Unknown,
+    Outside,
+    Service(Arc<Upstream>),
+}
+
+impl Subscription {
+    /// `None` for a target that is outside the mesh, or not known yet.
+    pub fn upstream(&self) -> Option<Arc<Upstream>> {
+        match &*self.state.borrow() {
+            State::Service(upstream) => Some(upstream.clone()),
+            State::Unknown | State::Outside => None,
+        }
+    }
+
+    /// Straight to what was dialled.
+    pub fn direct(&self) -> &Pool {
+        self.direct.get_or_init(|| Pool::new(Dial::direct(self.target.clone()), IDLE_AT_SERVICE))
+    }
+
+    pub fn is_resolved(&self) -> bool {
+        !matches!(*self.state.borrow(), State::Unknown)
+    }
+
+    pub(super) async fn resolved(&self) {
+        drop(self.state.subscribe().wait_for(|state| !matches!(state, State::Unknown)).await);
+    }
+}
+
+type UpstreamKey = (ServicePort, Option<std::net::SocketAddr>);
+
+pub struct Subscriptions {
+    credentials: Arc<Credentials>,
+    by_target: Mutex<HashMap<Target, (Arc<Subscription>, Instant)>>,
+    /// Two names of one Service share its breakers and budgets.
+    upstreams: Mutex<HashMap<UpstreamKey, Weak<Upstream>>>,
+    pub added: Notify,
+}
+
+impl Subscriptions {
+    pub fn new(credentials: Arc<Credentials>) -> Self {
+        Self { credentials, by_target: Mutex::default(), upstreams: Mutex::default(), added: Notify::new() }
+    }
+
+    pub fn get(&self, target: &Target) -> Arc<Subscription> {
+        let mut by_target = self.by_target.lock();
+        if let Some((subscription, dialled)) = by_target.get_mut(target) {
+            *dialled = Instant::now();
+            return subscription.clone();
+        }
+        if by_target.len() >= CAPACITY {
+            let unused = by_target.values().filter(|(subscription, _)| Arc::strong_count(subscription) == 1);
+            let victim = unused.min_by_key(|(subscription, dialled)| (subscription.upstream().is_some(), *dialled));
+            if let Some(victim) = victim.map(|(subscription, _)| subscription.target.clone()) {
+                by_target.remove(&victim);
+            }
+        }
+        let state = watch::Sender::new(State::Unknown);
+        let subscription = Arc::new(Subscription { target: target.clone(), state, direct: OnceLock::new() });
+        by_target.insert(target.clone(), (subscription.clone(), Instant::now()));
+        self.added.notify_one();
+        subscription
+    }
+
+    pub fn resolve(&self, target: &Target, destination: Option<Destination>) {
+        let Some((subscription, _)) = self.by_target.lock().get(target).cloned() else { return };
+        subscription.state.send_replace(destination.map_or(State::Outside, |it| State::Service(self.upstream(it))));
+    }
+
+    fn upstream(&self, destination: Destination) -> Arc<Upstream> {
+        let mut upstreams = self.upstreams.lock();
+        let key = (destination.port.clone(), destination.pinned);
+        if let Some(upstream) = upstreams.get(&key).and_then(Weak::upgrade) {
+            upstream.update(destination, &self.credentials);
+            return upstream;
+        }
+        upstreams.retain(|_, upstream| upstream.strong_count() > 0);
+        let upstream = Arc::new(Upstream::new(destination, &self.credentials));
+        upstreams.insert(key, Arc::downgrade(&upstream));
+        upstream
+    }
+
+    /// Forgets stale targets, and gives the messages that turn `watched` into the targets that are left.
+    pub fn reconcile(&self, watched: &mut HashSet<Target>) -> Vec<ToOperator> {
+        let mut by_target = self.by_target.lock();
+        by_target.retain(|_, (subscription, dialled)| {
+            dialled.elapsed() < STRANGER_TTL || Arc::strong_count(subscription) > 1 || subscription.upstream().is_some()
+        });
+        let mut messages: Vec<_> =
+            watched.extract_if(|it| !by_target.contains_key(it)).map(ToOperator::Unwatch).collect();
+        for (target, (subscription, _)) in by_target.iter() {
+            if !watched.contains(target) || !subscription.is_resolved() {
+                watched.insert(target.clone());
+                messages.push(ToOperator::Watch(target.clone()));
+            }
+        }
+        messages
+    }
+
+    pub fn destinations(&self) -> Vec<(Target, Destination)> {
+        let known = |(subscription, _): &(Arc<Subscription>, _)| {
+            Some((subscription.target.clone(), subscription.upstream()?.view().destination.clone()))
+        };
+        self.by_target.lock().values().filter_map(known).collect()
+    }
+}

@@ -1,0 +1,94 @@
+//! The sidecar's metrics. A Service's series are looked up once, not on each request.
+
+use std::{sync::LazyLock, time::Duration};
+
+use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
+
+use crate::{rejection::Code, telemetry::register, wire::ServiceName};
+
+fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
+    register(IntCounterVec::new(Opts::new(name, help), labels))
+}
+
+static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter("sagamesh_requests_total", "Requests answered, by class of status.", &["direction", "destination", "class"])
+});
+static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
+    let buckets = vec![0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
+    let options = HistogramOpts::new("sagamesh_request_duration_seconds", "Time until the answer starts.");
+    register(HistogramVec::new(options.buckets(buckets), &["direction", "destination"]))
+});
+static ERRORS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter("sagamesh_errors_total", "Errors that Sagamesh itself answered.", &["direction", "destination", "code"])
+});
+static RETRIES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter("sagamesh_retries_total", "Retries sent, or denied by the budget.", &["destination", "outcome"])
+});
+static FALLBACKS: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counter("sagamesh_fallbacks_total", "Answers given by a fallback.", &["destination", "kind"]));
+static KEYED: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter("sagamesh_keyed_requests_total", "Keyed requests, by what became of them.", &["destination", "outcome"])
+});
+static OPEN_BREAKERS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    let options = Opts::new("sagamesh_open_breakers", "Breakers that are open or half-open.");
+    register(IntGaugeVec::new(options, &["destination"]))
+});
+pub static REFUSED_CONNECTIONS: LazyLock<IntCounter> = LazyLock::new(|| {
+    register(IntCounter::new("sagamesh_refused_connections_total", "Connections closed because too many were open."))
+});
+pub static CONNECTED: LazyLock<IntGauge> = LazyLock::new(|| {
+    register(IntGauge::new("sagamesh_operator_connected", "Whether the stream to the operator is up."))
+});
+
+pub struct Traffic {
+    direction: &'static str,
+    destination: String,
+    requests: [IntCounter; 5],
+    duration: Histogram,
+}
+
+impl Traffic {
+    pub fn outbound(service: &ServiceName) -> Self {
+        Self::new("outbound", service)
+    }
+
+    pub fn inbound(service: &ServiceName) -> Self {
+        Self::new("inbound", service)
+    }
+
+    fn new(direction: &'static str, service: &ServiceName) -> Self {
+        let destination = service.to_string();
+        let requests = |class| REQUESTS.with_label_values(&[direction, &destination, class]);
+        Self {
+            requests: ["1xx", "2xx", "3xx", "4xx", "5xx"].map(requests),
+            duration: DURATION.with_label_values(&[direction, &destination]),
+            direction,
+            destination,
+        }
+    }
+
+    pub fn answered(&self, status: u16, took: Duration) {
+        self.requests[usize::from(status / 100).clamp(1, 5) - 1].inc();
+        self.duration.observe(took.as_secs_f64());
+    }
+
+    pub fn rejected(&self, code: Code) {
+        ERRORS.with_label_values(&[self.direction, &self.destination, code.name()]).inc();
+    }
+
+    pub fn retry(&self, outcome: &str) {
+        RETRIES.with_label_values(&[&self.destination, outcome]).inc();
+    }
+
+    pub fn fell_back(&self, kind: &str) {
+        FALLBACKS.with_label_values(&[&self.destination, kind]).inc();
+    }
+
+    pub fn keyed(&self, outcome: &str) {
+        KEYED.with_label_values(&[&self.destination, outcome]).inc();
+    }
+
+    pub fn open_breakers(&self) -> IntGauge {
+        OPEN_BREAKERS.with_label_values(&[&self.destination])
+    }
+}

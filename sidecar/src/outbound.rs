@@ -1,0 +1,115 @@
+//! The caller's half of a call.
+
+mod attempt;
+mod balance;
+mod breaker;
+mod budget;
+mod bulkhead;
+mod call;
+mod fallback;
+mod last_good;
+mod proxy;
+mod upstream;
+mod window;
+
+use std::sync::Arc;
+
+pub use attempt::{Attempt, may_have_had_effect};
+pub use balance::Want;
+use http::{Request, Response};
+pub use upstream::{Upstream, View};
+
+use crate::{
+    body::Body,
+    dial::{self, Stream},
+    drain::Drain,
+    http::{
+        grpc, hop,
+        server::{self, Remainder},
+    },
+    link::{Link, Subscription},
+    memory::Memory,
+    pool::Outgoing,
+    rejection::Rejection,
+    wire::{Protocol, Rules, Target, headers},
+};
+
+/// How many endpoints are tried, at once and with no policy, while each of them provably got nothing.
+const FAILOVERS: usize = 3;
+
+pub struct Outbound {
+    link: Arc<Link>,
+    memory: Memory,
+    drain: Drain,
+    last_good: Arc<last_good::LastGood>,
+}
+
+impl Outbound {
+    pub fn new(link: Arc<Link>, memory: Memory, drain: Drain) -> Arc<Self> {
+        Arc::new(Self { link, last_good: Arc::new(last_good::LastGood::new(memory.clone())), memory, drain })
+    }
+
+    /// Serves a connection that the application made to `target`.
+    pub async fn serve(self: Arc<Self>, client: Stream, target: Target) {
+        let subscription = self.link.subscribe(&target).await;
+        if subscription.upstream().is_none_or(|upstream| upstream.view().destination.protocol == Protocol::Tcp) {
+            return tunnel(client, &subscription).await;
+        }
+        let handler = Dialled { outbound: self.clone(), subscription: subscription.clone() };
+        if let Some(Remainder::Tls(client)) = server::serve(client, handler, &self.drain).await {
+            tunnel(client, &subscription).await;
+        }
+    }
+
+    async fn send(&self, subscription: &Subscription, mut request: Request<Body>) -> Response<Body> {
+        if let Some(response) = hop::last_hop(&mut request) {
+            return response;
+        }
+        let version = request.version();
+        headers::take_ours(request.headers_mut());
+        hop::via(request.headers_mut(), version);
+        let mut response = match subscription.upstream() {
+            Some(upstream) => self.call(&upstream, request).await,
+            None => self.pass_through(subscription, request).await,
+        };
+        hop::via(response.headers_mut(), version);
+        response
+    }
+
+    async fn pass_through(&self, subscription: &Subscription, request: Request<Body>) -> Response<Body> {
+        let (as_grpc, resendable) = (grpc::is_grpc(request.headers()), request.method().is_idempotent());
+        let outgoing = Outgoing::new(request, resendable, &self.memory);
+        let sent = subscription.direct().send(&outgoing, &mut false).await;
+        sent.unwrap_or_else(|error| Rejection::from(error).to_response(as_grpc))
+    }
+}
+
+struct Dialled {
+    outbound: Arc<Outbound>,
+    subscription: Arc<Subscription>,
+}
+
+impl server::Handler for Dialled {
+    fn handle(&self, request: Request<Body>) -> impl Future<Output = Response<Body>> + Send {
+        self.outbound.send(&self.subscription, request)
+    }
+}
+
+async fn tunnel(client: Stream, subscription: &Subscription) {
+    let Some(view) = subscription.upstream().map(|upstream| upstream.view()) else {
+        return dial::tunnel(client, subscription.direct().dial()).await;
+    };
+    let mut tried = Vec::new();
+    while tried.len() < FAILOVERS.min(view.destination.endpoints.len())
+        && let Ok(attempt) = view.pick(&Rules::NONE, Want { avoid: &tried, sidecar: false })
+    {
+        tried.push(attempt.endpoint().address);
+        match attempt.open_tunnel().await {
+            Ok(server) => {
+                drop(view);
+                return dial::splice(client, server).await;
+            }
+            Err(error) => tracing::debug!(%error, "an endpoint refused a tunnel"),
+        }
+    }
+}

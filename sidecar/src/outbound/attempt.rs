@@ -1,0 +1,141 @@
+//! One try at one endpoint, and what it tells of that endpoint's health.
+
+use std::{io, sync::Arc, time::Duration};
+
+use http::Response;
+use http_body::Frame;
+use http_body_util::BodyExt;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::{
+    balance::Peer,
+    breaker::{Health, Ticket},
+};
+use crate::{
+    body::Body,
+    dial::Stream,
+    http::{grpc, status},
+    pool::Outgoing,
+    rejection::{Code, Rejection},
+    wire::{BreakerRule, Endpoint, Rules, headers},
+};
+
+/// How long a gRPC answer's head is held back to see whether a status follows it at once.
+const GRPC_PEEK: Duration = Duration::from_millis(100);
+
+/// Reports to the balancer and the breaker when it is dropped.
+pub struct Attempt {
+    peer: Arc<Peer>,
+    ticket: Option<(BreakerRule, Ticket)>,
+    may_be_retried: bool,
+    began: Instant,
+    pub(super) health: Health,
+}
+
+impl Attempt {
+    pub(super) fn new(peer: Arc<Peer>, ticket: Option<(BreakerRule, Ticket)>, may_be_retried: bool) -> Self {
+        Self { peer, ticket, may_be_retried, began: Instant::now(), health: Health::Untold }
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.peer.endpoint
+    }
+
+    pub(super) async fn open_tunnel(mut self) -> io::Result<Stream> {
+        let opened = self.peer.pool.dial().connect().await;
+        self.health = if opened.is_ok() { Health::Good { took: self.began.elapsed() } } else { Health::Bad };
+        opened
+    }
+
+    /// The deadline is for the answer's head.
+    pub async fn send(mut self, outgoing: &Outgoing, deadline: Option<Instant>) -> Result<Response<Body>, Rejection> {
+        self.began = Instant::now();
+        let mut sent = false;
+        let sending = self.peer.pool.send(outgoing, &mut sent);
+        let result = match deadline {
+            Some(deadline) => timeout_at(deadline, sending).await,
+            None => Ok(sending.await),
+        };
+        let mut response = match result {
+            Ok(Ok(response)) => response,
+            Ok(Err(error)) => return Err(self.failed(error.into())),
+            Err(_) => {
+                let detail = format!("no answer after {:.1?}", self.began.elapsed());
+                return Err(self.failed(Rejection { in_doubt: sent, ..Rejection::new(Code::Timeout, detail) }));
+            }
+        };
+        if self.endpoint().sidecar.is_none() {
+            headers::disown(response.headers_mut());
+        }
+        let took = self.began.elapsed();
+        let status_follows = grpc::is_grpc(response.headers()) && !response.headers().contains_key(grpc::STATUS);
+        if status_follows && self.may_be_retried && outgoing.resendable && outgoing.body.has_ended() {
+            response = Box::pin(peek_status(response)).await?;
+        }
+        self.health = health(&response, took);
+        // A probe is judged by its head: its stream may never end.
+        if status_follows && self.ticket.is_some_and(|(_, ticket)| !ticket.is_probe) {
+            return Ok(response.map(|body| body.observed(move |frame| self.see(frame))));
+        }
+        Ok(response)
+    }
+
+    fn failed(&mut self, rejection: Rejection) -> Rejection {
+        if rejection.code != Code::BadRequest {
+            self.health = Health::Bad;
+        }
+        rejection
+    }
+
+    fn see(&mut self, frame: Option<&Frame<bytes::Bytes>>) {
+        if frame.and_then(Frame::trailers_ref).and_then(grpc::status).is_some_and(|status| status >= 500) {
+            (self.health, self.began) = (Health::Bad, Instant::now());
+        }
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        self.peer.finish(self.ticket, self.health, self.began);
+    }
+}
+
+fn health(response: &Response<Body>, took: Duration) -> Health {
+    let headers = response.headers();
+    match Code::of(headers) {
+        Some(Code::UpstreamFailed) => Health::Bad,
+        // Above all, an absent operator must not open breakers on the calls that do not need it.
+        Some(_) => Health::Untold,
+        None if headers.contains_key(headers::REPLAYED) => Health::Untold,
+        None if status::of(response) >= 500 => Health::Bad,
+        None => Health::Good { took },
+    }
+}
+
+/// Turns a head that is followed at once by failing trailers into gRPC's equivalent "trailers only" answer.
+async fn peek_status(response: Response<Body>) -> Result<Response<Body>, Rejection> {
+    let (mut head, mut body) = response.into_parts();
+    let body = match timeout(GRPC_PEEK, body.frame()).await {
+        Err(_) | Ok(None) => body,
+        Ok(Some(Err(error))) => return Err(Rejection::in_doubt(Code::UpstreamFailed, error.to_string())),
+        Ok(Some(Ok(frame))) => match frame.into_data().map_err(|frame| frame.into_trailers().ok()) {
+            Ok(data) => body.after(data),
+            Err(Some(trailers)) if grpc::status(&trailers).is_some_and(|status| status >= 500) => {
+                head.headers.extend(trailers);
+                Body::empty()
+            }
+            Err(trailers) => Body::whole(bytes::Bytes::new(), trailers),
+        },
+    };
+    Ok(Response::from_parts(head, body))
+}
+
+pub fn may_have_had_effect(result: &Result<Response<Body>, Rejection>, rules: &Rules) -> bool {
+    match result {
+        Err(rejection) => rejection.in_doubt,
+        Ok(response) if response.headers().contains_key(headers::ERROR) => {
+            !response.headers().contains_key(headers::EFFECT)
+        }
+        Ok(response) => !status::declines(status::of(response), response.headers(), rules.declined_statuses()),
+    }
+}

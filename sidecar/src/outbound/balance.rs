@@ -1,0 +1,208 @@
+//! Choosing an endpoint.
+//!
+//! Two are drawn, and each is taken with a chance inverse to its latency times its calls in flight. A slow or failing
+//! endpoint so gets little, but never nothing, which is how its recovery is noticed.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use parking_lot::Mutex;
+use prometheus::IntGauge;
+use tokio::time::Instant;
+
+use super::{
+    Attempt, View,
+    breaker::{Breaker, Health, Ticket},
+};
+use crate::{
+    dial::Dial,
+    metrics::Traffic,
+    pool::{IDLE_AT_SERVICE, IDLE_AT_SIDECAR, Pool},
+    rejection::{Code, Rejection},
+    tls::Credentials,
+    wire::{BreakerRule, Destination, Endpoint, Preface, Rules, ServiceName},
+};
+
+/// The least chance of the worse of two endpoints.
+const LEAST_CHANCE: f64 = 0.05;
+/// The weight of the newest call in an endpoint's latency.
+const SMOOTHING: f64 = 0.2;
+const WORST_LATENCY: f64 = 10.0;
+
+#[derive(Clone, Copy)]
+pub struct Want<'a> {
+    /// Taken only when no other endpoint will do.
+    pub avoid: &'a [SocketAddr],
+    pub sidecar: bool,
+}
+
+pub struct Peer {
+    pub endpoint: Endpoint,
+    pub pool: Pool,
+    service: ServiceName,
+    condition: Mutex<Condition>,
+    open_breakers: IntGauge,
+}
+
+struct Condition {
+    in_flight: u32,
+    /// In seconds; `None` until a call has ended.
+    latency: Option<f64>,
+    /// By scope.
+    breakers: Vec<Breaker>,
+}
+
+impl Peer {
+    pub fn new(
+        endpoint: Endpoint,
+        destination: &Destination,
+        traffic: &Traffic,
+        credentials: &Arc<Credentials>,
+    ) -> Self {
+        let pool = match &endpoint.sidecar {
+            Some(sidecar) => {
+                let (port, protocol) = (destination.port.clone(), destination.protocol);
+                let preface = Preface { port, target_port: endpoint.address.port(), protocol };
+                Pool::new(Dial::sidecar(sidecar.clone(), preface, credentials.clone()), IDLE_AT_SIDECAR)
+            }
+            None => Pool::new(Dial::endpoint(endpoint.address), IDLE_AT_SERVICE),
+        };
+        let scopes = destination.policy.iter().flat_map(|policy| policy.all_rules());
+        let breakers = scopes.map(|_| Breaker::new(Instant::now())).collect();
+        Self {
+            endpoint,
+            pool,
+            service: destination.port.service.clone(),
+            condition: Mutex::new(Condition { in_flight: 0, latency: None, breakers }),
+            open_breakers: traffic.open_breakers(),
+        }
+    }
+
+    /// The latency and the calls in flight, unless the breaker would refuse.
+    fn load(&self, rule: Option<&BreakerRule>, now: Instant) -> Option<(Option<f64>, f64)> {
+        let condition = self.condition.lock();
+        let admits = rule.is_none_or(|rule| condition.breakers[rule.scope].would_admit(rule, now));
+        admits.then(|| (condition.latency, f64::from(condition.in_flight + 1)))
+    }
+
+    fn admit(&self, rule: Option<&BreakerRule>, now: Instant) -> Option<Option<(BreakerRule, Ticket)>> {
+        let mut condition = self.condition.lock();
+        let ticket = match rule {
+            Some(rule) => Some((*rule, condition.breakers[rule.scope].admit(rule, now)?)),
+            None => None,
+        };
+        condition.in_flight += 1;
+        Some(ticket)
+    }
+
+    pub fn finish(&self, ticket: Option<(BreakerRule, Ticket)>, health: Health, began: Instant) {
+        let now = Instant::now();
+        let mut condition = self.condition.lock();
+        condition.in_flight -= 1;
+        let sample = match health {
+            Health::Good { took } => Some(took.as_secs_f64()),
+            // A failure is quick, and must not look attractive for it.
+            Health::Bad => Some((now - began).as_secs_f64().max(condition.latency.unwrap_or(0.0)) * 3.0),
+            Health::Untold => None,
+        };
+        if let Some(sample) = sample.map(|seconds| seconds.clamp(1e-6, WORST_LATENCY)) {
+            condition.latency = Some(condition.latency.map_or(sample, |old| old + (sample - old) * SMOOTHING));
+        }
+        let Some((rule, ticket)) = ticket else { return };
+        let breaker = &mut condition.breakers[rule.scope];
+        let was_closed = breaker.is_closed();
+        breaker.record(ticket, health, &rule, now);
+        let (service, endpoint) = (&self.service, self.endpoint.address);
+        match (was_closed, breaker.is_closed()) {
+            (true, false) => {
+                tracing::warn!(%service, %endpoint, "breaker opened");
+                self.open_breakers.inc();
+                condition.latency = None;
+            }
+            (false, true) => {
+                tracing::info!(%service, %endpoint, "breaker closed");
+                self.open_breakers.dec();
+                condition.latency = None;
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        let open = self.condition.get_mut().breakers.iter().filter(|breaker| !breaker.is_closed()).count();
+        self.open_breakers.sub(open as i64);
+    }
+}
+
+impl View {
+    pub fn pick(&self, rules: &Rules, want: Want<'_>) -> Result<Attempt, Rejection> {
+        let (rule, now) = (rules.breaker.as_ref(), Instant::now());
+        let suits = |peer: &Peer| !want.sidecar || peer.endpoint.sidecar.is_some();
+        // Another call may take the last probe between the choice and the admission.
+        while let Some(peer) = self
+            .choose(rule, now, |peer| suits(peer) && !want.avoid.contains(&peer.endpoint.address))
+            .or_else(|| self.choose(rule, now, suits))
+        {
+            if let Some(ticket) = peer.admit(rule, now) {
+                return Ok(Attempt::new(peer.clone(), ticket, rules.retry.is_some()));
+            }
+        }
+        let service = &self.destination.port.service;
+        Err(if self.peers.iter().any(|peer| suits(peer)) {
+            Rejection::new(Code::CircuitOpen, format!("the breaker of every endpoint of {service} is open"))
+        } else if self.peers.is_empty() {
+            Rejection::new(Code::NoEndpoints, format!("no pod of {service} is ready"))
+        } else {
+            Rejection::new(Code::NoEndpoints, format!("no ready pod of {service} has the sidecar that this key needs"))
+        })
+    }
+
+    fn choose(&self, rule: Option<&BreakerRule>, now: Instant, suits: impl Fn(&Peer) -> bool) -> Option<&Arc<Peer>> {
+        let count = self.peers.len();
+        let draw = |other: Option<usize>| {
+            let from = fastrand::usize(..count.max(1));
+            let mut places = (from..count).chain(0..from).filter(|&at| Some(at) != other && suits(&self.peers[at]));
+            places.find_map(|at| Some((at, self.peers[at].load(rule, now)?)))
+        };
+        let (first, (latency, calls)) = draw(None)?;
+        let Some((second, (other_latency, other_calls))) = draw(Some(first)) else { return Some(&self.peers[first]) };
+        let (latency, other_latency) = latency.zip(other_latency).unwrap_or((1.0, 1.0));
+        let (cost, other_cost) = (latency * calls, other_latency * other_calls);
+        let chance = (other_cost / (cost + other_cost)).clamp(LEAST_CHANCE, 1.0 - LEAST_CHANCE);
+        Some(&self.peers[if fastrand::f64() < chance { first } else { second }])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{
+        outbound::Upstream,
+        wire::{Protocol, ServicePort},
+    };
+
+    #[tokio::test]
+    async fn a_slow_endpoint_gets_few_calls_and_equal_ones_share_the_rest() {
+        fastrand::seed(1);
+        let endpoint = |port| Endpoint { address: ([127, 0, 0, 1], port).into(), pod: None, sidecar: None };
+        let destination = Destination {
+            port: ServicePort { service: ServiceName::new("shop", "search"), port: 80 },
+            pinned: None,
+            protocol: Protocol::Http,
+            endpoints: (0..3).map(endpoint).collect(),
+            policy: None,
+        };
+        let view = Upstream::new(destination, &Arc::new(Credentials::generate().unwrap())).view();
+        let mut calls = [0; 3];
+        for _ in 0..3000 {
+            let mut attempt = view.pick(&Rules::NONE, Want { avoid: &[], sidecar: false }).unwrap();
+            let port = usize::from(attempt.endpoint().address.port());
+            attempt.health = Health::Good { took: Duration::from_millis([100, 1, 1][port]) };
+            calls[port] += 1;
+        }
+        assert!((30..200).contains(&calls[0]) && calls[1] > 1000 && calls[2] > 1000, "{calls:?}");
+    }
+}

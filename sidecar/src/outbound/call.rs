@@ -1,0 +1,190 @@
+//! One call under its policy: the key, the bulkhead, the timeout and the retries.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use http::{HeaderValue, Request, Response};
+use tokio::time::{Instant, timeout_at};
+
+use super::{FAILOVERS, Outbound, Upstream, View, Want, may_have_had_effect};
+use crate::{
+    body::Body,
+    http::{grpc, key, status},
+    pool::Outgoing,
+    rejection::{Code, Rejection},
+    wire::{Digest, Keys, RetryRule, Rules, headers},
+};
+
+pub(super) type Outcome = Result<Response<Body>, Rejection>;
+
+pub(super) struct Call<'a> {
+    pub outgoing: &'a mut Outgoing,
+    pub rules: &'a Rules,
+    /// Set when the receiving sidecar will deduplicate the call.
+    pub key: Option<Digest>,
+    /// Whether any attempt may have had an effect.
+    pub in_doubt: bool,
+    upstream: &'a Upstream,
+    /// The view that `rules` belongs to.
+    pub view: &'a Arc<View>,
+    deadline: Option<Instant>,
+}
+
+impl Outbound {
+    pub(super) async fn call(&self, upstream: &Upstream, request: Request<Body>) -> Response<Body> {
+        let (began, view) = (Instant::now(), upstream.view());
+        let as_grpc = grpc::is_grpc(request.headers());
+        let mut outgoing = Outgoing::new(request, false, &self.memory);
+
+        let outcome = match Call::new(&mut outgoing, upstream, &view) {
+            Ok(mut call) => {
+                let outcome = call.run().await;
+                self.conclude(call, outcome).await
+            }
+            Err(rejection) => Err(rejection),
+        };
+        let response = outcome.unwrap_or_else(|rejection| rejection.to_response(as_grpc));
+        if let Some(code) = Code::of(response.headers()) {
+            view.traffic.rejected(code);
+        }
+        view.traffic.answered(status::of(&response), began.elapsed());
+        response
+    }
+}
+
+impl<'a> Call<'a> {
+    pub fn new(outgoing: &'a mut Outgoing, upstream: &'a Upstream, view: &'a Arc<View>) -> Result<Self, Rejection> {
+        let head = &mut outgoing.head;
+        let rules = view.rules(&head.method, head.uri.path());
+        let mut key = None;
+        if let Some(rule) = rules.idempotency.as_ref().filter(|_| key::applies_to(&head.method)) {
+            // A keyed request is read whole before it is delivered, which would stall a gRPC stream.
+            if rule.keys == Keys::Generate && !grpc::is_grpc(&head.headers) {
+                let generate = || HeaderValue::try_from(uuid::Uuid::new_v4().to_string()).expect("a UUID is ASCII");
+                head.headers.entry(headers::IDEMPOTENCY_KEY).or_insert_with(generate);
+            }
+            // With no pod ready there is no telling yet, and the safe guess is that the ledger may know the key.
+            key = key::scoped(&head.headers, rule)?.filter(|_| view.has_ledger() || view.peers.is_empty());
+        }
+        if key.is_some() {
+            head.headers.insert(headers::DEDUPLICATE, HeaderValue::from_static("true"));
+        }
+        if key.is_some() || rules.is_idempotent(&head.method) {
+            outgoing.allow_resending();
+        } else if view.peers.len() > 1 || rules.retry.is_some() || rules.fallback.is_some() {
+            // A receiving sidecar may read the body and then find that it cannot deliver it.
+            outgoing.body.keep();
+        }
+        let deadline = rules.timeout.map(|timeout| Instant::now() + timeout);
+        Ok(Self { outgoing, rules, key, in_doubt: false, upstream, view, deadline })
+    }
+
+    pub async fn run(&mut self) -> Outcome {
+        let entering = self.view.enter(self.rules);
+        let permit = match self.deadline.filter(|_| self.rules.bulkhead.is_some()) {
+            Some(deadline) => timeout_at(deadline, entering)
+                .await
+                .map_err(|_| Rejection::new(Code::Timeout, "the call spent its timeout waiting at the bulkhead"))??,
+            None => entering.await?,
+        };
+        let mut outcome = self.attempts().await;
+        if self.in_doubt {
+            match &mut outcome {
+                Ok(response) => drop(response.headers_mut().remove(headers::EFFECT)),
+                Err(rejection) => rejection.in_doubt = true,
+            }
+        }
+        match permit {
+            Some(permit) => Ok(outcome?.map(|body| body.holding(Arc::new(permit)))),
+            None => outcome,
+        }
+    }
+
+    async fn attempts(&mut self) -> Outcome {
+        let retry = self.rules.retry.as_ref();
+        if let Some(retry) = retry {
+            self.view.limits.budgets[retry.scope].lock().deposit(Instant::now());
+        }
+        let mut tried: Vec<SocketAddr> = Vec::new();
+        let (mut attempts, mut failovers) = (1, 1);
+        let mut last = None;
+        loop {
+            // Later attempts see the endpoints of their own time, as long as the policy is the same.
+            let newer = last.is_some().then(|| self.upstream.view());
+            let view = newer.as_ref().filter(|it| Arc::ptr_eq(&it.limits, &self.view.limits)).unwrap_or(self.view);
+            let attempt = match view.pick(self.rules, Want { avoid: &tried, sidecar: self.key.is_some() }) {
+                Ok(attempt) => attempt,
+                Err(rejection) => return last.unwrap_or(Err(rejection)),
+            };
+            drop(last.take());
+            let address = attempt.endpoint().address;
+            let per_try = retry.and_then(|retry| retry.per_try_timeout).map(|timeout| Instant::now() + timeout);
+            let outcome = attempt.send(self.outgoing, self.deadline.into_iter().chain(per_try).min()).await;
+            self.in_doubt |= may_have_had_effect(&outcome, self.rules);
+            let Some(setback) = Setback::of(&outcome, self.rules).filter(|_| self.outgoing.body.is_whole()) else {
+                return outcome;
+            };
+            tried.push(address);
+            if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return outcome;
+            }
+            if setback == Setback::Unsent && failovers < FAILOVERS.min(view.peers.len()) {
+                failovers += 1;
+            } else if let Some(wait) = retry.and_then(|retry| self.wait_to_retry(retry, attempts, setback)) {
+                attempts += 1;
+                tokio::time::sleep(wait).await;
+                if !self.outgoing.body.is_whole() {
+                    return outcome;
+                }
+            } else {
+                return outcome;
+            }
+            last = Some(outcome);
+        }
+    }
+
+    /// `None` when there is to be no retry.
+    fn wait_to_retry(&self, retry: &RetryRule, attempts: u32, setback: Setback) -> Option<Duration> {
+        let asked = match setback {
+            Setback::Unsent => None,
+            Setback::Sent { retry_after } if self.outgoing.resendable => retry_after,
+            Setback::Sent { .. } => return None,
+        };
+        let wait = retry.backoff.delay(attempts, fastrand::f64()).max(asked.unwrap_or_default());
+        let now = Instant::now();
+        // A service that asks for a longer pause than the policy allows gets it: the caller is told, and decides.
+        if attempts >= retry.attempts || wait > retry.backoff.max || self.deadline.is_some_and(|end| now + wait >= end)
+        {
+            return None;
+        }
+        let granted = self.view.limits.budgets[retry.scope].lock().withdraw(retry.budget, now);
+        self.view.traffic.retry(if granted { "sent" } else { "denied" });
+        granted.then_some(wait)
+    }
+}
+
+/// An outcome that another attempt might improve on.
+#[derive(Clone, Copy, PartialEq)]
+enum Setback {
+    Unsent,
+    Sent { retry_after: Option<Duration> },
+}
+
+impl Setback {
+    fn of(outcome: &Outcome, rules: &Rules) -> Option<Self> {
+        let code = outcome.as_ref().map_or_else(|rejection| Some(rejection.code), |answer| Code::of(answer.headers()));
+        match (code, outcome) {
+            (Some(Code::UpstreamFailed | Code::Timeout | Code::Overloaded), _) => {
+                Some(if may_have_had_effect(outcome, rules) { Self::Sent { retry_after: None } } else { Self::Unsent })
+            }
+            (Some(Code::LedgerUnavailable | Code::InProgress), _) => Some(Self::Sent { retry_after: None }),
+            (None, Ok(response)) if !response.headers().contains_key(headers::REPLAYED) => {
+                let listed = match response.headers().get(grpc::STATUS) {
+                    Some(status) => status == "14",
+                    None => rules.retry.as_ref()?.statuses.contains(&response.status().as_u16()),
+                };
+                listed.then(|| Self::Sent { retry_after: status::retry_after(response.headers()) })
+            }
+            _ => None,
+        }
+    }
+}

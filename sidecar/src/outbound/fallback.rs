@@ -1,0 +1,131 @@
+//! What a caller gets in place of a failure.
+//!
+//! A fallback tells the caller that all is well, or that it may look elsewhere. Neither is true of a call that may
+//! have had an effect, so most of this module is about when not to fall back.
+
+use std::time::Duration;
+
+use http::{HeaderValue, Method, Response, StatusCode, Uri, Version, header, uri::Authority};
+
+use super::{
+    Outbound,
+    call::{Call, Outcome},
+};
+use crate::{
+    body::{Body, Buffered, Replay},
+    http::{server::Consent, status},
+    link::AskError,
+    rejection::{Code, Rejection},
+    wire::{Ask, Digest, Enqueue, Fallback, Parcel, Reply, ServicePort, Target, headers},
+};
+
+impl Outbound {
+    pub(super) async fn conclude(&self, call: Call<'_>, outcome: Outcome) -> Outcome {
+        if call.key.is_some()
+            && let Some(backup) = diversion(&outcome)
+        {
+            return Box::pin(self.call_backup(call, &backup)).await;
+        }
+        let Some(fallback) = &call.rules.fallback else { return outcome };
+        if outcome.as_ref().map_or_else(|rejection| rejection.code.status(), status::of) >= 500 {
+            return Box::pin(self.fall_back(call, fallback)).await.unwrap_or(outcome);
+        }
+        match fallback {
+            Fallback::LastGood { max_age } => Ok(self.last_good.remember(&call, outcome?, *max_age)),
+            _ => outcome,
+        }
+    }
+
+    async fn fall_back(&self, mut call: Call<'_>, fallback: &Fallback) -> Option<Outcome> {
+        let is_read = matches!(call.outgoing.head.method, Method::GET | Method::HEAD);
+        let harmless = is_read || !call.in_doubt;
+        let (view, service) = (call.view, call.view.destination.port.service.clone());
+        let ttl = call.rules.idempotency.as_ref().map(|rule| rule.ttl).unwrap_or_default();
+        let (response, kind) = match (fallback, call.key.clone()) {
+            (Fallback::LastGood { .. }, _) => (self.last_good.recall(&call)?, "lastGood"),
+            (Fallback::Respond(answer), None) if harmless => (answer.to_response(), "respond"),
+            // An attempt in doubt may still be on its way, so the ledger's silence about it would prove nothing.
+            (Fallback::Respond(answer), Some(key)) if harmless => {
+                self.no_effect(Ask::Inspect { service, key }).await.then(|| (answer.to_response(), "respond"))?
+            }
+            (Fallback::Service(backup), key) if call.outgoing.body.is_whole() => {
+                let safe = match key {
+                    Some(key) => self.no_effect(Ask::Divert { service, key, to: backup.clone(), ttl }).await,
+                    None => harmless,
+                };
+                return if safe { Some(self.call_backup(call, backup).await) } else { None };
+            }
+            (Fallback::Enqueue, key) if harmless || key.is_some() => {
+                (self.enqueue(&mut call, key.map(|key| (key, ttl))).await?, "enqueue")
+            }
+            _ => return None,
+        };
+        view.traffic.fell_back(kind);
+        Some(Ok(marked(response, kind)))
+    }
+
+    async fn no_effect(&self, question: Ask) -> bool {
+        matches!(self.link.ask(question).await, Ok(Reply::NoEffect(true)))
+    }
+
+    /// The backup's own policy applies, except for its fallback: fallbacks do not chain.
+    async fn call_backup(&self, call: Call<'_>, backup: &ServicePort) -> Outcome {
+        let host = backup.service.host();
+        let subscription = self.link.subscribe(&Target::new(&host, backup.port)).await;
+        let missing =
+            || Rejection::new(Code::NoEndpoints, format!("the fallback Service {} is not known", backup.service));
+        let upstream = subscription.upstream().ok_or_else(missing)?;
+        call.view.traffic.fell_back("service");
+
+        let outgoing = call.outgoing;
+        let authority = Authority::try_from(format!("{host}:{}", backup.port)).map_err(|_| missing())?;
+        if outgoing.head.version == Version::HTTP_2 {
+            let mut uri = outgoing.head.uri.clone().into_parts();
+            uri.authority = Some(authority);
+            outgoing.head.uri = Uri::from_parts(uri).map_err(|_| missing())?;
+        } else {
+            outgoing.head.headers.insert(header::HOST, authority.as_str().try_into().map_err(|_| missing())?);
+        }
+        outgoing.head.headers.remove(headers::DEDUPLICATE);
+        outgoing.resendable = false;
+        Ok(marked(Call::new(outgoing, &upstream, &upstream.view())?.run().await?, "service"))
+    }
+
+    async fn enqueue(&self, call: &mut Call<'_>, key: Option<(Digest, Duration)>) -> Option<Response<Body>> {
+        let head = &mut call.outgoing.head;
+        Consent::give_to(head);
+        let mut lease = self.memory.lease();
+        let body = Buffered::read(call.outgoing.body.reader()?, Replay::LIMIT, &mut lease).await.ok()?.data;
+        let parcel = Parcel {
+            method: head.method.to_string(),
+            path: head.uri.path_and_query()?.to_string(),
+            http2: head.version == Version::HTTP_2,
+            headers: (&head.headers).into(),
+            body,
+        };
+        let (port, idempotent) = (call.view.destination.port.clone(), call.rules.is_idempotent(&head.method));
+        let location = match self.link.ask(Ask::Enqueue(Enqueue { port, parcel, idempotent, key })).await {
+            Ok(Reply::Enqueued { location }) => location,
+            // The run may exist all the same, so the caller must not be told that nothing will happen.
+            Ok(Reply::Unavailable(_)) | Err(AskError::Unanswered) => {
+                let detail = "the call failed, and may or may not have been enqueued";
+                return Some(Rejection::in_doubt(Code::StoreUnavailable, detail).to_response(false));
+            }
+            _ => return None,
+        };
+        let mut response = Response::new(Body::empty());
+        *response.status_mut() = StatusCode::ACCEPTED;
+        response.headers_mut().insert(header::LOCATION, location.try_into().ok()?);
+        Some(response)
+    }
+}
+
+fn marked(mut response: Response<Body>, kind: &'static str) -> Response<Body> {
+    response.headers_mut().insert(headers::FALLBACK, HeaderValue::from_static(kind));
+    response
+}
+
+/// Where the ledger says that this key's first call went.
+fn diversion(outcome: &Outcome) -> Option<ServicePort> {
+    serde_json::from_slice(outcome.as_ref().ok()?.headers().get(headers::DIVERTED)?.as_bytes()).ok()
+}

@@ -1,0 +1,110 @@
+//! The last good answer to each GET, for the `lastGood` fallback.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{HeaderMap, Method, Response, StatusCode, header};
+use tokio::time::Instant;
+
+use super::call::Call;
+use crate::{
+    body::Body,
+    cache::Cache,
+    http::key,
+    memory::Memory,
+    wire::{Answer, Digest, Idempotency},
+};
+
+pub struct LastGood {
+    answers: Cache<Digest, Arc<Kept>>,
+    memory: Memory,
+}
+
+struct Kept {
+    answer: Answer,
+    at: Instant,
+    varies_by: Vec<String>,
+    variant: Digest,
+}
+
+impl LastGood {
+    pub fn new(memory: Memory) -> Self {
+        Self { answers: Cache::new(memory.clone()), memory }
+    }
+
+    /// Copies the answer as it streams to the caller.
+    pub fn remember(self: &Arc<Self>, call: &Call<'_>, response: Response<Body>, max_age: Duration) -> Response<Body> {
+        let Some(key) = identify(call) else { return response };
+        let request = &call.outgoing.head.headers;
+        let varies_by: Vec<_> = list(response.headers(), header::VARY).collect();
+        let no_store = |headers| list(headers, header::CACHE_CONTROL).any(|directive| directive == "no-store");
+        if response.status() != StatusCode::OK
+            || no_store(request)
+            || no_store(response.headers())
+            || varies_by.iter().any(|name| name == "*")
+        {
+            // What is gone, or is no longer this caller's to see, must not come back during an outage.
+            if response.status() != StatusCode::NOT_MODIFIED {
+                self.answers.remove(&key);
+            }
+            return response;
+        }
+        let mut headers = response.headers().clone();
+        headers.remove(header::SET_COOKIE);
+        let answer = Answer { status: 200, headers: (&headers).into(), body: bytes::Bytes::new(), trailers: None };
+        let kept = Kept { answer, at: Instant::now(), variant: key::digest(request, &varies_by), varies_by };
+
+        let (this, mut copy) = (self.clone(), Some((kept, Vec::new(), self.memory.lease())));
+        let mut observer = move |frame: Option<&http_body::Frame<bytes::Bytes>>| match frame {
+            Some(frame) => {
+                let data = frame.data_ref().map_or(&[][..], |data| data);
+                copy.take_if(|(_, body, lease)| body.len() + data.len() > Answer::MAX_BODY || !lease.grow(data.len()));
+                if let Some((_, body, _)) = &mut copy {
+                    body.extend_from_slice(data);
+                }
+            }
+            None => {
+                if let Some((mut kept, body, _)) = copy.take() {
+                    kept.answer.body = body.into();
+                    let (size, expires) = (kept.answer.size(), kept.at + max_age);
+                    this.answers.insert(key.clone(), Arc::new(kept), size, expires);
+                }
+            }
+        };
+        if http_body::Body::is_end_stream(response.body()) {
+            observer(None);
+        }
+        response.map(|body| body.observed(observer))
+    }
+
+    pub fn recall(&self, call: &Call<'_>) -> Option<Response<Body>> {
+        let kept = self.answers.get(&identify(call)?)?;
+        (kept.variant == key::digest(&call.outgoing.head.headers, &kept.varies_by)).then(|| {
+            let mut response = kept.answer.to_response();
+            response.headers_mut().insert(header::AGE, kept.at.elapsed().as_secs().into());
+            response
+        })
+    }
+}
+
+/// The resource, and who asks for it.
+fn identify(call: &Call<'_>) -> Option<Digest> {
+    let head = &call.outgoing.head;
+    if head.method != Method::GET {
+        return None;
+    }
+    let defaults = Idempotency::default();
+    let mut telling = defaults.credential_headers;
+    // Servers often compress without saying `Vary`.
+    telling.extend(["host", "accept-encoding"].map(String::from));
+    if let Some(rule) = &call.rules.idempotency {
+        telling.extend(rule.credential_headers.iter().chain(&rule.scope_headers).cloned());
+    }
+    let port = &call.view.destination.port;
+    let resource = format!("{} {} {}", port.service, port.port, head.uri);
+    Some(Digest::of([resource, key::digest(&head.headers, &telling).0]))
+}
+
+fn list(headers: &HeaderMap, name: header::HeaderName) -> impl Iterator<Item = String> {
+    let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+    values.flat_map(|value| value.split(',')).map(|item| item.trim().to_ascii_lowercase())
+}

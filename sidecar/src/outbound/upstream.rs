@@ -1,0 +1,101 @@
+//! A Service as its caller's sidecar sees it: the operator's word, and what the sidecar has learned by calling.
+
+use std::{collections::HashMap, sync::Arc};
+
+use http::Method;
+use parking_lot::{Mutex, RwLock};
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
+
+use super::{balance::Peer, budget::Budget, bulkhead::Bulkhead};
+use crate::{
+    metrics::Traffic,
+    rejection::Rejection,
+    tls::Credentials,
+    wire::{Destination, Policy, Rules},
+};
+
+pub struct Upstream {
+    view: RwLock<Arc<View>>,
+}
+
+/// The Service at one moment.
+pub struct View {
+    pub destination: Destination,
+    pub(super) peers: Vec<Arc<Peer>>,
+    pub(super) has_sidecars: bool,
+    pub(super) limits: Arc<Limits>,
+    pub(super) traffic: Arc<Traffic>,
+}
+
+/// By the scope of the section that each belongs to.
+pub(super) struct Limits {
+    pub budgets: Vec<Mutex<Budget>>,
+    bulkheads: Vec<Option<Bulkhead>>,
+}
+
+impl Upstream {
+    pub fn new(destination: Destination, credentials: &Arc<Credentials>) -> Self {
+        Self { view: RwLock::new(Arc::new(View::new(destination, None, credentials))) }
+    }
+
+    pub fn update(&self, destination: Destination, credentials: &Arc<Credentials>) {
+        let mut view = self.view.write();
+        if view.destination != destination {
+            *view = Arc::new(View::new(destination, Some(&view), credentials));
+        }
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.view.read().clone()
+    }
+}
+
+impl View {
+    /// Connections, breakers and budgets carry over from the view before, unless the policy has changed.
+    fn new(destination: Destination, before: Option<&Self>, credentials: &Arc<Credentials>) -> Self {
+        let traffic =
+            before.map_or_else(|| Traffic::outbound(&destination.port.service).into(), |it| it.traffic.clone());
+        let before = before.filter(|before| {
+            before.destination.policy == destination.policy && before.destination.protocol == destination.protocol
+        });
+        let known: HashMap<_, _> = before.iter().flat_map(|it| &it.peers).map(|it| (it.endpoint.address, it)).collect();
+        let peers = destination.endpoints.iter().map(|endpoint| match known.get(&endpoint.address) {
+            Some(&peer) if peer.endpoint == *endpoint => peer.clone(),
+            _ => Arc::new(Peer::new(endpoint.clone(), &destination, &traffic, credentials)),
+        });
+        Self {
+            peers: peers.collect(),
+            has_sidecars: destination.endpoints.iter().any(|endpoint| endpoint.sidecar.is_some()),
+            limits: before.map_or_else(|| Limits::new(destination.policy.as_deref()).into(), |it| it.limits.clone()),
+            traffic,
+            destination,
+        }
+    }
+
+    pub fn rules(&self, method: &Method, path: &str) -> &Rules {
+        self.destination.policy.as_ref().map_or(const { &Rules::NONE }, |policy| policy.rules(method, path))
+    }
+
+    /// Whether a keyed call can be sent where the ledger will see it.
+    pub fn has_ledger(&self) -> bool {
+        self.has_sidecars && self.destination.protocol == crate::wire::Protocol::Http
+    }
+
+    /// Takes a place in the bulkhead, if the rules have one.
+    pub async fn enter(&self, rules: &Rules) -> Result<Option<OwnedSemaphorePermit>, Rejection> {
+        match rules.bulkhead.and_then(|rule| self.limits.bulkheads[rule.scope].as_ref()) {
+            Some(bulkhead) => bulkhead.enter().await.map(Some),
+            None => Ok(None),
+        }
+    }
+}
+
+impl Limits {
+    fn new(policy: Option<&Policy>) -> Self {
+        let scopes = || policy.into_iter().flat_map(Policy::all_rules);
+        Self {
+            budgets: scopes().map(|_| Mutex::new(Budget::new(Instant::now()))).collect(),
+            bulkheads: scopes().map(|rules| rules.bulkhead.map(Bulkhead::new)).collect(),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! The sidecar in a Kubernetes pod: its ports, its settings, and its start and end.
+
+mod admin;
+pub mod probe;
+pub mod redirect;
+mod state;
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use socket2::SockRef;
+use tokio::net::TcpStream;
+
+use crate::{
+    dial,
+    drain::{Drain, termination},
+    inbound::Inbound,
+    link::{Connection, Link},
+    listener::Listener,
+    memory::Memory,
+    outbound::Outbound,
+    tls,
+    wire::Target,
+};
+
+/// Other sidecars connect here, with mutual TLS.
+pub const MESH_PORT: u16 = 7411;
+/// Metrics, readiness and the application's probes.
+pub const ADMIN_PORT: u16 = 7412;
+const INBOUND_PORT: u16 = 7413;
+const OUTBOUND_PORT: u16 = 7414;
+/// The HTTP proxy of explicit mode, on loopback.
+pub const PROXY_PORT: u16 = 7415;
+pub const PORTS: std::ops::RangeInclusive<u16> = MESH_PORT..=PROXY_PORT;
+/// The sidecar's user, whose connections are not redirected.
+pub const USER: u32 = 7400;
+
+const DRAIN_DEADLINE: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    Redirect,
+    Explicit,
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
+    #[arg(long, env = "SAGAMESH_MODE")]
+    mode: Mode,
+    /// The operator's host and port.
+    #[arg(long, env = "SAGAMESH_OPERATOR")]
+    operator: String,
+    /// The roots to trust until the operator has sent newer ones, in PEM.
+    #[arg(long, env = "SAGAMESH_ROOTS", allow_hyphen_values = true)]
+    roots: String,
+    /// The pod's bound ServiceAccount token.
+    #[arg(long, env = "SAGAMESH_TOKEN_FILE")]
+    token_file: PathBuf,
+    /// Keeps the key, the certificate and the configuration across a restart.
+    #[arg(long, env = "SAGAMESH_STATE_FILE")]
+    state_file: PathBuf,
+    /// The application's probes, as a JSON list.
+    #[arg(long, env = "SAGAMESH_PROBES", default_value = "[]")]
+    probes: String,
+    /// Listen on this one address, in place of the pod's own and its loopback.
+    #[arg(long, env = "SAGAMESH_BIND")]
+    bind: Option<IpAddr>,
+}
+
+/// Runs until the pod is told to stop and its calls have ended.
+pub async fn run(settings: Settings) -> io::Result<()> {
+    let settings = Arc::new(settings);
+    let link = state::restore(&settings.state_file)?;
+    tokio::spawn(state::keep(link.clone(), settings.state_file.clone()));
+    tokio::spawn(link.clone().maintain({
+        let (link, settings) = (link.clone(), settings.clone());
+        move || connect(link.clone(), settings.clone())
+    }));
+    let public =
+        |port| settings.bind.map_or_else(|| Listener::bind_everywhere(port), |ip| Listener::bind((ip, port).into()));
+    admin::spawn(public(ADMIN_PORT)?, link.clone(), serde_json::from_str(&settings.probes)?);
+
+    let (memory, drain) = (Memory::default(), Drain::default());
+    let mut terminated = std::pin::pin!(termination());
+    let listeners = Listeners::bind(&settings, public)?;
+    // Until `allow` is known, connections wait in the kernel's queue.
+    let mut served = link.served();
+    tokio::select! {
+        _ = async { served.wait_for(Option::is_some).await.map(drop) } => {}
+        result = &mut terminated => return result,
+    }
+    let inbound = Inbound::new(link.clone(), memory.clone(), drain.clone());
+    listeners.spawn(settings.mode, inbound, Outbound::new(link, memory, drain.clone()), &drain);
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "serving");
+
+    terminated.await?;
+    drain.finish(DRAIN_DEADLINE).await;
+    Ok(())
+}
+
+async fn connect(link: Arc<Link>, settings: Arc<Settings>) -> io::Result<Connection> {
+    let token = std::fs::read_to_string(&settings.token_file)?;
+    let roots =
+        link.credentials.certificate().map(|certificate| certificate.roots).unwrap_or_default() + &settings.roots;
+    let stream = async { tls::connect_to_operator(dial::tcp(settings.operator.as_str()).await?, &roots).await };
+    Ok(Connection { stream: dial::within(dial::ENDPOINT_TIMEOUT, stream).await?, token })
+}
+
+struct Listeners {
+    mesh: Listener,
+    plain: Option<Listener>,
+    outbound: Vec<Listener>,
+}
+
+impl Listeners {
+    fn bind(settings: &Settings, public: impl Fn(u16) -> io::Result<Listener>) -> io::Result<Self> {
+        let redirects = settings.mode == Mode::Redirect;
+        let port = if redirects { OUTBOUND_PORT } else { PROXY_PORT };
+        let mut outbound = vec![Listener::bind((settings.bind.unwrap_or(Ipv4Addr::LOCALHOST.into()), port).into())?];
+        if redirects {
+            // A pod without IPv6 has no such address, and nothing to redirect to it.
+            outbound.extend(Listener::bind((Ipv6Addr::LOCALHOST, port).into()));
+        }
+        Ok(Self { mesh: public(MESH_PORT)?, plain: redirects.then(|| public(INBOUND_PORT)).transpose()?, outbound })
+    }
+
+    fn spawn(self, mode: Mode, inbound: Arc<Inbound>, outbound: Arc<Outbound>, drain: &Drain) {
+        for listener in self.outbound {
+            let outbound = outbound.clone();
+            // All of these come from one source, the pod itself, which gets half.
+            listener.limit(2 * Listener::MAX_CONNECTIONS).spawn(drain, move |tcp, _| {
+                let outbound = outbound.clone();
+                async move {
+                    if mode == Mode::Explicit {
+                        outbound.serve_proxy(Box::new(tcp)).await;
+                    } else if let Some(dialled) = original_destination(&tcp) {
+                        outbound.serve(Box::new(tcp), Target::Address(dialled)).await;
+                    }
+                }
+            });
+        }
+        if let Some(listener) = self.plain {
+            let inbound = inbound.clone();
+            listener.spawn(drain, move |tcp, source| {
+                let inbound = inbound.clone();
+                async move {
+                    if let Some(dialled) = original_destination(&tcp) {
+                        inbound.serve_plain(tcp, source, dialled).await;
+                    }
+                }
+            });
+        }
+        self.mesh.spawn(drain, move |tcp, _| {
+            let inbound = inbound.clone();
+            async move {
+                if let Ok(pod) = tcp.local_addr() {
+                    inbound.serve_mesh(tcp, pod.ip().to_canonical()).await;
+                }
+            }
+        });
+    }
+}
+
+/// What was dialled before the redirect. `None` for a connection made to the listener itself, which would loop.
+fn original_destination(tcp: &TcpStream) -> Option<SocketAddr> {
+    let (local, socket) = (tcp.local_addr().ok()?, SockRef::from(tcp));
+    let local = SocketAddr::new(local.ip().to_canonical(), local.port());
+    let dialled = original(&socket, local.is_ipv4()).ok()?.as_socket()?;
+    (dialled != local).then_some(dialled)
+}
+
+#[cfg(target_os = "linux")]
+fn original(socket: &SockRef<'_>, is_ipv4: bool) -> io::Result<socket2::SockAddr> {
+    if is_ipv4 { socket.original_dst_v4() } else { socket.original_dst_v6() }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn original(_: &SockRef<'_>, _: bool) -> io::Result<socket2::SockAddr> {
+    Err(io::ErrorKind::Unsupported.into())
+}

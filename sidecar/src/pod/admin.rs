@@ -1,0 +1,47 @@
+//! `/metrics`, `/readyz` and the application's probes.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use http::{Request, Response, StatusCode};
+
+use super::probe::Probe;
+use crate::{body::Body, drain::Drain, http::server, link::Link, listener::Listener, telemetry::metrics_page};
+
+pub fn spawn(listener: Listener, link: Arc<Link>, probes: Vec<Probe>) {
+    let admin = Arc::new(Admin { link, probes });
+    // This port serves to the last moment.
+    let never = Drain::default();
+    listener.limit(512).spawn(&never.clone(), move |tcp, _| {
+        let (admin, never) = (admin.clone(), never.clone());
+        async move {
+            let Ok(pod) = tcp.local_addr() else { return };
+            let handler = move |request: Request<Body>| admin.clone().answer(request.uri().path().to_owned(), pod);
+            server::serve(Box::new(tcp), handler, &never).await;
+        }
+    });
+}
+
+struct Admin {
+    link: Arc<Link>,
+    probes: Vec<Probe>,
+}
+
+impl Admin {
+    async fn answer(self: Arc<Self>, path: String, pod: SocketAddr) -> Response<Body> {
+        let probe = path.strip_prefix(Probe::PATH).and_then(|number| self.probes.get(number.parse::<usize>().ok()?));
+        let verdict = match (path.as_str(), probe) {
+            ("/metrics", _) => return metrics_page(),
+            ("/readyz", _) if self.link.is_configured() => Ok(()),
+            ("/readyz", _) => Err((StatusCode::SERVICE_UNAVAILABLE, "waiting for the operator".into())),
+            (_, Some(probe)) => probe
+                .run(pod.ip().to_canonical())
+                .await
+                .map_err(|cause| (StatusCode::SERVICE_UNAVAILABLE, cause.to_string())),
+            _ => Err((StatusCode::NOT_FOUND, "not found".into())),
+        };
+        let (status, text) = verdict.err().unwrap_or((StatusCode::OK, "ok".into()));
+        let mut response = Response::new(Body::from(text + "\n"));
+        *response.status_mut() = status;
+        response
+    }
+}

@@ -1,0 +1,267 @@
+//! HTTP connections to one place. A request goes out in the version that it came in, except that 1.0 becomes 1.1.
+
+use std::{
+    error::Error as _,
+    io,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use http::{Request, Response, Version, request::Parts};
+use hyper::{
+    body::Incoming,
+    client::conn::{TrySendError, http1, http2},
+};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{
+    body::{Body, Replay},
+    dial::Dial,
+    http::{CONNECTION_WINDOW, MAX_BUFFER, MAX_HEAD_BYTES, MAX_HEADERS, STREAM_WINDOW},
+    memory::Memory,
+    rejection::{Code, Rejection},
+};
+
+/// Shorter than any common server's keep-alive, so that the pool lets go first.
+pub const IDLE_AT_SERVICE: Duration = Duration::from_secs(1);
+/// Sidecars never close an idle connection, and a handshake is dear.
+pub const IDLE_AT_SIDECAR: Duration = Duration::from_mins(1);
+/// The fewest streams that an HTTP/2 server should permit.
+const STREAMS_PER_CONNECTION: usize = 100;
+
+/// A request that may be sent more than once.
+pub struct Outgoing {
+    pub head: Parts,
+    pub body: Replay,
+    /// Whether it is harmless to send it again when a reused connection turns out to be dead.
+    pub resendable: bool,
+}
+
+impl Outgoing {
+    pub fn new(request: Request<Body>, resendable: bool, memory: &Memory) -> Self {
+        let (mut head, body) = request.into_parts();
+        if head.version == Version::HTTP_10 {
+            head.version = Version::HTTP_11;
+        }
+        Self { head, body: Replay::new(body, resendable, memory), resendable }
+    }
+
+    /// Before it is first sent.
+    pub fn allow_resending(&mut self) {
+        self.resendable = true;
+        self.body.keep();
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    #[error("cannot connect: {0}")]
+    Unsent(#[from] io::Error),
+    #[error("the connection broke before the answer: {}", cause(.0))]
+    Broken(hyper::Error),
+    #[error("the request's body broke off")]
+    CallerBroke,
+}
+
+fn cause(error: &hyper::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+impl From<SendError> for Rejection {
+    fn from(error: SendError) -> Self {
+        match error {
+            SendError::Unsent(_) => Self::new(Code::UpstreamFailed, error.to_string()),
+            SendError::Broken(_) => Self::in_doubt(Code::UpstreamFailed, error.to_string()),
+            SendError::CallerBroke => Self::in_doubt(Code::BadRequest, error.to_string()),
+        }
+    }
+}
+
+pub struct Pool {
+    dial: Dial,
+    idle: Duration,
+    connections: Arc<Mutex<Connections>>,
+    /// Requests that find no HTTP/2 connection share the one that the first of them opens.
+    opening: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Connections {
+    /// Put back as soon as the answer's head is in; one that is still streaming is not ready, and is passed over.
+    http1: Vec<(http1::SendRequest<Body>, Instant)>,
+    http2: Vec<(Shared, Instant)>,
+    reaping: bool,
+}
+
+#[derive(Clone)]
+struct Shared {
+    sender: http2::SendRequest<Body>,
+    /// Each open stream holds a clone.
+    streams: Arc<()>,
+}
+
+type Sent = Result<Response<Body>, TrySendError<Request<Body>>>;
+
+impl Pool {
+    pub fn new(dial: Dial, idle: Duration) -> Self {
+        Self { dial, idle, connections: Arc::default(), opening: tokio::sync::Mutex::default() }
+    }
+
+    pub fn dial(&self) -> &Dial {
+        &self.dial
+    }
+
+    /// Sets `sent` once the request may have left, so that a caller who stops waiting knows whether it did.
+    pub async fn send(&self, outgoing: &Outgoing, sent: &mut bool) -> Result<Response<Body>, SendError> {
+        let mut fresh = false;
+        let mut broken = None;
+        loop {
+            let Some(body) = outgoing.body.reader() else {
+                return Err(broken.map_or(SendError::CallerBroke, SendError::Broken));
+            };
+            let request = Request::from_parts(outgoing.head.clone(), body);
+            let attempt = match request.version() {
+                Version::HTTP_2 => self.send_http2(request, fresh, sent).await,
+                _ => self.send_http1(request, fresh, sent).await,
+            };
+            let (result, reused) = match attempt {
+                Ok(attempt) => attempt,
+                Err(error) => return Err(broken.map_or(SendError::Unsent(error), SendError::Broken)),
+            };
+            let mut failure = match result {
+                Ok(response) => return Ok(response),
+                Err(failure) => failure,
+            };
+            let unsent = failure.take_message().is_some() || was_turned_away(failure.error());
+            let error = failure.into_error();
+            if unsent && !reused {
+                return Err(broken.map_or(SendError::Unsent(io::Error::other(cause(&error))), SendError::Broken));
+            } else if unsent {
+                *sent = broken.is_some();
+            } else if outgoing.body.has_failed() {
+                return Err(SendError::CallerBroke);
+            } else if reused && outgoing.resendable && !error.is_parse() {
+                broken = Some(error);
+            } else {
+                return Err(SendError::Broken(error));
+            }
+            fresh = true;
+        }
+    }
+
+    async fn send_http1(&self, request: Request<Body>, fresh: bool, sent: &mut bool) -> io::Result<(Sent, bool)> {
+        let pooled = if fresh { None } else { self.take_http1() };
+        let reused = pooled.is_some();
+        let mut sender = match pooled {
+            Some(sender) => sender,
+            None => Box::pin(self.open_http1()).await?,
+        };
+        *sent = true;
+        let result = sender.try_send_request(request).await;
+        if result.is_ok() {
+            self.keep(|connections| connections.http1.push((sender, Instant::now())));
+        }
+        Ok((result.map(|response| response.map(Body::from)), reused))
+    }
+
+    fn take_http1(&self) -> Option<http1::SendRequest<Body>> {
+        let mut connections = self.connections.lock();
+        let newest = connections.http1.iter().rposition(|(sender, _)| sender.is_ready())?;
+        let (sender, used) = connections.http1.remove(newest);
+        (used.elapsed() < self.idle).then_some(sender)
+    }
+
+    async fn open_http1(&self) -> io::Result<http1::SendRequest<Body>> {
+        let (sender, connection) = http1::Builder::new()
+            .preserve_header_case(true)
+            .title_case_headers(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .max_headers(MAX_HEADERS)
+            .max_header_size(MAX_HEAD_BYTES)
+            .max_buf_size(MAX_BUFFER)
+            .handshake(TokioIo::new(self.dial.connect().await?))
+            .await
+            .map_err(io::Error::other)?;
+        tokio::spawn(connection.with_upgrades());
+        Ok(sender)
+    }
+
+    async fn send_http2(&self, request: Request<Body>, fresh: bool, sent: &mut bool) -> io::Result<(Sent, bool)> {
+        let pooled = if fresh { None } else { self.share_http2() };
+        let reused = pooled.is_some();
+        let Shared { mut sender, streams } = match pooled {
+            Some(shared) => shared,
+            None => Box::pin(self.open_http2(fresh)).await?,
+        };
+        *sent = true;
+        let result = sender.try_send_request(request).await;
+        Ok((result.map(|response| response.map(|body: Incoming| Body::from(body).holding(streams))), reused))
+    }
+
+    fn share_http2(&self) -> Option<Shared> {
+        let mut connections = self.connections.lock();
+        let (shared, used) = connections.http2.iter_mut().rev().find(|(shared, used)| {
+            let streams = Arc::strong_count(&shared.streams) - 1;
+            !shared.sender.is_closed()
+                && streams < STREAMS_PER_CONNECTION
+                && (streams > 0 || used.elapsed() < self.idle)
+        })?;
+        *used = Instant::now();
+        Some(shared.clone())
+    }
+
+    async fn open_http2(&self, fresh: bool) -> io::Result<Shared> {
+        // Behind an attempt that hangs, each waiter goes on alone and not one after the other.
+        let _turn = tokio::time::timeout(Duration::from_millis(250), self.opening.lock()).await;
+        if !fresh && let Some(shared) = self.share_http2() {
+            return Ok(shared);
+        }
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .max_header_list_size(MAX_HEAD_BYTES as u32)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .handshake(TokioIo::new(self.dial.connect().await?))
+            .await
+            .map_err(io::Error::other)?;
+        tokio::spawn(connection);
+        let shared = Shared { sender, streams: Arc::default() };
+        self.keep(|connections| connections.http2.push((shared.clone(), Instant::now())));
+        Ok(shared)
+    }
+
+    fn keep(&self, add: impl FnOnce(&mut Connections)) {
+        let mut connections = self.connections.lock();
+        add(&mut connections);
+        if !std::mem::replace(&mut connections.reaping, true) {
+            tokio::spawn(reap(Arc::downgrade(&self.connections), self.idle));
+        }
+    }
+}
+
+/// An HTTP/2 server's promise that it did not act on a request (RFC 9113, section 8.7).
+fn was_turned_away(error: &hyper::Error) -> bool {
+    error.source().and_then(|source| source.downcast_ref::<h2::Error>()).is_some_and(|error| {
+        let promise = if error.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM };
+        error.is_remote() && error.reason() == Some(promise)
+    })
+}
+
+/// Dropping a sender closes its connection once the answers on it have ended.
+async fn reap(connections: Weak<Mutex<Connections>>, idle: Duration) {
+    loop {
+        tokio::time::sleep(idle / 2).await;
+        let Some(connections) = connections.upgrade() else { return };
+        let mut connections = connections.lock();
+        connections.http1.retain(|(sender, used)| !sender.is_closed() && used.elapsed() < idle);
+        connections.http2.retain(|(shared, used)| {
+            !shared.sender.is_closed() && (Arc::strong_count(&shared.streams) > 1 || used.elapsed() < idle)
+        });
+        connections.reaping = !(connections.http1.is_empty() && connections.http2.is_empty());
+        if !connections.reaping {
+            return;
+        }
+    }
+}

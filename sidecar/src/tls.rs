@@ -1,0 +1,154 @@
+//! A workload's key and certificate, and mutual TLS with them.
+//!
+//! Every certificate is valid for one shared DNS name, which satisfies rustls. Who the peer is stands in the
+//! certificate's URI name, and is checked after the handshake, before a byte is sent.
+
+use std::{io, sync::Arc};
+
+use parking_lot::RwLock;
+use rcgen::{CertificateParams, KeyPair};
+use rustls::{
+    ClientConfig, CommonState, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    server::WebPkiClientVerifier,
+};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::{
+    dial::Stream,
+    wire::{Certificate, Identity},
+};
+
+pub const SHARED_NAME: &str = "mesh.sagamesh";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot make or read the private key: {0}")]
+    Key(#[from] rcgen::Error),
+    #[error("a certificate is not valid PEM: {0}")]
+    Pem(#[from] rustls::pki_types::pem::Error),
+    #[error("the certificate cannot be used: {0}")]
+    Certificate(#[from] rustls::Error),
+    #[error("the trusted roots cannot be used: {0}")]
+    Roots(#[from] rustls::server::VerifierBuilderError),
+}
+
+/// The key never leaves the process and its state file. The certificate is replaced as the operator renews it.
+pub struct Credentials {
+    key: KeyPair,
+    current: RwLock<Option<Arc<Current>>>,
+}
+
+struct Current {
+    certificate: Certificate,
+    client: TlsConnector,
+    mutual: TlsAcceptor,
+    open: TlsAcceptor,
+}
+
+impl Credentials {
+    pub fn generate() -> Result<Self, Error> {
+        Ok(Self { key: KeyPair::generate()?, current: RwLock::default() })
+    }
+
+    pub fn restore(key: &str, certificate: Certificate) -> Result<Self, Error> {
+        let credentials = Self { key: KeyPair::from_pem(key)?, current: RwLock::default() };
+        credentials.install(certificate)?;
+        Ok(credentials)
+    }
+
+    pub fn key_pem(&self) -> String {
+        self.key.serialize_pem()
+    }
+
+    pub fn signing_request(&self) -> Result<String, Error> {
+        Ok(CertificateParams::default().serialize_request(&self.key)?.pem()?)
+    }
+
+    pub fn certificate(&self) -> Option<Certificate> {
+        self.current.read().as_ref().map(|current| current.certificate.clone())
+    }
+
+    pub fn install(&self, certificate: Certificate) -> Result<(), Error> {
+        let roots = roots(&certificate.roots)?;
+        let chain = vec![CertificateDer::from_pem_slice(certificate.leaf.as_bytes())?];
+        let key = || PrivateKeyDer::Pkcs8(self.key.serialize_der().into());
+        let mut client = client()?.with_root_certificates(roots.clone()).with_client_auth_cert(chain.clone(), key())?;
+        // Sessions are remembered by name, and every peer has the same one.
+        client.resumption = rustls::client::Resumption::disabled();
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider()).build()?;
+        let mut mutual = server()?.with_client_cert_verifier(verifier).with_single_cert(chain.clone(), key())?;
+        mutual.send_tls13_tickets = 0;
+        let open = server()?.with_no_client_auth().with_single_cert(chain, key())?;
+        *self.current.write() = Some(Arc::new(Current {
+            certificate,
+            client: Arc::new(client).into(),
+            mutual: Arc::new(mutual).into(),
+            open: Arc::new(open).into(),
+        }));
+        Ok(())
+    }
+
+    fn current(&self) -> io::Result<Arc<Current>> {
+        self.current.read().clone().ok_or_else(|| io::Error::other("the operator has not issued a certificate yet"))
+    }
+
+    pub async fn connect(&self, tcp: TcpStream, expected: &Identity) -> io::Result<Stream> {
+        connect(&self.current()?.client, tcp, expected).await
+    }
+
+    pub async fn accept(&self, tcp: TcpStream) -> io::Result<(Stream, Identity)> {
+        let stream = self.current()?.mutual.accept(tcp).await?;
+        let identity = peer(stream.get_ref().1)?;
+        Ok((Box::new(stream), identity))
+    }
+
+    /// For clients that have no certificate of ours: the API server, and sidecars that come to ask for one.
+    pub async fn accept_anyone(&self, tcp: TcpStream) -> io::Result<Stream> {
+        Ok(Box::new(self.current()?.open.accept(tcp).await?))
+    }
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds with nothing but a C compiler")]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+pub fn client() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
+    ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
+}
+
+fn server() -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, rustls::Error> {
+    ServerConfig::builder_with_provider(provider()).with_protocol_versions(&[&rustls::version::TLS13])
+}
+
+pub async fn connect_to_operator(tcp: TcpStream, trusted: &str) -> io::Result<Stream> {
+    let roots = roots(trusted).map_err(io::Error::other)?;
+    let config = client().map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth();
+    connect(&Arc::new(config).into(), tcp, &Identity::Operator).await
+}
+
+async fn connect(connector: &TlsConnector, tcp: TcpStream, expected: &Identity) -> io::Result<Stream> {
+    let stream = connector.connect(ServerName::try_from(SHARED_NAME).map_err(io::Error::other)?, tcp).await?;
+    match peer(stream.get_ref().1)? {
+        found if found == *expected => Ok(Box::new(stream)),
+        found => Err(io::Error::other(format!("expected {expected} at this address, and found {found}"))),
+    }
+}
+
+fn roots(pem: &str) -> Result<Arc<RootCertStore>, Error> {
+    let mut store = RootCertStore::empty();
+    for root in CertificateDer::pem_slice_iter(pem.as_bytes()) {
+        store.add(root?)?;
+    }
+    Ok(Arc::new(store))
+}
+
+fn peer(connection: &CommonState) -> io::Result<Identity> {
+    let identity = connection.peer_certificates().and_then(|chain| {
+        webpki::EndEntityCert::try_from(chain.first()?).ok()?.valid_uri_names().find_map(Identity::from_uri)
+    });
+    identity.ok_or_else(|| io::Error::other("the peer's certificate names no identity"))
+}

@@ -1,0 +1,23 @@
+//! What sidecars and the operator say to each other.
+//!
+//! Sidecars outlive operator upgrades, so every type here ignores fields that it does not know, and
+//! [`frames`] skips messages that it does not know.
+
+mod answer;
+mod discovery;
+pub mod frames;
+pub mod headers;
+mod ledger;
+mod messages;
+mod names;
+mod policy;
+
+pub use answer::{Answer, Fields, Parcel};
+pub use discovery::{Destination, Endpoint, Preface, Protocol, Served, Sidecar, Target};
+pub use ledger::{Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Fingerprint};
+pub use messages::{Ask, Certificate, Enqueue, Reply, ToOperator, ToSidecar};
+pub use names::{Identity, ServiceName, ServicePort};
+pub use policy::{
+    Allowed, BreakerRule, BudgetRule, BulkheadRule, Fallback, Idempotency, Keys, Policy, RetryRule, Route, Rules,
+    SlowCall,
+};

@@ -1,0 +1,103 @@
+//! HTTP messages as values, to be stored or sent as JSON.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use serde::{Deserialize, Serialize};
+
+use crate::body::Body;
+
+/// Header or trailer fields. A value's bytes are kept as the characters of the same number, so none is lost.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fields(pub Vec<(String, String)>);
+
+impl From<&HeaderMap> for Fields {
+    fn from(map: &HeaderMap) -> Self {
+        let text = |value: &HeaderValue| value.as_bytes().iter().copied().map(char::from).collect();
+        Self(map.iter().map(|(name, value)| (name.to_string(), text(value))).collect())
+    }
+}
+
+impl Fields {
+    pub fn to_map(&self) -> HeaderMap {
+        let field = |(name, value): &(String, String)| {
+            let bytes: Vec<u8> = value.chars().map(|c| c as u8).collect();
+            Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(bytes).ok()?))
+        };
+        self.0.iter().filter_map(field).collect()
+    }
+
+    fn size(&self) -> usize {
+        self.0.iter().map(|(name, value)| name.len() + value.len() + size_of::<(String, String)>()).sum()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Answer {
+    pub status: u16,
+    pub headers: Fields,
+    #[serde(with = "base64_bytes")]
+    pub body: Bytes,
+    pub trailers: Option<Fields>,
+}
+
+impl Answer {
+    /// The largest body that is stored.
+    pub const MAX_BODY: usize = 1 << 20;
+
+    pub fn to_response(&self) -> Response<Body> {
+        let mut response = Response::new(Body::whole(self.body.clone(), self.trailers.as_ref().map(Fields::to_map)));
+        *response.status_mut() = StatusCode::from_u16(self.status).unwrap_or(StatusCode::BAD_GATEWAY);
+        *response.headers_mut() = self.headers.to_map();
+        response
+    }
+
+    pub fn size(&self) -> usize {
+        self.body.len() + self.headers.size() + self.trailers.as_ref().map_or(0, Fields::size)
+    }
+
+    /// Overwrites a secret that the service echoed, with or without a scheme such as `Bearer` before it.
+    pub fn redact(&mut self, secret: &str) {
+        // Anything shorter would also match ordinary data.
+        const SHORTEST: usize = 8;
+        let token = secret.split_once(' ').map_or(secret, |(_scheme, token)| token);
+        let secret = if token.len() >= SHORTEST { token } else { secret };
+        if secret.len() < SHORTEST {
+            return;
+        }
+        let mask = "*".repeat(secret.len());
+        for (_, value) in self.headers.0.iter_mut().chain(self.trailers.iter_mut().flat_map(|fields| &mut fields.0)) {
+            *value = value.replace(secret, &mask);
+        }
+        let mut body = Vec::with_capacity(self.body.len());
+        for chunk in self.body.utf8_chunks() {
+            body.extend(chunk.valid().replace(secret, &mask).bytes());
+            body.extend(chunk.invalid());
+        }
+        self.body = body.into();
+    }
+}
+
+/// A request that the `enqueue` fallback hands to the operator.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Parcel {
+    pub method: String,
+    pub path: String,
+    pub http2: bool,
+    pub headers: Fields,
+    #[serde(with = "base64_bytes")]
+    pub body: Bytes,
+}
+
+mod base64_bytes {
+    use base64::prelude::*;
+    use bytes::Bytes;
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(bytes: &Bytes, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
+        BASE64_STANDARD.decode(String::deserialize(deserializer)?).map(Bytes::from).map_err(Error::custom)
+    }
+}

@@ -1,0 +1,102 @@
+//! Claims and records.
+
+use std::{net::IpAddr, time::Duration};
+
+use base64::prelude::*;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Answer, Identity, ServiceName, ServicePort};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct EntryId {
+    pub service: ServiceName,
+    pub key: EntryKey,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum EntryKey {
+    /// The key of a saga's call, which names its run.
+    Saga(String),
+    /// An `Idempotency-Key`, digested together with the policy's scope headers.
+    Client { caller: Caller, key: Digest },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Caller {
+    Known(Identity),
+    /// A caller without a certificate. All of these share one scope.
+    At(IpAddr),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Digest(pub String);
+
+impl Digest {
+    /// Each part is preceded by its length, so that no two lists of parts give the same input.
+    pub fn of<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> Self {
+        let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
+        for part in parts {
+            hash.update(&(part.as_ref().len() as u64).to_be_bytes());
+            hash.update(part.as_ref());
+        }
+        Self::encode(hash.finish().as_ref())
+    }
+
+    /// Keeps 192 bits of a hash, as text that is safe in a URL.
+    pub fn encode(hash: &[u8]) -> Self {
+        Self(BASE64_URL_SAFE_NO_PAD.encode(&hash[..24]))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    /// The method, the path with its query, and the body.
+    pub request: Digest,
+    /// Absent for a saga's call, whose Secret may change between attempts.
+    pub credential: Option<Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ClaimId(pub Uuid);
+
+impl ClaimId {
+    pub fn random() -> Self {
+        Self(Uuid::new_v4())
+    }
+}
+
+/// A sidecar asks to deliver a call. It never sends one id twice: in doubt, it releases the id and takes another.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub id: ClaimId,
+    pub fingerprint: Fingerprint,
+    pub idempotent: bool,
+    pub ttl: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Decision {
+    Deliver,
+    Running,
+    Replay(Answer),
+    AnswerNotStored,
+    OutcomeUnknown,
+    Closed { diverted_to: Option<ServicePort> },
+    KeyReused,
+    CredentialChanged,
+    QuotaReached,
+}
+
+/// What became of a claim.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Ending {
+    /// The service never got the call, or declined it.
+    Released,
+    /// `status` is the HTTP equivalent for gRPC. `answer` is absent when it could not be kept.
+    Answered { status: u16, answer: Option<Answer> },
+    /// The service closed the connection without answering.
+    Died,
+    /// The service has outlived `maxRun`, and may still answer.
+    Overran,
+}

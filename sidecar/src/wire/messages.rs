@@ -1,0 +1,110 @@
+//! The messages on a sidecar's one stream to the operator.
+
+use std::{net::IpAddr, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Claim, ClaimId, Decision, Destination, Digest, Ending, EntryId, Identity, Parcel, Served, ServiceName, ServicePort,
+    Target,
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToOperator {
+    /// Always first. The token proves which pod this is; the signing request carries its public key.
+    Hello {
+        token: String,
+        signing_request: String,
+    },
+    Watch(Target),
+    Unwatch(Target),
+    Ask {
+        id: u64,
+        ask: Box<Ask>,
+    },
+    Ping,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToSidecar {
+    Refused(String),
+    Certificate(Certificate),
+    Served(Vec<Served>),
+    /// `None` leaves the target to the network.
+    Resolved {
+        target: Target,
+        destination: Option<Destination>,
+    },
+    Reply {
+        id: u64,
+        reply: Reply,
+    },
+    Pong,
+}
+
+/// Both in PEM.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Certificate {
+    pub leaf: String,
+    pub roots: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Ask {
+    /// Is there a pod with a sidecar at this address?
+    Identify(IpAddr),
+    Claim {
+        entry: EntryId,
+        claim: Claim,
+    },
+    /// The delivery is still going on.
+    Renew {
+        entry: EntryId,
+        claim: ClaimId,
+    },
+    Record {
+        entry: EntryId,
+        claim: ClaimId,
+        ending: Ending,
+        ttl: Duration,
+    },
+    /// Has the asker's own key had no effect?
+    Inspect {
+        service: ServiceName,
+        key: Digest,
+    },
+    /// The same, and if so, close the key and send its repeats to another Service.
+    Divert {
+        service: ServiceName,
+        key: Digest,
+        to: ServicePort,
+        ttl: Duration,
+    },
+    Enqueue(Enqueue),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Enqueue {
+    pub port: ServicePort,
+    pub parcel: Parcel,
+    pub idempotent: bool,
+    /// The caller's key and how long the ledger remembers it.
+    pub key: Option<(Digest, Duration)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Identity(Option<Identity>),
+    Decision(Decision),
+    /// `replays` tells that repeats will get the answer that was just recorded.
+    Recorded {
+        replays: bool,
+    },
+    NoEffect(bool),
+    Enqueued {
+        location: String,
+    },
+    /// The store failed, perhaps after committing.
+    Unavailable(String),
+    Forbidden(String),
+}

@@ -1,0 +1,243 @@
+//! A CircuitPolicy as sidecars apply it: defaults filled in, and each route complete in itself.
+
+use std::{borrow::Cow, time::Duration};
+
+use http::Method;
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
+
+use super::{Answer, ServicePort};
+use crate::backoff::Backoff;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    pub routes: Vec<Route>,
+    pub otherwise: Rules,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    pub method: Option<String>,
+    pub path_prefix: String,
+    pub rules: Rules,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rules {
+    /// Overrides what the method says.
+    pub idempotent: Option<bool>,
+    pub timeout: Option<Duration>,
+    pub retry: Option<RetryRule>,
+    pub breaker: Option<BreakerRule>,
+    pub bulkhead: Option<BulkheadRule>,
+    pub idempotency: Option<Idempotency>,
+    pub fallback: Option<Fallback>,
+    pub allow: Option<Vec<Allowed>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RetryRule {
+    /// Routes that inherit a section share its state: 0 is the policy's own, and `n` belongs to the nth route.
+    pub scope: usize,
+    pub attempts: u32,
+    pub per_try_timeout: Option<Duration>,
+    pub statuses: Vec<u16>,
+    pub backoff: Backoff,
+    pub budget: BudgetRule,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BudgetRule {
+    pub percent: u32,
+    pub min_per_second: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BreakerRule {
+    pub scope: usize,
+    pub consecutive_failures: u32,
+    pub failure_rate: u32,
+    pub slow_call: Option<SlowCall>,
+    pub window: Duration,
+    pub minimum_calls: u32,
+    pub open_for: Duration,
+    pub probes: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SlowCall {
+    pub longer_than: Duration,
+    pub rate: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BulkheadRule {
+    pub scope: usize,
+    pub max_concurrent: u32,
+    pub max_waiting: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Idempotency {
+    pub keys: Keys,
+    pub ttl: Duration,
+    pub wait: Duration,
+    pub max_run: Duration,
+    pub declined_statuses: Vec<u16>,
+    pub credential_headers: Vec<String>,
+    pub scope_headers: Vec<String>,
+}
+
+impl Default for Idempotency {
+    /// What holds for a saga's call to a Service whose policy has no `idempotency` section.
+    fn default() -> Self {
+        Self {
+            keys: Keys::Optional,
+            ttl: Duration::from_hours(24),
+            wait: Duration::from_secs(10),
+            max_run: Duration::from_mins(5),
+            declined_statuses: Vec::new(),
+            credential_headers: ["authorization", "cookie", "x-api-key"].map(String::from).into(),
+            scope_headers: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Keys {
+    Optional,
+    Required,
+    Generate,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fallback {
+    Respond(Answer),
+    Service(ServicePort),
+    LastGood { max_age: Duration },
+    Enqueue,
+}
+
+/// A namespace, or one ServiceAccount or Saga in it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allowed {
+    pub namespace: String,
+    pub service_account: Option<String>,
+    pub saga: Option<String>,
+}
+
+impl Rules {
+    pub const NONE: Self = Self {
+        idempotent: None,
+        timeout: None,
+        retry: None,
+        breaker: None,
+        bulkhead: None,
+        idempotency: None,
+        fallback: None,
+        allow: None,
+    };
+
+    pub fn is_idempotent(&self, method: &Method) -> bool {
+        self.idempotent.unwrap_or_else(|| method.is_idempotent())
+    }
+
+    pub fn declined_statuses(&self) -> &[u16] {
+        self.idempotency.as_ref().map_or(&[], |idempotency| &idempotency.declined_statuses)
+    }
+}
+
+impl Policy {
+    pub fn rules(&self, method: &Method, path: &str) -> &Rules {
+        if self.routes.is_empty() {
+            return &self.otherwise;
+        }
+        let path = normalize(path);
+        self.first(method, |prefix| is_under(&path, prefix))
+    }
+
+    /// The rules under each way in which a server might read the path. A caller must be allowed by all of them, or
+    /// `/public/../admin` and `/ADMIN` would get round a protected route.
+    pub fn readings(&self, method: &Method, path: &str) -> [&Rules; 3] {
+        if self.routes.is_empty() {
+            return [&self.otherwise; 3];
+        }
+        let folded = normalize(path).to_lowercase();
+        [
+            self.rules(method, path),
+            self.first(method, |prefix| is_under(path, prefix)),
+            self.first(method, |prefix| is_under(&folded, &prefix.to_lowercase())),
+        ]
+    }
+
+    pub fn all_rules(&self) -> impl Iterator<Item = &Rules> {
+        std::iter::once(&self.otherwise).chain(self.routes.iter().map(|route| &route.rules))
+    }
+
+    fn first(&self, method: &Method, covers: impl Fn(&str) -> bool) -> &Rules {
+        // Servers answer HEAD with their GET handler.
+        let takes = |wanted: &str| wanted == method || (wanted == "GET" && method == Method::HEAD);
+        let found = self.routes.iter().find(|r| r.method.as_deref().is_none_or(takes) && covers(&r.path_prefix));
+        found.map_or(&self.otherwise, |route| &route.rules)
+    }
+}
+
+/// Whole segments only: `/search` covers `/search/all`, and not `/searchlight`.
+fn is_under(path: &str, prefix: &str) -> bool {
+    let prefix = prefix.trim_end_matches('/');
+    prefix.is_empty() || path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+fn normalize(path: &str) -> Cow<'_, str> {
+    if !path.contains(['%', '\\', ';']) && !path.contains("//") && !path.contains("/.") {
+        return path.into();
+    }
+    let decoded = percent_decode_str(path).decode_utf8_lossy();
+    let mut segments = Vec::new();
+    for segment in decoded.split(['/', '\\']) {
+        match segment.split_once(';').map_or(segment, |(name, _parameters)| name) {
+            "" | "." => {}
+            ".." => drop(segments.pop()),
+            name => segments.push(name),
+        }
+    }
+    format!("/{}", segments.join("/")).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn protecting(prefix: &str) -> Policy {
+        let rules = Rules { allow: Some(Vec::new()), ..Rules::NONE };
+        Policy { routes: vec![Route { method: None, path_prefix: prefix.into(), rules }], otherwise: Rules::NONE }
+    }
+
+    #[test]
+    fn a_prefix_covers_whole_segments() {
+        let policy = protecting("/admin");
+        let covered = |path| policy.rules(&Method::GET, path).allow.is_some();
+        assert!(covered("/admin") && covered("/admin/") && covered("/admin/users"));
+        assert!(!covered("/administrator") && !covered("/") && !covered("/x/admin"));
+    }
+
+    #[test]
+    fn no_spelling_of_a_path_gets_round_a_route() {
+        let policy = protecting("/admin");
+        for path in [
+            "//admin",
+            "/./admin",
+            "/x/../admin",
+            "/x/%2e%2e/admin",
+            "/%61dmin",
+            "/admin;v=1/users",
+            "/x/..;/admin",
+            "/x\\..\\admin",
+            "/admin%2fusers",
+            "/ADMIN",
+            "/admin/../x",
+        ] {
+            assert!(policy.readings(&Method::GET, path).iter().any(|rules| rules.allow.is_some()), "{path}");
+        }
+    }
+}
