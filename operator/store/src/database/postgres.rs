@@ -1,0 +1,141 @@
+//! PostgreSQL. A server that offers TLS is always verified, against the system's roots or the URL's `sslrootcert`.
+
+use std::{cell::RefCell, collections::HashMap, error::Error as _, rc::Rc, sync::Arc, time::Duration};
+
+use percent_encoding::percent_decode_str;
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use tokio::{sync::OnceCell, task::AbortHandle};
+use tokio_postgres::{
+    Client, Config, Statement,
+    error::Severity,
+    types::{IsNull, ToSql, Type, to_sql_checked},
+};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::{Cell, DIALECTS, Param, Row};
+use crate::{Error, Result};
+
+/// A frozen replica must not hold its locks, and no server setting may make a commit less than durable.
+const SESSION: &str = "SET idle_in_transaction_session_timeout = '5s'; SET jit = off;
+    SET default_transaction_isolation = 'read committed';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        match (error.as_db_error(), error.source()) {
+            (Some(refusal), _) if refusal.parsed_severity() == Some(Severity::Error) => {
+                Self::Failed(refusal.message().into())
+            }
+            (_, Some(cause)) => Self::Disconnected(format!("{error}: {cause}")),
+            (_, None) => Self::Disconnected(error.to_string()),
+        }
+    }
+}
+
+pub struct Connection {
+    client: Client,
+    socket: AbortHandle,
+    statements: RefCell<HashMap<&'static str, Rc<OnceCell<Statement>>>>,
+}
+
+fn translate(sql: &str) -> String {
+    DIALECTS.iter().fold(sql.into(), |sql, (word, _, spelling)| sql.replace(word, spelling))
+}
+
+impl Connection {
+    pub async fn open(url: &str) -> Result<Self> {
+        let (url, root_file) = without_verification_settings(url);
+        let mut config: Config = url.parse()?;
+        config.application_name("sagamesh").connect_timeout(Duration::from_secs(5));
+        let (client, socket) = config.connect(tls(root_file.as_deref())?).await?;
+        let connection = Self { client, socket: tokio::spawn(socket).abort_handle(), statements: RefCell::default() };
+        connection.script(SESSION).await?;
+        Ok(connection)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.client.is_closed()
+    }
+
+    async fn prepare(&self, sql: &'static str) -> Result<Statement> {
+        let cell = self.statements.borrow_mut().entry(sql).or_default().clone();
+        Ok(cell.get_or_try_init(async || self.client.prepare(&translate(sql)).await).await?.clone())
+    }
+
+    pub async fn query(&self, sql: &'static str, params: &[Param<'_>]) -> Result<Vec<Row>> {
+        let params: Vec<_> = params.iter().map(|param| param as &(dyn ToSql + Sync)).collect();
+        let rows = self.client.query(&self.prepare(sql).await?, &params).await?;
+        let cell = |row: &tokio_postgres::Row, column: usize| match *row.columns()[column].type_() {
+            Type::INT8 => row.try_get(column).map_or(Cell::Null, Cell::Int),
+            _ => row.try_get(column).map_or(Cell::Null, Cell::Text),
+        };
+        Ok(rows.iter().map(|row| Row((0..row.len()).map(|at| cell(row, at)).collect::<Vec<_>>().into_iter())).collect())
+    }
+
+    pub async fn execute(&self, sql: &'static str, params: &[Param<'_>]) -> Result<u64> {
+        Ok(self.client.execute_raw(&self.prepare(sql).await?, params).await?)
+    }
+
+    pub async fn script(&self, sql: &str) -> Result<()> {
+        Ok(self.client.batch_execute(&translate(sql)).await?)
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.socket.abort();
+    }
+}
+
+/// The client library knows neither `sslrootcert` nor the `verify-*` modes.
+fn without_verification_settings(url: &str) -> (String, Option<String>) {
+    let Some((base, query)) = url.rsplit_once('?') else { return (url.into(), None) };
+    let mut root_file = None;
+    let kept = query.split('&').filter_map(|setting| match setting.split_once('=') {
+        Some(("sslmode", "verify-ca" | "verify-full")) => Some("sslmode=require"),
+        Some(("sslrootcert", path)) => {
+            root_file = (path != "system").then(|| percent_decode_str(path).decode_utf8_lossy().into());
+            None
+        }
+        _ => Some(setting),
+    });
+    (format!("{base}?{}", kept.collect::<Vec<_>>().join("&")), root_file)
+}
+
+fn tls(root_file: Option<&str>) -> Result<MakeRustlsConnect> {
+    let certificates = match root_file {
+        Some(path) => CertificateDer::pem_file_iter(path)
+            .and_then(Iterator::collect)
+            .map_err(|error| Error::Failed(format!("cannot read sslrootcert {path}: {error}")))?,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    #[expect(deprecated, reason = "ring is the one provider in this workspace")]
+    let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let config = config.with_safe_default_protocol_versions().map_err(|error| Error::Failed(error.to_string()))?;
+    Ok(MakeRustlsConnect::new(config.with_root_certificates(roots).with_no_client_auth()))
+}
+
+impl ToSql for Param<'_> {
+    fn to_sql(
+        &self,
+        kind: &Type,
+        out: &mut bytes::BytesMut,
+    ) -> std::result::Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+        match self {
+            Self::Null => Ok(IsNull::Yes),
+            Self::Int(number) => number.to_sql_checked(kind, out),
+            Self::Text(text) => text.to_sql_checked(kind, out),
+        }
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}

@@ -1,0 +1,137 @@
+//! The ledger's entries, and how much room each namespace's take.
+
+use std::collections::HashMap;
+
+use crate::{
+    Result, Store,
+    database::{Database, params},
+    worker::Lane,
+};
+
+/// What a row and its indexes take beside its text.
+const OVERHEAD: usize = 100;
+
+#[derive(Clone)]
+pub struct EntryKey {
+    pub key: String,
+    pub namespace: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub state: String,
+    /// Dropped when the namespace needs the room.
+    pub answer: Option<String>,
+    /// `None` for an entry that belongs to a run. It is not counted, and keeps its answer.
+    pub expires_at: Option<i64>,
+}
+
+impl Entry {
+    fn size(&self, key: &str) -> i64 {
+        let size = OVERHEAD + key.len() + self.state.len() + self.answer.as_ref().map_or(0, String::len);
+        self.expires_at.map_or(0, |_| size as i64)
+    }
+}
+
+async fn count(database: &Database, namespace: &String, bytes: i64) -> Result<()> {
+    if bytes != 0 {
+        database.execute("INSERT INTO ledger_usage VALUES ($1, $2)", params![namespace, bytes]).await?;
+    }
+    Ok(())
+}
+
+impl Store {
+    /// Reads an entry, decides, and writes what `decide` returns, in one transaction. It may be asked more than once.
+    pub async fn update_entry<T: Send + 'static>(
+        &self,
+        EntryKey { key, namespace }: EntryKey,
+        mut decide: impl FnMut(Option<Entry>) -> (Option<Entry>, T) + Send + 'static,
+    ) -> Result<T> {
+        const READ: &str = "SELECT size, state, answer, expires_at FROM ledger WHERE key = $1 {for_update}";
+        const INSERT: &str = "INSERT INTO ledger VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING";
+        const UPDATE: &str =
+            "UPDATE ledger SET namespace = $2, expires_at = $3, size = $4, state = $5, answer = $6 WHERE key = $1";
+        let lane = Lane::Entry(key.clone());
+        let work = async move |database: &Database| loop {
+            let mut row = database.first(READ, params![&key]).await?;
+            let old_size = row.as_mut().map(|row| row.int());
+            let old =
+                row.map(|mut row| Entry { state: row.text(), answer: row.maybe_text(), expires_at: row.maybe_int() });
+            let (new, value) = decide(old);
+            let Some(new) = new else { return Ok(value) };
+            let size = new.size(&key);
+            let values = params![&key, &namespace, new.expires_at, size, &new.state, new.answer.as_ref()];
+            // Another replica may have inserted it since it was read.
+            if database.execute(if old_size.is_some() { UPDATE } else { INSERT }, values).await? == 1 {
+                count(database, &namespace, size - old_size.unwrap_or(0)).await?;
+                return Ok(value);
+            }
+        };
+        self.writer.run(lane, work).await
+    }
+
+    /// Deletes some of the entries that have expired, and returns how many.
+    pub async fn expire_entries(&self, now: i64) -> Result<usize> {
+        let sql =
+            "DELETE FROM ledger WHERE key IN (SELECT key FROM ledger WHERE expires_at <= $1 LIMIT 1000 {skip_locked})
+                   RETURNING namespace, size";
+        let work = async move |database: &Database| {
+            let rows = database.query(sql, params![now]).await?;
+            let expired = rows.len();
+            for (namespace, bytes) in sum(rows) {
+                count(database, &namespace, -bytes).await?;
+            }
+            Ok(expired)
+        };
+        self.writer.alone(work).await
+    }
+
+    /// The bytes that each namespace's entries take.
+    pub async fn ledger_usage(&self) -> Result<HashMap<String, i64>> {
+        let work = async |database: &Database| {
+            let rows = database.query("SELECT namespace, bytes FROM ledger_usage", &[]).await?;
+            let (changes, usage) = (rows.len(), sum(rows));
+            if changes > usage.len() + 100 {
+                database.exclude_other_replicas().await?;
+                for (namespace, bytes) in
+                    sum(database.query("DELETE FROM ledger_usage RETURNING namespace, bytes", &[]).await?)
+                {
+                    count(database, &namespace, bytes).await?;
+                }
+            }
+            Ok(usage)
+        };
+        self.writer.alone(work).await
+    }
+
+    /// Drops some answers, from those that expire first, to free up to about this many bytes. Returns the bytes freed.
+    pub async fn drop_answers(&self, namespace: String, wanted: i64) -> Result<i64> {
+        let sql =
+            "SELECT key, size, state FROM ledger WHERE namespace = $1 AND expires_at IS NOT NULL AND answer IS NOT NULL
+                   ORDER BY expires_at LIMIT 200 {skip_locked}";
+        let work = async move |database: &Database| {
+            let mut freed = 0;
+            for mut row in database.query(sql, params![&namespace]).await? {
+                let (key, old_size) = (row.text(), row.int());
+                let size = Entry { state: row.text(), answer: None, expires_at: Some(0) }.size(&key);
+                database
+                    .execute("UPDATE ledger SET answer = NULL, size = $2 WHERE key = $1", params![&key, size])
+                    .await?;
+                freed += old_size - size;
+                if freed >= wanted {
+                    break;
+                }
+            }
+            count(database, &namespace, -freed).await.map(|()| freed)
+        };
+        self.writer.alone(work).await
+    }
+}
+
+fn sum(rows: Vec<crate::database::Row>) -> HashMap<String, i64> {
+    let mut totals = HashMap::new();
+    for mut row in rows {
+        *totals.entry(row.text()).or_default() += row.int();
+    }
+    totals
+}

@@ -1,0 +1,93 @@
+//! Durable storage for runs, locks and the ledger, on SQLite or PostgreSQL.
+//!
+//! The store keeps records and entries as opaque text, and knows only what it must index. A write returns once it is
+//! on disk, and all writes that are waiting share one commit. Times are milliseconds since the Unix epoch.
+
+mod database;
+mod ledger;
+mod listing;
+mod locks;
+mod migrations;
+mod ownership;
+mod runs;
+mod worker;
+
+use std::{fmt, path::PathBuf};
+
+pub use ledger::{Entry, EntryKey};
+pub use listing::{Count, Filter, Listed};
+pub use locks::{Blocker, Lock};
+pub use runs::{Found, History, NewRun, RunId, RunName, Standing, Started, Update, Version};
+use worker::Worker;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// Nothing was written.
+    #[error("{0}")]
+    Failed(String),
+    /// The write may or may not have been committed.
+    #[error("{0}")]
+    Disconnected(String),
+    #[error("the store has format {found}, and this version knows up to {known}; run a newer Sagamesh on it")]
+    TooNew { found: i64, known: i64 },
+    #[error("another process is using {}", .0.display())]
+    InUse(PathBuf),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone)]
+pub enum Location {
+    Sqlite(PathBuf),
+    Postgres(String),
+}
+
+impl From<&str> for Location {
+    fn from(text: &str) -> Self {
+        match text.trim().split_once("://") {
+            Some(("postgres" | "postgresql", _)) => Self::Postgres(text.trim().into()),
+            _ => Self::Sqlite(text.into()),
+        }
+    }
+}
+
+/// Never shows the URL, which may hold a password.
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqlite(path) => write!(f, "SQLite at {}", path.display()),
+            Self::Postgres(_) => f.write_str("PostgreSQL"),
+        }
+    }
+}
+
+pub struct Store {
+    writer: Worker,
+    reader: Worker,
+    /// Marks the runs that this process drives.
+    replica: i64,
+    is_shared: bool,
+    /// Declared last, so that it is released after the workers have closed the file.
+    _lock: Option<std::fs::File>,
+}
+
+impl Store {
+    /// Creates or migrates the store as needed. One from a newer version is refused untouched.
+    pub async fn open(location: Location) -> Result<Self> {
+        let lock = match &location {
+            Location::Sqlite(path) => Some(database::lock(path)?),
+            Location::Postgres(_) => None,
+        };
+        let writer = Worker::writer(location.clone())?;
+        writer.alone(migrations::apply).await?;
+        let (replica, is_shared) = (fastrand::i64(1..), lock.is_none());
+        let store = Self { writer, reader: Worker::reader(location)?, replica, is_shared, _lock: lock };
+        if is_shared { store.heartbeat().await } else { store.free_orphans().await }?;
+        Ok(store)
+    }
+
+    /// Whether other replicas may be using it too.
+    pub fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+}

@@ -1,0 +1,26 @@
+//! The store's format. A released migration is never edited; a change is a new file at the end of the list.
+
+use crate::{
+    Error, Result,
+    database::{Database, params},
+};
+
+const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
+pub const VERSION: &str = "SELECT coalesce(max(version), 0) FROM format";
+
+pub fn refuse_newer(found: i64) -> Result<()> {
+    let known = MIGRATIONS.len() as i64;
+    if found > known { Err(Error::TooNew { found, known }) } else { Ok(()) }
+}
+
+pub async fn apply(database: &Database) -> Result<()> {
+    database.exclude_other_replicas().await?;
+    database.script("CREATE TABLE IF NOT EXISTS format (version BIGINT NOT NULL)").await?;
+    let found = database.first(VERSION, &[]).await?.map_or(0, |mut row| row.int());
+    refuse_newer(found)?;
+    for (version, migration) in (1..).zip(MIGRATIONS).filter(|(version, _)| *version > found) {
+        database.script(migration).await?;
+        database.execute("INSERT INTO format VALUES ($1)", params![version]).await?;
+    }
+    Ok(())
+}
