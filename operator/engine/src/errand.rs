@@ -1,0 +1,45 @@
+//! The `enqueue` fallback: a request that a one-step run delivers later.
+
+use std::sync::Arc;
+
+use sagamesh_crds::{Json, saga::Plan};
+use sagamesh_sidecar::wire::{Digest, Enqueue, Identity};
+use sagamesh_store::RunName;
+use serde_json::json;
+
+use crate::{
+    Engine, Error, millis, now,
+    run::{Errand, to_text},
+};
+
+/// No Saga can have this name.
+const SAGA: &str = "_enqueued";
+
+impl Engine {
+    /// The run lives in the caller's namespace. A repeat of a keyed request finds the same run.
+    pub async fn enqueue(
+        self: &Arc<Self>,
+        caller: &Identity,
+        Enqueue { port, parcel, idempotent, key }: Enqueue,
+    ) -> Result<RunName, Error> {
+        let Identity::Account { namespace, .. } = caller else {
+            return Err(Error::Invalid("only a pod can enqueue".into()));
+        };
+        let action = json!({"url": format!("http://{}:{}/", port.service.host(), port.port), "idempotent": idempotent});
+        let plan = Plan::read(&json!({"steps": [{"name": "deliver", "kind": "retriable", "action": action}]}));
+        let plan = plan.map_err(|flaws| Error::Invalid(flaws.to_string()))?;
+
+        let id = match &key {
+            Some((key, _)) => Digest::of([&port.service.to_string(), &caller.uri(), &key.0]).0,
+            None => uuid::Uuid::now_v7().to_string(),
+        };
+        let request = self.secret.blind(&Digest::of([parcel.method.as_bytes(), parcel.path.as_bytes(), &parcel.body]));
+        let input =
+            Json::of(&json!({"service": port.service.to_string(), "method": parcel.method, "fingerprint": request}));
+        let sealed = self.secret.seal(to_text(&parcel).into());
+        let errand = Errand { caller: caller.clone(), sealed, key: key.map(|(key, ttl)| (key, now() + millis(ttl))) };
+        let name = RunName { namespace: namespace.clone(), saga: SAGA.into(), name: id };
+        self.begin(&name, &Arc::new(plan), input, Some(errand)).await?;
+        Ok(name)
+    }
+}

@@ -1,0 +1,207 @@
+//! What became of one key. Pure: time comes in with each call.
+
+use sagamesh_sidecar::{
+    http::status,
+    wire::{Answer, Claim, ClaimId, Decision, Ending, Fingerprint, ServicePort},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::Millis;
+
+/// A sidecar that has not renewed a claim for this long is silent.
+const SILENCE: Millis = 10_000;
+/// A key that is declined again and again must not grow without end.
+const MAX_CLAIMS: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    pub now: Millis,
+    /// No sidecar could be heard before this, so silence counts from here at the earliest.
+    pub listening_since: Millis,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    fingerprint: Option<Fingerprint>,
+    claims: Vec<(ClaimId, Delivery)>,
+    /// Whether a claim that may have had an effect was dropped from the list.
+    forgotten: bool,
+    closed: bool,
+    /// The namespace, saga and id of the run that closed the key, which must hear of a late record.
+    pub closed_by: Option<[String; 3]>,
+    diverted_to: Option<ServicePort>,
+    /// The claim whose answer stands: the first success, or else the latest answer.
+    answered_by: Option<ClaimId>,
+    /// Stored apart, since it may be dropped.
+    #[serde(skip)]
+    pub answer: Option<Answer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+enum Delivery {
+    Running { heard: Millis },
+    Overran,
+    Released,
+    Died,
+    Answered { status: u16 },
+}
+
+/// Whether a delivery may still be going on, from least to most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Activity {
+    #[default]
+    Ended,
+    /// It was answered by something that may not have waited for the work. No more will be heard.
+    Possible,
+    /// It outlived `maxRun`, or its sidecar fell silent. A late record may yet come.
+    Awaited,
+    Running,
+}
+
+/// All that an entry knows.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reading {
+    pub status: Option<u16>,
+    pub answer: Option<Answer>,
+    /// Whether a delivery other than the one with this status may have had an effect.
+    pub doubt: bool,
+    pub activity: Activity,
+}
+
+impl Reading {
+    pub fn shows_no_delivery(&self) -> bool {
+        self.status.is_none() && !self.doubt
+    }
+
+    /// While another delivery may have had an effect, only a success settles the key.
+    fn is_done(&self) -> bool {
+        self.status.is_some_and(|status| status < 400 || (status < 500 && !self.doubt))
+    }
+}
+
+impl Delivery {
+    fn activity(self, clock: Clock) -> Activity {
+        match self {
+            Self::Running { heard } if clock.now - heard.max(clock.listening_since) < SILENCE => Activity::Running,
+            Self::Running { .. } | Self::Overran => Activity::Awaited,
+            Self::Answered { status } if status::may_outlive(status) => Activity::Possible,
+            Self::Answered { .. } | Self::Released | Self::Died => Activity::Ended,
+        }
+    }
+
+    fn may_have_had_effect(self) -> bool {
+        !matches!(self, Self::Released | Self::Answered { status: 400..500 })
+    }
+}
+
+impl Entry {
+    pub fn read(&self, clock: Clock) -> Reading {
+        let others = self.claims.iter().filter(|(id, _)| Some(*id) != self.answered_by);
+        let activities = self.claims.iter().map(|(_, delivery)| delivery.activity(clock));
+        Reading {
+            status: self.status(),
+            answer: self.answer.clone(),
+            doubt: self.forgotten || others.into_iter().any(|(_, delivery)| delivery.may_have_had_effect()),
+            activity: activities.chain(self.forgotten.then_some(Activity::Possible)).max().unwrap_or_default(),
+        }
+    }
+
+    fn status(&self) -> Option<u16> {
+        self.claims.iter().find_map(|claim| match *claim {
+            (id, Delivery::Answered { status }) if Some(id) == self.answered_by => Some(status),
+            _ => None,
+        })
+    }
+
+    pub fn claim(&mut self, claim: &Claim, clock: Clock) -> Decision {
+        let reading = self.read(clock);
+        if let Some(first) = &self.fingerprint {
+            if first.request != claim.fingerprint.request {
+                return Decision::KeyReused;
+            }
+            if first.credential != claim.fingerprint.credential && !reading.shows_no_delivery() {
+                return Decision::CredentialChanged;
+            }
+        }
+        if self.closed {
+            return Decision::Closed { diverted_to: self.diverted_to.clone() };
+        }
+        if reading.is_done() {
+            return reading.answer.map_or(Decision::AnswerNotStored, Decision::Replay);
+        }
+        // A known id was given up by its sidecar before it arrived here.
+        if reading.activity == Activity::Running || self.claims.iter().any(|(id, _)| *id == claim.id) {
+            return Decision::Running;
+        }
+        if !reading.shows_no_delivery() && !claim.idempotent {
+            return reading.answer.filter(|_| !reading.doubt).map_or(Decision::OutcomeUnknown, Decision::Replay);
+        }
+        self.fingerprint = Some(claim.fingerprint.clone());
+        self.add(claim.id, Delivery::Running { heard: clock.now });
+        Decision::Deliver
+    }
+
+    pub fn renew(&mut self, claim: ClaimId, now: Millis) {
+        if let Some((_, Delivery::Running { heard })) = self.claims.iter_mut().find(|(id, _)| *id == claim) {
+            *heard = now;
+        }
+    }
+
+    /// Changes only this claim, and only while it has not ended, so a record may come late or twice.
+    pub fn record(&mut self, claim: ClaimId, ending: Ending) {
+        let has_succeeded = self.status().is_some_and(|status| status < 400);
+        let (delivery, mut answer) = match ending {
+            Ending::Released => (Delivery::Released, None),
+            Ending::Died => (Delivery::Died, None),
+            Ending::Overran => (Delivery::Overran, None),
+            Ending::Answered { status, answer } => (Delivery::Answered { status }, answer),
+        };
+        match self.claims.iter_mut().find(|(id, _)| *id == claim) {
+            Some((_, open @ (Delivery::Running { .. } | Delivery::Overran))) => *open = delivery,
+            Some(_) => return,
+            None => {
+                // Nothing tells whose request this answers, so it is shown to no one.
+                answer = None;
+                self.add(claim, delivery);
+            }
+        }
+        if matches!(delivery, Delivery::Answered { .. }) && !has_succeeded {
+            (self.answered_by, self.answer) = (Some(claim), answer);
+        }
+    }
+
+    /// Whether repeats get the answer of this claim.
+    pub fn replays(&self, claim: ClaimId, clock: Clock) -> bool {
+        self.answered_by == Some(claim) && !self.closed && self.read(clock).is_done()
+    }
+
+    /// No claim is granted from now on. Those that were granted stay, and can still be recorded.
+    pub fn close(&mut self) {
+        self.closed = true;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    /// Closes the key in favour of another Service, if it has had no effect here.
+    pub fn divert(&mut self, to: &ServicePort, clock: Clock) -> bool {
+        if !self.closed && self.read(clock).shows_no_delivery() {
+            (self.closed, self.diverted_to) = (true, Some(to.clone()));
+        }
+        self.diverted_to.as_ref() == Some(to)
+    }
+
+    fn add(&mut self, id: ClaimId, delivery: Delivery) {
+        if self.claims.len() >= MAX_CLAIMS {
+            let spare = self.claims.iter().enumerate().filter(|(_, (id, _))| Some(*id) != self.answered_by);
+            if let Some((oldest, _)) = spare.min_by_key(|(at, (_, delivery))| (delivery.may_have_had_effect(), *at)) {
+                self.forgotten |= self.claims.remove(oldest).1.may_have_had_effect();
+            }
+        }
+        self.claims.push((id, delivery));
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,102 @@
+//! The saga engine and the ledger.
+//!
+//! [`run`] and [`ledger::entry`] decide, and do no I/O. Everything else here drives them: it stores what they
+//! decided, and only then acts on it.
+
+mod calls;
+mod driver;
+pub mod egress;
+mod errand;
+pub mod ledger;
+mod metrics;
+mod operations;
+mod plans;
+pub mod run;
+mod seats;
+mod secret;
+mod upkeep;
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use futures::future::BoxFuture;
+pub use operations::{Error, MAX_ID, MAX_PAYLOAD, Page};
+use sagamesh_crds::saga::SecretRef;
+use sagamesh_sidecar::{drain::Drain, link::Link};
+use sagamesh_store::Store;
+pub use secret::Secret;
+
+/// Since the Unix epoch.
+pub type Millis = i64;
+
+pub fn now() -> Millis {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, millis)
+}
+
+fn millis(duration: Duration) -> Millis {
+    duration.as_millis() as Millis
+}
+
+/// What the engine needs to know of the place where it runs.
+pub trait Surroundings: Send + Sync + 'static {
+    /// The value, or why it cannot be read. Asked afresh for each attempt.
+    fn secret<'a>(&'a self, namespace: &'a str, secret: &'a SecretRef) -> BoxFuture<'a, Result<Vec<u8>, String>>;
+
+    /// True only once every process of the pod is known to have ended.
+    fn pod_has_ended(&self, uid: &str) -> bool;
+}
+
+pub struct Settings {
+    /// Starts are refused while this many runs are in flight. A run that sleeps does not count.
+    pub backlog: usize,
+    /// Bytes of ledger for each namespace.
+    pub quota: i64,
+    pub egress: egress::Egress,
+    pub secret: Secret,
+}
+
+impl Settings {
+    pub const BACKLOG: usize = 5000;
+    pub const QUOTA: i64 = 1 << 30;
+}
+
+pub struct Engine {
+    store: Arc<Store>,
+    pub ledger: ledger::Ledger,
+    plans: plans::Plans,
+    calls: calls::Calls,
+    seats: seats::Seats,
+    secret: Secret,
+    drain: Drain,
+    /// Hurries the search for runs that are due.
+    stirred: tokio::sync::Notify,
+}
+
+impl Engine {
+    /// Resumes the runs in the store. The engine calls services over `link`, like any other member of the mesh.
+    pub fn launch(store: Store, link: Arc<Link>, surroundings: Arc<dyn Surroundings>, settings: Settings) -> Arc<Self> {
+        let store = Arc::new(store);
+        let engine = Arc::new(Self {
+            ledger: ledger::Ledger::new(store.clone(), settings.secret.clone(), settings.quota),
+            plans: plans::Plans::new(store.clone()),
+            calls: calls::Calls::new(link, surroundings, settings.egress),
+            seats: seats::Seats::new(settings.backlog),
+            secret: settings.secret,
+            drain: Drain::default(),
+            stirred: tokio::sync::Notify::new(),
+            store,
+        });
+        upkeep::spawn(&engine);
+        engine
+    }
+
+    /// Lets the calls in flight end, starts no more, and leaves the runs to another replica or the next start.
+    pub async fn stop(&self, deadline: Duration) {
+        self.drain.finish(deadline).await;
+        if let Err(error) = self.store.resign().await {
+            tracing::warn!(%error, "cannot hand the runs over; they resume when the lease ends");
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! The definitions that runs started with, stored once each and compiled once each.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use sagamesh_crds::saga::Plan;
+use sagamesh_sidecar::wire::Digest;
+use sagamesh_store::{Result, Store};
+
+use crate::run::Unreadable;
+
+/// When there are more, those that no run is using are dropped.
+const CAPACITY: usize = 1024;
+
+pub struct Plans {
+    store: Arc<Store>,
+    /// Only what is known to be in the store.
+    by_digest: Mutex<HashMap<String, Arc<Plan>>>,
+}
+
+impl Plans {
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { store, by_digest: Mutex::default() }
+    }
+
+    /// Returns the digest that a run refers to it by.
+    pub async fn save(&self, plan: &Arc<Plan>) -> Result<String> {
+        let digest = Digest::of([&plan.source]).0;
+        if !self.by_digest.lock().contains_key(&digest) {
+            self.store.put_definition(digest.clone(), plan.source.clone()).await?;
+            self.remember(&digest, plan);
+        }
+        Ok(digest)
+    }
+
+    pub async fn load(&self, digest: &str) -> Result<std::result::Result<Arc<Plan>, Unreadable>> {
+        if let Some(plan) = self.by_digest.lock().get(digest) {
+            return Ok(Ok(plan.clone()));
+        }
+        let source = self.store.definition(digest.into()).await?.unwrap_or_default();
+        let plan = Plan::read(&serde_json::from_str(&source).unwrap_or_default()).map(Arc::new);
+        Ok(plan
+            .inspect(|plan| self.remember(digest, plan))
+            .map_err(|flaws| Unreadable(format!("its definition: {flaws}"))))
+    }
+
+    fn remember(&self, digest: &str, plan: &Arc<Plan>) {
+        let mut by_digest = self.by_digest.lock();
+        if by_digest.len() >= CAPACITY {
+            by_digest.retain(|_, plan| Arc::strong_count(plan) > 1);
+        }
+        by_digest.insert(digest.into(), plan.clone());
+    }
+}

@@ -1,0 +1,190 @@
+//! The state machine of one run. Pure: time comes in with each call, and effects go out as values.
+//!
+//! A run is the fold of its history. [`Run::handle`] and [`Run::obey`] add what happened outside, and [`Run::advance`]
+//! adds what follows from that and says what to do next. Recovery is the same fold and the same `advance`.
+
+mod advance;
+mod apply;
+mod call;
+mod command;
+mod event;
+mod input;
+mod judge;
+mod narrate;
+mod step;
+mod stuck;
+mod undo;
+mod view;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+pub use advance::{Effect, Next};
+pub use command::{Command, Refusal, Resolution};
+pub use event::{CallId, Errand, Event, Outcome, Phase, Placement, Record, Response, Start, Stuck};
+pub use input::{Input, Reply, Ticket};
+use sagamesh_crds::{
+    Json,
+    saga::{self, Kind, Plan},
+};
+use step::StepState;
+pub use view::{HistoryItem, RunView, StepView};
+
+use crate::Millis;
+
+pub struct Run {
+    pub plan: Arc<Plan>,
+    pub start: Arc<Start>,
+    started_at: Millis,
+    locks: LockState,
+    steps: Vec<StepState>,
+    signals: BTreeMap<String, Json>,
+    /// Why the run is to be undone. While its pivot is in doubt this is only a wish, and the pivot's success voids it.
+    doom: Option<Doom>,
+    phase: Phase,
+    ended_at: Option<Millis>,
+    output: Option<Json>,
+    /// Said of an ended run in place of its doom.
+    remark: Option<String>,
+    stuck: Option<Stuck>,
+    progress_at: Millis,
+    unsaved: Vec<Record>,
+}
+
+struct Doom {
+    reason: String,
+    step: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum LockState {
+    /// It needs none, or has given them up.
+    Free,
+    Queued,
+    Held,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("its history cannot be read: {0}")]
+pub struct Unreadable(pub String);
+
+pub(crate) fn to_text(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("our own types are valid JSON")
+}
+
+impl Run {
+    pub fn new(plan: Arc<Plan>, start: Start, now: Millis) -> Self {
+        let start = Arc::new(start);
+        let queued = !start.locks.is_empty();
+        Self {
+            steps: plan.steps.iter().map(|_| StepState::default()).collect(),
+            plan,
+            started_at: now,
+            locks: if queued { LockState::Queued } else { LockState::Free },
+            signals: BTreeMap::new(),
+            doom: None,
+            phase: if queued { Phase::Pending } else { Phase::Running },
+            ended_at: None,
+            output: None,
+            remark: None,
+            stuck: None,
+            progress_at: now,
+            unsaved: vec![Record { at: now, event: Event::Started(start.clone()) }],
+            start,
+        }
+    }
+
+    pub fn restore(plan: Arc<Plan>, history: &[Record]) -> Result<Self, Unreadable> {
+        let [Record { at, event: Event::Started(start) }, rest @ ..] = history else {
+            return Err(Unreadable("it has no start".into()));
+        };
+        let mut run = Self::new(plan, Start::clone(start), *at);
+        run.unsaved.clear();
+        for record in rest {
+            run.apply(record).ok_or_else(|| Unreadable("it names a step that the saga does not have".into()))?;
+        }
+        Ok(run)
+    }
+
+    /// What must be on disk before any effect is carried out.
+    pub fn take_unsaved(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.unsaved)
+    }
+
+    fn record(&mut self, event: Event, now: Millis) {
+        let record = Record { at: now, event };
+        self.apply(&record).expect("the run names only its own steps and items");
+        self.unsaved.push(record);
+    }
+
+    pub fn awaits_locks(&self) -> bool {
+        self.phase == Phase::Pending
+    }
+
+    pub fn expires_at(&self) -> Option<Millis> {
+        let at_rest = self.stuck.is_none() && self.locks == LockState::Free;
+        self.ended_at.filter(|_| at_rest).map(|end| end + crate::millis(self.plan.retention))
+    }
+
+    /// Past the point of no return.
+    fn is_committed(&self) -> bool {
+        self.plan.steps.iter().zip(&self.steps).any(|(step, state)| match step.kind {
+            Kind::Compensable => false,
+            Kind::Pivot => state.has_succeeded(step),
+            Kind::Retriable => state.has_begun(),
+        })
+    }
+
+    fn must_be_undone(&self) -> bool {
+        self.doom.is_some() && !self.is_committed()
+    }
+
+    fn call(&self, id: CallId) -> Option<&call::Call> {
+        self.steps.get(id.step)?.units.get(id.item).map(|unit| if id.undo { &unit.undo } else { &unit.action })
+    }
+
+    fn call_ids(&self) -> impl Iterator<Item = CallId> + use<> {
+        let sizes: Vec<_> = self.steps.iter().map(|state| state.units.len()).collect();
+        let units = sizes.into_iter().enumerate().flat_map(|(step, size)| (0..size).map(move |item| (step, item)));
+        units.flat_map(|(step, item)| [false, true].map(|undo| CallId { step, item, undo }))
+    }
+
+    /// The run's uid, the step, the item, the direction and the generation.
+    pub fn key(&self, ticket: Ticket) -> String {
+        let CallId { step, item, undo } = ticket.call;
+        let direction = if undo { "undo" } else { "do" };
+        format!("{}.{}.{item}.{direction}.{}", self.start.uid, self.plan.steps[step].name, ticket.generation)
+    }
+
+    /// The call and the generation that a key was made for.
+    pub fn unkey(&self, key: &str) -> Option<(CallId, u32)> {
+        let [_uid, name, item, direction, generation] = key.split('.').collect::<Vec<_>>()[..] else { return None };
+        let step = self.plan.steps.iter().position(|step| step.name == name)?;
+        Some((CallId { step, item: item.parse().ok()?, undo: direction == "undo" }, generation.parse().ok()?))
+    }
+
+    /// What expressions see, within a step's item if one is given.
+    fn scope(&self, unit: Option<CallId>, extra: Option<(&'static str, Json)>) -> Json {
+        let doom = self.doom.as_ref().filter(|_| !self.is_committed());
+        let failed_step = doom.and_then(|doom| doom.step).map(|step| &self.plan.steps[step].name);
+        let run = [
+            ("id", Json::of(&self.start.id)),
+            ("reason", Json::of(&doom.map(|it| &it.reason))),
+            ("failedStep", Json::of(&failed_step)),
+        ];
+        let steps = self.plan.steps.iter().zip(&self.steps).filter_map(|(step, state)| {
+            let signal = step.awaits.as_ref().and_then(|awaits| self.signals.get(&awaits.signal));
+            Some((step.name.as_str(), state.result(step, signal)?))
+        });
+        let item =
+            unit.and_then(|id| Some([("item", self.steps[id.step].item(id.item)?), ("index", Json::of(&id.item))]));
+        let always = [("input", self.start.input.clone()), ("run", Json::object(run)), ("steps", Json::object(steps))];
+        Json::object(always.into_iter().chain(item.into_iter().flatten()).chain(extra))
+    }
+}
+
+impl CallId {
+    pub fn spec(self, plan: &Plan) -> Option<&saga::Call> {
+        let step = plan.steps.get(self.step)?;
+        if self.undo { step.compensate.as_ref() } else { step.action.as_ref() }
+    }
+}

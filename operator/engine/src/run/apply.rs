@@ -1,0 +1,89 @@
+//! The fold. It decides nothing, so an old history means the same under new rules.
+
+use super::{
+    CallId, Doom, Event, LockState, Phase, Record, Run,
+    call::Call,
+    event::Verdict,
+    step::{Entry, Unit},
+};
+
+impl Run {
+    /// `None` for a record that names a step or an item that the run does not have.
+    pub(super) fn apply(&mut self, Record { at, event }: &Record) -> Option<()> {
+        let at = *at;
+        match event {
+            Event::Started(_) => return None,
+            Event::Locked => (self.locks, self.phase) = (LockState::Held, Phase::Running),
+            Event::Unlocked => self.locks = LockState::Free,
+
+            Event::Skipped { step } => self.steps.get_mut(*step)?.entry = Entry::Skipped,
+            Event::Faulted { step, why } => self.steps.get_mut(*step)?.entry = Entry::Faulted(why.clone()),
+            Event::Begun { step, items } => {
+                let state = self.steps.get_mut(*step)?;
+                let count = items.as_ref().map_or(Some(1), |items| Some(items.as_list()?.len()))?;
+                state.units.resize_with(count, Unit::default);
+                (state.entry, state.items, state.changed_at) = (Entry::Begun, items.clone(), at);
+            }
+            Event::Signalled { name, body } => drop(self.signals.insert(name.clone(), body.clone())),
+            Event::AwaitEnded { step, end } => self.steps.get_mut(*step)?.await_end = Some(end.clone()),
+
+            Event::Sent { call, request, placement } => self.call_mut(*call)?.sent(request.as_ref(), placement),
+            Event::Ended { call, outcome } => self.call_mut(*call)?.ended(outcome, at),
+            Event::Investigated { call, evidence } => self.call_mut(*call)?.investigated(evidence, at),
+            Event::Probed { call, finding } => self.call_mut(*call)?.probed(finding),
+            Event::Concluded { call: id, verdict } => {
+                let call = self.call_mut(*id)?;
+                call.unconfirmed &= !matches!(verdict, Verdict::Rejected(_));
+                (call.verdict, call.request) = (Some(verdict.clone()), None);
+                self.steps[id.step].changed_at = at;
+            }
+            Event::Renewed { call } => self.call_mut(*call)?.renewed(),
+            Event::Unconfirmed { call } => self.call_mut(*call)?.unconfirmed = true,
+            Event::LateEffect { call } => self.call_mut(*call)?.late_effect = true,
+
+            Event::Doomed { reason, step } => {
+                step.map_or(Some(()), |step| self.steps.get(step).map(drop))?;
+                self.doom = Some(Doom { reason: reason.clone(), step: *step });
+            }
+            Event::Undoing => (self.phase, self.ended_at) = (Phase::Compensating, None),
+            Event::Stuck(stuck) => self.stuck = stuck.clone(),
+            Event::Repaired { .. } => {}
+            Event::Hurried { call } => self.call_mut(*call)?.last_at = None,
+            Event::Vouched { call, response } => self.call_mut(*call)?.response = response.clone(),
+            Event::Reopened { step } => {
+                let state = self.steps.get_mut(*step)?;
+                (state.await_end, state.changed_at) = (None, at);
+                if !state.has_begun() {
+                    state.entry = Entry::NotReached;
+                }
+            }
+            Event::Waived { step } => self.steps.get_mut(*step)?.waived = true,
+            Event::Acknowledged { call } => {
+                let call = self.call_mut(*call)?;
+                (call.late_effect, call.unconfirmed) = (false, call.might_be_running());
+            }
+            Event::Finished { phase, output, remark } => {
+                (self.phase, self.ended_at, self.output, self.remark) =
+                    (*phase, Some(at), output.clone(), remark.clone());
+            }
+        }
+        if matches!(
+            event,
+            Event::Locked
+                | Event::Begun { .. }
+                | Event::AwaitEnded { .. }
+                | Event::Concluded { .. }
+                | Event::Undoing
+                | Event::Repaired { .. }
+        ) {
+            self.progress_at = at;
+        }
+        Some(())
+    }
+
+    fn call_mut(&mut self, id: CallId) -> Option<&mut Call> {
+        id.spec(&self.plan)?;
+        let unit = self.steps[id.step].units.get_mut(id.item)?;
+        Some(if id.undo { &mut unit.undo } else { &mut unit.action })
+    }
+}

@@ -1,0 +1,289 @@
+//! One call of a step: its attempts, what is known of their effect, and what to do about it next.
+
+use std::time::Duration;
+
+use sagamesh_crds::saga::{self, Rendered};
+use sagamesh_sidecar::{backoff::Backoff, wire::ServiceName};
+
+use super::event::{Doubt, Evidence, Finding, Outcome, Placement, Response, Verdict};
+use crate::{Millis, ledger::entry::Activity, millis};
+
+/// Between looks for evidence.
+const POLL: Backoff = Backoff::from_millis(100, 5000);
+/// A `Retry-After` is obeyed up to this.
+const LONGEST_PAUSE: Millis = 3_600_000;
+
+#[derive(Default)]
+pub struct Call {
+    pub generation: u32,
+    /// Counts every attempt's start and end, so that a result can be matched to its moment.
+    pub serial: u32,
+    /// Over all generations.
+    pub total_attempts: u32,
+    pub request: Option<Rendered>,
+    pub in_flight: Option<Placement>,
+    /// Set once the key has been sent to a sidecar.
+    pub ledger: Option<ServiceName>,
+    attempts: u32,
+    pub last: Option<Outcome>,
+    /// `None` when the next attempt need not wait.
+    pub last_at: Option<Millis>,
+    /// Once set, no later refusal clears it.
+    doubts: Option<Doubts>,
+    settling: Option<Settling>,
+    /// Of a success.
+    pub response: Option<Response>,
+    pub verdict: Option<Verdict>,
+    pub unconfirmed: bool,
+    pub late_effect: bool,
+}
+
+/// About the attempts that may have had an effect.
+#[derive(Default)]
+struct Doubts {
+    why: String,
+    timed_out: bool,
+    /// One went to a pod without a sidecar, so the ledger does not know of it.
+    unledgered: bool,
+    /// And it may still be running there.
+    unledgered_lingers: bool,
+    pods: Vec<Option<String>>,
+}
+
+/// From the moment that the key is closed.
+struct Settling {
+    since: Millis,
+    looked_at: Millis,
+    looks: u32,
+    evidence: Evidence,
+    /// Whether the probe was asked since the last look at the ledger.
+    probed: bool,
+    probe_found_nothing: bool,
+}
+
+/// What the step and the run ask of a call.
+pub struct Terms<'a> {
+    pub spec: &'a saga::Call,
+    pub has_probe: bool,
+    pub settle_timeout: Duration,
+    /// A compensation, or a step past the point of no return: it must get done.
+    pub persistent: bool,
+    pub fails_on_timeout: bool,
+    /// The run must be undone, so nothing more is sent.
+    pub withdrawn: bool,
+    /// From 0 to 1.
+    pub jitter: f64,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Move {
+    Send {
+        at: Millis,
+    },
+    /// Close the key, read its entry, and see whether its pods have ended.
+    Investigate {
+        at: Millis,
+    },
+    Probe,
+    Renew,
+    Conclude(Verdict),
+}
+
+impl Call {
+    pub fn has_begun(&self) -> bool {
+        self.serial > 0
+    }
+
+    /// Begun, and without a verdict.
+    pub fn is_open(&self) -> bool {
+        self.has_begun() && self.verdict.is_none()
+    }
+
+    pub fn is_settling(&self) -> bool {
+        self.settling.is_some() && self.verdict.is_none()
+    }
+
+    pub fn doubtful_pods(&self) -> Vec<Option<String>> {
+        self.doubts.as_ref().map(|doubts| doubts.pods.clone()).unwrap_or_default()
+    }
+
+    pub fn sent(&mut self, request: Option<&Rendered>, placement: &Placement) {
+        self.serial += 1;
+        self.request = self.request.take().or_else(|| request.cloned());
+        self.ledger = placement.ledger.clone().or(self.ledger.take());
+        self.in_flight = Some(placement.clone());
+    }
+
+    pub fn ended(&mut self, outcome: &Outcome, at: Millis) {
+        let placement = self.in_flight.take().unwrap_or_default();
+        let interrupted = matches!(outcome, Outcome::Unknown { kind: Doubt::Interrupted, .. });
+        self.serial += 1;
+        self.total_attempts += 1;
+        self.attempts += u32::from(!interrupted);
+        (self.last, self.last_at) = (Some(outcome.clone()), (!interrupted).then_some(at));
+        match outcome {
+            Outcome::Succeeded(response) => self.response = Some(response.clone()),
+            Outcome::Rejected(_) | Outcome::Declined { .. } => {}
+            Outcome::Unknown { why, kind } => {
+                let doubts = self.doubts.get_or_insert_with(|| Doubts { why: why.clone(), ..Doubts::default() });
+                doubts.timed_out |= *kind == Doubt::TimedOut;
+                doubts.unledgered |= placement.ledger.is_none();
+                doubts.unledgered_lingers |= placement.ledger.is_none() && *kind != Doubt::Answered;
+                if !doubts.pods.contains(&placement.pod) {
+                    doubts.pods.push(placement.pod);
+                }
+            }
+        }
+    }
+
+    pub fn investigated(&mut self, evidence: &Evidence, at: Millis) {
+        let (since, looks, probe_found_nothing) =
+            self.settling.as_ref().map_or((at, 1, false), |it| (it.since, it.looks + 1, it.probe_found_nothing));
+        self.settling = Some(Settling {
+            since,
+            looked_at: at,
+            looks,
+            evidence: evidence.clone(),
+            probed: false,
+            probe_found_nothing,
+        });
+        if let Finding::Happened(response) = &evidence.finding {
+            self.response.get_or_insert_with(|| response.clone());
+        }
+    }
+
+    pub fn probed(&mut self, finding: &Finding) {
+        if let Some(settling) = &mut self.settling {
+            settling.probed = true;
+            settling.probe_found_nothing |= matches!(finding, Finding::Nothing);
+        }
+        if let Finding::Happened(response) = finding {
+            self.response.get_or_insert_with(|| response.clone());
+        }
+    }
+
+    pub fn renewed(&mut self) {
+        let Self { generation, serial, total_attempts, .. } = *self;
+        *self = Self { generation: generation + 1, serial: serial + 1, total_attempts, ..Self::default() };
+    }
+
+    /// The next move of a call that has no verdict and no attempt in flight.
+    pub fn next(&self, terms: &Terms<'_>) -> Move {
+        let Some(settling) = &self.settling else {
+            return if self.response.is_some() {
+                Move::Conclude(Verdict::Succeeded)
+            } else if self.may_send(terms) {
+                Move::Send { at: self.due(terms) }
+            } else if self.doubts.is_none() && self.ledger.is_none() {
+                Move::Conclude(self.rejection(terms))
+            } else {
+                Move::Investigate { at: 0 }
+            };
+        };
+        if let Some(verdict) = self.settled(terms) {
+            let refused = matches!(self.last, Some(Outcome::Rejected(_)))
+                || matches!(settling.evidence.finding, Finding::Refused { .. });
+            let again = terms.persistent && !refused && matches!(verdict, Verdict::Rejected(_));
+            return if again { Move::Renew } else { Move::Conclude(verdict) };
+        }
+        let out_of_time = settling.looked_at >= settling.since + millis(terms.settle_timeout);
+        if terms.has_probe && !settling.probed && (out_of_time || !self.is_running()) {
+            Move::Probe
+        } else if !out_of_time && (terms.has_probe || self.awaits_record()) {
+            Move::Investigate { at: settling.next_look().min(settling.since + millis(terms.settle_timeout)) }
+        } else {
+            Move::Conclude(Verdict::Unknown(self.doubts.as_ref().map(|doubts| doubts.why.clone()).unwrap_or_default()))
+        }
+    }
+
+    fn may_send(&self, terms: &Terms<'_>) -> bool {
+        let harmless = terms.spec.idempotent || self.doubts.is_none();
+        // Sidecars will not deliver the key twice, as long as every attempt in doubt went to one.
+        let deduplicated = self.doubts.as_ref().is_some_and(|doubts| !doubts.unledgered);
+        !terms.withdrawn
+            && !matches!(self.last, Some(Outcome::Rejected(_)))
+            && !self.failed_by_timeout(terms)
+            && (harmless || deduplicated)
+            && (self.attempts < terms.spec.attempts || (terms.persistent && harmless))
+    }
+
+    fn failed_by_timeout(&self, terms: &Terms<'_>) -> bool {
+        terms.fails_on_timeout && self.doubts.as_ref().is_some_and(|doubts| doubts.timed_out)
+    }
+
+    fn due(&self, terms: &Terms<'_>) -> Millis {
+        let (initial, max) = terms.spec.backoff;
+        let asked = if let Some(Outcome::Declined { retry_after: Some(pause), .. }) = self.last { pause } else { 0 };
+        let pause = millis(Backoff { initial, max }.delay(self.attempts, terms.jitter)).max(asked.min(LONGEST_PAUSE));
+        self.last_at.map_or(0, |at| at + pause)
+    }
+
+    /// The verdict that the evidence so far supports, if any.
+    pub fn settled(&self, terms: &Terms<'_>) -> Option<Verdict> {
+        let settling = self.settling.as_ref()?;
+        if self.response.is_some() {
+            return Some(if self.failed_by_timeout(terms) { Verdict::Overdue } else { Verdict::Succeeded });
+        }
+        let Some(doubts) = &self.doubts else { return Some(self.rejection(terms)) };
+        // Absence is proof only if the ledger saw every attempt in doubt.
+        let ledger_saw_all = !doubts.unledgered;
+        match settling.evidence.finding {
+            Finding::Refused { status } if ledger_saw_all => Some(Verdict::Rejected(format!("was rejected: {status}"))),
+            Finding::Nothing if ledger_saw_all => {
+                Some(Verdict::Rejected(format!("was never delivered: {}", doubts.why)))
+            }
+            _ if settling.probe_found_nothing => {
+                Some(Verdict::Rejected(format!("did not happen, says its probe, after: {}", doubts.why)))
+            }
+            _ => None,
+        }
+    }
+
+    fn rejection(&self, terms: &Terms<'_>) -> Verdict {
+        Verdict::Rejected(match &self.last {
+            Some(Outcome::Rejected(response)) => format!("was rejected: {}", response.status),
+            Some(Outcome::Declined { why, .. }) if !terms.withdrawn => format!("ran out of attempts: {why}"),
+            _ => "was withdrawn".into(),
+        })
+    }
+
+    fn activity(&self) -> Activity {
+        let Some(doubts) = &self.doubts else { return Activity::Ended };
+        let unledgered = if doubts.unledgered_lingers { Activity::Possible } else { Activity::Ended };
+        match &self.settling {
+            Some(settling) if settling.evidence.pods_ended => Activity::Ended,
+            Some(settling) => settling.evidence.activity.max(unledgered),
+            None => Activity::Possible,
+        }
+    }
+
+    pub fn might_be_running(&self) -> bool {
+        self.activity() > Activity::Ended
+    }
+
+    fn is_running(&self) -> bool {
+        self.activity() == Activity::Running
+    }
+
+    fn awaits_record(&self) -> bool {
+        self.activity() >= Activity::Awaited
+    }
+
+    /// When to look again, before an action with a verdict is undone: an earlier attempt may still be on its way.
+    pub fn look_before_undoing(&self, settle_timeout: Duration) -> Option<Millis> {
+        let Some(settling) = &self.settling else { return self.doubts.is_some().then_some(0) };
+        let deadline = settling.since + millis(settle_timeout);
+        (self.awaits_record() && settling.looked_at < deadline).then(|| settling.next_look().min(deadline))
+    }
+
+    /// When to look again at a delivery that is known to be running.
+    pub fn look_while_running(&self) -> Option<Millis> {
+        self.settling.as_ref().filter(|_| self.is_running()).map(Settling::next_look)
+    }
+}
+
+impl Settling {
+    fn next_look(&self) -> Millis {
+        self.looked_at + millis(POLL.delay(self.looks, 0.0))
+    }
+}

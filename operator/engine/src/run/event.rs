@@ -1,0 +1,273 @@
+//! A run's history. These types are the stored format: add to them, and rename nothing.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use sagamesh_crds::{
+    Json,
+    saga::{Lock, Rendered},
+};
+use sagamesh_sidecar::wire::{Answer, Digest, Identity, ServiceName};
+use serde::{Deserialize, Serialize};
+
+use crate::{Millis, ledger::entry::Activity};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub at: Millis,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Event {
+    Started(Arc<Start>),
+    Locked,
+    Unlocked,
+
+    Skipped {
+        step: usize,
+    },
+    Begun {
+        step: usize,
+        items: Option<Json>,
+    },
+    /// The step's `when` or `forEach` could not be evaluated.
+    Faulted {
+        step: usize,
+        why: String,
+    },
+    Signalled {
+        name: String,
+        body: Json,
+    },
+    AwaitEnded {
+        step: usize,
+        end: AwaitEnd,
+    },
+
+    /// The request is recorded with the first attempt of each generation.
+    Sent {
+        call: CallId,
+        request: Option<Rendered>,
+        placement: Placement,
+    },
+    Ended {
+        call: CallId,
+        outcome: Outcome,
+    },
+    Investigated {
+        call: CallId,
+        evidence: Evidence,
+    },
+    Probed {
+        call: CallId,
+        finding: Finding,
+    },
+    Concluded {
+        call: CallId,
+        verdict: Verdict,
+    },
+    /// The call starts over under a new key.
+    Renewed {
+        call: CallId,
+    },
+    /// The action was undone while a delivery of it might still have been running.
+    Unconfirmed {
+        call: CallId,
+    },
+    LateEffect {
+        call: CallId,
+    },
+
+    Doomed {
+        reason: String,
+        step: Option<usize>,
+    },
+    Undoing,
+    Stuck(Option<Stuck>),
+    /// Someone stepped in. The events that follow say what that changed.
+    Repaired {
+        how: String,
+        note: String,
+    },
+    /// A call's next attempt is due at once.
+    Hurried {
+        call: CallId,
+    },
+    /// A person vouches for what became of a call.
+    Vouched {
+        call: CallId,
+        response: Option<Response>,
+    },
+    /// A step's fault or the end of its `await` is taken back.
+    Reopened {
+        step: usize,
+    },
+    /// The run goes on past a step that failed.
+    Waived {
+        step: usize,
+    },
+    /// A late effect has been dealt with.
+    Acknowledged {
+        call: CallId,
+    },
+    Finished {
+        phase: Phase,
+        output: Option<Json>,
+        remark: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Start {
+    pub id: String,
+    pub uid: String,
+    pub input: Json,
+    pub locks: Vec<Lock>,
+    pub errand: Option<Errand>,
+}
+
+/// A request that the `enqueue` fallback left with the engine. It takes the place of the run's one call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Errand {
+    pub caller: Identity,
+    /// Encrypted, since it holds the caller's credentials.
+    pub sealed: String,
+    /// The caller's key, and the time until which the ledger is sure to remember it.
+    pub key: Option<(Digest, Millis)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CallId {
+    pub step: usize,
+    pub item: usize,
+    pub undo: bool,
+}
+
+/// Where an attempt goes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Placement {
+    /// The Service under which a sidecar will ledger it.
+    pub ledger: Option<ServiceName>,
+    pub pod: Option<String>,
+}
+
+/// An answer as expressions see it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Response {
+    pub status: u16,
+    pub headers: BTreeMap<String, String>,
+    /// JSON if it is that, and otherwise text. Null when it is empty, or was too large to keep.
+    pub body: Json,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Outcome {
+    Succeeded(Response),
+    Rejected(Response),
+    Declined { why: String, retry_after: Option<Millis> },
+    Unknown { why: String, kind: Doubt },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Doubt {
+    /// The service answered, so this delivery is over.
+    Answered,
+    /// The delivery may be going on.
+    Lost,
+    TimedOut,
+    /// The engine stopped while the attempt was out.
+    Interrupted,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Evidence {
+    /// Of the attempts that went to sidecars.
+    pub finding: Finding,
+    pub activity: Activity,
+    /// Whether every pod that got a doubtful attempt has ended.
+    pub pods_ended: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Finding {
+    Happened(Response),
+    Refused { status: u16 },
+    Nothing,
+    Unclear,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Verdict {
+    Succeeded,
+    /// It took effect, but only after its timeout had failed the run.
+    Overdue,
+    /// It had no effect. The text completes a sentence about the call.
+    Rejected(String),
+    /// Its request could not be rendered.
+    Unsendable(String),
+    Unknown(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum AwaitEnd {
+    Passed,
+    /// The signal says that the action came to nothing.
+    Rejected,
+    Failed(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    Pending,
+    Running,
+    Compensating,
+    Completed,
+    Compensated,
+    Abandoned,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stuck {
+    pub since: jiff::Timestamp,
+    pub step: Option<String>,
+    pub reason: String,
+}
+
+impl Phase {
+    pub const ALL: [Self; 6] =
+        [Self::Pending, Self::Running, Self::Compensating, Self::Completed, Self::Compensated, Self::Abandoned];
+
+    pub fn is_end(self) -> bool {
+        matches!(self, Self::Completed | Self::Compensated | Self::Abandoned)
+    }
+}
+
+impl std::fmt::Display for Phase {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Debug::fmt(self, f)
+    }
+}
+
+impl Response {
+    pub fn bare(status: u16) -> Self {
+        Self { status, headers: BTreeMap::new(), body: Json::null() }
+    }
+
+    pub(super) fn fields(&self) -> [(&'static str, Json); 3] {
+        [("status", Json::of(&self.status)), ("headers", Json::of(&self.headers)), ("body", self.body.clone())]
+    }
+}
+
+impl From<&Answer> for Response {
+    fn from(answer: &Answer) -> Self {
+        let mut headers = BTreeMap::<String, String>::new();
+        for (name, value) in &answer.headers.0 {
+            headers
+                .entry(name.clone())
+                .and_modify(|all| *all = format!("{all}, {value}"))
+                .or_insert_with(|| value.clone());
+        }
+        let text = |_| Json::of(&Some(String::from_utf8_lossy(&answer.body)).filter(|text| !text.is_empty()));
+        Self { status: answer.status, headers, body: Json::parse(&answer.body).unwrap_or_else(text) }
+    }
+}

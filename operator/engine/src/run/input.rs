@@ -1,0 +1,121 @@
+//! What the world answers to a run's effects.
+
+use sagamesh_crds::saga::Rendered;
+
+use super::{
+    CallId, Event, Placement, Response, Run,
+    call::Move,
+    event::{Evidence, Outcome},
+};
+use crate::{Millis, ledger::entry::Reading};
+
+/// A call at one moment. An input whose call has moved on since is ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub call: CallId,
+    pub generation: u32,
+    serial: u32,
+}
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// No attempt could be made.
+    Unplaced(String),
+    Replied(Reply),
+    Investigated {
+        reading: Reading,
+        pods_ended: bool,
+    },
+    Probed {
+        reply: Reply,
+        quiet: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Reply {
+    /// The service's own answer.
+    Answer {
+        response: Response,
+        declines: bool,
+        retry_after: Option<Millis>,
+    },
+    NotDelivered(String),
+    Lost(String),
+    TimedOut(String),
+}
+
+impl Run {
+    pub(super) fn ticket(&self, call: CallId) -> Ticket {
+        Ticket { call, generation: self[call].generation, serial: self[call].serial }
+    }
+
+    fn is_current(&self, ticket: Ticket) -> bool {
+        self.call(ticket.call).is_some() && self.ticket(ticket.call) == ticket
+    }
+
+    /// The run may have been cancelled, or repaired, while an endpoint was being chosen.
+    fn wants_sent(&self, ticket: Ticket) -> bool {
+        self.is_current(ticket)
+            && !self.phase.is_end()
+            && self[ticket.call].verdict.is_none()
+            && self
+                .terms(&self.plan, ticket.call)
+                .is_some_and(|terms| matches!(self[ticket.call].next(&terms), Move::Send { .. }))
+    }
+
+    pub fn locked(&mut self, now: Millis) {
+        if self.awaits_locks() {
+            self.record(Event::Locked, now);
+        }
+    }
+
+    /// Records the intent to send. Once that is saved the request may go, and its reply takes the returned ticket.
+    pub fn place(&mut self, ticket: Ticket, request: &Rendered, placement: Placement, now: Millis) -> Option<Ticket> {
+        let id = self.wants_sent(ticket).then_some(ticket.call)?;
+        let action = CallId { undo: false, ..id };
+        if id.undo && self[action].might_be_running() && !self[action].unconfirmed {
+            self.record(Event::Unconfirmed { call: action }, now);
+        }
+        let request = self[id].request.is_none().then(|| request.clone());
+        self.record(Event::Sent { call: id, request, placement }, now);
+        Some(self.ticket(id))
+    }
+
+    pub fn handle(&mut self, ticket: Ticket, input: Input, now: Millis) {
+        let call = ticket.call;
+        let event = match input {
+            Input::Unplaced(why) if self.wants_sent(ticket) => {
+                Event::Ended { call, outcome: Outcome::Declined { why, retry_after: None } }
+            }
+            Input::Unplaced(_) => return,
+            _ if !self.is_current(ticket) => return,
+            Input::Replied(reply) => Event::Ended { call, outcome: self.judge_reply(call, reply) },
+            Input::Probed { reply, quiet } => Event::Probed { call, finding: self.judge_probe(call, reply, quiet) },
+            Input::Investigated { reading, pods_ended } => {
+                Event::Investigated { call, evidence: self.evidence(call, &reading, pods_ended) }
+            }
+        };
+        self.record(event, now);
+    }
+
+    /// The ledger got a record for a key that was already closed. `effect` tells that it is of a success.
+    pub fn report(&mut self, key: &str, reading: &Reading, effect: bool, now: Millis) {
+        let current =
+            |&(call, generation): &(CallId, u32)| self.call(call).is_some_and(|it| it.generation == generation);
+        let Some((call, _)) = self.unkey(key).filter(current).filter(|(call, _)| call.spec(&self.plan).is_some())
+        else {
+            return;
+        };
+        if self[call].in_flight.is_none() {
+            self.record(Event::Investigated { call, evidence: self.evidence(call, reading, false) }, now);
+        }
+        if effect && self[call].unconfirmed && !self[call].late_effect && self.phase != super::Phase::Abandoned {
+            self.record(Event::LateEffect { call }, now);
+        }
+    }
+
+    fn evidence(&self, call: CallId, reading: &Reading, pods_ended: bool) -> Evidence {
+        Evidence { finding: self.judge_reading(call, reading), activity: reading.activity, pods_ended }
+    }
+}

@@ -1,0 +1,135 @@
+//! A run's history in plain words.
+
+use sagamesh_crds::Json;
+
+use super::{
+    CallId, Event, HistoryItem, Record, Response, Run,
+    event::{AwaitEnd, Finding, Outcome, Verdict},
+    view::timestamp,
+};
+use crate::ledger::entry::Activity;
+
+impl Run {
+    /// Leaves out what the lines around it already say, and repeated looks that found nothing new.
+    pub fn narrate(&self, history: &[Record]) -> Vec<HistoryItem> {
+        let mut items: Vec<HistoryItem> = Vec::new();
+        for Record { at, event } in history {
+            let Some((message, body)) = self.tell(event) else { continue };
+            let step = self.place_of(event);
+            let is_look = matches!(event, Event::Investigated { .. } | Event::Probed { .. });
+            if !(is_look && items.iter().rev().take(2).any(|item| item.step == step && item.message == message)) {
+                items.push(HistoryItem {
+                    at: timestamp(*at),
+                    step,
+                    message,
+                    body: body.filter(|body| body.text() != "null"),
+                });
+            }
+        }
+        items
+    }
+
+    fn place_of(&self, event: &Event) -> Option<String> {
+        use Event::*;
+        let (step, item) = match event {
+            Skipped { step }
+            | Begun { step, .. }
+            | Faulted { step, .. }
+            | AwaitEnded { step, .. }
+            | Waived { step } => (*step, None),
+            Sent { call, .. }
+            | Ended { call, .. }
+            | Investigated { call, .. }
+            | Probed { call, .. }
+            | Concluded { call, .. }
+            | Renewed { call }
+            | Unconfirmed { call }
+            | LateEffect { call } => (call.step, Some(call.item)),
+            _ => return None,
+        };
+        let item = item.filter(|_| self.steps[step].items.is_some()).map(|item| format!("[{item}]"));
+        Some(self.plan.steps[step].name.clone() + &item.unwrap_or_default())
+    }
+
+    fn tell(&self, event: &Event) -> Option<(String, Option<Json>)> {
+        let answer = |words: &str, response: &Response| {
+            Some((format!("{words} {}", response.status), Some(response.body.clone())))
+        };
+        let message = match event {
+            Event::Started(start) if start.locks.is_empty() => "started".into(),
+            Event::Started(start) => {
+                format!(
+                    "started; needs the locks {}",
+                    start.locks.iter().map(|it| it.key.as_str()).collect::<Vec<_>>().join(", ")
+                )
+            }
+            Event::Locked => "took its locks".into(),
+            Event::Unlocked => "released its locks".into(),
+            Event::Skipped { .. } => "skipped".into(),
+            Event::Begun { items, .. } => format!("has {} items", items.as_ref()?.as_list()?.len()),
+            Event::Faulted { why, .. } => format!("cannot be evaluated: {why}"),
+            Event::Signalled { name, body } => return Some((format!("got the signal {name}"), Some(body.clone()))),
+            Event::AwaitEnded { end: AwaitEnd::Passed, .. } => "went on with its signal".into(),
+            Event::AwaitEnded { end: AwaitEnd::Rejected, .. } => "was rejected by its signal".into(),
+            Event::AwaitEnded { end: AwaitEnd::Failed(why), .. } => why.clone(),
+            Event::Sent { call, request, placement } => {
+                self.tell_sent(*call, request.as_ref().map(|it| it.path.as_str()), placement.ledger.is_some())?
+            }
+            Event::Ended { outcome, .. } => match outcome {
+                Outcome::Succeeded(response) if response.headers.contains_key("idempotent-replayed") => {
+                    return answer("not delivered twice; the ledger replayed", response);
+                }
+                Outcome::Succeeded(response) => return answer("succeeded:", response),
+                Outcome::Rejected(response) => return answer("rejected:", response),
+                Outcome::Declined { why, .. } => format!("had no effect: {why}"),
+                Outcome::Unknown { why, .. } => format!("outcome unknown: {why}"),
+            },
+            Event::Investigated { call, .. } if self[*call].ledger.is_none() => return None,
+            Event::Investigated { evidence, .. } => match &evidence.finding {
+                Finding::Happened(response) => return answer("the ledger shows that it succeeded:", response),
+                Finding::Refused { .. } => "key closed; the ledger shows no effect".into(),
+                Finding::Nothing => "key closed; the ledger shows no delivery".into(),
+                Finding::Unclear if evidence.activity == Activity::Running => {
+                    "key closed; the service is still working on it".into()
+                }
+                Finding::Unclear => "key closed; the ledger cannot tell what became of it".into(),
+            },
+            Event::Probed { finding: Finding::Happened(response), .. } => {
+                return answer("the probe shows that it happened:", response);
+            }
+            Event::Probed { finding: Finding::Nothing, .. } => "the probe shows that it did not happen".into(),
+            Event::Probed { .. } => "the probe proves nothing yet".into(),
+            Event::Concluded { verdict: verdict @ (Verdict::Unsendable(_) | Verdict::Unknown(_)), .. } => {
+                verdict.failure()?
+            }
+            Event::Renewed { .. } => "starts over under a new key".into(),
+            Event::Unconfirmed { .. } => "is undone while its call might still be running".into(),
+            Event::LateEffect { .. } => "took effect after its compensation was sent".into(),
+            Event::Doomed { reason, .. } => format!("must be undone: {reason}"),
+            Event::Stuck(Some(stuck)) => format!("stuck: {}", stuck.reason),
+            Event::Stuck(None) => "no longer stuck".into(),
+            Event::Repaired { how, note } if note.is_empty() => format!("repair: {how}"),
+            Event::Repaired { how, note } => format!("repair: {how}: {note}"),
+            Event::Waived { .. } => "is passed over".into(),
+            Event::Finished { phase, .. } => phase.to_string(),
+            Event::Concluded { .. }
+            | Event::Undoing
+            | Event::Hurried { .. }
+            | Event::Vouched { .. }
+            | Event::Reopened { .. }
+            | Event::Acknowledged { .. } => return None,
+        };
+        Some((message, None))
+    }
+
+    fn tell_sent(&self, call: CallId, path: Option<&str>, ledgered: bool) -> Option<String> {
+        let spec = call.spec(&self.plan)?;
+        let request = match path {
+            Some(_) if self.start.errand.is_some() => format!("sent to {}", spec.url.origin.authority()),
+            Some(path) => format!("{} {}{path}", spec.method, spec.url.origin.authority()),
+            None => "sent again with the same key".into(),
+        };
+        let unledgered = if ledgered || spec.method == http::Method::GET { "" } else { " (no sidecar)" };
+        Some(format!("{}{request}{unledgered}", if call.undo { "undo: " } else { "" }))
+    }
+}

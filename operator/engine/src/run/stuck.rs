@@ -1,0 +1,101 @@
+//! When a run needs a person.
+
+use sagamesh_crds::{Duration, saga::Kind};
+
+use super::{
+    CallId, Event, Phase, Run, Stuck,
+    advance::Pass,
+    event::{Outcome, Verdict},
+    view::timestamp,
+};
+use crate::millis;
+
+const NO_PROGRESS: &str = "no progress for ";
+
+/// Something about which nothing safe is left to do.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Impasse {
+    /// The call's verdict is not a success, and the run can go neither on nor back.
+    Call(CallId),
+    /// The same of a step's `when`, `forEach` or `await`.
+    Step(usize),
+    LateEffect(CallId),
+}
+
+impl Impasse {
+    pub fn step(self) -> usize {
+        match self {
+            Self::Call(call) | Self::LateEffect(call) => call.step,
+            Self::Step(step) => step,
+        }
+    }
+}
+
+impl Run {
+    pub(super) fn impasses(&self) -> Vec<Impasse> {
+        let mut found: Vec<_> = self.call_ids().filter(|&id| self[id].late_effect).map(Impasse::LateEffect).collect();
+        let has_failed = |id: CallId| self[id].verdict.as_ref().is_some_and(|verdict| *verdict != Verdict::Succeeded);
+        for (index, (step, state)) in self.plan.steps.iter().zip(&self.steps).enumerate() {
+            let calls = |undo| (0..state.units.len()).map(move |item| CallId { step: index, item, undo });
+            if self.phase == Phase::Compensating {
+                let blocked = calls(true).filter(|&id| has_failed(id) && state.owes_undo(step, &state.units[id.item]));
+                found.extend(blocked.map(Impasse::Call));
+            } else if self.phase == Phase::Running
+                && (step.kind == Kind::Pivot || self.is_committed())
+                && !(step.optional || state.waived || self.failure_dooms(index))
+                && state.failure().is_some()
+            {
+                let blocked: Vec<_> = calls(false).filter(|&id| has_failed(id)).map(Impasse::Call).collect();
+                found.extend(blocked.is_empty().then_some(Impasse::Step(index)).into_iter().chain(blocked));
+            }
+        }
+        found
+    }
+
+    pub(super) fn flag(&mut self, pass: &mut Pass<'_>) {
+        let mut cause = self.impasses().first().map(|&impasse| (impasse.step(), self.explain(impasse)));
+        if cause.is_none()
+            && let Some(call) = pass.working
+            && pass.reached(self.progress_at + millis(self.plan.stuck_after))
+        {
+            if self.stuck.as_ref().is_some_and(|stuck| stuck.reason.starts_with(NO_PROGRESS)) {
+                return;
+            }
+            let last = match &self[call].last {
+                Some(Outcome::Declined { why, .. } | Outcome::Unknown { why, .. }) => format!("; last: {why}"),
+                _ => String::new(),
+            };
+            cause = Some((
+                call.step,
+                format!("{NO_PROGRESS}{} in {}{last}", Duration(self.plan.stuck_after), self.subject(call)),
+            ));
+        }
+        if cause.as_ref().map(|(_, reason)| reason) != self.stuck.as_ref().map(|stuck| &stuck.reason) {
+            let since = self.stuck.as_ref().map_or_else(|| timestamp(pass.now), |stuck| stuck.since);
+            let stuck =
+                cause.map(|(step, reason)| Stuck { since, step: Some(self.plan.steps[step].name.clone()), reason });
+            self.record(Event::Stuck(stuck), pass.now);
+        }
+    }
+
+    fn explain(&self, impasse: Impasse) -> String {
+        match impasse {
+            Impasse::LateEffect(_) => "late-effect".into(),
+            Impasse::Step(step) => {
+                format!("step {} {}", self.plan.steps[step].name, self.steps[step].failure().unwrap_or_default())
+            }
+            Impasse::Call(id) => {
+                format!(
+                    "{} {}",
+                    self.subject(id),
+                    self[id].verdict.as_ref().and_then(Verdict::failure).unwrap_or_default()
+                )
+            }
+        }
+    }
+
+    fn subject(&self, id: CallId) -> String {
+        let item = self.steps[id.step].items.as_ref().map(|_| format!(" (item {})", id.item)).unwrap_or_default();
+        format!("{}step {}{item}", if id.undo { "the compensation of " } else { "" }, self.plan.steps[id.step].name)
+    }
+}
