@@ -1,0 +1,498 @@
+# Generated from crds/src by: UPDATE=1 cargo test -p sagamesh-crds
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sagas.sagamesh.io
+spec:
+  group: sagamesh.io
+  names:
+    categories:
+    - sagamesh
+    kind: Saga
+    plural: sagas
+    singular: saga
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns: null
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A business operation over several services that ends either done or undone.
+        properties:
+          spec:
+            description: >-
+              The steps of a business operation, and how to undo each. A run keeps the
+              definition that it started with.
+            properties:
+              allow:
+                description: Pods of other namespaces that may start, read, signal and cancel runs.
+                items:
+                  description: A namespace, or one ServiceAccount or Saga in it.
+                  properties:
+                    namespace:
+                      description: The caller's namespace.
+                      type: string
+                    saga:
+                      description: Only steps of this Saga.
+                      nullable: true
+                      type: string
+                    serviceAccount:
+                      description: Only pods of this ServiceAccount.
+                      nullable: true
+                      type: string
+                  required:
+                  - namespace
+                  type: object
+                nullable: true
+                type: array
+              inputSchema:
+                description: A JSON Schema. A start whose input does not fit it gets 422.
+                x-kubernetes-preserve-unknown-fields: true
+              locks:
+                description: >-
+                  Taken all at once before the first step, and shared by all Sagas of the
+                  namespace.
+                nullable: true
+                properties:
+                  keys:
+                    description: >-
+                      Held by one run at a time. An expression that gives a list makes one key of
+                      each element.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  onConflict:
+                    description: "wait (the default): first come, first served. reject: the start gets 409."
+                    enum:
+                    - wait
+                    - reject
+                    - null
+                    nullable: true
+                    type: string
+                  shared:
+                    description: Held by any number of runs, while none holds the key exclusively.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  timeout:
+                    description: A run that has waited this long is compensated. Default 10m.
+                    nullable: true
+                    type: string
+                type: object
+              output:
+                description: What a completed run answers. Strings may hold `${...}`.
+                x-kubernetes-preserve-unknown-fields: true
+              retention:
+                description: How long an ended run, and so its id, is kept. Default 168h.
+                nullable: true
+                type: string
+              steps:
+                description: Up to 100.
+                items:
+                  properties:
+                    action:
+                      description: The call that does the step.
+                      nullable: true
+                      properties:
+                        body:
+                          description: Sent as JSON. A string that is only `${...}` keeps its value's type.
+                          x-kubernetes-preserve-unknown-fields: true
+                        form:
+                          additionalProperties:
+                            type: string
+                          description: Sent as application/x-www-form-urlencoded, in place of a body.
+                          nullable: true
+                          type: object
+                        headers:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            Values may hold `${...}`. An Idempotency-Key here is what the service sees in
+                            place of Sagamesh's.
+                          nullable: true
+                          type: object
+                        idempotent:
+                          description: >-
+                            Whether the service may safely get the call twice. True for GET, PUT, DELETE
+                            and retriable steps. A POST or PATCH compensation must state it.
+                          nullable: true
+                          type: boolean
+                        method:
+                          description: Default POST.
+                          enum:
+                          - GET
+                          - POST
+                          - PUT
+                          - PATCH
+                          - DELETE
+                          - null
+                          nullable: true
+                          type: string
+                        none:
+                          description: "Only in `compensate`, and alone: why this step needs no undoing."
+                          nullable: true
+                          type: string
+                        rejectWhen:
+                          description: A condition on `response` that tells rejection, whatever the status.
+                          nullable: true
+                          type: string
+                        retry:
+                          description: How often, and how soon, the call is sent again.
+                          nullable: true
+                          properties:
+                            attempts:
+                              description: >-
+                                Including the first. Default 3. Compensations and retriable steps that are safe
+                                to resend never run out.
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            backoff:
+                              description: The wait between attempts.
+                              nullable: true
+                              properties:
+                                initial:
+                                  description: >-
+                                    The wait before the first retry. It doubles each time, less up to half at
+                                    random. Default 100ms.
+                                  nullable: true
+                                  type: string
+                                max:
+                                  description: The longest wait. Default 5s in a CircuitPolicy, and 1m in a Saga.
+                                  nullable: true
+                                  type: string
+                              type: object
+                          type: object
+                        secretHeaders:
+                          additionalProperties:
+                            properties:
+                              key:
+                                description: The key in it whose value is the header's.
+                                type: string
+                              name:
+                                description: A Secret in the Saga's namespace.
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          description: "Headers read, for each attempt, from Secrets labelled sagamesh.io/readable: \"true\"."
+                          nullable: true
+                          type: object
+                        succeedWhen:
+                          description: A condition on `response` that tells success, in place of a 2xx status.
+                          nullable: true
+                          type: string
+                        timeout:
+                          description: For each attempt. Default 30s.
+                          nullable: true
+                          type: string
+                        url:
+                          description: "Its host is fixed text: a Service, or an outside host in the chart's `egress.allow`."
+                          nullable: true
+                          type: string
+                      type: object
+                    after:
+                      description: The steps that must end first. By default, the step above.
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    await:
+                      description: Waits for a signal, after the action if there is one.
+                      nullable: true
+                      properties:
+                        rejectWhen:
+                          description: >-
+                            A condition on `signal`. Where it is true the step is rejected, and its action
+                            is not undone.
+                          nullable: true
+                          type: string
+                        signal:
+                          description: The signal's name. One that comes early is kept.
+                          type: string
+                        timeout:
+                          description: >-
+                            After this long the step fails, and its action is undone. By default it waits
+                            without end.
+                          nullable: true
+                          type: string
+                      required:
+                      - signal
+                      type: object
+                    compensate:
+                      description: The call that undoes the step, or `none` with the reason why there is none.
+                      nullable: true
+                      properties:
+                        body:
+                          description: Sent as JSON. A string that is only `${...}` keeps its value's type.
+                          x-kubernetes-preserve-unknown-fields: true
+                        form:
+                          additionalProperties:
+                            type: string
+                          description: Sent as application/x-www-form-urlencoded, in place of a body.
+                          nullable: true
+                          type: object
+                        headers:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            Values may hold `${...}`. An Idempotency-Key here is what the service sees in
+                            place of Sagamesh's.
+                          nullable: true
+                          type: object
+                        idempotent:
+                          description: >-
+                            Whether the service may safely get the call twice. True for GET, PUT, DELETE
+                            and retriable steps. A POST or PATCH compensation must state it.
+                          nullable: true
+                          type: boolean
+                        method:
+                          description: Default POST.
+                          enum:
+                          - GET
+                          - POST
+                          - PUT
+                          - PATCH
+                          - DELETE
+                          - null
+                          nullable: true
+                          type: string
+                        none:
+                          description: "Only in `compensate`, and alone: why this step needs no undoing."
+                          nullable: true
+                          type: string
+                        rejectWhen:
+                          description: A condition on `response` that tells rejection, whatever the status.
+                          nullable: true
+                          type: string
+                        retry:
+                          description: How often, and how soon, the call is sent again.
+                          nullable: true
+                          properties:
+                            attempts:
+                              description: >-
+                                Including the first. Default 3. Compensations and retriable steps that are safe
+                                to resend never run out.
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            backoff:
+                              description: The wait between attempts.
+                              nullable: true
+                              properties:
+                                initial:
+                                  description: >-
+                                    The wait before the first retry. It doubles each time, less up to half at
+                                    random. Default 100ms.
+                                  nullable: true
+                                  type: string
+                                max:
+                                  description: The longest wait. Default 5s in a CircuitPolicy, and 1m in a Saga.
+                                  nullable: true
+                                  type: string
+                              type: object
+                          type: object
+                        secretHeaders:
+                          additionalProperties:
+                            properties:
+                              key:
+                                description: The key in it whose value is the header's.
+                                type: string
+                              name:
+                                description: A Secret in the Saga's namespace.
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          description: "Headers read, for each attempt, from Secrets labelled sagamesh.io/readable: \"true\"."
+                          nullable: true
+                          type: object
+                        succeedWhen:
+                          description: A condition on `response` that tells success, in place of a 2xx status.
+                          nullable: true
+                          type: string
+                        timeout:
+                          description: For each attempt. Default 30s.
+                          nullable: true
+                          type: string
+                        url:
+                          description: "Its host is fixed text: a Service, or an outside host in the chart's `egress.allow`."
+                          nullable: true
+                          type: string
+                      type: object
+                    forEach:
+                      description: Runs the action once for each item, each with its own key and compensation.
+                      nullable: true
+                      properties:
+                        items:
+                          description: >-
+                            A list of up to 1,000, such as "${input.items}". The step's calls see `item`
+                            and `index`.
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxConcurrent:
+                          description: How many items are in flight at once. Default 1.
+                          maximum: 65535.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      required:
+                      - items
+                      type: object
+                    kind:
+                      description: "compensable (the default): can be undone. pivot: once it succeeds, there is no way back. retriable: comes after that, and is retried until it succeeds."
+                      enum:
+                      - compensable
+                      - pivot
+                      - retriable
+                      - null
+                      nullable: true
+                      type: string
+                    name:
+                      description: Later steps read this one's answer as `steps.<name>`.
+                      type: string
+                    optional:
+                      description: If the step fails, that is recorded and the run goes on.
+                      nullable: true
+                      type: boolean
+                    probe:
+                      description: "A GET that tells whether the action happened. 2xx: it did, and this is its answer. 404: it did not."
+                      nullable: true
+                      properties:
+                        headers:
+                          additionalProperties:
+                            type: string
+                          description: As in an action.
+                          nullable: true
+                          type: object
+                        rejectWhen:
+                          description: A condition on `response` that tells that it did not.
+                          nullable: true
+                          type: string
+                        secretHeaders:
+                          additionalProperties:
+                            properties:
+                              key:
+                                description: The key in it whose value is the header's.
+                                type: string
+                              name:
+                                description: A Secret in the Saga's namespace.
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          description: As in an action.
+                          nullable: true
+                          type: object
+                        succeedWhen:
+                          description: A condition on `response` that tells that the action happened.
+                          nullable: true
+                          type: string
+                        timeout:
+                          description: For each poll. Default 30s.
+                          nullable: true
+                          type: string
+                        url:
+                          description: As in an action.
+                          type: string
+                      required:
+                      - url
+                      type: object
+                    settleTimeout:
+                      description: >-
+                        How long to seek evidence of what became of a call whose outcome is unknown.
+                        Default 1m.
+                      nullable: true
+                      type: string
+                    when:
+                      description: A condition. Where it is false, the step is skipped.
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              stuckAfter:
+                description: >-
+                  A run that makes no progress for this long, outside an `await`, is flagged as
+                  stuck. Default 10m.
+                nullable: true
+                type: string
+              timeout:
+                description: A run that has not passed its point of no return by then is compensated.
+                nullable: true
+                type: string
+            required:
+            - steps
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                description: "`Ready` tells whether the resource is in force, and if not, why."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation that the conditions describe.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Saga
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,107 @@
+{{- $postgres := .Values.store.postgres }}
+{{- $shared := $postgres.urlFrom.name }}
+{{- $operator := .Values.operator }}
+{{- $sidecar := .Values.sidecar }}
+{{- $sidecarImage := printf "%s:%s" $sidecar.image.repository ($sidecar.image.tag | default .Chart.AppVersion) -}}
+apiVersion: apps/v1
+kind: {{ if $shared }}Deployment{{ else }}StatefulSet{{ end }}
+metadata: {{- include "sagamesh.localMetadata" . | nindent 2 }}
+spec:
+  {{- if $shared }}
+  replicas: {{ $postgres.replicas }}
+  {{- else }}
+  replicas: 1
+  serviceName: sagamesh-operator
+  # Lets an upgrade replace a pod that never became ready.
+  podManagementPolicy: Parallel
+  volumeClaimTemplates:
+    - metadata: {name: store}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources: {requests: {storage: {{ .Values.store.sqlite.size | quote }}}}
+        {{- with .Values.store.sqlite.storageClassName }}
+        storageClassName: {{ . | quote }}
+        {{- end }}
+  {{- end }}
+  selector:
+    matchLabels: {{- include "sagamesh.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "sagamesh.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: sagamesh-operator
+      imagePullSecrets: {{ toJson $operator.imagePullSecrets }}
+      nodeSelector: {{ toJson $operator.nodeSelector }}
+      tolerations: {{ toJson $operator.tolerations }}
+      priorityClassName: {{ $operator.priorityClassName | quote }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 7400
+        runAsGroup: 7400
+        fsGroup: 7400
+        seccompProfile: {type: RuntimeDefault}
+      {{- if $shared }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "sagamesh.selector" . | nindent 14 }}
+      {{- end }}
+      containers:
+        - name: operator
+          image: "{{ $operator.image.repository }}:{{ $operator.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ $operator.image.pullPolicy }}
+          args:
+            - --namespace={{ .Release.Namespace }}
+            - {{ dict "image" $sidecarImage "pullPolicy" $sidecar.image.pullPolicy "resources" $sidecar.resources "log" $sidecar.log | toJson | printf "--sidecar=%s" | quote }}
+            - --backlog={{ int .Values.limits.backlog }}
+            - --ledger-quota-mib={{ int .Values.limits.ledgerQuotaMiB }}
+            - --certificate-lifetime={{ .Values.certificates.lifetime }}
+            - --root-lifetime={{ .Values.certificates.rootLifetime }}
+            - --log={{ $operator.log }}
+            {{- range .Values.egress.allow }}
+            - --egress={{ . }}
+            {{- end }}
+          env:
+            - name: SAGAMESH_STORE
+              {{- if $shared }}
+              valueFrom: {secretKeyRef: {{ toJson $postgres.urlFrom }}}
+              {{- else }}
+              value: /var/lib/sagamesh/sagamesh.db
+              {{- end }}
+          ports:
+            - {name: api, containerPort: 7402}
+            - {name: mesh, containerPort: 7411}
+            - {name: sagamesh-admin, containerPort: 7412}
+            - {name: sidecars, containerPort: 7443}
+            - {name: webhooks, containerPort: 7444}
+          startupProbe: {httpGet: {path: /readyz, port: sagamesh-admin}, periodSeconds: 1, failureThreshold: 600}
+          readinessProbe: {httpGet: {path: /readyz, port: sagamesh-admin}, periodSeconds: 2, timeoutSeconds: 2}
+          livenessProbe: {httpGet: {path: /readyz, port: sagamesh-admin}, periodSeconds: 10, timeoutSeconds: 5}
+          resources: {{ toJson $operator.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          {{- if not $shared }}
+          volumeMounts: [{name: store, mountPath: /var/lib/sagamesh}]
+          {{- else if $postgres.caFrom.name }}
+          volumeMounts: [{name: postgres-ca, mountPath: /etc/postgres, readOnly: true}]
+      volumes:
+        - name: postgres-ca
+          secret:
+            secretName: {{ $postgres.caFrom.name | quote }}
+            items: [{key: {{ $postgres.caFrom.key | quote }}, path: ca.crt}]
+          {{- end }}
+{{- if $shared }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "sagamesh.localMetadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "sagamesh.selector" . | nindent 6 }}
+{{- end }}

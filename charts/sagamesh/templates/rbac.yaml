@@ -1,0 +1,69 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "sagamesh.localMetadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "sagamesh.metadata" . | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [pods, services], verbs: [list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  - {apiGroups: [sagamesh.io], resources: [sagas, sagaruns, circuitpolicies], verbs: [list, watch]}
+  - {apiGroups: [sagamesh.io], resources: [sagas/status, sagaruns/status, circuitpolicies/status], verbs: [patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [sagamesh-operator]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{- include "sagamesh.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sagamesh-operator}
+subjects: {{ include "sagamesh.subjects" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "sagamesh.localMetadata" . | nindent 2 }}
+rules:
+  # RBAC cannot limit a create to one name.
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [sagamesh-operator], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "sagamesh.localMetadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sagamesh-operator}
+subjects: {{ include "sagamesh.subjects" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sagamesh-secret-reader
+  labels: {{- include "sagamesh.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+{{- if .Values.secrets.clusterWide }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sagamesh-secret-reader
+  labels: {{- include "sagamesh.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sagamesh-secret-reader}
+subjects: {{ include "sagamesh.subjects" . }}
+{{- end }}
+---
+# Whoever may edit a namespace may edit its sagas and policies.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sagamesh-edit
+  labels:
+    {{- include "sagamesh.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [sagamesh.io]
+    resources: [sagas, sagaruns, circuitpolicies]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]

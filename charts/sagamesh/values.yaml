@@ -1,0 +1,52 @@
+operator:
+  # An empty tag is the chart's appVersion. `scripts/try` builds and loads images of these names.
+  image: {repository: localhost/sagamesh-operator, tag: "", pullPolicy: IfNotPresent}
+  imagePullSecrets: []
+  resources:
+    requests: {cpu: 100m, memory: 64Mi}
+    limits: {memory: 1Gi}
+  log: info
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+
+sidecar:
+  image: {repository: localhost/sagamesh-sidecar, tag: "", pullPolicy: IfNotPresent}
+  # A pod overrides these with the annotations sagamesh.io/cpu-request, cpu-limit, memory-request and memory-limit.
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+    limits: {memory: 512Mi}
+  log: info
+
+store:
+  # The default: one replica, and a volume that outlives `helm uninstall`.
+  sqlite:
+    size: 10Gi
+    storageClassName: ""
+  # Naming a Secret here chooses PostgreSQL and several replicas. Runs are not moved from one store to the other.
+  postgres:
+    # Holds a postgres:// URL.
+    urlFrom: {name: "", key: url}
+    # Holds the server's CA, where the system's roots do not cover it. Add sslrootcert=/etc/postgres/ca.crt to the URL.
+    caFrom: {name: "", key: ca.crt}
+    replicas: 2
+
+# The outside hosts that steps may call, such as api.example.com or *.example.com.
+egress:
+  allow: []
+
+secrets:
+  # Steps read only Secrets labelled sagamesh.io/readable, but RBAC cannot select by label. With false, the operator
+  # can get Secrets only in the namespaces where you bind the ClusterRole sagamesh-secret-reader to it.
+  clusterWide: true
+
+limits:
+  # Starts get 429 while this many runs are in flight on one replica.
+  backlog: 5000
+  # How much of the store each namespace's idempotency keys may take.
+  ledgerQuotaMiB: 1024
+
+certificates:
+  # Renewed halfway through, so sidecars can do without the operator for at least half of this.
+  lifetime: 24h
+  rootLifetime: 8760h

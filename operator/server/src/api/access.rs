@@ -1,0 +1,101 @@
+//! Who may do what with runs.
+
+use std::{collections::HashMap, net::IpAddr, sync::Arc};
+
+use axum::{
+    extract::{FromRequestParts, Path, Request},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use http::{header, request::Parts, uri::Authority};
+use sagamesh_crds::saga::Plan;
+use sagamesh_sidecar::{rejection::Code, wire::Identity};
+use sagamesh_store::RunName;
+
+use super::Problem;
+use crate::Server;
+
+#[derive(Clone)]
+pub enum Access {
+    Admin,
+    Pod(Identity),
+}
+
+/// What a request's path names. A handler gets one only if the caller may use that saga.
+pub(crate) struct Permitted {
+    pub run: RunName,
+    /// The Saga as it is now.
+    pub plan: Option<Arc<Plan>>,
+    /// A signal's name or a verb.
+    pub last: String,
+    pub is_admin: bool,
+}
+
+impl FromRequestParts<Arc<Server>> for Permitted {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, Problem> {
+        let path = Path::<HashMap<String, String>>::from_request_parts(parts, server).await;
+        let Path(mut path) = path.map_err(|error| Problem::new(Code::BadRequest, error.body_text()))?;
+        if path.values().any(|part| part.contains('\0')) {
+            return Err(Problem::new(Code::BadRequest, "the path has a NUL character"));
+        }
+        let mut take = |name: &str| path.remove(name).unwrap_or_default();
+        let run = RunName { namespace: take("namespace"), saga: take("saga"), name: take("id") };
+        let last = take("signal") + &take("verb");
+        let plan = server.topology().sagas.get(&(run.namespace.clone(), run.saga.clone())).cloned();
+
+        let access = parts.extensions.get::<Access>();
+        let is_admin = matches!(access, Some(Access::Admin));
+        let permitted = match access {
+            Some(Access::Pod(Identity::Account { namespace, name })) if *namespace != run.namespace => {
+                // A run outlives its Saga, and so does the right to follow it.
+                let governing = if plan.is_some() { plan.clone() } else { server.engine.plan_of(&run).await? };
+                let mut allowed = governing.iter().flat_map(|plan| &plan.allow);
+                allowed.any(|it| {
+                    it.namespace == *namespace && it.service_account.as_ref().is_none_or(|account| account == name)
+                })
+            }
+            Some(Access::Pod(Identity::Account { .. })) => true,
+            _ => is_admin,
+        };
+        if !permitted {
+            let detail = "a pod may use the sagas of its own namespace, and those that list it in `allow`";
+            return Err(Problem::new(Code::Forbidden, detail));
+        }
+        Ok(Self { run, plan, last, is_admin })
+    }
+}
+
+/// A web page can make its visitor's browser call a local port, directly or by rebinding its own name to it.
+pub async fn refuse_other_sites(request: Request, next: Next) -> Response {
+    let (headers, uri) = (request.headers(), request.uri());
+    let text = |name| headers.get(name).map(|value: &http::HeaderValue| value.to_str().unwrap_or_default());
+    let host = text(header::HOST).or(uri.authority().map(Authority::as_str)).unwrap_or_default();
+    if is_own_site(host, text(header::ORIGIN)) {
+        return next.run(request).await;
+    }
+    Problem::new(Code::Forbidden, "call the admin port as localhost or by its address, and not from another site")
+        .into_response()
+}
+
+fn is_own_site(host: &str, origin: Option<&str>) -> bool {
+    let is_local =
+        |name: &str| name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+    host.parse::<Authority>().is_ok_and(|authority| is_local(authority.host()))
+        && origin.is_none_or(|origin| origin.strip_prefix("http://") == Some(host))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_local_name_and_its_own_origin_pass() {
+        assert!(is_own_site("localhost:7400", None) && is_own_site("[::1]:7400", Some("http://[::1]:7400")));
+        assert!(!is_own_site("rebound.example:7400", None) && !is_own_site("", None));
+        for origin in ["http://other.example", "http://localhost:8080", "null"] {
+            assert!(!is_own_site("localhost:7400", Some(origin)), "{origin}");
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Starting, reading, listing and signalling runs.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    body::Body,
+    extract::{Query, State, rejection::QueryRejection},
+    response::{IntoResponse, Response},
+};
+use http::{HeaderMap, StatusCode, header};
+use sagamesh_crds::Json;
+use sagamesh_engine::{
+    Error, MAX_PAYLOAD,
+    run::{Command, Phase, RunView},
+};
+use sagamesh_sidecar::{
+    body::{Buffered, Shortfall},
+    http::key,
+    memory::Memory,
+    rejection::Code,
+};
+use sagamesh_store::{Filter, RunId};
+use serde::Deserialize;
+
+use super::{Problem, access::Permitted, location};
+use crate::Server;
+
+const LONGEST_WAIT: u64 = 300;
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_PAGE: usize = 1000;
+
+pub type Answer = Result<Response, Problem>;
+
+/// An empty body is `{}`.
+pub async fn read_json(body: Body) -> Result<Json, Problem> {
+    let mut lease = Memory::default().lease();
+    let reading = Buffered::read(sagamesh_sidecar::body::Body::wrap(body), MAX_PAYLOAD, &mut lease);
+    let data = match tokio::time::timeout(READ_TIMEOUT, reading).await {
+        Ok(Ok(whole)) => whole.data,
+        Ok(Err(Shortfall::Broken(error))) => {
+            return Err(Problem::new(Code::BadRequest, format!("the body broke off: {error}")));
+        }
+        Ok(Err(_)) => return Err(Problem::new(Code::TooLarge, "the body may be 1 MiB at most")),
+        Err(_) => return Err(Problem::new(Code::TooSlow, "the body must arrive within 30 s")),
+    };
+    let text = if data.trim_ascii().is_empty() { b"{}" } else { &data[..] };
+    Json::parse(text).map_err(|why| Problem::new(Code::BadRequest, format!("the body cannot be read as JSON: {why}")))
+}
+
+/// `Prefer: wait=10` (RFC 7240). A preference that cannot be read is ignored.
+fn wait(headers: &HeaderMap) -> Duration {
+    let preferences =
+        headers.get_all("prefer").iter().filter_map(|value| value.to_str().ok()).flat_map(|it| it.split([',', ';']));
+    let mut waits =
+        preferences.filter_map(|it| it.split_once('=')).filter(|(name, _)| name.trim().eq_ignore_ascii_case("wait"));
+    let seconds = waits.next().and_then(|(_, seconds)| seconds.trim().trim_matches('"').parse().ok());
+    Duration::from_secs(seconds.unwrap_or(0).min(LONGEST_WAIT))
+}
+
+pub fn show(status: StatusCode, view: &RunView) -> Response {
+    (status, [("sagamesh-phase", view.phase.to_string())], axum::Json(view)).into_response()
+}
+
+pub async fn start(
+    State(server): State<Arc<Server>>,
+    Permitted { run, plan, .. }: Permitted,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    let view = match server.engine.start(&run, plan.as_ref(), read_json(body).await?, wait(&headers)).await {
+        Err(Error::NotFound) => {
+            return Err(Problem::new(Code::NotFound, format!("there is no Saga {}/{}", run.namespace, run.saga)));
+        }
+        started => started?,
+    };
+    let status = if view.phase.is_end() { StatusCode::OK } else { StatusCode::ACCEPTED };
+    Ok(([(header::LOCATION, location(&run))], show(status, &view)).into_response())
+}
+
+pub async fn start_with_key(
+    server: State<Arc<Server>>,
+    mut permitted: Permitted,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    permitted.run.name = key::read(&headers).map_err(Problem)?.unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
+    start(server, permitted, headers, body).await
+}
+
+pub async fn get(State(server): State<Arc<Server>>, permitted: Permitted, headers: HeaderMap) -> Answer {
+    Ok(show(StatusCode::OK, &server.engine.get(&permitted.run, wait(&headers)).await?))
+}
+
+pub async fn signal(State(server): State<Arc<Server>>, Permitted { run, last, .. }: Permitted, body: Body) -> Answer {
+    let command = Command::Signal { name: last, body: read_json(body).await? };
+    Ok(show(StatusCode::ACCEPTED, &server.engine.command(&run, command).await?))
+}
+
+/// An empty value is the same as none.
+#[derive(Deserialize, Default)]
+#[serde(deny_unknown_fields, default)]
+pub struct Selection {
+    phase: String,
+    step: String,
+    stuck: String,
+    limit: String,
+    #[serde(rename = "continue")]
+    after: String,
+}
+
+pub fn filter(permitted: &Permitted, query: Result<Query<Selection>, QueryRejection>) -> Result<Filter, Problem> {
+    fn value<T>(text: &str, expected: &str, read: impl Fn(&str) -> Option<T>) -> Result<Option<T>, Problem> {
+        let refusal = || Problem::new(Code::BadRequest, format!("{text:?} is not {expected}"));
+        (!text.is_empty()).then(|| read(text).ok_or_else(refusal)).transpose()
+    }
+    let Query(query) = query.map_err(|error| Problem::new(Code::BadRequest, error.body_text()))?;
+    let phases = Phase::ALL.map(|phase| phase.to_string());
+    Ok(Filter {
+        namespace: permitted.run.namespace.clone(),
+        saga: Some(permitted.run.saga.clone()).filter(|saga| !saga.is_empty()),
+        phase: value(&query.phase, &format!("one of {}", phases.join(", ")), |text| {
+            phases.iter().find(|phase| phase.eq_ignore_ascii_case(text)).cloned()
+        })?,
+        step: value(&query.step, "a step's name", |text| (!text.contains(['\0', ' '])).then(|| text.to_owned()))?,
+        stuck: value(&query.stuck, "true or false", |text| text.parse().ok())?,
+        before: value(&query.after, "a `continue` of an earlier page", |text| text.parse().ok().map(RunId))?,
+        limit: value(&query.limit, "a limit from 1 to 1000", |text| {
+            text.parse().ok().filter(|it| (1..=MAX_PAGE).contains(it))
+        })?
+        .unwrap_or(100),
+    })
+}
+
+pub async fn list(
+    State(server): State<Arc<Server>>,
+    permitted: Permitted,
+    query: Result<Query<Selection>, QueryRejection>,
+) -> Answer {
+    Ok(axum::Json(server.engine.list(filter(&permitted, query)?).await?).into_response())
+}

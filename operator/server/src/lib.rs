@@ -1,0 +1,82 @@
+//! What others connect to: the sidecars' stream with its configuration, certificates and ledger, and the run API.
+//!
+//! The operator and `sagamesh dev` both run this. They differ only in where the [`Topology`] comes from.
+
+pub mod api;
+pub mod authority;
+pub mod policy;
+mod session;
+pub mod topology;
+
+use std::{io, sync::Arc};
+
+use authority::Authority;
+use sagamesh_engine::{Engine, Surroundings};
+use sagamesh_sidecar::{
+    drain::Drain,
+    link::{Connection, Link},
+    tls::Credentials,
+    wire::Identity,
+};
+use sagamesh_store::Store;
+pub use session::Authenticator;
+use tokio::sync::watch;
+pub use topology::Topology;
+
+/// Who is at the other end of a sidecar's stream.
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub identity: Identity,
+    /// The uid under which the topology knows its pod.
+    pub pod: String,
+}
+
+pub struct Settings {
+    pub engine: sagamesh_engine::Settings,
+    pub topology: watch::Receiver<Arc<Topology>>,
+    pub authority: watch::Receiver<Arc<Authority>>,
+    /// Where pods reach the run API, such as `http://sagas.sagamesh`.
+    pub api_url: String,
+}
+
+pub struct Server {
+    pub engine: Arc<Engine>,
+    /// The operator's own, renewed like a sidecar's.
+    pub credentials: Arc<Credentials>,
+    pub drain: Drain,
+    topology: watch::Receiver<Arc<Topology>>,
+    authority: watch::Receiver<Arc<Authority>>,
+    api_url: String,
+}
+
+impl Server {
+    /// Returns once the engine has its certificate.
+    pub async fn launch(
+        store: Store,
+        surroundings: Arc<dyn Surroundings>,
+        settings: Settings,
+    ) -> io::Result<Arc<Self>> {
+        let Settings { engine, topology, authority, api_url } = settings;
+        let link = Link::new(Credentials::generate().map_err(io::Error::other)?);
+        let engine = Engine::launch(store, link.clone(), surroundings, engine);
+        let credentials = link.credentials.clone();
+        let server = Arc::new(Self { engine, credentials, drain: Drain::default(), topology, authority, api_url });
+        server.attach(&link, Workload { identity: Identity::Operator, pod: String::new() });
+        link.connected().await;
+        Ok(server)
+    }
+
+    /// Connects a link of this process, over the same protocol as any other.
+    pub fn attach(self: &Arc<Self>, link: &Arc<Link>, workload: Workload) {
+        let server = self.clone();
+        tokio::spawn(link.clone().maintain(move || {
+            let (near, far) = tokio::io::duplex(256 << 10);
+            tokio::spawn(server.clone().serve_sidecar(Box::new(far), Arc::new(workload.clone())));
+            std::future::ready(Ok(Connection { stream: Box::new(near), token: String::new() }))
+        }));
+    }
+
+    fn topology(&self) -> Arc<Topology> {
+        self.topology.borrow().clone()
+    }
+}

@@ -1,0 +1,120 @@
+//! The operator's end of a sidecar's stream.
+
+mod asks;
+mod publisher;
+
+use std::{convert::Infallible, io, sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use sagamesh_sidecar::{
+    dial::{self, Stream},
+    listener::Listener,
+    wire::{Target, ToOperator, ToSidecar, frames},
+};
+use tokio::{
+    io::{AsyncRead, BufReader},
+    sync::{Semaphore, mpsc},
+};
+
+use crate::{Server, Workload};
+
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// A sidecar pings every two seconds.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// From one sidecar. Past this its stream is not read, which slows it down.
+const MAX_OPEN_ASKS: usize = 1024;
+
+pub trait Authenticator: Send + Sync + 'static {
+    /// Whose token this is, or why it is no good.
+    fn authenticate<'a>(&'a self, token: &'a str) -> BoxFuture<'a, Result<Workload, String>>;
+}
+
+/// A link within this process is who it was attached as.
+impl Authenticator for Workload {
+    fn authenticate<'a>(&'a self, _: &'a str) -> BoxFuture<'a, Result<Workload, String>> {
+        Box::pin(std::future::ready(Ok(self.clone())))
+    }
+}
+
+struct Session {
+    server: Arc<Server>,
+    workload: Workload,
+    outbox: mpsc::Sender<ToSidecar>,
+}
+
+/// A target, and whether the sidecar wants to hear of it from now on.
+type Interest = (Target, bool);
+
+impl Server {
+    pub fn accept_sidecars(self: &Arc<Self>, listener: Listener, authenticator: Arc<dyn Authenticator>) {
+        let server = self.clone();
+        // The ledger is needed until the engine's last call has ended, so these streams are not drained.
+        listener.spawn(&Default::default(), move |tcp, _| {
+            let (server, authenticator) = (server.clone(), authenticator.clone());
+            async move {
+                if let Ok(stream) = dial::within(GREETING_TIMEOUT, server.credentials.accept_anyone(tcp)).await {
+                    server.serve_sidecar(stream, authenticator).await;
+                }
+            }
+        });
+    }
+
+    pub(crate) async fn serve_sidecar(self: Arc<Self>, stream: Stream, authenticator: Arc<dyn Authenticator>) {
+        let Err(error) = self.converse(stream, &*authenticator).await;
+        tracing::debug!(%error, "a sidecar's stream ended");
+    }
+
+    async fn converse(
+        self: Arc<Self>,
+        mut stream: Stream,
+        authenticator: &dyn Authenticator,
+    ) -> io::Result<Infallible> {
+        let hello = dial::within(GREETING_TIMEOUT, frames::read(&mut stream, frames::MAX_GREETING)).await?;
+        let ToOperator::Hello { token, signing_request } = hello else { return Err(io::Error::other("no greeting")) };
+        let workload = match authenticator.authenticate(&token).await {
+            Ok(workload) => workload,
+            Err(reason) => {
+                frames::write(&mut stream, &ToSidecar::Refused(reason.clone())).await?;
+                return Err(io::Error::other(reason));
+            }
+        };
+        let (reader, mut writer) = tokio::io::split(stream);
+        let ((outbox, mut outgoing), (interests, interested)) = (mpsc::channel(256), mpsc::channel(256));
+        let session = Arc::new(Session { server: self, workload, outbox });
+        tokio::select! {
+            Err(error) = session.listen(BufReader::new(reader), interests) => Err(error),
+            Err(error) = session.publish(&signing_request, interested) => Err(error),
+            Err(error) = frames::write_all(&mut writer, &mut outgoing) => Err(error),
+        }
+    }
+}
+
+impl Session {
+    async fn send(&self, message: ToSidecar) -> io::Result<()> {
+        self.outbox.send_timeout(message, PATIENCE).await.map_err(|_| io::Error::other("the sidecar is not reading"))
+    }
+
+    async fn listen(
+        self: &Arc<Self>,
+        mut reader: impl AsyncRead + Unpin,
+        interests: mpsc::Sender<Interest>,
+    ) -> io::Result<Infallible> {
+        let open_asks = Arc::new(Semaphore::new(MAX_OPEN_ASKS));
+        loop {
+            match dial::within(PATIENCE, frames::read(&mut reader, frames::MAX_MESSAGE)).await? {
+                ToOperator::Hello { .. } => return Err(io::Error::other("a second greeting")),
+                ToOperator::Ping => self.send(ToSidecar::Pong).await?,
+                ToOperator::Watch(target) => interests.send((target, true)).await.map_err(io::Error::other)?,
+                ToOperator::Unwatch(target) => interests.send((target, false)).await.map_err(io::Error::other)?,
+                ToOperator::Ask { id, ask } => {
+                    let (session, permit) = (self.clone(), open_asks.clone().acquire_owned().await);
+                    tokio::spawn(async move {
+                        let reply = session.answer(*ask).await;
+                        drop(session.send(ToSidecar::Reply { id, reply }).await);
+                        drop(permit);
+                    });
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Keeps one sidecar's certificate and configuration current. It is sent only what it uses, and only when that changes.
+
+use std::{collections::HashMap, convert::Infallible, io};
+
+use sagamesh_sidecar::wire::{Destination, Served, Target, ToSidecar};
+use tokio::{sync::mpsc, time::Instant};
+
+use super::{Interest, Session};
+use crate::authority;
+
+/// More than a sidecar keeps, even with a connection open to each.
+const MAX_TARGETS: usize = 32_768;
+const MAX_HOST: usize = 253;
+
+#[derive(Default)]
+struct Told {
+    served: Option<Vec<Served>>,
+    targets: HashMap<Target, Option<Destination>>,
+}
+
+impl Session {
+    pub(super) async fn publish(
+        &self,
+        signing_request: &str,
+        mut interests: mpsc::Receiver<Interest>,
+    ) -> io::Result<Infallible> {
+        let (mut topology, mut authority) = (self.server.topology.clone(), self.server.authority.clone());
+        let mut told = Told::default();
+        topology.mark_changed();
+        loop {
+            let issued =
+                authority.borrow_and_update().issue(&self.workload.identity, signing_request, authority::now());
+            let (certificate, renew_in) = issued.map_err(io::Error::other)?;
+            self.send(ToSidecar::Certificate(certificate)).await?;
+            let renew_at = Instant::now() + renew_in;
+            loop {
+                tokio::select! {
+                    () = tokio::time::sleep_until(renew_at) => break,
+                    Ok(()) = authority.changed() => break,
+                    Ok(()) = topology.changed() => self.tell_changes(&mut told).await?,
+                    Some(interest) = interests.recv() => self.note(interest, &mut told).await?,
+                }
+            }
+        }
+    }
+
+    async fn note(&self, (target, wanted): Interest, told: &mut Told) -> io::Result<()> {
+        if !wanted {
+            told.targets.remove(&target);
+            return Ok(());
+        }
+        if told.targets.len() >= MAX_TARGETS {
+            return Err(io::Error::other("the sidecar watches too many targets"));
+        }
+        let destination = self.server.topology().resolve(&self.workload.identity, &target);
+        if !matches!(&target, Target::Name { host, .. } if host.len() > MAX_HOST) {
+            told.targets.insert(target.clone(), destination.clone());
+        }
+        self.send(ToSidecar::Resolved { target, destination }).await
+    }
+
+    async fn tell_changes(&self, told: &mut Told) -> io::Result<()> {
+        let topology = self.server.topology();
+        // A pod that the topology does not have, yet or any more, is told nothing: an empty list would lift its `allow`.
+        if let Some(served) = topology.served.get(&self.workload.pod).filter(|&now| Some(now) != told.served.as_ref()) {
+            told.served = Some(served.clone());
+            self.send(ToSidecar::Served(served.clone())).await?;
+        }
+        for (target, last) in &mut told.targets {
+            let destination = topology.resolve(&self.workload.identity, target);
+            if destination != *last {
+                last.clone_from(&destination);
+                self.send(ToSidecar::Resolved { target: target.clone(), destination }).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! The Services, pods and Sagas of one moment. Kubernetes and `sagamesh dev` are two sources of it.
+
+use std::{
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use sagamesh_crds::saga::Plan;
+use sagamesh_sidecar::wire::{Destination, Identity, Served, ServiceName, ServicePort, Target};
+
+#[derive(Default)]
+pub struct Topology {
+    pub services: HashMap<ServiceName, Service>,
+    pub cluster_ips: HashMap<IpAddr, ServiceName>,
+    /// For callers that dial one pod.
+    pub pod_ports: HashMap<SocketAddr, Destination>,
+    /// What each pod with a sidecar serves, by uid.
+    pub served: HashMap<String, Vec<Served>>,
+    /// The pods with a sidecar.
+    pub identities: HashMap<IpAddr, Identity>,
+    /// By namespace and name.
+    pub sagas: HashMap<(String, String), Arc<Plan>>,
+    /// Local processes answer on any port, and from any namespace. This is the namespace of each one's bare name.
+    pub homes: HashMap<String, String>,
+}
+
+#[derive(Default)]
+pub struct Service {
+    pub ports: Vec<Destination>,
+    /// The pods of a headless Service that have names of their own.
+    pub hostnames: HashMap<String, IpAddr>,
+    /// Only kube-proxy knows how to balance it. The engine, which has no session or node to keep to, still does.
+    pub left_to_kube_proxy: bool,
+}
+
+impl Topology {
+    pub fn resolve(&self, caller: &Identity, target: &Target) -> Option<Destination> {
+        let (name, port) = match target {
+            Target::Address(address) => match self.cluster_ips.get(&address.ip()) {
+                Some(name) => (name.clone(), address.port()),
+                None => return self.pod_ports.get(address).cloned(),
+            },
+            Target::Name { host, port } => match self.look_up(caller, host)? {
+                (name, None) => (name, *port),
+                (_, Some(pod)) => return self.pod_ports.get(&(pod, *port).into()).cloned(),
+            },
+        };
+        let is_ours = !self.services.get(&name)?.left_to_kube_proxy || *caller == Identity::Operator;
+        self.destination(&ServicePort { service: name, port }).filter(|_| is_ours).cloned()
+    }
+
+    pub fn destination(&self, ServicePort { service, port }: &ServicePort) -> Option<&Destination> {
+        let any_port = self.homes.contains_key(&service.name);
+        self.services.get(service)?.ports.iter().find(|destination| any_port || destination.port.port == *port)
+    }
+
+    /// Follows the order of a pod's DNS search list: its own namespace first.
+    fn look_up(&self, caller: &Identity, host: &str) -> Option<(ServiceName, Option<IpAddr>)> {
+        let own = if let Identity::Account { namespace, .. } = caller { namespace.as_str() } else { "" };
+        let service = |name: &str, namespace: &str| {
+            let named = ServiceName::new(namespace, name);
+            let known =
+                if self.services.contains_key(&named) { named } else { ServiceName::new(self.homes.get(name)?, name) };
+            Some((known, None))
+        };
+        let pod = |hostname: &str, name: &str, namespace: &str| {
+            let name = ServiceName::new(namespace, name);
+            let address = *self.services.get(&name)?.hostnames.get(hostname)?;
+            Some((name, Some(address)))
+        };
+        match host.trim_end_matches('.').split('.').collect::<Vec<_>>()[..] {
+            [name] => service(name, self.homes.get(name).map_or(own, String::as_str)),
+            [first, second] => pod(first, second, own).or_else(|| service(first, second)),
+            [name, namespace, "svc"] | [name, namespace, "svc", "cluster", "local"] => service(name, namespace),
+            [hostname, name, namespace]
+            | [hostname, name, namespace, "svc"]
+            | [hostname, name, namespace, "svc", "cluster", "local"] => pod(hostname, name, namespace),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Adding the sidecar to a pod. Pure. The pod stays plain JSON, so that fields newer than this code survive.
+
+mod explicit;
+mod probes;
+
+use sagamesh_sidecar::pod::{ADMIN_PORT, MESH_PORT, PORTS, USER};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::cluster::AUDIENCE;
+
+/// Put on each injected pod, with its mode as the value.
+pub const SIDECAR_LABEL: &str = "sagamesh.io/sidecar";
+pub const SKIP_PORTS: &str = "sagamesh.io/skip-ports";
+const MODE: &str = "sagamesh.io/mode";
+const CONTAINER: &str = "sagamesh";
+/// Callers hear that a pod is going at the same moment as the pod does. This lets them stop calling first.
+const PAUSE_BEFORE_STOP: u64 = 2;
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sidecar {
+    image: String,
+    pull_policy: String,
+    resources: Value,
+    log: String,
+}
+
+pub struct Injector {
+    pub sidecar: Sidecar,
+    /// Its host and port.
+    pub operator: String,
+}
+
+pub fn skipped_ports(list: &str) -> Result<Vec<u16>, String> {
+    let port = |text: &str| {
+        text.parse().map_err(|_| format!("{SKIP_PORTS} takes port numbers with commas between them, not {text:?}"))
+    };
+    list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(port).collect()
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Makes the list if it is absent.
+fn list(value: &mut Value) -> &mut Vec<Value> {
+    if !value.is_array() {
+        *value = json!([]);
+    }
+    value.as_array_mut().expect("it was just made a list")
+}
+
+/// The pod's own containers, its init containers among them.
+fn containers(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
+    let lists = spec
+        .as_object_mut()
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| ["containers", "initContainers"].contains(&name.as_str()));
+    lists.flat_map(|(_, containers)| list(containers))
+}
+
+impl Injector {
+    /// The pod with its sidecar, or why it cannot have one.
+    pub fn inject(&self, original: &Value, roots: &str) -> Result<Value, String> {
+        let annotation = |name: &str| original["metadata"]["annotations"][name].as_str();
+        let mode = annotation(MODE).unwrap_or("redirect");
+        let skipped = skipped_ports(annotation(SKIP_PORTS).unwrap_or_default())?;
+        let mut pod = original.clone();
+        pod["metadata"]["labels"][SIDECAR_LABEL] = json!(mode);
+        let spec = &mut pod["spec"];
+        // A copy of an injected pod has it all already.
+        if items(&spec["initContainers"]).iter().any(|container| container["name"] == CONTAINER) {
+            return Ok(pod);
+        }
+        check(spec, mode == "redirect")?;
+
+        let resources = self.resources(annotation);
+        let (mut added, probes) = match mode {
+            "redirect" => (vec![self.redirect(&skipped, &resources)], probes::reroute(containers(spec), &skipped)?),
+            "explicit" => containers(spec).try_for_each(explicit::tell_of_proxy).map(|()| Default::default())?,
+            other => return Err(format!("{MODE} is redirect or explicit, not {other:?}")),
+        };
+        if spec["terminationGracePeriodSeconds"].as_u64().is_none_or(|grace| grace >= 5 * PAUSE_BEFORE_STOP) {
+            for container in list(&mut spec["containers"]).iter_mut().filter(|it| it["lifecycle"]["preStop"].is_null())
+            {
+                container["lifecycle"]["preStop"] = json!({"sleep": {"seconds": PAUSE_BEFORE_STOP}});
+            }
+        }
+        added.push(self.proxy(mode, roots, &json!(probes).to_string(), &resources));
+        list(&mut spec["initContainers"]).splice(0..0, added);
+        let token = json!({"serviceAccountToken": {"audience": AUDIENCE, "expirationSeconds": 3600, "path": "token"}});
+        list(&mut spec["volumes"]).extend([
+            json!({"name": "sagamesh-token", "projected": {"sources": [token]}}),
+            json!({"name": "sagamesh-state", "emptyDir": {"medium": "Memory", "sizeLimit": "64Mi"}}),
+        ]);
+        Ok(pod)
+    }
+
+    fn resources<'a>(&self, annotation: impl Fn(&str) -> Option<&'a str>) -> Value {
+        let mut resources = self.sidecar.resources.clone();
+        for (resource, bound) in [("cpu", "request"), ("cpu", "limit"), ("memory", "request"), ("memory", "limit")] {
+            if let Some(quantity) = annotation(&format!("sagamesh.io/{resource}-{bound}")) {
+                resources[format!("{bound}s")][resource] = json!(quantity);
+            }
+        }
+        resources
+    }
+
+    fn container(&self, name: &str, resources: &Value, particulars: Value) -> Value {
+        let mut container = json!({
+            "name": name,
+            "image": self.sidecar.image,
+            "imagePullPolicy": self.sidecar.pull_policy,
+            "resources": resources,
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "securityContext": {
+                "allowPrivilegeEscalation": false,
+                "capabilities": {"drop": ["ALL"]},
+                "readOnlyRootFilesystem": true,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+        });
+        json_patch::merge(&mut container, &particulars);
+        container
+    }
+
+    fn redirect(&self, skipped: &[u16], resources: &Value) -> Value {
+        let arguments: Vec<_> =
+            ["redirect".into()].into_iter().chain(skipped.iter().map(|port| format!("--skip-ports={port}"))).collect();
+        let privilege = json!({"runAsUser": 0, "runAsNonRoot": false, "capabilities": {"add": ["NET_ADMIN"]}});
+        self.container("sagamesh-redirect", resources, json!({"args": arguments, "securityContext": privilege}))
+    }
+
+    fn proxy(&self, mode: &str, roots: &str, probes: &str, resources: &Value) -> Value {
+        let settings = [
+            ("MODE", mode),
+            ("OPERATOR", &self.operator),
+            ("ROOTS", roots),
+            ("TOKEN_FILE", "/var/run/sagamesh/token/token"),
+            ("STATE_FILE", "/var/run/sagamesh/state/state.json"),
+            ("PROBES", probes),
+            ("LOG", &self.sidecar.log),
+        ];
+        // The kubelet expands `$(NAME)` in a value, and turns `$$` into `$`.
+        let env = settings
+            .map(|(name, value)| json!({"name": format!("SAGAMESH_{name}"), "value": value.replace('$', "$$")}));
+        let particulars = json!({
+            "restartPolicy": "Always",
+            "args": ["run"],
+            "env": env,
+            "ports": [{"name": "sagamesh-mesh", "containerPort": MESH_PORT}, {"name": "sagamesh-admin", "containerPort": ADMIN_PORT}],
+            "startupProbe": {"httpGet": {"path": "/readyz", "port": ADMIN_PORT}, "periodSeconds": 1, "failureThreshold": 600},
+            "securityContext": {"runAsUser": USER, "runAsGroup": USER, "runAsNonRoot": true},
+            "volumeMounts": [
+                {"name": "sagamesh-token", "mountPath": "/var/run/sagamesh/token", "readOnly": true},
+                {"name": "sagamesh-state", "mountPath": "/var/run/sagamesh/state"},
+            ],
+        });
+        self.container(CONTAINER, resources, particulars)
+    }
+}
+
+fn check(spec: &Value, redirects: bool) -> Result<(), String> {
+    for container in items(&spec["containers"]).iter().chain(items(&spec["initContainers"])) {
+        let name = &container["name"];
+        let mut ports =
+            items(&container["ports"]).iter().filter_map(|port| u16::try_from(port["containerPort"].as_u64()?).ok());
+        if let Some(port) = ports.find(|port| PORTS.contains(port)) {
+            return Err(format!(
+                "container {name} uses port {port}, and the sidecar needs {PORTS:?}; move it, or label the pod sagamesh.io/inject: disabled"
+            ));
+        }
+        let user = [container, spec].into_iter().find_map(|level| level["securityContext"]["runAsUser"].as_u64());
+        if redirects && user == Some(USER.into()) {
+            return Err(format!(
+                "container {name} runs as user {USER}, like the sidecar, so its calls would bypass the mesh; choose another user"
+            ));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,137 @@
+//! Watches the cluster, and turns each change into a new topology and new statuses.
+
+use std::{collections::HashMap, fmt::Debug, hash::Hash, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use k8s_openapi::api::{
+    core::v1::{Pod, Service},
+    discovery::v1::EndpointSlice,
+};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject},
+    runtime::{WatchStreamExt, reflector, watcher},
+};
+use sagamesh_crds::{
+    Flaws,
+    circuit_policy::{CircuitPolicy, CircuitPolicySpec},
+    saga::{Plan, Saga},
+};
+use sagamesh_server::Topology;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    cluster::EndedPods,
+    conditions,
+    discovery::{self, Compiled, Observed},
+    inject::SIDECAR_LABEL,
+};
+
+/// Changes that come closer together than this share one rebuild.
+const PACE: Duration = Duration::from_millis(20);
+
+pub struct Watched {
+    pub topology: watch::Receiver<Arc<Topology>>,
+    pub ended_pods: Arc<EndedPods>,
+}
+
+/// Returns once everything has been listed: a topology with a policy missing would let callers past its `allow`.
+pub async fn spawn(client: &Client, namespace: &str) -> Watched {
+    let (changed, ended_pods) = (Arc::new(Notify::new()), Arc::<EndedPods>::default());
+    let everything = watcher::Config::default;
+    let services = mirror::<Service>(client, (), everything(), &changed, |_| {});
+    let slices = mirror::<EndpointSlice>(client, (), everything(), &changed, |_| {});
+    let ended = ended_pods.clone();
+    let pods = mirror::<Pod>(client, (), everything().labels(SIDECAR_LABEL), &changed, move |pod| {
+        ended.observe(pod);
+        discovery::prune(pod);
+    });
+    // Ours are read as plain JSON, since one that did not fit its type would stop the whole list.
+    let policies =
+        mirror::<DynamicObject>(client, ApiResource::erase::<CircuitPolicy>(&()), everything(), &changed, |_| {});
+    let sagas = mirror::<DynamicObject>(client, ApiResource::erase::<Saga>(&()), everything(), &changed, |_| {});
+    let (services, slices, pods, policies, sagas) = tokio::join!(services, slices, pods, policies, sagas);
+
+    let (namespace, mut plans, mut specs) =
+        (namespace.to_owned(), Compiler::new(Plan::read), Compiler::new(CircuitPolicySpec::read));
+    let mut rebuild = move || {
+        let (policies, sagas) = (specs.compile(policies.state()), plans.compile(sagas.state()));
+        discovery::discover(
+            &Observed { services: services.state(), slices: slices.state(), pods: pods.state(), policies, sagas },
+            &namespace,
+        )
+    };
+    let (topology, reports) = rebuild();
+    let ((topologies, topology), (reporter, reports)) =
+        (watch::channel(Arc::new(topology)), watch::channel(Arc::new(reports)));
+    tokio::spawn(conditions::publish_all(client.clone(), reports));
+    tokio::spawn(async move {
+        loop {
+            changed.notified().await;
+            let (topology, reports) = tokio::task::block_in_place(&mut rebuild);
+            topologies.send_replace(topology.into());
+            reporter.send_replace(reports.into());
+            tokio::time::sleep(PACE).await;
+        }
+    });
+    Watched { topology, ended_pods }
+}
+
+async fn mirror<K>(
+    client: &Client,
+    kind: K::DynamicType,
+    config: watcher::Config,
+    changed: &Arc<Notify>,
+    mut inspect: impl FnMut(&mut K) + Send + 'static,
+) -> reflector::Store<K>
+where
+    K: Resource<DynamicType: Clone + Eq + Hash + Send + Sync>
+        + Clone
+        + Debug
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static,
+{
+    let (name, writer) = (K::plural(&kind).into_owned(), reflector::store::Writer::new(kind.clone()));
+    let (store, changed) = (writer.as_reader(), changed.clone());
+    let events = watcher(Api::<K>::all_with(client.clone(), &kind), config).default_backoff().modify(move |object| {
+        object.meta_mut().managed_fields = None;
+        inspect(object);
+    });
+    tokio::spawn(events.reflect(writer).for_each(move |event| {
+        match event {
+            Ok(_) => changed.notify_one(),
+            Err(error) => tracing::warn!(%error, "cannot watch {name}"),
+        }
+        std::future::ready(())
+    }));
+    drop(store.wait_until_ready().await);
+    store
+}
+
+type Generation = (Option<String>, Option<i64>);
+
+/// Compiles each generation of a resource once.
+struct Compiler<T> {
+    read: fn(&serde_json::Value) -> Result<T, Flaws>,
+    known: HashMap<Generation, Result<Arc<T>, Flaws>>,
+}
+
+impl<T> Compiler<T> {
+    fn new(read: fn(&serde_json::Value) -> Result<T, Flaws>) -> Self {
+        Self { read, known: HashMap::new() }
+    }
+
+    fn compile(&mut self, objects: Vec<Arc<DynamicObject>>) -> Vec<Compiled<T>> {
+        let mut before = std::mem::take(&mut self.known);
+        let compile = |object: Arc<DynamicObject>| {
+            let generation = (object.uid(), object.metadata.generation);
+            let spec = before.remove(&generation).unwrap_or_else(|| (self.read)(&object.data["spec"]).map(Arc::new));
+            self.known.insert(generation, spec.clone());
+            Compiled { object, spec }
+        };
+        objects.into_iter().map(compile).collect()
+    }
+}

@@ -1,0 +1,88 @@
+//! The admission webhooks.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Json, Router,
+    extract::{DefaultBodyLimit, State},
+    routing::post,
+};
+use k8s_openapi::ByteString;
+use sagamesh_crds::manifest::Content;
+use sagamesh_engine::egress::Egress;
+use sagamesh_server::{api, authority::Authority};
+use sagamesh_sidecar::{dial, drain::Drain, listener::Listener, tls::Credentials};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use crate::inject::Injector;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// An old and a new object, each as large as the API server takes.
+const MAX_REVIEW: usize = 7 << 20;
+
+pub struct Webhooks {
+    pub injector: Injector,
+    pub authority: watch::Receiver<Arc<Authority>>,
+    pub egress: Egress,
+}
+
+/// A JSON patch, or the reason for a refusal.
+type Verdict = Result<Option<json_patch::Patch>, String>;
+
+impl Webhooks {
+    pub fn serve(self, listener: Listener, credentials: Arc<Credentials>, drain: &Drain) {
+        let hook = |decide: fn(&Self, &Value) -> Verdict| {
+            post(async move |State(webhooks): State<Arc<Self>>, Json(review): Json<Value>| {
+                Json(answer(&review["request"], tokio::task::block_in_place(|| decide(&webhooks, &review["request"]))))
+            })
+        };
+        let router = Router::new().route("/inject", hook(Self::inject)).route("/validate", hook(Self::validate));
+        let (router, shared) =
+            (router.layer(DefaultBodyLimit::max(MAX_REVIEW)).with_state(Arc::new(self)), drain.clone());
+        listener.limit(1024).spawn(drain, move |tcp, _| {
+            let (router, credentials, drain) = (router.clone(), credentials.clone(), shared.clone());
+            async move {
+                if let Ok(stream) = dial::within(HANDSHAKE_TIMEOUT, credentials.accept_anyone(tcp)).await {
+                    api::serve(stream, router, &drain).await;
+                }
+            }
+        });
+    }
+
+    fn inject(&self, request: &Value) -> Verdict {
+        let injected = self.injector.inject(&request["object"], &self.authority.borrow().roots.bundle())?;
+        Ok(Some(json_patch::diff(&request["object"], &injected)))
+    }
+
+    fn validate(&self, request: &Value) -> Verdict {
+        let (kind, spec) = (request["kind"]["kind"].as_str().unwrap_or_default(), &request["object"]["spec"]);
+        if request["operation"] == "UPDATE" {
+            // Labels, annotations and finalizers can always change, even on a resource that today's rules would refuse.
+            if request["oldObject"]["spec"] == *spec {
+                return Ok(None);
+            } else if kind == "SagaRun" {
+                return Err(
+                    "a SagaRun starts its run once, so its spec cannot change; give the new run another name".into()
+                );
+            }
+        }
+        let checked = Content::read(kind, spec).and_then(|content| match content {
+            Content::Saga(plan) => self.egress.check(&plan),
+            _ => Ok(()),
+        });
+        checked.map(|()| None).map_err(|flaws| flaws.to_string())
+    }
+}
+
+fn answer(request: &Value, verdict: Verdict) -> Value {
+    let mut response = match verdict {
+        Ok(None) => json!({"allowed": true}),
+        Ok(Some(patch)) => {
+            json!({"allowed": true, "patchType": "JSONPatch", "patch": ByteString(json!(patch).to_string().into())})
+        }
+        Err(message) => json!({"allowed": false, "status": {"code": 400, "message": message}}),
+    };
+    response["uid"] = request["uid"].clone();
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+}
