@@ -1,0 +1,25 @@
+# Three images: build with --target operator, --target sidecar and --target checkout.
+FROM rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+# One by one, since a workspace build would give the sidecar the operator's features.
+RUN for package in sagamesh-sidecar sagamesh-operator checkout-services; do \
+        cargo build --release --locked --package "$package" || exit; \
+    done
+
+FROM debian:bookworm-slim AS operator
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -rf /var/lib/apt/lists
+COPY --from=build /source/target/release/sagamesh-operator /usr/local/bin/
+USER 7400:7400
+ENTRYPOINT ["/usr/local/bin/sagamesh-operator"]
+
+FROM debian:bookworm-slim AS sidecar
+RUN apt-get update && apt-get install -y --no-install-recommends nftables && rm -rf /var/lib/apt/lists
+COPY --from=build /source/target/release/sagamesh-sidecar /usr/local/bin/
+USER 7400:7400
+ENTRYPOINT ["/usr/local/bin/sagamesh-sidecar"]
+
+FROM debian:bookworm-slim AS checkout
+COPY --from=build /source/target/release/checkout-services /usr/local/bin/
+USER 65534:65534
+ENTRYPOINT ["/usr/local/bin/checkout-services"]

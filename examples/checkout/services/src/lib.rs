@@ -1,0 +1,54 @@
+//! The services of the checkout example: ordinary HTTP servers, with no Sagamesh code in them.
+//!
+//! They keep their state in memory, and money is in cents.
+
+mod bank;
+mod coupons;
+mod courier;
+mod inventory;
+mod orders;
+mod payments;
+
+use std::{io, sync::Arc};
+
+use axum::{Router, extract::State};
+use hyper::{
+    server::conn::http1,
+    service::{Service, service_fn},
+};
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+
+type Shared<T> = State<Arc<Mutex<T>>>;
+
+/// In an answer's extensions: close the connection in place of sending it.
+#[derive(Clone)]
+struct HangUp;
+
+/// `bank` is the URL at which `payments` finds the bank.
+pub fn service(name: &str, bank: &str) -> Option<Router> {
+    Some(match name {
+        "bank" => bank::router(),
+        "coupons" => coupons::router(),
+        "courier" => courier::router(),
+        "inventory" => inventory::router(),
+        "orders" => orders::router(),
+        "payments" => payments::router(bank),
+        _ => return None,
+    })
+}
+
+pub async fn serve(listener: TcpListener, router: Router) -> io::Result<()> {
+    loop {
+        let (stream, router) = (listener.accept().await?.0, TowerToHyperService::new(router.clone()));
+        stream.set_nodelay(true)?;
+        let service = service_fn(move |request| {
+            let answering = router.call(request);
+            async move {
+                answering.await.ok().filter(|answer| answer.extensions().get::<HangUp>().is_none()).ok_or("hung up")
+            }
+        });
+        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+    }
+}

@@ -1,0 +1,21 @@
+//! `checkout-services NAME [ADDRESS]` runs one service. `payments` finds the bank at `$BANK_URL`.
+
+use anyhow::Context;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let mut arguments = std::env::args().skip(1);
+    let bank = std::env::var("BANK_URL").unwrap_or_else(|_| "http://bank".into());
+    let router = arguments.next().and_then(|name| checkout_services::service(&name, &bank));
+    let router = router.context("usage: checkout-services bank|coupons|courier|inventory|orders|payments [ADDRESS]")?;
+    let listener = TcpListener::bind(arguments.next().as_deref().unwrap_or("0.0.0.0:8080")).await?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        result = checkout_services::serve(listener, router) => Ok(result?),
+        _ = terminate.recv() => Ok(()),
+    }
+}

@@ -1,0 +1,149 @@
+//! The admin API, at a URL or through a port-forward to the operator.
+
+use std::io;
+
+use http::{Method, Request, Uri, header};
+use http_body_util::BodyExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Config, ResourceExt, api::ListParams, config::KubeConfigOptions};
+use sagamesh_server::api;
+use sagamesh_sidecar::{
+    dial::{Dial, Stream},
+    memory::Memory,
+    pool::{IDLE_AT_SERVICE, Outgoing, Pool},
+    wire,
+};
+use serde::de::DeserializeOwned;
+
+/// Where the admin port listens, in the operator's pod and in `sagamesh dev`.
+const ADMIN_PORT: u16 = 7400;
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Where to connect")]
+pub struct Target {
+    /// The sagas' namespace. By default the kubeconfig's, and with --server, `default`.
+    #[arg(short, long, global = true)]
+    pub namespace: Option<String>,
+    /// The kubeconfig's context.
+    #[arg(long, global = true)]
+    pub context: Option<String>,
+    /// The namespace that the chart was installed in.
+    #[arg(long, global = true, env = "SAGAMESH_NAMESPACE", default_value = "sagamesh")]
+    pub operator_namespace: String,
+    /// The URL of `sagamesh dev`, such as http://127.0.0.1:7400, in place of a cluster.
+    #[arg(long, global = true, env = "SAGAMESH_SERVER")]
+    pub server: Option<Uri>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read the kubeconfig: {0}; for `sagamesh dev`, pass --server http://127.0.0.1:7400")]
+    Kubeconfig(String),
+    #[error("{0}")]
+    Cluster(String),
+    #[error("{0}")]
+    Unreachable(String),
+    /// With the problem's detail.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Usage(String),
+}
+
+pub struct Client {
+    pub namespace: String,
+    host: String,
+    pool: Pool,
+}
+
+impl Target {
+    pub async fn connect(self) -> Result<Client, Error> {
+        let (dial, host, namespace) = match &self.server {
+            Some(url) => {
+                let authority = url.authority().filter(|_| url.scheme_str().is_none_or(|scheme| scheme == "http"));
+                let authority = authority
+                    .ok_or_else(|| Error::Usage("--server takes a URL such as http://127.0.0.1:7400".into()))?;
+                let target = wire::Target::new(authority.host(), authority.port_u16().unwrap_or(80));
+                (Dial::direct(target), authority.to_string(), "default".into())
+            }
+            None => {
+                let config = self.kubeconfig().await.map_err(Error::Kubeconfig)?;
+                let namespace = config.default_namespace.clone();
+                (forward(config, &self.operator_namespace).await?, format!("localhost:{ADMIN_PORT}"), namespace)
+            }
+        };
+        Ok(Client { namespace: self.namespace.unwrap_or(namespace), host, pool: Pool::new(dial, IDLE_AT_SERVICE) })
+    }
+
+    async fn kubeconfig(&self) -> Result<Config, String> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        Config::from_kubeconfig(&options).await.map_err(|error| error.to_string())
+    }
+}
+
+async fn forward(config: Config, namespace: &str) -> Result<Dial, Error> {
+    let failed = |error: kube::Error| match error {
+        kube::Error::Api(status) => Error::Cluster(status.message),
+        other => Error::Cluster(format!("cannot reach the cluster: {other}")),
+    };
+    let pods = Api::<Pod>::namespaced(config.try_into().map_err(failed)?, namespace);
+    let is_ready = |pod: &Pod| {
+        let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        pod.metadata.deletion_timestamp.is_none() && conditions.any(|it| it.type_ == "Ready" && it.status == "True")
+    };
+    let operators =
+        pods.list(&ListParams::default().labels("app.kubernetes.io/name=sagamesh-operator")).await.map_err(failed)?;
+    let missing =
+        || Error::Cluster(format!("no operator is ready in the namespace {namespace}; see --operator-namespace"));
+    let name = operators.into_iter().find(is_ready).ok_or_else(missing)?.name_any();
+    Ok(Dial::new(move || {
+        let (pods, name) = (pods.clone(), name.clone());
+        async move {
+            let refused = |error| {
+                io::Error::other(format!(
+                    "cannot forward to {name}, which needs the right to pods/portforward: {error}"
+                ))
+            };
+            let stream = pods.portforward(&name, &[ADMIN_PORT]).await.map_err(refused)?.take_stream(ADMIN_PORT);
+            Ok(Box::new(stream.ok_or(io::ErrorKind::NotConnected)?) as Stream)
+        }
+    }))
+}
+
+impl Client {
+    pub fn saga(&self, saga: &str) -> String {
+        api::saga_location(&self.namespace, saga)
+    }
+
+    pub fn run(&self, saga: &str, id: &str) -> String {
+        format!("{}/runs/{}", self.saga(saga), api::escape(id))
+    }
+
+    /// `wait` is in seconds, as in `Prefer: wait`.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: String,
+        wait: u32,
+    ) -> Result<T, Error> {
+        let broken = |error: &dyn std::fmt::Display| Error::Unreachable(format!("{}: {error}", self.host));
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::HOST, &self.host)
+            .header("prefer", format!("wait={wait}"));
+        let request = request.body(body.into()).map_err(|error| broken(&error))?;
+        let resendable = request.method().is_idempotent();
+        let response = self.pool.send(&Outgoing::new(request, resendable, &Memory::default()), &mut false).await;
+        let (head, body) = response.map_err(|error| broken(&error))?.into_parts();
+        let body = body.collect().await.map_err(|error| broken(&error))?.to_bytes();
+        if head.status.is_success() {
+            return serde_json::from_slice(&body).map_err(|_| broken(&"the answer is not Sagamesh's"));
+        }
+        let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        Err(Error::Refused(
+            problem["detail"].as_str().map_or_else(|| format!("{} answered {}", self.host, head.status), String::from),
+        ))
+    }
+}

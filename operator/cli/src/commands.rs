@@ -1,0 +1,83 @@
+//! One module for each command, and what they share.
+
+pub mod check;
+pub mod describe;
+pub mod repair;
+pub mod runs;
+pub mod signal;
+pub mod start;
+
+use sagamesh_crds::Json;
+use sagamesh_server::api::escape;
+use serde::Serialize;
+
+use crate::{client::Error, files};
+
+/// What a command prints, and how it exits.
+pub struct Report {
+    pub text: String,
+    pub succeeded: bool,
+}
+
+impl From<String> for Report {
+    fn from(text: String) -> Self {
+        Self { text, succeeded: true }
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Json,
+}
+
+#[derive(clap::Args)]
+struct Output {
+    /// Print the API's answer in place of text.
+    #[arg(short, long)]
+    output: Option<Format>,
+}
+
+impl Output {
+    fn render<T: Serialize>(&self, value: &T, as_text: impl FnOnce(&T) -> String) -> String {
+        match self.output {
+            Some(Format::Json) => serde_json::to_string_pretty(value).unwrap_or_default() + "\n",
+            None => as_text(value),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+struct Selection {
+    /// Only runs that are stuck.
+    #[arg(long)]
+    stuck: bool,
+    /// Only runs in this phase.
+    #[arg(long)]
+    phase: Option<String>,
+}
+
+impl Selection {
+    fn query(&self, step: Option<&str>, after: Option<&str>) -> String {
+        let fields = [
+            ("stuck", self.stuck.then_some("true")),
+            ("phase", self.phase.as_deref()),
+            ("step", step),
+            ("continue", after),
+        ];
+        fields
+            .iter()
+            .filter_map(|(name, value)| Some(format!("{name}={}", escape((*value)?))))
+            .collect::<Vec<_>>()
+            .join("&")
+    }
+}
+
+/// JSON, or `@FILE`, or `@-` for standard input.
+fn json_argument(argument: &str) -> Result<Json, Error> {
+    let Some(path) = argument.strip_prefix('@') else {
+        return Json::parse(argument.as_bytes())
+            .map_err(|why| Error::Usage(format!("this is not JSON ({why}); for a file, write @FILE")));
+    };
+    let content = files::read(path.as_ref()).map_err(|error| Error::Usage(format!("cannot read {path}: {error}")))?;
+    Json::parse(&content).map_err(|why| Error::Usage(format!("{path} is not JSON in UTF-8: {why}")))
+}

@@ -1,0 +1,20 @@
+//! `sagamesh check`
+
+use std::path::PathBuf;
+
+use super::Report;
+use crate::files::{Error, Files};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A file, a directory, or - for standard input. May be repeated.
+    #[arg(short = 'f', long = "filename", required = true, num_args = 1..)]
+    files: Vec<PathBuf>,
+}
+
+pub fn run(options: &Options) -> Result<Report, Error> {
+    let resources = Files::read(&options.files)?.resources()?;
+    let lines: String =
+        resources.iter().map(|it| format!("{} {}/{} is valid\n", it.content.kind(), it.namespace, it.name)).collect();
+    Ok(if lines.is_empty() { "There is no Sagamesh resource in these files.\n".into() } else { lines }.into())
+}

@@ -1,0 +1,85 @@
+//! `sagamesh cancel`, `retry`, `resolve` and `abandon`: of one run, or of all that match.
+
+use http::Method;
+use sagamesh_crds::Json;
+use sagamesh_engine::run::Resolution;
+use sagamesh_server::api::Repaired;
+
+use super::{Report, Selection, json_argument};
+use crate::{
+    client::{Client, Error},
+    show,
+};
+
+#[derive(clap::Args)]
+struct Runs {
+    saga: String,
+    /// Without one, all runs that match --stuck, --phase and --step.
+    #[arg(conflicts_with_all = ["stuck", "phase"])]
+    id: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
+    /// Why. It is kept in the run's history.
+    #[arg(long, default_value = "")]
+    note: String,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    runs: Runs,
+    /// Only runs that are at this step.
+    #[arg(long, conflicts_with = "id")]
+    step: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Resolve {
+    #[command(flatten)]
+    runs: Runs,
+    /// The step that the run is stuck at.
+    #[arg(long)]
+    step: String,
+    /// One item of a forEach. By default, all that are stuck.
+    #[arg(long)]
+    item: Option<usize>,
+    #[arg(long = "as", value_parser = ["succeeded", "rejected"])]
+    outcome: String,
+    /// What the service would have answered, for later steps to read: JSON, or @FILE.
+    #[arg(long, requires = "id")]
+    body: Option<String>,
+}
+
+pub async fn run(client: &Client, verb: &str, Options { runs, step }: Options) -> Result<Report, Error> {
+    send(client, verb, &runs, step.as_deref(), Json::object([("note", Json::of(&runs.note))])).await
+}
+
+pub async fn resolve(client: &Client, Resolve { runs, step, item, outcome, body }: Resolve) -> Result<Report, Error> {
+    if runs.id.is_none() && !runs.selection.stuck {
+        return Err(Error::Usage("give a run's id, or --stuck for all that are stuck at this step".into()));
+    }
+    let body = body.as_deref().map(json_argument).transpose()?;
+    let resolution = Resolution { step: step.clone(), item, outcome, body, note: runs.note.clone() };
+    send(client, "resolve", &runs, Some(&step), Json::of(&resolution)).await
+}
+
+async fn send(client: &Client, verb: &str, runs: &Runs, step: Option<&str>, body: Json) -> Result<Report, Error> {
+    if let Some(id) = &runs.id {
+        let path = format!("{}/{verb}", client.run(&runs.saga, id));
+        return Ok(show::headline(&client.call(Method::POST, &path, body.text().into(), 0).await?).into());
+    }
+    let (mut rows, mut after, mut succeeded) = (Vec::new(), None, true);
+    loop {
+        let path = format!("{}/{verb}?{}", client.saga(&runs.saga), runs.selection.query(step, after.as_deref()));
+        let Repaired { done, refused, next } = client.call(Method::POST, &path, body.text().into(), 0).await?;
+        succeeded &= refused.is_empty();
+        rows.extend(done.into_iter().map(|id| [id, "done".into()]).chain(refused.into_iter().map(<[String; 2]>::from)));
+        after = next;
+        if after.is_none() {
+            return Ok(Report {
+                text: if rows.is_empty() { "No run matches.\n".into() } else { show::table("", &rows) },
+                succeeded,
+            });
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! `sagamesh dev`: the operator's server and the sidecars in one process, configured from files.
+
+mod local;
+mod options;
+mod reload;
+
+use std::{fmt, io, net::SocketAddr, sync::Arc, time::Duration};
+
+use local::{Local, Process};
+pub use options::Options;
+use sagamesh_engine::{Secret, Settings, egress::Egress};
+use sagamesh_server::{Server, Workload, authority::Authority};
+use sagamesh_sidecar::{
+    drain::Drain, inbound::Inbound, link::Link, listener::Listener, memory::Memory, outbound::Outbound,
+    tls::Credentials,
+};
+use sagamesh_store::{Location, Store};
+use tokio::sync::watch;
+
+use crate::files::{self, Files};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Files(#[from] files::Error),
+    #[error("cannot open {0}: {1}")]
+    Store(String, sagamesh_store::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub struct Dev {
+    pub api: SocketAddr,
+    pub proxy: SocketAddr,
+    server: Arc<Server>,
+    sidecars: Drain,
+    store: Location,
+    scratch: Option<tempfile::TempDir>,
+}
+
+impl Dev {
+    /// Returns once every port listens.
+    pub async fn launch(options: Options) -> Result<Self, Error> {
+        let files = Files::read(&options.files)?;
+        let resources = files.resources()?;
+        let (admin, proxy) = (Listener::bind(options.listen)?, Listener::bind(options.proxy)?);
+        let (processes, mesh_listeners) = Process::all(&options)?;
+        let egress = Egress { hosts: options.egress.clone(), loopback: true };
+        let local = Arc::new(Local::new(processes, egress.clone()));
+        let runs = local.load(resources);
+
+        let scratch = options.store.is_none().then(tempfile::tempdir).transpose()?;
+        let location = match &scratch {
+            Some(scratch) => Location::Sqlite(scratch.path().join("sagamesh.db")),
+            None => options.store.as_deref().unwrap_or_default().into(),
+        };
+        let store = Store::open(location.clone()).await.map_err(|error| Error::Store(location.to_string(), error))?;
+        // A fixed key, so that a store can be opened again. It protects nothing, and the manual says so.
+        let engine = Settings {
+            backlog: options.backlog,
+            quota: options.ledger_quota_mib << 20,
+            egress,
+            secret: Secret::new(b"dev"),
+        };
+        let (_, authority) = watch::channel(Arc::new(Authority::ephemeral().map_err(io::Error::other)?));
+        let api = admin.address()?;
+        let settings = sagamesh_server::Settings {
+            engine,
+            topology: local.topology.subscribe(),
+            authority,
+            api_url: format!("http://{api}"),
+        };
+        let server = Server::launch(store, local.clone(), settings).await?;
+
+        let dev = Self { api, proxy: proxy.address()?, server, sidecars: Drain::default(), store: location, scratch };
+        for (process, listener) in
+            local.processes.iter().filter(|process| process.sidecar.is_some()).zip(mesh_listeners)
+        {
+            let inbound = Inbound::new(dev.attach(process.workload()).await?, Memory::default(), dev.sidecars.clone());
+            let host = process.address.ip();
+            listener.spawn(&dev.sidecars, move |tcp, _| inbound.clone().serve_mesh(tcp, host));
+        }
+        let caller = dev.attach(Workload { identity: options.caller.clone(), pod: String::new() }).await?;
+        let outbound = Outbound::new(caller, Memory::default(), dev.sidecars.clone());
+        proxy.spawn(&dev.sidecars, move |tcp, _| outbound.clone().serve_proxy(Box::new(tcp)));
+        let started = reload::start_runs(&dev.server, &local, runs).await;
+        dev.server.serve_admin(admin);
+        tokio::spawn(reload::follow(options.files, files, started, local, dev.server.clone()));
+        Ok(dev)
+    }
+
+    async fn attach(&self, workload: Workload) -> io::Result<Arc<Link>> {
+        let link = Link::new(Credentials::generate().map_err(io::Error::other)?);
+        self.server.attach(&link, workload);
+        link.connected().await;
+        Ok(link)
+    }
+
+    pub async fn stop(self) {
+        self.server.engine.stop(Duration::from_secs(5)).await;
+        tokio::join!(self.sidecars.finish(Duration::from_secs(2)), self.server.drain.finish(Duration::from_secs(2)));
+    }
+}
+
+impl fmt::Display for Dev {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "api    http://{}", self.api)?;
+        writeln!(f, "proxy  http://{}", self.proxy)?;
+        match self.scratch {
+            Some(_) => writeln!(f, "store  temporary; pass --store to keep runs and keys"),
+            None => writeln!(f, "store  {}", self.store),
+        }
+    }
+}

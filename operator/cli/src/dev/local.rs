@@ -1,0 +1,188 @@
+//! Local processes and manifests, in the place of a cluster.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
+};
+
+use futures::future::BoxFuture;
+use sagamesh_crds::{
+    READABLE_LABEL,
+    circuit_policy::CircuitPolicySpec,
+    manifest::{Content, Resource},
+    saga::SecretRef,
+    saga_run::SagaRunSpec,
+};
+use sagamesh_engine::{Surroundings, egress::Egress};
+use sagamesh_server::{Topology, Workload, policy, topology::Service};
+use sagamesh_sidecar::{
+    listener::Listener,
+    wire::{Destination, Endpoint, Identity, Protocol, Served, ServiceName, ServicePort, Sidecar},
+};
+use sagamesh_store::RunName;
+use tokio::sync::watch;
+
+use super::Options;
+
+/// Every port of a local Service is this one.
+const PORT: u16 = 80;
+
+pub struct Process {
+    name: String,
+    namespace: Option<String>,
+    pub address: SocketAddr,
+    /// Where its sidecar listens.
+    pub sidecar: Option<SocketAddr>,
+}
+
+impl Process {
+    /// With a listener for each that has a sidecar, in the same order.
+    pub fn all(options: &Options) -> io::Result<(Vec<Self>, Vec<Listener>)> {
+        let (mut processes, mut listeners) = (Vec::new(), Vec::new());
+        for (services, meshed) in [(&options.service, true), (&options.plain, false)] {
+            for (service, &address) in
+                services.iter().flat_map(|service| service.addresses.iter().map(move |it| (service, it)))
+            {
+                let listener = meshed.then(|| Listener::bind((Ipv4Addr::LOCALHOST, 0).into())).transpose()?;
+                let sidecar = listener.as_ref().map(Listener::address).transpose()?;
+                processes.push(Self {
+                    name: service.name.clone(),
+                    namespace: service.namespace.clone(),
+                    address,
+                    sidecar,
+                });
+                listeners.extend(listener);
+            }
+        }
+        Ok((processes, listeners))
+    }
+
+    pub fn workload(&self) -> Workload {
+        let identity = Identity::account(self.namespace.as_deref().unwrap_or("default"), &self.name);
+        Workload { identity, pod: self.sidecar.unwrap_or(self.address).to_string() }
+    }
+}
+
+type Secrets = HashMap<(String, String), BTreeMap<String, Vec<u8>>>;
+
+pub struct Local {
+    pub processes: Vec<Process>,
+    pub topology: watch::Sender<Arc<Topology>>,
+    secrets: watch::Sender<Secrets>,
+    egress: Egress,
+}
+
+impl Local {
+    pub fn new(processes: Vec<Process>, egress: Egress) -> Self {
+        Self { processes, topology: watch::Sender::default(), secrets: watch::Sender::default(), egress }
+    }
+
+    /// Puts the resources in force, and returns the SagaRuns among them.
+    pub fn load(&self, resources: Vec<Resource>) -> Vec<(RunName, SagaRunSpec)> {
+        let (mut topology, mut secrets, mut runs) = (Topology::default(), Secrets::new(), Vec::new());
+        let mut policies = BTreeMap::<ServiceName, CircuitPolicySpec>::new();
+        let mut namespaces = BTreeSet::from(["default".to_owned()]);
+        for Resource { namespace, name, content, .. } in resources {
+            namespaces.insert(namespace.clone());
+            match content {
+                Content::Secret(data) => drop(secrets.insert((namespace, name), data)),
+                Content::SagaRun(run) => runs.push((RunName { namespace, saga: run.saga.clone(), name }, run)),
+                Content::CircuitPolicy(spec) => {
+                    let service = ServiceName::new(namespace, &spec.target_ref.name);
+                    if policies.contains_key(&service) {
+                        tracing::warn!("the CircuitPolicy {name} is not in force: an earlier one holds for {service}");
+                    }
+                    policies.entry(service).or_insert(*spec);
+                }
+                Content::Saga(plan) => {
+                    let origins = plan
+                        .calls()
+                        .map(|(_, _, call)| &call.url.origin)
+                        .filter(|origin| !self.egress.lists(&origin.host));
+                    for (host, service) in
+                        origins.map(|origin| (&origin.host, origin.service())).collect::<BTreeSet<_>>()
+                    {
+                        namespaces.extend(service.and_then(|(_, namespace)| namespace.map(String::from)));
+                        if !service
+                            .is_some_and(|(service, _)| self.processes.iter().any(|process| process.name == service))
+                        {
+                            tracing::warn!(
+                                "the Saga {name} calls {host}, which no --service, --plain or --egress names"
+                            );
+                        }
+                    }
+                    topology.sagas.insert((namespace, name), Arc::from(plan));
+                }
+            }
+        }
+        self.add_services(&mut topology, &namespaces, &policies);
+        self.secrets.send_replace(secrets);
+        self.topology.send_replace(topology.into());
+        runs
+    }
+
+    fn add_services(
+        &self,
+        topology: &mut Topology,
+        namespaces: &BTreeSet<String>,
+        policies: &BTreeMap<ServiceName, CircuitPolicySpec>,
+    ) {
+        for process in &self.processes {
+            let is_claimed = |namespace: &String| {
+                self.processes.iter().any(|it| it.name == process.name && it.namespace.as_ref() == Some(namespace))
+            };
+            let own = process
+                .namespace
+                .as_ref()
+                .map_or_else(|| namespaces.iter().filter(|it| !is_claimed(it)).collect(), |own| vec![own]);
+            let Workload { identity, pod } = process.workload();
+            for namespace in own {
+                let port = ServicePort { service: ServiceName::new(namespace, &process.name), port: PORT };
+                let policy = policies.get(&port.service).map(|spec| Arc::new(policy::compile(spec, &port)));
+                let served = Served {
+                    port: port.clone(),
+                    target_port: process.address.port(),
+                    protocol: Protocol::Http,
+                    policy: policy.clone(),
+                };
+                topology.served.entry(pod.clone()).or_default().push(served);
+                let destination = Destination {
+                    port: port.clone(),
+                    pinned: None,
+                    protocol: Protocol::Http,
+                    endpoints: Vec::new(),
+                    policy,
+                };
+                let service = topology
+                    .services
+                    .entry(port.service)
+                    .or_insert_with(|| Service { ports: vec![destination], ..Service::default() });
+                let sidecar = process.sidecar.map(|address| Sidecar { address, identity: identity.clone() });
+                service.ports[0].endpoints.push(Endpoint { address: process.address, pod: None, sidecar });
+            }
+        }
+        // A bare name means the Service that has a policy, and failing that the one in `default`.
+        let mut services: Vec<_> = topology.services.keys().collect();
+        services.sort_by_key(|it| std::cmp::Reverse((!policies.contains_key(it), it.namespace != "default", *it)));
+        topology.homes = services.into_iter().map(|it| (it.name.clone(), it.namespace.clone())).collect();
+    }
+}
+
+impl Surroundings for Local {
+    fn secret<'a>(
+        &'a self,
+        namespace: &'a str,
+        SecretRef { name, key }: &'a SecretRef,
+    ) -> BoxFuture<'a, Result<Vec<u8>, String>> {
+        let value =
+            self.secrets.borrow().get(&(namespace.into(), name.clone())).and_then(|data| data.get(key)).cloned();
+        let missing = || format!("there is no Secret {name} labelled {READABLE_LABEL}: \"true\" with the key {key}");
+        Box::pin(std::future::ready(value.ok_or_else(missing)))
+    }
+
+    fn pod_has_ended(&self, _: &str) -> bool {
+        false
+    }
+}

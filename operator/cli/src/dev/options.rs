@@ -1,0 +1,83 @@
+//! The options of `sagamesh dev`.
+
+use std::{
+    net::{SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+};
+
+use sagamesh_engine::Settings;
+use sagamesh_sidecar::wire::Identity;
+
+#[derive(clap::Parser)]
+pub struct Options {
+    /// A file or a directory of manifests, reloaded when it changes. May be repeated.
+    #[arg(short = 'f', long = "filename", required = true, num_args = 1..)]
+    pub files: Vec<PathBuf>,
+    /// A local process that stands for a Service. Each address gets a sidecar. May be repeated.
+    #[arg(long, value_name = "NAME[.NAMESPACE]=ADDR[,ADDR...]", value_parser = service)]
+    pub service: Vec<LocalService>,
+    /// The same, without a sidecar.
+    #[arg(long, value_name = "NAME[.NAMESPACE]=ADDR[,ADDR...]", value_parser = service)]
+    pub plain: Vec<LocalService>,
+    /// An outside host that steps may call, such as api.example.com or *.example.com. May be repeated.
+    #[arg(long, value_name = "HOST")]
+    pub egress: Vec<String>,
+    /// An SQLite file or a postgres:// URL. By default, a file that is deleted at exit.
+    #[arg(long, value_name = "PATH_OR_URL")]
+    pub store: Option<String>,
+    /// The run API, the admin API, /metrics and /readyz. Whoever reaches it may do anything.
+    #[arg(long, default_value = "127.0.0.1:7400")]
+    pub listen: SocketAddr,
+    /// The caller's sidecar: use it as an HTTP proxy, or send `Host: payments`.
+    #[arg(long, default_value = "127.0.0.1:7401")]
+    pub proxy: SocketAddr,
+    /// Who the proxy's calls come from, for a policy's `allow`.
+    #[arg(long = "as", value_name = "NAMESPACE/SERVICEACCOUNT", default_value = "default/default", value_parser = identity)]
+    pub caller: Identity,
+    /// Starts get 429 while this many runs are in flight.
+    #[arg(long, default_value_t = Settings::BACKLOG)]
+    pub backlog: usize,
+    /// How much of the store each namespace's idempotency keys may take.
+    #[arg(long, default_value_t = Settings::QUOTA >> 20)]
+    pub ledger_quota_mib: i64,
+    #[arg(long, default_value = "info")]
+    pub log: tracing::Level,
+}
+
+#[derive(Clone)]
+pub struct LocalService {
+    pub name: String,
+    /// `None` stands for every namespace.
+    pub namespace: Option<String>,
+    pub addresses: Vec<SocketAddr>,
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+}
+
+fn service(text: &str) -> Result<LocalService, String> {
+    let usage = "write NAME=HOST:PORT, as in payments=127.0.0.1:8080";
+    let (name, addresses) = text.split_once('=').ok_or(usage)?;
+    let (name, namespace) = name.split_once('.').map_or((name, None), |(name, namespace)| (name, Some(namespace)));
+    if !is_name(name) || !namespace.is_none_or(is_name) {
+        return Err(usage.into());
+    }
+    let address = |text: &str| {
+        let found = text.trim().trim_start_matches("http://").trim_end_matches('/').to_socket_addrs();
+        found
+            .ok()
+            .and_then(|found| found.min_by_key(SocketAddr::is_ipv6))
+            .ok_or(format!("{text:?} is not an address; {usage}"))
+    };
+    let addresses = addresses.split(',').map(address).collect::<Result<_, _>>()?;
+    Ok(LocalService { name: name.into(), namespace: namespace.map(String::from), addresses })
+}
+
+fn identity(text: &str) -> Result<Identity, &'static str> {
+    let parts =
+        text.split_once('/').filter(|(namespace, account)| is_name(namespace) && account.split('.').all(is_name));
+    parts
+        .map(|(namespace, account)| Identity::account(namespace, account))
+        .ok_or("write NAMESPACE/SERVICEACCOUNT, as in shop/orders")
+}

@@ -1,0 +1,96 @@
+//! `sagamesh`
+
+use std::{io::Write, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+use sagamesh_cli::{
+    client::Target,
+    commands::{self, check, describe, repair, runs, start},
+    dev,
+};
+use sagamesh_sidecar::{
+    drain::termination,
+    telemetry::{self, LogFormat},
+};
+
+/// Sagas that end done or undone, and calls that are safe to retry.
+#[derive(Parser)]
+#[command(name = "sagamesh", version)]
+struct Arguments {
+    #[command(flatten)]
+    target: Target,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run sagas and policies against local processes, without a cluster.
+    Dev(dev::Options),
+    /// Validate manifests without a cluster.
+    Check(check::Options),
+    #[command(flatten)]
+    Remote(Remote),
+}
+
+#[derive(Subcommand)]
+enum Remote {
+    /// Start a run.
+    Start(start::Options),
+    /// List runs, newest first.
+    Runs(runs::Options),
+    /// Show a run and its history.
+    Describe(describe::Options),
+    /// Deliver a signal that a run awaits.
+    Signal(commands::signal::Options),
+    /// Undo a run that has not passed its point of no return.
+    Cancel(repair::Options),
+    /// Send a stuck call again, under a new key. If its outcome is unknown, it may take effect twice.
+    Retry(repair::Options),
+    /// Say what became of the call that a run is stuck on.
+    Resolve(repair::Resolve),
+    /// End a run as it stands, and release its locks.
+    Abandon(repair::Options),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    match run(Arguments::parse()).await {
+        Ok(report) => {
+            // A reader that has gone, such as `head`, is no failure.
+            drop(std::io::stdout().write_all(report.text.as_bytes()));
+            if report.succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(Arguments { target, command }: Arguments) -> anyhow::Result<commands::Report> {
+    let remote = match command {
+        Command::Check(options) => return Ok(check::run(&options)?),
+        Command::Remote(remote) => remote,
+        Command::Dev(options) => {
+            telemetry::log(options.log, LogFormat::Text);
+            rlimit::increase_nofile_limit(1 << 16)?;
+            let dev = dev::Dev::launch(options).await?;
+            print!("{dev}");
+            termination().await?;
+            dev.stop().await;
+            return Ok(String::new().into());
+        }
+    };
+    let client = target.connect().await?;
+    Ok(match remote {
+        Remote::Start(options) => start::run(&client, options).await,
+        Remote::Runs(options) => runs::run(&client, options).await,
+        Remote::Describe(options) => describe::run(&client, options).await,
+        Remote::Signal(options) => commands::signal::run(&client, options).await,
+        Remote::Cancel(options) => repair::run(&client, "cancel", options).await,
+        Remote::Retry(options) => repair::run(&client, "retry", options).await,
+        Remote::Abandon(options) => repair::run(&client, "abandon", options).await,
+        Remote::Resolve(options) => repair::resolve(&client, options).await,
+    }?)
+}
