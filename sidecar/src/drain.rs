@@ -25,11 +25,14 @@ impl Drain {
         self.begun.is_cancelled()
     }
 
-    pub async fn finish(&self, deadline: Duration) {
+    /// Begins at once, and resolves when the tasks have ended.
+    pub fn finish(&self, deadline: Duration) -> impl Future<Output = ()> {
         self.begun.cancel();
         self.tasks.close();
-        if tokio::time::timeout(deadline, self.tasks.wait()).await.is_err() {
-            tracing::warn!(unfinished = self.tasks.len(), "stopping at the drain deadline");
+        async move {
+            if tokio::time::timeout(deadline, self.tasks.wait()).await.is_err() {
+                tracing::warn!(unfinished = self.tasks.len(), "the drain's deadline has come");
+            }
         }
     }
 }

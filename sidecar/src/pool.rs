@@ -59,14 +59,18 @@ impl Outgoing {
 pub enum SendError {
     #[error("cannot connect: {0}")]
     Unsent(#[from] io::Error),
-    #[error("the connection broke before the answer: {}", cause(.0))]
+    #[error("no answer: {}", cause(.0))]
     Broken(hyper::Error),
     #[error("the request's body broke off")]
     CallerBroke,
 }
 
 fn cause(error: &hyper::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), ToString::to_string)
+    match error.source() {
+        _ if error.is_incomplete_message() => "the connection was closed".into(),
+        Some(source) => source.to_string(),
+        None => error.to_string(),
+    }
 }
 
 impl From<SendError> for Rejection {

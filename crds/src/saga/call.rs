@@ -28,6 +28,9 @@ pub struct Call {
     pub succeed_when: Option<Expression>,
     pub reject_when: Option<Expression>,
     pub idempotent: bool,
+    /// The author wrote `idempotent: true`, and so vouches that a repeat does nothing, however late it comes. A PUT is
+    /// idempotent without that: repeated after its undoing, it does its work again.
+    pub deduplicates: bool,
     pub timeout: time::Duration,
     pub attempts: u32,
     /// The first wait and the longest.
@@ -127,6 +130,7 @@ impl Call {
         backoff.check(&at("retry"), flaws);
         Some(Self {
             idempotent: spec.idempotent.unwrap_or(retriable || method.is_idempotent()),
+            deduplicates: spec.idempotent == Some(true),
             method,
             url: url?,
             headers,

@@ -228,12 +228,16 @@ impl Placed {
             Answer { status, headers: (&head.headers).into(), body: body.unwrap_or_default(), trailers: None };
         if let Some(code) = head.headers.get(headers::ERROR) {
             let problem = Response::from(&answer).body;
-            let detail = problem.get("detail").and_then(|detail| detail.as_scalar()).unwrap_or_default();
-            let why = format!("{}: {detail}", code.to_str().unwrap_or_default());
-            return if head.headers.contains_key(headers::EFFECT) {
-                Reply::NotDelivered(why)
-            } else {
-                Reply::Lost(why)
+            let why = problem
+                .get("detail")
+                .and_then(|detail| detail.as_scalar())
+                .or(code.to_str().ok())
+                .unwrap_or_default()
+                .into();
+            return match Code::of(&head.headers) {
+                _ if head.headers.contains_key(headers::EFFECT) => Reply::NotDelivered(why),
+                Some(Code::OutcomeUnknown | Code::Closed | Code::AnswerNotStored) => Reply::Spent(why),
+                _ => Reply::Lost(why),
             };
         }
         secrets.iter().for_each(|secret| answer.redact(secret));

@@ -94,7 +94,9 @@ impl Engine {
 
     /// Lets the calls in flight end, starts no more, and leaves the runs to another replica or the next start.
     pub async fn stop(&self, deadline: Duration) {
-        self.drain.finish(deadline).await;
+        let finishing = self.drain.finish(deadline);
+        tracing::info!("stopping once the calls in flight have ended");
+        finishing.await;
         if let Err(error) = self.store.resign().await {
             tracing::warn!(%error, "cannot hand the runs over; they resume when the lease ends");
         }

@@ -131,7 +131,8 @@ impl Store {
 fn sum(rows: Vec<crate::database::Row>) -> HashMap<String, i64> {
     let mut totals = HashMap::new();
     for mut row in rows {
-        *totals.entry(row.text()).or_default() += row.int();
+        let (namespace, bytes) = (row.text(), row.int());
+        *totals.entry(namespace).or_default() += bytes;
     }
     totals
 }

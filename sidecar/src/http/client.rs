@@ -1,5 +1,5 @@
-//! An HTTP/1 client's connection, for the three things that hyper does not do: time a head without timing an idle
-//! connection, notice a length beside a chunked body, and send interim answers.
+//! An HTTP/1 client's connection, for what hyper does not do: time a head without timing an idle connection, notice a
+//! length beside a chunked body, send interim answers, and close gently.
 
 use std::{
     io::{self, IoSlice},
@@ -15,7 +15,7 @@ use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    time::Sleep,
+    time::{Instant, Sleep, sleep},
 };
 
 use super::MAX_HEAD_BYTES;
@@ -23,6 +23,8 @@ use crate::dial::Stream;
 
 /// How long a head may take from its first byte to its last.
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+const LINGER: Duration = Duration::from_secs(10);
+const LINGER_QUIET: Duration = Duration::from_secs(1);
 
 /// Shared by the connection and its requests.
 #[derive(Default)]
@@ -79,11 +81,13 @@ pub struct Client {
     sniffed: Bytes,
     /// Only for HTTP/1.
     pub shared: Option<Arc<Shared>>,
+    /// Once it is closing: when the client has been quiet for long enough, and when to stop waiting for that.
+    lingering: Option<(Pin<Box<Sleep>>, Instant)>,
 }
 
 impl Client {
     pub fn new(stream: Stream, sniffed: Bytes) -> Self {
-        Self { stream, sniffed, shared: None }
+        Self { stream, sniffed, shared: None, lingering: None }
     }
 
     /// The connection as plain bytes, starting with those that hyper had read ahead.
@@ -110,7 +114,7 @@ impl AsyncRead for Client {
             head.bytes.extend_from_slice(&buf.filled()[before..]);
         }
         if polled.is_pending() && !head.bytes.trim_ascii_start().is_empty() {
-            ready!(head.deadline.get_or_insert_with(|| Box::pin(tokio::time::sleep(HEAD_TIMEOUT))).as_mut().poll(cx));
+            ready!(head.deadline.get_or_insert_with(|| Box::pin(sleep(HEAD_TIMEOUT))).as_mut().poll(cx));
             const TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
             let _ = Pin::new(&mut this.stream).poll_write(cx, TOO_SLOW);
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
@@ -151,7 +155,27 @@ impl AsyncWrite for Client {
         Pin::new(&mut this.stream).poll_flush(cx)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+    /// Closing a socket with unread data resets it, and the reset can destroy an early answer such as 413. So what the
+    /// client is still sending is read and dropped, for a while (RFC 9112, section 9.6).
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        if this.lingering.is_none() {
+            ready!(Pin::new(&mut this.stream).poll_shutdown(cx))?;
+        }
+        if this.shared.is_none() {
+            return Poll::Ready(Ok(()));
+        }
+        let (quiet, limit) =
+            this.lingering.get_or_insert_with(|| (Box::pin(sleep(LINGER_QUIET)), Instant::now() + LINGER));
+        let mut bin = [0; 8 << 10];
+        while Instant::now() < *limit {
+            let mut bin = ReadBuf::new(&mut bin);
+            match Pin::new(&mut this.stream).poll_read(cx, &mut bin) {
+                Poll::Ready(Ok(())) if !bin.filled().is_empty() => quiet.as_mut().reset(Instant::now() + LINGER_QUIET),
+                Poll::Ready(_) => break,
+                Poll::Pending => return quiet.as_mut().poll(cx).map(Ok),
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 }

@@ -95,11 +95,13 @@ fn obey(decision: Decision, id: ClaimId) -> Result<Claimed, Rejection> {
             let closed = Rejection::in_doubt(Code::Closed, "this key was closed, and will not be delivered here");
             return Err(Rejection { diverted_to: diverted_to.map(Box::new), ..closed });
         }
-        Decision::Running => (Code::InProgress, "repeat the call later to get its answer"),
-        Decision::AnswerNotStored => (Code::AnswerNotStored, "the call was not delivered again"),
-        Decision::OutcomeUnknown => (Code::OutcomeUnknown, "the service got the call and gave no answer; ask it"),
+        Decision::Running => (Code::InProgress, "the service is still working on this key"),
+        Decision::AnswerNotStored => (Code::AnswerNotStored, "this key was answered, and the answer was not kept"),
+        Decision::OutcomeUnknown => {
+            (Code::OutcomeUnknown, "the service got this key before and gave no answer, so it is not delivered again")
+        }
         Decision::KeyReused => (Code::KeyReused, "the method, path or body differs; use a new key for a new request"),
-        Decision::CredentialChanged => (Code::CredentialChanged, "the call was not delivered again"),
+        Decision::CredentialChanged => (Code::CredentialChanged, "this key was delivered with another credential"),
     };
     Err(Rejection::in_doubt(code, detail))
 }

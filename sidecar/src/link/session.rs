@@ -86,7 +86,7 @@ async fn listen(link: &Link, session: &Arc<Session>, mut reader: impl AsyncRead 
                 link.credentials.install(certificate).map_err(io::Error::other)?;
                 link.learned.notify_one();
                 if link.session.borrow().is_none() {
-                    tracing::info!("connected to the operator");
+                    tracing::debug!("connected to the operator");
                     CONNECTED.set(1);
                     link.session.send_replace(Some(session.clone()));
                 }

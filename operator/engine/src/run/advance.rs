@@ -269,7 +269,7 @@ impl Run {
     pub(super) fn investigate(&self, id: CallId, at: Millis, pass: &mut Pass<'_>) {
         let asked = pass.busy.contains(&id) || pass.next.effects.iter().any(|(ticket, _)| ticket.call == id);
         if !asked && pass.reached(at) {
-            let effect = Effect::Investigate { ledger: self[id].ledger.clone(), pods: self[id].doubtful_pods() };
+            let effect = Effect::Investigate { ledger: self[id].ledger.clone(), pods: self[id].pods.clone() };
             pass.next.effects.push((self.ticket(id), effect));
         }
     }

@@ -38,7 +38,11 @@ impl Run {
                 self.steps[id.step].changed_at = at;
             }
             Event::Renewed { call } => self.call_mut(*call)?.renewed(),
-            Event::Unconfirmed { call } => self.call_mut(*call)?.unconfirmed = true,
+            Event::Unconfirmed { call } => {
+                let call = self.call_mut(*call)?;
+                (call.unconfirmed, call.overtaken) = (true, true);
+            }
+            Event::Overtaken { call } => self.call_mut(*call)?.overtaken = true,
             Event::LateEffect { call } => self.call_mut(*call)?.late_effect = true,
 
             Event::Doomed { reason, step } => {
@@ -60,7 +64,8 @@ impl Run {
             Event::Waived { step } => self.steps.get_mut(*step)?.waived = true,
             Event::Acknowledged { call } => {
                 let call = self.call_mut(*call)?;
-                (call.late_effect, call.unconfirmed) = (false, call.might_be_running());
+                (call.late_effect, call.unconfirmed, call.overtaken) =
+                    (false, call.might_be_running(), call.might_be_running());
             }
             Event::Finished { phase, output, remark } => {
                 (self.phase, self.ended_at, self.output, self.remark) =

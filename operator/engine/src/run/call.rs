@@ -24,6 +24,8 @@ pub struct Call {
     pub in_flight: Option<Placement>,
     /// Set once the key has been sent to a sidecar.
     pub ledger: Option<ServiceName>,
+    /// Every pod that it was sent to.
+    pub pods: Vec<Option<String>>,
     attempts: u32,
     pub last: Option<Outcome>,
     /// `None` when the next attempt need not wait.
@@ -35,6 +37,8 @@ pub struct Call {
     pub response: Option<Response>,
     pub verdict: Option<Verdict>,
     pub unconfirmed: bool,
+    /// It was undone while a delivery might still have been running, whether or not that leaves the run unconfirmed.
+    pub overtaken: bool,
     pub late_effect: bool,
 }
 
@@ -47,7 +51,6 @@ struct Doubts {
     unledgered: bool,
     /// And it may still be running there.
     unledgered_lingers: bool,
-    pods: Vec<Option<String>>,
 }
 
 /// From the moment that the key is closed.
@@ -103,15 +106,14 @@ impl Call {
         self.settling.is_some() && self.verdict.is_none()
     }
 
-    pub fn doubtful_pods(&self) -> Vec<Option<String>> {
-        self.doubts.as_ref().map(|doubts| doubts.pods.clone()).unwrap_or_default()
-    }
-
     pub fn sent(&mut self, request: Option<&Rendered>, placement: &Placement) {
         self.serial += 1;
         self.request = self.request.take().or_else(|| request.cloned());
         self.ledger = placement.ledger.clone().or(self.ledger.take());
         self.in_flight = Some(placement.clone());
+        if !self.pods.contains(&placement.pod) {
+            self.pods.push(placement.pod.clone());
+        }
     }
 
     pub fn ended(&mut self, outcome: &Outcome, at: Millis) {
@@ -129,9 +131,6 @@ impl Call {
                 doubts.timed_out |= *kind == Doubt::TimedOut;
                 doubts.unledgered |= placement.ledger.is_none();
                 doubts.unledgered_lingers |= placement.ledger.is_none() && *kind != Doubt::Answered;
-                if !doubts.pods.contains(&placement.pod) {
-                    doubts.pods.push(placement.pod);
-                }
             }
         }
     }
@@ -147,6 +146,11 @@ impl Call {
             probed: false,
             probe_found_nothing,
         });
+        // The ledger may know of a delivery that no attempt's answer told of.
+        if matches!(evidence.finding, Finding::Unclear) || evidence.activity > Activity::Ended {
+            self.doubts
+                .get_or_insert_with(|| Doubts { why: "the ledger shows another delivery".into(), ..Doubts::default() });
+        }
         if let Finding::Happened(response) = &evidence.finding {
             self.response.get_or_insert_with(|| response.clone());
         }
@@ -201,7 +205,7 @@ impl Call {
         // Sidecars will not deliver the key twice, as long as every attempt in doubt went to one.
         let deduplicated = self.doubts.as_ref().is_some_and(|doubts| !doubts.unledgered);
         !terms.withdrawn
-            && !matches!(self.last, Some(Outcome::Rejected(_)))
+            && !matches!(self.last, Some(Outcome::Rejected(_) | Outcome::Unknown { kind: Doubt::Spent, .. }))
             && !self.failed_by_timeout(terms)
             && (harmless || deduplicated)
             && (self.attempts < terms.spec.attempts || (terms.persistent && harmless))
@@ -261,6 +265,13 @@ impl Call {
         self.activity() > Activity::Ended
     }
 
+    /// Whether the call is known to have taken effect, and all that is in doubt is a claim that has gone silent.
+    pub fn outlived_its_silent_claims(&self) -> bool {
+        self.response.is_some()
+            && self.activity() == Activity::Awaited
+            && self.doubts.as_ref().is_some_and(|it| !it.unledgered)
+    }
+
     fn is_running(&self) -> bool {
         self.activity() == Activity::Running
     }
@@ -271,7 +282,9 @@ impl Call {
 
     /// When to look again, before an action with a verdict is undone: an earlier attempt may still be on its way.
     pub fn look_before_undoing(&self, settle_timeout: Duration) -> Option<Millis> {
-        let Some(settling) = &self.settling else { return self.doubts.is_some().then_some(0) };
+        let Some(settling) = &self.settling else {
+            return (self.doubts.is_some() || self.ledger.is_some()).then_some(0);
+        };
         let deadline = settling.since + millis(settle_timeout);
         (self.awaits_record() && settling.looked_at < deadline).then(|| settling.next_look().min(deadline))
     }

@@ -74,6 +74,10 @@ pub enum Event {
     Unconfirmed {
         call: CallId,
     },
+    /// The same, where that delivery can only be a repeat that its service ignores.
+    Overtaken {
+        call: CallId,
+    },
     LateEffect {
         call: CallId,
     },
@@ -175,6 +179,8 @@ pub enum Doubt {
     /// The delivery may be going on.
     Lost,
     TimedOut,
+    /// The ledger will not deliver the key again, so sending it again can tell nothing new.
+    Spent,
     /// The engine stopped while the attempt was out.
     Interrupted,
 }
@@ -184,7 +190,7 @@ pub struct Evidence {
     /// Of the attempts that went to sidecars.
     pub finding: Finding,
     pub activity: Activity,
-    /// Whether every pod that got a doubtful attempt has ended.
+    /// Whether every pod that the call was sent to has ended.
     pub pods_ended: bool,
 }
 

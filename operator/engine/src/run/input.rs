@@ -42,6 +42,8 @@ pub enum Reply {
     },
     NotDelivered(String),
     Lost(String),
+    /// The sidecar says that it will not deliver this key again.
+    Spent(String),
     TimedOut(String),
 }
 
@@ -74,12 +76,23 @@ impl Run {
     pub fn place(&mut self, ticket: Ticket, request: &Rendered, placement: Placement, now: Millis) -> Option<Ticket> {
         let id = self.wants_sent(ticket).then_some(ticket.call)?;
         let action = CallId { undo: false, ..id };
-        if id.undo && self[action].might_be_running() && !self[action].unconfirmed {
-            self.record(Event::Unconfirmed { call: action }, now);
+        if let Some(event) = self.exposure(action).filter(|_| id.undo && !self[action].overtaken) {
+            self.record(event, now);
         }
         let request = self[id].request.is_none().then(|| request.clone());
         self.record(Event::Sent { call: id, request, placement }, now);
         Some(self.ticket(id))
+    }
+
+    /// What to record of an action that is undone now.
+    fn exposure(&self, action: CallId) -> Option<Event> {
+        let spec = action.spec(&self.plan).filter(|_| self[action].might_be_running())?;
+        match self[action].outlived_its_silent_claims() {
+            // There was one delivery, and the probe has seen its effect.
+            true if !spec.idempotent => None,
+            true if spec.deduplicates => Some(Event::Overtaken { call: action }),
+            _ => Some(Event::Unconfirmed { call: action }),
+        }
     }
 
     pub fn handle(&mut self, ticket: Ticket, input: Input, now: Millis) {
@@ -110,7 +123,7 @@ impl Run {
         if self[call].in_flight.is_none() {
             self.record(Event::Investigated { call, evidence: self.evidence(call, reading, false) }, now);
         }
-        if effect && self[call].unconfirmed && !self[call].late_effect && self.phase != super::Phase::Abandoned {
+        if effect && self[call].overtaken && !self[call].late_effect && self.phase != super::Phase::Abandoned {
             self.record(Event::LateEffect { call }, now);
         }
     }

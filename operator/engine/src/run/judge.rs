@@ -65,6 +65,7 @@ impl Run {
         match reply {
             Reply::NotDelivered(why) => Outcome::Declined { why, retry_after: None },
             Reply::Lost(why) => Outcome::Unknown { why, kind: Doubt::Lost },
+            Reply::Spent(why) => Outcome::Unknown { why, kind: Doubt::Spent },
             Reply::TimedOut(why) => Outcome::Unknown { why, kind: Doubt::TimedOut },
             Reply::Answer { response, declines, retry_after } => match self.judge(id, response, declines) {
                 Outcome::Declined { why, .. } => Outcome::Declined { why, retry_after },

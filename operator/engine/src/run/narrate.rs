@@ -1,5 +1,7 @@
 //! A run's history in plain words.
 
+use std::collections::BTreeSet;
+
 use sagamesh_crds::Json;
 
 use super::{
@@ -13,7 +15,13 @@ impl Run {
     /// Leaves out what the lines around it already say, and repeated looks that found nothing new.
     pub fn narrate(&self, history: &[Record]) -> Vec<HistoryItem> {
         let mut items: Vec<HistoryItem> = Vec::new();
+        let mut succeeded = BTreeSet::new();
         for Record { at, event } in history {
+            match event {
+                Event::Ended { call, outcome: Outcome::Succeeded(_) } => drop(succeeded.insert(call)),
+                Event::Investigated { call, .. } if succeeded.contains(call) => continue,
+                _ => {}
+            }
             let Some((message, body)) = self.tell(event) else { continue };
             let step = self.place_of(event);
             let is_look = matches!(event, Event::Investigated { .. } | Event::Probed { .. });
@@ -66,7 +74,7 @@ impl Run {
             Event::Locked => "took its locks".into(),
             Event::Unlocked => "released its locks".into(),
             Event::Skipped { .. } => "skipped".into(),
-            Event::Begun { items, .. } => format!("has {} items", items.as_ref()?.as_list()?.len()),
+            Event::Begun { items, .. } => format!("items: {}", items.as_ref()?.as_list()?.len()),
             Event::Faulted { why, .. } => format!("cannot be evaluated: {why}"),
             Event::Signalled { name, body } => return Some((format!("got the signal {name}"), Some(body.clone()))),
             Event::AwaitEnded { end: AwaitEnd::Passed, .. } => "went on with its signal".into(),
@@ -113,6 +121,7 @@ impl Run {
             Event::Waived { .. } => "is passed over".into(),
             Event::Finished { phase, .. } => phase.to_string(),
             Event::Concluded { .. }
+            | Event::Overtaken { .. }
             | Event::Undoing
             | Event::Hurried { .. }
             | Event::Vouched { .. }

@@ -1,0 +1,106 @@
+//! `rig operator`. A sidecar's token is its pod's address.
+
+use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use sagamesh_crds::{
+    circuit_policy::CircuitPolicySpec,
+    saga::{Plan, SecretRef},
+};
+use sagamesh_engine::{Secret, Settings, Surroundings, egress::Egress};
+use sagamesh_server::{Authenticator, Server, Topology, Workload, authority::Authority, policy, topology::Service};
+use sagamesh_sidecar::{
+    drain::termination,
+    listener::Listener,
+    pod::MESH_PORT,
+    telemetry::{self, LogFormat},
+    wire::{Destination, Endpoint, Identity, Protocol, Served, ServiceName, ServicePort, Sidecar},
+};
+use sagamesh_store::Store;
+use sagamesh_tests::{eventually, layout::Layout};
+use tokio::sync::watch;
+
+#[derive(clap::Args)]
+pub struct Options {
+    layout: PathBuf,
+    address: IpAddr,
+}
+
+struct Fixed;
+
+fn identity() -> Identity {
+    Identity::account("default", "default")
+}
+
+impl Authenticator for Fixed {
+    fn authenticate<'a>(&'a self, token: &'a str) -> BoxFuture<'a, Result<Workload, String>> {
+        Box::pin(async move { Ok(Workload { identity: identity(), pod: token.into() }) })
+    }
+}
+
+impl Surroundings for Fixed {
+    fn secret<'a>(&'a self, _: &'a str, _: &'a SecretRef) -> BoxFuture<'a, Result<Vec<u8>, String>> {
+        Box::pin(async { Err("there are no Secrets here".into()) })
+    }
+
+    fn pod_has_ended(&self, _: &str) -> bool {
+        false
+    }
+}
+
+fn topology(layout: &Layout) -> Topology {
+    let mut topology = Topology::default();
+    topology.served.extend(layout.callers.iter().map(|pod| (pod.to_string(), Vec::new())));
+    for service in &layout.services {
+        let port = ServicePort { service: ServiceName::new("default", &service.name), port: 80 };
+        let policy = service
+            .policy
+            .as_ref()
+            .map(|spec| Arc::new(policy::compile(&CircuitPolicySpec::read(spec).unwrap(), &port)));
+        let mut endpoints = Vec::new();
+        for &address in &service.pods {
+            let served = Served {
+                port: port.clone(),
+                target_port: address.port(),
+                protocol: Protocol::Http,
+                policy: policy.clone(),
+            };
+            topology.served.entry(address.ip().to_string()).or_default().push(served);
+            let sidecar = service
+                .has_sidecars
+                .then(|| Sidecar { address: (address.ip(), MESH_PORT).into(), identity: identity() });
+            endpoints.push(Endpoint { address, pod: None, sidecar });
+        }
+        let destination = Destination { port: port.clone(), pinned: None, protocol: Protocol::Http, endpoints, policy };
+        topology.services.insert(port.service, Service { ports: vec![destination], ..Service::default() });
+    }
+    topology.sagas.extend(
+        layout.sagas.iter().map(|(name, spec)| (("default".into(), name.clone()), Plan::read(spec).unwrap().into())),
+    );
+    topology
+}
+
+pub async fn run(Options { layout, address }: Options) {
+    telemetry::log(tracing::Level::WARN, LogFormat::Text);
+    let layout: Layout = serde_json::from_slice(&std::fs::read(layout).unwrap()).unwrap();
+    let store = eventually("the store opens", async || Store::open(layout.store.as_str().into()).await.ok()).await;
+    let authority =
+        Authority { roots: layout.roots.clone(), leaf_lifetime: Duration::from_hours(24), operator_names: Vec::new() };
+    let settings = sagamesh_server::Settings {
+        engine: Settings {
+            backlog: Settings::BACKLOG,
+            quota: Settings::QUOTA,
+            egress: Egress::default(),
+            secret: Secret::new(b"rig"),
+        },
+        topology: watch::channel(topology(&layout).into()).1,
+        authority: watch::channel(authority.into()).1,
+        api_url: String::new(),
+    };
+    let server = Server::launch(store, Arc::new(Fixed), settings).await.unwrap();
+    server.accept_sidecars(Listener::bind((address, 7443).into()).unwrap(), Arc::new(Fixed));
+    server.serve_admin(Listener::bind((address, 7400).into()).unwrap());
+    println!("ready");
+    termination().await.unwrap();
+    server.engine.stop(Duration::from_secs(20)).await;
+}

@@ -1,0 +1,69 @@
+//! A mesh of real processes on loopback, with no Kubernetes: each "pod" is an address of its own.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    path::Path,
+};
+
+use sagamesh_server::authority::{Authority, Roots};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::process::Command;
+
+use crate::{binary, process::command};
+
+/// What `rig operator` is told in place of what it would watch.
+#[derive(Serialize, Deserialize)]
+pub struct Layout {
+    pub store: String,
+    pub roots: Roots,
+    pub services: Vec<Service>,
+    /// Pods that have a sidecar and serve nothing.
+    pub callers: Vec<IpAddr>,
+    pub sagas: BTreeMap<String, Value>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Service {
+    pub name: String,
+    pub pods: Vec<SocketAddr>,
+    pub has_sidecars: bool,
+    pub policy: Option<Value>,
+}
+
+impl Layout {
+    pub fn new(store: String) -> Self {
+        Self {
+            store,
+            roots: Authority::ephemeral().unwrap().roots,
+            services: Vec::new(),
+            callers: Vec::new(),
+            sagas: BTreeMap::new(),
+        }
+    }
+
+    /// Its run API is on port 7400, and sidecars connect to 7443.
+    pub fn operator(&self, directory: &Path, address: IpAddr) -> Command {
+        let file = directory.join(format!("{address}-layout.json"));
+        std::fs::write(&file, serde_json::to_vec(self).unwrap()).unwrap();
+        let mut operator = command(binary("rig"));
+        operator.arg("operator").arg(file).arg(address.to_string());
+        operator
+    }
+
+    /// The shipped sidecar, in explicit mode.
+    pub fn sidecar(&self, directory: &Path, pod: IpAddr, operator: IpAddr) -> Command {
+        let [token, state] = ["token", "state"].map(|kind| directory.join(format!("{pod}-{kind}.json")));
+        std::fs::write(&token, pod.to_string()).unwrap();
+        let mut sidecar = command(binary("sagamesh-sidecar"));
+        sidecar.args(["run", "--mode=explicit", &format!("--bind={pod}"), &format!("--operator={operator}:7443")]);
+        sidecar
+            .arg("--token-file")
+            .arg(token)
+            .arg("--state-file")
+            .arg(state)
+            .env("SAGAMESH_ROOTS", self.roots.bundle());
+        sidecar
+    }
+}

@@ -1,0 +1,109 @@
+//! Child processes, which end with the test.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    process::{Output, Stdio},
+};
+
+use tempfile::NamedTempFile;
+use tokio::{
+    io::AsyncWriteExt,
+    process::{Child, Command},
+};
+
+use crate::{PATIENCE, eventually};
+
+pub struct Process {
+    child: Child,
+    log: NamedTempFile,
+}
+
+/// With no proxy and no kubeconfig of the user's.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for name in ["http_proxy", "https_proxy", "all_proxy", "no_proxy"] {
+        command.env_remove(name).env_remove(name.to_uppercase());
+    }
+    command.env("KUBECONFIG", "/dev/null").env_remove("SAGAMESH_SERVER").kill_on_drop(true).stdin(Stdio::null());
+    command
+}
+
+pub async fn finish(command: &mut Command, input: &[u8]) -> Output {
+    let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = spawned.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; run tests/run"));
+    let mut stdin = child.stdin.take().unwrap();
+    let feed = async move { drop(stdin.write_all(input).await) };
+    let ended = tokio::time::timeout(3 * PATIENCE, async { tokio::join!(feed, child.wait_with_output()).1 }).await;
+    ended.unwrap_or_else(|_| panic!("{command:?} does not end")).unwrap()
+}
+
+/// What it printed, or what it complained of.
+pub async fn attempt(command: &mut Command, input: &str) -> Result<String, String> {
+    let Output { status, stdout, stderr } = finish(command, input.as_bytes()).await;
+    let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    if status.success() { Ok(stdout) } else { Err(stdout + &stderr) }
+}
+
+pub async fn succeed(command: &mut Command) -> String {
+    attempt(command, "").await.unwrap_or_else(|output| panic!("{:?} failed:\n{output}", command.as_std()))
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        let file = || File::options().append(true).open(log.path()).unwrap();
+        let spawned = command.stdout(file()).stderr(file()).spawn();
+        Self { child: spawned.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; run tests/run")), log }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into()
+    }
+
+    pub async fn says(&mut self, words: &str) {
+        self.says_again(words, 0).await;
+    }
+
+    /// Waits until it has said these words more than this many times.
+    pub async fn says_again(&mut self, words: &str, times: usize) {
+        eventually(&format!("the process says {words:?}"), async || {
+            assert!(self.child.try_wait().unwrap().is_none(), "the process ended before it said {words:?}");
+            (self.log().matches(words).count() > times).then_some(())
+        })
+        .await;
+    }
+
+    pub fn signal(&self, name: &str) {
+        if let Some(id) = self.child.id() {
+            std::process::Command::new("kill").args(["-s", name, &id.to_string()]).status().unwrap();
+        }
+    }
+
+    pub async fn stop(&mut self, signal: &str) {
+        self.signal(signal);
+        tokio::time::timeout(PATIENCE, self.child.wait()).await.expect("the process ends").unwrap();
+    }
+
+    /// The most memory that it has had resident, in KiB.
+    pub fn peak_memory(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok()).unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.log();
+            eprintln!(
+                "--- the end of a process's log:\n{}",
+                &log[log.floor_char_boundary(log.len().saturating_sub(2000))..]
+            );
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Checkouts through real processes while they are killed at random, and then an audit of the services' own books.
+
+mod audit;
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+pub use audit::Report;
+use futures::future::join_all;
+use serde_json::{Value, json};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    process::Command,
+    time::{Instant, sleep},
+};
+
+use crate::{
+    binary,
+    client::{Answer, Call},
+    eventually,
+    layout::{Layout, Service},
+    private_address,
+    process::{Process, command},
+    store::TestStore,
+    until,
+};
+
+const STEPS: [&str; 3] = ["stock", "charge", "ship"];
+const CLIENTS: usize = 32;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long, value_parser = ["sqlite", "postgres"])]
+    pub store: String,
+    #[arg(long)]
+    pub services: Services,
+    #[arg(long, default_value_t = 10_000)]
+    pub checkouts: u64,
+    /// One process is killed for each this many checkouts.
+    #[arg(long, default_value_t = 100)]
+    pub kill_every: u64,
+    #[arg(long, default_value_t = 1)]
+    pub seed: u64,
+    /// A fifth of the orders are refused: by a read before the pivot, or with this, by the charge or the pivot itself.
+    #[arg(long)]
+    pub refuse_writes: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Services {
+    /// They know nothing of repeats, and cannot be asked.
+    Bare,
+    /// The same, with a probe on each step.
+    Probed,
+    /// They deduplicate, and the saga says so.
+    Idempotent,
+}
+
+fn saga(services: Services) -> Value {
+    // Enough attempts that an outage is waited out, and only the shop's own refusals undo a run.
+    let retry = json!({"attempts": 200, "backoff": {"max": "1s"}});
+    let steps = STEPS.map(|name| {
+        let url = format!("http://{name}/{name}/${{run.id}}");
+        let mut step = json!({"name": name, "settleTimeout": "15s", "action": {"url": url, "retry": retry}});
+        match services {
+            Services::Bare => {}
+            Services::Probed => step["probe"] = json!({"url": url}),
+            Services::Idempotent => step["action"]["idempotent"] = json!(true),
+        }
+        match name {
+            "ship" => step["kind"] = json!("pivot"),
+            _ => step["compensate"] = json!({"method": "DELETE", "url": url, "retry": retry}),
+        }
+        step
+    });
+    let [stock, charge, ship] = steps;
+    let check =
+        json!({"name": "check", "action": {"method": "GET", "url": "http://ship/check/${run.id}", "retry": retry}});
+    json!({"steps": [stock, charge, check, ship]})
+}
+
+struct Victim {
+    kind: &'static str,
+    command: Command,
+    process: Process,
+}
+
+impl Victim {
+    fn new(kind: &'static str, mut command: Command) -> Self {
+        Self { kind, process: Process::spawn(&mut command), command }
+    }
+}
+
+pub async fn run(options: Options) -> Report {
+    let (directory, mut store) = (tempfile::tempdir().unwrap(), TestStore::of_kind(&options.store).await);
+    let directory = directory.path();
+    let operators: Vec<_> = (0..if options.store == "postgres" { 2 } else { 1 }).map(|_| private_address()).collect();
+    let (balancer, journal) = (balance(operators.clone()).await, directory.join("journal"));
+
+    let mut layout = Layout::new(store.location());
+    layout.sagas.insert("checkout".into(), saga(options.services));
+    let pods = || [(); 2].map(|()| SocketAddr::new(private_address(), 8080)).into();
+    layout.services =
+        STEPS.map(|name| Service { name: name.into(), pods: pods(), has_sidecars: true, policy: None }).into();
+    let mut victims: Vec<_> =
+        operators.iter().map(|&address| Victim::new("operator", layout.operator(directory, address))).collect();
+    for pod in layout.services.iter().flat_map(|service| &service.pods) {
+        let mut shop = command(binary("rig"));
+        shop.arg("shop")
+            .arg(&journal)
+            .arg(pod.to_string())
+            .args((options.services == Services::Idempotent).then_some("--deduplicate"));
+        shop.args(options.refuse_writes.then_some("--refuse-writes"));
+        victims.extend([
+            Victim::new("service", shop),
+            Victim::new("sidecar", layout.sidecar(directory, pod.ip(), balancer)),
+        ]);
+    }
+
+    let (began, started) = (Instant::now(), AtomicU64::new(0));
+    let clients = join_all((0..CLIENTS).map(async |_| {
+        while let order = started.fetch_add(1, Relaxed)
+            && order < options.checkouts
+        {
+            // Once a start is acknowledged it is never sent again, so a lost one would be missed by the audit.
+            call(&operators, &format!("PUT /v1/namespaces/default/sagas/checkout/runs/{order}"), 0).await;
+            call(&operators, &format!("GET /v1/namespaces/default/sagas/checkout/runs/{order}"), 1).await;
+        }
+    }));
+    let mut kills = Vec::new();
+    let chaos = async {
+        let mut rng = fastrand::Rng::with_seed(options.seed);
+        let kinds = if let TestStore::Postgres(_) = store {
+            &["operator", "sidecar", "service", "postgres"][..]
+        } else {
+            &["operator", "sidecar", "service"]
+        };
+        for (round, &kind) in (1..options.checkouts / options.kill_every).zip(kinds.iter().cycle()) {
+            until("the next kill is due", async || started.load(Relaxed) >= round * options.kill_every).await;
+            kills.push(kind);
+            match (rng.choice(victims.iter_mut().filter(|victim| victim.kind == kind).collect::<Vec<_>>()), &mut store)
+            {
+                (Some(victim), _) => {
+                    victim.process.stop("KILL").await;
+                    sleep(Duration::from_millis(rng.u64(..300))).await;
+                    victim.process = Process::spawn(&mut victim.command);
+                }
+                (None, TestStore::Postgres(postgres)) => postgres.crash_and_restart(&[]).await,
+                (None, TestStore::Sqlite(_)) => unreachable!(),
+            }
+        }
+    };
+    tokio::join!(clients, chaos);
+
+    let is_settled = |run: &Value| !run["endedAt"].is_null() || !run["stuck"].is_null();
+    let runs = eventually("every run has ended or is stuck", async || {
+        Some(list(&operators).await).filter(|runs| runs.iter().all(is_settled))
+    })
+    .await;
+    audit::audit(&options, &runs, &std::fs::read_to_string(journal).unwrap(), &kills, began.elapsed())
+}
+
+/// Until some operator answers.
+async fn call(operators: &[IpAddr], line: &str, wait: u32) -> Answer {
+    eventually(line, async || {
+        let call = Call::new((operators[fastrand::usize(..operators.len())], 7400).into(), "localhost", line);
+        let answer = call.header("prefer", &format!("wait={wait}")).try_send().await.ok()?;
+        assert_ne!(answer.status, 404, "an acknowledged start was lost: {line}");
+        (answer.status < 300).then_some(answer)
+    })
+    .await
+}
+
+async fn list(operators: &[IpAddr]) -> Vec<Value> {
+    let (mut runs, mut after) = (Vec::new(), Some(String::new()));
+    while let Some(from) = after {
+        let page =
+            call(operators, &format!("GET /v1/namespaces/default/sagas/checkout/runs?limit=1000&continue={from}"), 0)
+                .await
+                .json();
+        runs.extend(page["items"].as_array().unwrap().iter().cloned());
+        after = page["continue"].as_str().map(String::from);
+    }
+    runs
+}
+
+/// Stands in for the operator's Service.
+async fn balance(operators: Vec<IpAddr>) -> IpAddr {
+    let (address, operators) = (private_address(), Arc::new(operators));
+    let listener = TcpListener::bind((address, 7443)).await.unwrap();
+    tokio::spawn(async move {
+        while let Ok((mut sidecar, _)) = listener.accept().await {
+            let operator = operators[fastrand::usize(..operators.len())];
+            tokio::spawn(async move {
+                let mut operator = TcpStream::connect((operator, 7443)).await?;
+                sidecar.set_nodelay(true).and(operator.set_nodelay(true))?;
+                tokio::io::copy_bidirectional(&mut sidecar, &mut operator).await
+            });
+        }
+    });
+    address
+}

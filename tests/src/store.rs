@@ -1,0 +1,55 @@
+//! A store of the test's own, of the kind that `STORE` names, so that one suite runs on both.
+
+use tempfile::TempDir;
+
+use crate::postgres::Postgres;
+
+pub enum TestStore {
+    Sqlite(TempDir),
+    Postgres(Box<Postgres>),
+}
+
+impl TestStore {
+    pub async fn new() -> Self {
+        Self::of_kind(std::env::var("STORE").as_deref().unwrap_or("sqlite")).await
+    }
+
+    pub async fn of_kind(kind: &str) -> Self {
+        match kind {
+            "sqlite" => Self::Sqlite(tempfile::tempdir().unwrap()),
+            "postgres" => Self::Postgres(Postgres::start().await.into()),
+            _ => panic!("the store is sqlite or postgres, not {kind}"),
+        }
+    }
+
+    pub fn location(&self) -> String {
+        match self {
+            Self::Sqlite(directory) => directory.path().join("store.db").display().to_string(),
+            Self::Postgres(postgres) => postgres.url(),
+        }
+    }
+
+    /// Runs a statement behind Sagamesh's back, and gives the first column of its rows.
+    pub async fn sql(&self, sql: &str) -> Vec<String> {
+        if let Self::Postgres(postgres) = self {
+            return postgres.run("psql", &["-XAtq", "-c", sql]).await.lines().map(String::from).collect();
+        }
+        let connection = rusqlite::Connection::open(self.location()).unwrap();
+        let mut statement = connection.prepare(sql).unwrap();
+        let text = |row: &rusqlite::Row| {
+            row.get::<_, String>(0).or_else(|_| row.get::<_, i64>(0).map(|number| number.to_string()))
+        };
+        statement.query_map([], text).unwrap().map(Result::unwrap).collect()
+    }
+
+    /// Everything that it holds about runs and keys, with stored bodies decoded.
+    pub async fn contents(&self) -> String {
+        let tables =
+            "SELECT records FROM history UNION ALL SELECT summary FROM runs UNION ALL SELECT spec FROM definitions
+                      UNION ALL SELECT key || state || coalesce(answer, '') FROM ledger";
+        let answers = self.sql("SELECT answer FROM ledger WHERE answer IS NOT NULL").await;
+        let bodies =
+            answers.iter().map(|json| serde_json::from_str::<sagamesh_sidecar::wire::Answer>(json).unwrap().body);
+        self.sql(tables).await.into_iter().chain(bodies.map(|body| String::from_utf8_lossy(&body).into())).collect()
+    }
+}

@@ -1,0 +1,30 @@
+//! The checkout example, as `scripts/install` put it in the cluster.
+
+use serde_json::{Value, json};
+
+use crate::kubernetes::{Namespace, client};
+
+pub const SHOP: Namespace = Namespace("shop");
+pub const RUNS: &str = "http://sagas.sagamesh/v1/namespaces/shop/sagas/checkout/runs";
+
+pub async fn add_client() {
+    // Tests that run side by side may both find it missing.
+    sagamesh_tests::until("the client is there", async || SHOP.try_apply(&client()).await.is_ok()).await;
+    SHOP.kubectl("rollout status deployment --timeout=150s").await;
+}
+
+/// Two of an article named like the order, for 3000 less a coupon's 500.
+pub async fn check_out(id: &str, card: &str, wait: u32) -> Value {
+    let input = json!({"items": [{"sku": id, "quantity": 2}], "amount": 3000, "coupon": id, "card": card, "address": "1 Main Street"});
+    SHOP.curl(&format!("-X PUT -H 'Prefer: wait={wait}' -d '{input}' {RUNS}/{id}")).await
+}
+
+/// The card's balance, and how often it was charged.
+pub async fn card(card: &str) -> (u64, usize) {
+    let statement = SHOP.curl(&format!("http://bank/cards/{card}")).await;
+    (statement["balance"].as_u64().unwrap(), statement["debits"].as_array().unwrap().len())
+}
+
+pub async fn stock(sku: &str) -> Value {
+    SHOP.curl(&format!("http://inventory/stock/{sku}")).await["available"].take()
+}

@@ -1,0 +1,15 @@
+//! With the operator up.
+
+mod checkout;
+mod destinations;
+mod load;
+mod pods;
+mod trust;
+
+use sagamesh_tests::{
+    dev::{policy, resource, saga},
+    until,
+};
+use serde_json::json;
+
+use crate::kubernetes::*;

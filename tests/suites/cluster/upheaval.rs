@@ -1,0 +1,229 @@
+//! With the operator killed, away, upgraded or replaced.
+
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use sagamesh_tests::{
+    dev::{phase, policy, saga, tells},
+    eventually, until,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    kubernetes::*,
+    shop::{self, RUNS, SHOP},
+};
+
+const CHART: &str = "charts/sagamesh";
+const OPERATOR: Namespace = Namespace("sagamesh");
+const OPERATORS: &str = "app.kubernetes.io/name=sagamesh-operator";
+
+async fn scale_operator(replicas: usize) {
+    OPERATOR.kubectl(&format!("scale statefulset sagamesh-operator --replicas={replicas}")).await;
+    until("it has scaled", async || OPERATOR.kubectl("get pods -o name").await.lines().count() == replicas).await;
+}
+
+fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap()
+}
+
+#[tokio::test]
+async fn killing_or_rolling_the_operator_mid_run_loses_no_run_and_repeats_no_charge() {
+    shop::add_client().await;
+    // The pod that takes its place shows that the operator runs under this level.
+    sh("kubectl label --overwrite namespace sagamesh pod-security.kubernetes.io/enforce=restricted").await;
+    for way in ["killed", "rolled"] {
+        let ids = ["a", "b", "c"].map(|id| format!("slow-{way}-{id}"));
+        join_all(ids.iter().map(|id| shop::check_out(id, id, 0))).await;
+        until("a charge is on its way", async || shop::card(&ids[2]).await.1 == 1).await;
+        if way == "killed" {
+            kill("sagamesh-operator-0", "sagamesh-operator").await;
+        }
+        OPERATOR.kubectl("delete pod sagamesh-operator-0").await;
+        for id in &ids {
+            SHOP.until_status(&format!("{RUNS}/{id}"), "200").await;
+            let run = SHOP.curl(&format!("-H 'Prefer: wait=50' {RUNS}/{id}")).await;
+            assert_eq!(
+                (phase(&run).as_str(), shop::card(id).await, shop::stock(id).await),
+                ("Completed", (7500, 1), json!(98)),
+                "{run}"
+            );
+            println!(
+                "{id}: {}",
+                if tells(&run, "the engine stopped") { "resumed in the middle of a call" } else { "not cut off" }
+            );
+        }
+    }
+    operator_is_ready().await;
+}
+
+#[tokio::test]
+async fn pods_keep_talking_while_the_operator_is_down() {
+    let (namespace, unlabelled) =
+        tokio::join!(Namespace::injected("outage"), Namespace::labelled("unlabelled", "other=label"));
+    let services = [service("web", "web", json!({})), service("new", "client", json!({}))];
+    namespace
+        .apply(&[
+            client(),
+            echo("web", 1),
+            services.concat(),
+            policy("web", "allow: [{namespace: outage}], idempotency: {}, breaker: {}"),
+        ])
+        .await;
+    namespace.until_status("http://web/", "200").await;
+    let keyed = "-X POST -H 'Idempotency-Key: k' http://web/";
+
+    let outage = async {
+        scale_operator(0).await;
+        assert_eq!(namespace.status(keyed).await, "503 ledger-unavailable");
+        assert_eq!(namespace.status("http://new/").await, "200", "an unknown destination is passed through");
+        unlabelled.apply(&[client()]).await;
+        assert!(
+            namespace
+                .try_kubectl(&format!("run refused --image={TOOLS}"))
+                .await
+                .unwrap_err()
+                .contains("inject.sagamesh.io")
+        );
+    };
+    assert_eq!(kinds(&namespace.under_load(&["web 'GET /'"], outage).await[0]), ["200"]);
+
+    for pod in [namespace.pods("app=client").await, namespace.pods("app=web").await].concat() {
+        kill(name(&pod), "sagamesh-sidecar").await;
+    }
+    // `allow` passes only if both sidecars have come back with their certificates and their configuration.
+    namespace.until_status("http://web/", "200").await;
+    assert_eq!(unlabelled.status("http://web.outage/").await, "403 forbidden");
+
+    scale_operator(1).await;
+    namespace.until_status(keyed, "200").await;
+    operator_is_ready().await;
+    tokio::join!(namespace.delete(), unlabelled.delete());
+}
+
+#[tokio::test]
+async fn an_upgrade_adds_a_field_and_an_uninstall_keeps_sagas_and_runs() {
+    let namespace = Namespace::injected("upgrades").await;
+    let older = tempfile::tempdir().unwrap();
+    let older = older.path().display().to_string();
+    sh(&format!("cp -r {CHART}/. {older}; sed -i 's/ stuckAfter:/ somethingElse:/' {older}/templates/crd-sagas.yaml"))
+        .await;
+    helm(&older, "").await;
+    let waits = saga("waits", "{stuckAfter: 1h, steps: [{name: w, await: {signal: go}}]}");
+    until("the field is unknown", async || {
+        namespace.try_apply(&waits).await.is_err_and(|refusal| refusal.contains("stuckAfter"))
+    })
+    .await;
+
+    helm(CHART, "").await;
+    until("the field is known", async || namespace.try_apply(&waits).await.is_ok()).await;
+    namespace.apply(&[client()]).await;
+    let run = "http://sagas.sagamesh/v1/namespaces/upgrades/sagas/waits/runs/1";
+    namespace.until_status(&format!("-X PUT {run}"), "202").await;
+
+    sh("helm uninstall sagamesh -n sagamesh --wait").await;
+    assert_eq!(namespace.get("saga waits").await["spec"]["stuckAfter"], "1h");
+    OPERATOR.get("pvc store-sagamesh-operator-0").await;
+    helm(CHART, "").await;
+    namespace.until_status(&format!("-X POST {run}/signals/go"), "202").await;
+    assert_eq!(namespace.curl(&format!("-H 'Prefer: wait=50' {run}")).await["phase"], "Completed");
+    namespace.delete().await;
+}
+
+#[tokio::test]
+async fn two_replicas_on_postgres_take_over_from_each_other() {
+    let namespace = Namespace::injected("replicas").await;
+    let steps = "steps: [{name: a, kind: pivot, action: {url: 'http://web/sleep/4'}}, {name: b, kind: retriable, action: {url: 'http://web/'}}]";
+    let policy = policy("web", "idempotency: {}, retry: {}");
+    namespace
+        .apply(&[
+            postgres(without_sidecar()),
+            client(),
+            echo("web", 2),
+            service("web", "web", json!({})),
+            policy,
+            saga("s", steps),
+        ])
+        .await;
+    OPERATOR.apply(&[document(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "store"}, "stringData": {"url": "postgres://postgres@postgres.replicas/postgres"}}))]).await;
+    helm(CHART, "--set store.postgres.urlFrom.name=store").await;
+    let pair = async || {
+        Some(OPERATOR.pods(OPERATORS).await).filter(|pods| {
+            pods.len() == 2 && pods.iter().all(|pod| pod["status"]["containerStatuses"][0]["ready"] == true)
+        })
+    };
+    let replicas = eventually("there are two replicas", pair).await;
+    namespace.until_status("-X POST -H 'Idempotency-Key: first' http://web/", "200").await;
+
+    let runs = "http://localhost:7400/v1/namespaces/replicas/sagas/s/runs";
+    let failovers = async {
+        for victim in &replicas {
+            let others = eventually("there are two replicas", pair).await;
+            let (victim, survivor) =
+                (name(victim), others.iter().map(name).find(|other| *other != name(victim)).unwrap());
+            // A run belongs to the replica that took its start.
+            OPERATOR
+                .exec(victim, &format!("wget -qO- --post-data '' --header 'Idempotency-Key: {victim}' {runs}"))
+                .await;
+            kill(victim, "sagamesh-operator").await;
+            let killed = Instant::now();
+            OPERATOR.kubectl(&format!("delete pod {victim} --wait=false")).await;
+            let ended = OPERATOR.exec(survivor, &format!("wget -qO- --header 'Prefer: wait=80' {runs}/{victim}")).await;
+            let (ended, took): (Value, _) = (serde_json::from_str(&ended).unwrap(), killed.elapsed());
+            println!("the killed replica's run completed after {took:.1?}");
+            assert!(
+                phase(&ended) == "Completed" && tells(&ended, "the ledger replayed") && took < Duration::from_secs(15),
+                "{took:?} {ended}"
+            );
+        }
+    };
+    let outcomes = namespace.under_load(&["web 'POST /' --key unique"], failovers).await.remove(0);
+    println!("keyed calls meanwhile: {outcomes}");
+    assert_eq!(kinds(&outcomes), ["200"]);
+    helm(CHART, "").await;
+    namespace.delete().await;
+}
+
+/// Named to run last: it starts a new chain of trust, which the pods of earlier tests are no part of.
+#[tokio::test]
+async fn with_short_lifetimes_certificates_and_roots_are_renewed_under_load() {
+    scale_operator(0).await;
+    OPERATOR.kubectl("delete secret sagamesh-operator").await;
+    sh("helm uninstall sagamesh -n sagamesh --wait").await;
+    helm(CHART, "--set certificates.lifetime=10s,certificates.rootLifetime=50s").await;
+    let namespace = Namespace::injected("rotation").await;
+    // On a port that is not HTTP, each call makes a new handshake.
+    let mail = service("mail", "web", json!({"ports": [{"name": "raw", "port": 80, "targetPort": "app"}]}));
+    namespace
+        .apply(&[
+            client(),
+            echo("web", 1),
+            mail,
+            service("web", "web", json!({})),
+            policy("web", "idempotency: {}, allow: [{namespace: rotation}]"),
+        ])
+        .await;
+    namespace.until_status("http://mail/", "200").await;
+    let containers = namespace.kubectl("get pods -o jsonpath='{..containerID}'").await;
+
+    let roots = async || {
+        let bundle = sh("kubectl get mutatingwebhookconfiguration sagamesh-operator -o jsonpath='{.webhooks[0].clientConfig.caBundle}' | base64 -d").await;
+        bundle.split_inclusive("-----END CERTIFICATE-----\n").map(String::from).collect::<Vec<_>>()
+    };
+    let known_at_first = roots().await;
+    let rotation = until("every root that the pods were given has expired", async || {
+        roots().await.iter().all(|root| !known_at_first.contains(root))
+    });
+    for outcomes in
+        namespace.under_load(&["mail 'GET /' --clients 1", "web 'POST /' --key unique --clients 1"], rotation).await
+    {
+        assert_eq!(kinds(&outcomes), ["200"], "{outcomes}");
+    }
+    assert_eq!(namespace.kubectl("get pods -o jsonpath='{..containerID}'").await, containers);
+
+    OPERATOR.kubectl("delete pod sagamesh-operator-0").await;
+    namespace.until_status("-X POST -H 'Idempotency-Key: last' http://web/", "200").await;
+    operator_is_ready().await;
+    namespace.apply(&[echo("newcomer", 1)]).await;
+    assert_eq!(namespace.status_from("deploy/newcomer", "http://web/").await, "200");
+}

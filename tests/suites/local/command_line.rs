@@ -1,0 +1,131 @@
+//! The `sagamesh` command, and the README's demo.
+
+use sagamesh_tests::{
+    binary,
+    dev::{dev, policy, resource, saga},
+    mock::{Mock, reply},
+    process::{attempt, command, succeed},
+    repository,
+};
+
+const SAGA: &str = "steps: [{name: a, kind: pivot, action: {url: 'http://svc/a', body: '${input}'}}]";
+
+#[tokio::test]
+async fn the_demo_shows_what_the_readme_promises() {
+    let output = succeed(&mut command(binary("sagamesh").with_file_name("examples/checkout"))).await;
+    let mut rest = output.as_str();
+    for expected in [
+        "order-1: Completed",
+        "1 charge on card-1, which has 7500",
+        "order-2: Compensated: step charge was rejected: 402",
+        "cancelled, and 98 kettles",
+        "0 charges on declined-1",
+        "order-3: Completed",
+        "1 charge on lossy-1",
+        "Idempotent-Replayed: true",
+        "1 charge on slow-1",
+        "from the fallback  breaker open",
+        "from the courier   breaker closed",
+    ] {
+        rest = rest.split_once(expected).unwrap_or_else(|| panic!("no {expected:?} where it belongs in:\n{output}")).1;
+    }
+}
+
+#[tokio::test]
+async fn check_accepts_every_example_and_every_manifest_in_the_docs() {
+    let check = async |file: &str, input: &str| {
+        attempt(command(binary("sagamesh")).args(["check", "-f", file]).current_dir(repository()), input).await
+    };
+    for example in ["examples/checkout", "examples/checkout/manifests", "examples/travel/manifests"] {
+        assert!(check(example, "").await.unwrap().contains("is valid"), "{example}");
+    }
+    let pages = std::fs::read_dir(repository().join("docs"))
+        .unwrap()
+        .map(|page| page.unwrap().path())
+        .chain([repository().join("README.md")]);
+    let text: String = pages.filter_map(|page| std::fs::read_to_string(page).ok()).collect();
+    let blocks: Vec<_> = text
+        .split("```yaml\n")
+        .skip(1)
+        .filter_map(|block| block.split("```").next())
+        .filter(|it| it.starts_with("apiVersion"))
+        .collect();
+    assert!(blocks.len() >= 3);
+    for block in blocks {
+        check("-", block).await.unwrap_or_else(|refusal| panic!("{refusal}\n{block}"));
+    }
+}
+
+#[tokio::test]
+async fn check_gives_the_file_the_line_and_the_remedy_of_every_flaw() {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(
+        directory.path().join("a.yaml"),
+        saga("s", "steps:\n  - name: charge\n    action: {url: 'http://svc/a'}"),
+    )
+    .unwrap();
+    std::fs::write(directory.path().join("b.yml"), policy("svc", "timeout: 1s").repeat(2)).unwrap();
+    let refusal = attempt(command(binary("sagamesh")).args(["check", "-f", "."]).current_dir(directory.path()), "")
+        .await
+        .unwrap_err();
+    assert!(
+        refusal.contains("a.yaml:7: spec.steps[0]: step \"charge\": changes something and has no compensate; add one"),
+        "{refusal}"
+    );
+    assert!(refusal.contains("b.yml:9: CircuitPolicy default/svc is also defined at ./b.yml:3"), "{refusal}");
+}
+
+#[tokio::test]
+async fn start_runs_and_describe_tell_what_happened() {
+    let svc = Mock::start().await;
+    let dev = dev(saga("s", SAGA)).service("svc", &svc).start().await;
+    svc.on("POST /a", [reply(200), reply(402).body("no \u{1b}[2J funds")]);
+    let input = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&input, "\u{feff}{\"price\": 19.90}\r\n").unwrap();
+    let from_file = format!("--input=@{}", input.path().display());
+    assert_eq!(dev.cli(&["start", "s", "--id=good", &from_file, "--wait"]).await.unwrap(), "s good: Completed\n");
+    assert_eq!(svc.seen()[0].body, r#"{"price": 19.90}"#);
+    assert!(
+        dev.cli(&["start", "s", "--id=../bad \u{1b}", "--wait"])
+            .await
+            .unwrap_err()
+            .contains("Compensated: step a was rejected: 402")
+    );
+    assert!(dev.cli(&["start", "s", "--input=order.json"]).await.unwrap_err().contains("for a file, write @FILE"));
+
+    let listed = dev.cli(&["runs"]).await.unwrap();
+    assert_eq!(listed.lines().map(|line| line.split(' ').next().unwrap()).collect::<Vec<_>>(), ["SAGA", "s", "s"]);
+    let described = dev.cli(&["describe", "s", "../bad \u{1b}"]).await.unwrap();
+    assert!(
+        described.contains("POST svc/a")
+            && described.contains("rejected: 402")
+            && !(described + &listed).contains('\u{1b}')
+    );
+    assert!(dev.cli(&["describe", "s", "good", "-o", "json"]).await.unwrap().contains("\"phase\": \"Completed\""));
+    assert!(dev.cli(&["runs", "-n", "other"]).await.unwrap().starts_with("No such runs"));
+}
+
+#[tokio::test]
+async fn dev_starts_each_saga_run_once_and_keeps_the_last_good_manifests() {
+    let (svc, run) =
+        (Mock::start().await, |name: &str| resource("SagaRun", name, &format!("{{saga: s, input: {name}}}")));
+    let mut dev = dev(saga("s", SAGA) + &run("first")).service("svc", &svc).start().await;
+    dev.ended("s/first").await;
+    dev.edit(&(saga("s", SAGA) + &run("first") + &run("second"))).await;
+    dev.ended("s/second").await;
+    dev.write("steps: [", "keeping the last good").await;
+    dev.run("s/third", "3").await;
+    assert_eq!(svc.seen().into_iter().map(|seen| seen.body).collect::<Vec<_>>(), ["\"first\"", "\"second\"", "3"]);
+}
+
+#[tokio::test]
+async fn promtool_accepts_the_metrics() {
+    let svc = Mock::start().await;
+    let dev =
+        dev(saga("s", SAGA) + &policy("svc", "retry: {}, fallback: {respond: {}}")).service("svc", &svc).start().await;
+    svc.on("GET /", [reply(503)]);
+    tokio::join!(dev.run("s/1", "{}"), dev.call("svc", "GET /").send());
+    attempt(command("promtool").args(["check", "metrics"]), &dev.metrics().await).await.unwrap();
+    assert_eq!(dev.metric(r#"sagamesh_runs_ended_total{phase="Completed",saga="default/s"}"#).await, 1.0);
+    assert_eq!(dev.metric(r#"sagamesh_retries_total{destination="default/svc",outcome="sent"}"#).await, 2.0);
+}

@@ -1,0 +1,98 @@
+//! Getting a stuck run going again, from the command line.
+
+use super::*;
+
+const REFUND: &str = "compensate: {url: 'http://svc/refund/${steps.charge.body.id}', idempotent: false}";
+
+#[tokio::test]
+async fn a_rejected_compensation_holds_back_the_earlier_ones_until_it_is_retried() {
+    let (dev, svc) = meshed("", &[simple("a"), simple("b"), simple("c")]).await;
+    svc.on("POST /c", [reply(400)]).on("DELETE /b", [reply(409), reply(200)]);
+    dev.begin("s/1", "{}").await;
+    assert_eq!(dev.stuck("s/1").await["stuck"]["reason"], "the compensation of step b was rejected: 409");
+    assert_eq!(svc.count("DELETE /a"), 0);
+    assert!(
+        dev.cli(&["resolve", "s", "1", "--step=b", "--as=rejected"])
+            .await
+            .unwrap_err()
+            .contains("cannot be written off")
+    );
+
+    dev.cli(&["retry", "s", "1", "--note=the row was unlocked"]).await.unwrap();
+    let run = dev.ended("s/1").await;
+    assert!(phase(&run) == "Compensated" && tells(&run, "repair: retry: the row was unlocked"), "{run}");
+    assert!(dev.cli(&["retry", "s", "1"]).await.unwrap_err().contains("needs no repair"));
+}
+
+#[tokio::test]
+async fn a_compensation_that_lacks_its_actions_answer_is_stuck_until_someone_gives_it() {
+    let (dev, svc) = meshed("", &[step("charge", "", REFUND)]).await;
+    svc.on("POST /charge", [reply(500)]);
+    for id in ["s/happened", "s/did-not"] {
+        dev.begin(id, "{}").await;
+        assert!(dev.stuck(id).await["stuck"]["reason"].as_str().unwrap().contains("steps.charge.body.id is missing"));
+    }
+    dev.cli(&["resolve", "s", "happened", "--step=charge", "--as=succeeded", r#"--body={"id": "ch-9"}"#])
+        .await
+        .unwrap();
+    dev.cli(&["resolve", "s", "did-not", "--step=charge", "--as=rejected"]).await.unwrap();
+    for id in ["s/happened", "s/did-not"] {
+        assert_eq!(phase(&dev.ended(id).await), "Compensated");
+    }
+    assert_eq!(svc.lines()[2..], ["POST /refund/ch-9"]);
+}
+
+#[tokio::test]
+async fn a_refund_that_is_not_idempotent_is_never_repeated_on_a_guess() {
+    let (dev, svc) = meshed("", &[step("charge", "", REFUND), simple("b")]).await;
+    svc.on("POST /charge", [reply(200).body(json!({"id": 1}))])
+        .on("POST /b", [reply(400)])
+        .on("POST /refund/1", [hang_up()]);
+    dev.begin("s/1", "{}").await;
+    dev.stuck("s/1").await;
+    dev.cli(&["resolve", "s", "1", "--step=charge", "--as=succeeded"]).await.unwrap();
+    assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /refund/1")), ("Compensated", 1));
+}
+
+#[tokio::test]
+async fn an_unknown_pivot_goes_either_way_or_is_abandoned() {
+    let (dev, svc) = meshed("", &[simple("a"), step("p", "", "kind: pivot"), step("r", "", "kind: retriable")]).await;
+    svc.on("POST /p", [reply(500)]);
+    for (id, repair, end, last) in [
+        ("1", &["resolve", "--step=p", "--as=succeeded"][..], "Completed", "POST /r"),
+        ("2", &["resolve", "--step=p", "--as=rejected"], "Compensated", "DELETE /a"),
+        ("3", &["abandon"], "Abandoned", "POST /p"),
+    ] {
+        dev.begin(&format!("s/{id}"), "{}").await;
+        dev.stuck(&format!("s/{id}")).await;
+        assert!(
+            dev.cli(&["resolve", "s", id, "--step=a", "--as=rejected"])
+                .await
+                .unwrap_err()
+                .contains("step a is not stuck")
+        );
+        dev.cli(&[repair, &["s", id]].concat()).await.unwrap();
+        assert_eq!(
+            (phase(&dev.ended(&format!("s/{id}")).await).as_str(), svc.lines().last().unwrap().as_str()),
+            (end, last)
+        );
+    }
+}
+
+#[tokio::test]
+async fn all_runs_that_match_are_repaired_at_once_and_no_other() {
+    let (dev, svc) =
+        meshed("", &[step("a", "", "kind: retriable, when: input"), step("b", "", "kind: retriable, when: '!input'")])
+            .await;
+    svc.on("POST /a", [reply(400)]).on("POST /b", [reply(400)]);
+    futures::future::join_all((0..120).map(async |id| dev.begin(&format!("s/{id}"), id < 110).await)).await;
+    let stuck =
+        async || dev.api("GET s/runs?stuck=true&limit=1000").send().await.json()["items"].as_array().unwrap().len();
+    until("all are stuck", async || stuck().await == 120).await;
+
+    svc.on("POST /a", [reply(200)]);
+    assert_eq!(dev.cli(&["retry", "s", "--stuck", "--step=a", "--note=fixed"]).await.unwrap().lines().count(), 110);
+    svc.gets("POST /a", 220).await;
+    assert!(tells(&dev.ended("s/0").await, "repair: retry: fixed"));
+    assert_eq!((stuck().await, svc.count("POST /b")), (10, 10));
+}

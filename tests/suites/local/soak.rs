@@ -1,0 +1,26 @@
+//! The soak, in short. Its audit asserts that no start is lost, and that money and stock add up.
+
+use sagamesh_tests::soak::{Options, Services, run};
+
+async fn soak(store: &str, services: Services) {
+    let refuse_writes = services != Services::Idempotent;
+    let report =
+        run(Options { store: store.into(), services, checkouts: 500, kill_every: 50, seed: 1, refuse_writes }).await;
+    println!("{report}");
+    assert!(report.completed > 0 && report.compensated > 0, "{report}");
+    assert!(services != Services::Idempotent || report.stuck + report.unconfirmed == 0, "{report}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_sqlite() {
+    for services in [Services::Bare, Services::Idempotent] {
+        soak("sqlite", services).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_postgres() {
+    for services in [Services::Probed, Services::Idempotent] {
+        soak("postgres", services).await;
+    }
+}

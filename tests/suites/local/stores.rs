@@ -1,0 +1,203 @@
+//! What is particular to each store.
+
+use std::sync::Arc;
+
+use sagamesh_tests::{
+    binary,
+    dev::{Setup, dev, phase, policy, saga},
+    eventually,
+    mock::{Gate, Mock, reply, silence},
+    postgres::{Postgres, unprivileged},
+    process::{Process, attempt, command, succeed},
+    store::TestStore,
+    until,
+};
+
+const STEPS: &str = "steps: [{name: a, kind: retriable, action: {url: 'http://svc/a'}},
+    {name: w, kind: retriable, when: input == 'waits', await: {signal: go}}, {name: b, kind: retriable, action: {url: 'http://svc/b'}}]";
+
+fn replica(store: &Arc<TestStore>, svc: &Mock) -> Setup {
+    dev(saga("s", STEPS) + &policy("pay", "idempotency: {}")).plain("svc", svc).service("pay", svc).store(store)
+}
+
+async fn refusal(store: &str) -> String {
+    let arguments = ["dev", "-f", "-", "--listen=127.0.0.1:0", "--proxy=127.0.0.1:0", "--store", store];
+    attempt(command(binary("sagamesh")).args(arguments), "").await.unwrap_err()
+}
+
+#[tokio::test]
+async fn a_store_from_a_newer_version_is_refused_untouched() {
+    for kind in ["sqlite", "postgres"] {
+        let (store, svc) = (Arc::new(TestStore::of_kind(kind).await), Mock::start().await);
+        let mut dev = replica(&store, &svc).start().await;
+        dev.run("s/1", "{}").await;
+        dev.process.stop("TERM").await;
+        store.sql("INSERT INTO format VALUES (99)").await;
+        let snapshot = async || match &*store {
+            TestStore::Sqlite(_) => std::fs::read(store.location()).unwrap(),
+            TestStore::Postgres(postgres) => postgres.run("pg_dump", &["--restrict-key=k"]).await.into(),
+        };
+        let before = snapshot().await;
+        assert!(refusal(&store.location()).await.contains("has format 99"));
+        assert!(snapshot().await == before, "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn two_processes_cannot_share_an_sqlite_file() {
+    let store = Arc::new(TestStore::of_kind("sqlite").await);
+    let _first = replica(&store, &Mock::start().await).start().await;
+    assert!(refusal(&store.location()).await.contains("another process is using"));
+}
+
+#[tokio::test]
+async fn any_replica_serves_any_run_and_any_key() {
+    let (store, svc) = (Arc::new(TestStore::of_kind("postgres").await), Mock::start().await);
+    let (one, other) = tokio::join!(replica(&store, &svc).start(), replica(&store, &svc).start());
+    let slow = Gate::default();
+    svc.on("POST /a", [reply(200).after(&slow)]);
+    tokio::join!(one.begin("s/1", r#""waits""#), other.begin("s/1", r#""waits""#));
+    tokio::join!(one.post("s/1", "signals/go", ""), other.post("s/1", "signals/go", ""));
+    slow.open();
+    assert_eq!(
+        other.api("GET s/runs/1").header("prefer", "wait=100").send().await.header("sagamesh-phase"),
+        "Completed"
+    );
+
+    let calls = (0..200)
+        .map(|number| [&one, &other][number % 2].call("pay", "POST /charge").key(&(number / 10).to_string()).send());
+    assert!(futures::future::join_all(calls).await.iter().all(|answer| answer.status == 200));
+    assert_eq!(["POST /a", "POST /b", "POST /charge"].map(|line| svc.count(line)), [1, 1, 20]);
+}
+
+#[tokio::test]
+async fn a_frozen_replica_loses_its_run_and_adds_nothing_when_it_thaws() {
+    let (store, svc) = (Arc::new(TestStore::of_kind("postgres").await), Mock::start().await);
+    let (frozen, other) = tokio::join!(replica(&store, &svc).start(), replica(&store, &svc).start());
+    let slow = Gate::default();
+    svc.on("POST /a", [reply(200).after(&slow), reply(200)]);
+    frozen.begin("s/1", "{}").await;
+    svc.gets("POST /a", 1).await;
+    frozen.process.signal("STOP");
+    let ended = other.ended("s/1").await;
+
+    slow.open();
+    frozen.process.signal("CONT");
+    assert_eq!(phase(&frozen.run("s/2", "{}").await), "Completed");
+    assert_eq!((frozen.get("s/1").await, svc.count("POST /b")), (ended, 2));
+}
+
+#[tokio::test]
+async fn runs_and_keys_ride_out_a_crash_of_postgres() {
+    let (mut postgres, svc, slow) = (Postgres::start().await, Mock::start().await, Gate::default());
+    let manifests = saga("s", STEPS) + &policy("svc", "idempotency: {wait: 100s}");
+    let dev = dev(manifests).service("svc", &svc).argument(format!("--store={}", postgres.url())).start().await;
+    svc.on("POST /a", [reply(200).after(&slow)]).on("POST /charge", [reply(201).after(&slow)]);
+    dev.begin("s/1", "{}").await;
+    let outage = async {
+        tokio::join!(svc.gets("POST /a", 1), svc.gets("POST /charge", 1));
+        tokio::join!(postgres.crash_and_restart(&[]), async { slow.open() });
+    };
+    let (first, ()) = tokio::join!(dev.call("svc", "POST /charge").key("k").send(), outage);
+    assert_eq!([first.brief(), dev.call("svc", "POST /charge").key("k").send().await.brief()], ["201", "201 replayed"]);
+    assert_eq!(phase(&dev.ended("s/1").await), "Completed");
+    assert_eq!(["POST /a", "POST /b", "POST /charge"].map(|line| svc.count(line)), [1, 1, 1]);
+}
+
+#[tokio::test]
+async fn postgres_is_reached_over_tls_and_its_certificate_is_verified() {
+    let mut postgres = Postgres::start().await;
+    let names = format!("-addext subjectAltName=IP:{} -addext basicConstraints=CA:FALSE", postgres.host);
+    let request = format!(
+        "req -x509 -newkey rsa:2048 -nodes -keyout data/server.key -out data/server.crt -subj /CN=test {names}"
+    );
+    succeed(unprivileged("openssl", &postgres.directory).args(request.split(' '))).await;
+    let url = postgres.url().replace("postgres@", "postgres:the-password@");
+    assert!(refusal(&format!("{url}?sslmode=require")).await.contains("TLS"));
+
+    postgres.crash_and_restart(&["--ssl=on"]).await;
+    let untrusted = refusal(&url).await;
+    assert!(untrusted.contains("certificate") && !untrusted.contains("the-password"), "{untrusted}");
+    let store = format!(
+        "--store={url}?sslmode=verify-full&sslrootcert={}/data/server.crt",
+        postgres.directory.path().display()
+    );
+    let dev = dev(saga("s", STEPS)).plain("svc", &Mock::start().await).argument(store).start().await;
+    assert_eq!(phase(&dev.run("s/1", "{}").await), "Completed");
+    let encrypted =
+        "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'sagamesh'";
+    assert_eq!(postgres.run("psql", &["-XAtc", encrypted]).await, "t\n");
+}
+
+#[tokio::test]
+async fn a_backup_that_is_restored_resumes_its_runs_and_knows_its_keys() {
+    for kind in ["sqlite", "postgres"] {
+        let (store, svc) = (Arc::new(TestStore::of_kind(kind).await), Mock::start().await);
+        let (live, restored) = (replica(&store, &svc).start().await, Arc::new(TestStore::of_kind(kind).await));
+        svc.on("POST /a", [silence(), reply(200)]);
+        live.begin("s/1", "{}").await;
+        live.call("pay", "POST /charge").key("k").send().await;
+        svc.gets("POST /a", 1).await;
+        match (&*store, &*restored) {
+            (TestStore::Postgres(from), TestStore::Postgres(to)) => {
+                let dump = to.directory.path().join("dump").display().to_string();
+                from.run("pg_dump", &["--file", &dump]).await;
+                to.run("psql", &["-Xq", "--file", &dump]).await;
+            }
+            _ => drop(store.sql(&format!("VACUUM INTO '{}'", restored.location())).await),
+        }
+        drop(live);
+        let dev = replica(&restored, &svc).start().await;
+        assert_eq!(phase(&dev.ended("s/1").await), "Completed");
+        assert_eq!(dev.call("pay", "POST /charge").key("k").send().await.brief(), "200 replayed");
+    }
+}
+
+#[tokio::test]
+async fn a_full_disk_gives_refusals_and_no_corruption() {
+    // A small file system in a mount namespace of its own, which goes when its holder does.
+    let directory = tempfile::tempdir().unwrap();
+    let script = "mount -t tmpfs -o size=8m none \"$0\" && echo mounted && exec sleep 600";
+    let mut holder = Process::spawn(
+        command("unshare").args(["--map-root-user", "--mount", "sh", "-c", script]).arg(directory.path()),
+    );
+    holder.says("mounted").await;
+    let disk = format!("/proc/{}/root{}", holder.id(), directory.path().display());
+    std::fs::write(format!("{disk}/ballast"), vec![0; 6 << 20]).unwrap();
+
+    let (svc, file) = (Mock::start().await, directory.path().join("store.db"));
+    let manifests = saga("s", STEPS) + &policy("pay", "idempotency: {}");
+    let setup = dev(manifests).plain("svc", &svc).service("pay", &svc).argument(format!("--store={}", file.display()));
+    let mut dev = setup.inside(&holder).start().await;
+    let mut acknowledged = 0;
+    let refused = eventually("a start is refused", async || {
+        let answer =
+            dev.api(&format!("PUT s/runs/{acknowledged}")).body(format!("{:?}", "x".repeat(50_000))).send().await;
+        acknowledged += usize::from(answer.status < 300);
+        (answer.status >= 300).then_some(answer)
+    })
+    .await;
+    assert!(
+        refused.brief() == "503 store-unavailable" && refused.text().contains("full") && acknowledged > 0,
+        "{refused:?}"
+    );
+    let mut keys = 0;
+    until("a key is refused", async || {
+        keys += 1;
+        dev.call("pay", "POST /charge").key(&keys.to_string()).send().await.brief() == "503 ledger-unavailable"
+    })
+    .await;
+    assert_eq!((svc.count("POST /charge"), dev.call("pay", "GET /").send().await.status), (keys - 1, 200));
+
+    std::fs::remove_file(format!("{disk}/ballast")).unwrap();
+    for id in 0..acknowledged {
+        assert_eq!(phase(&dev.ended(&format!("s/{id}")).await), "Completed");
+    }
+    assert_eq!(svc.count("POST /b"), acknowledged);
+    dev.process.stop("KILL").await;
+    let copy = TestStore::of_kind("sqlite").await;
+    for suffix in ["", "-wal"] {
+        std::fs::copy(format!("{disk}/store.db{suffix}"), copy.location() + suffix).unwrap();
+    }
+    assert_eq!(copy.sql("PRAGMA integrity_check").await, ["ok"]);
+}
