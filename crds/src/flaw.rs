@@ -49,9 +49,7 @@ impl Flaws {
 
 /// Reads a `spec`, refusing unknown fields and null sections.
 pub(crate) fn read_spec<T: DeserializeOwned>(spec: &Value) -> Result<T, Flaws> {
-    let mut flaws = Flaws::default();
-    find_nulls(spec, "spec", &mut flaws);
-    flaws.or(())?;
+    refuse_nulls(spec)?;
     serde_path_to_error::deserialize(spec).map_err(|error| {
         let path = format!("spec.{}", error.path()).trim_end_matches('.').to_owned();
         let mut message = error.into_inner().to_string();
@@ -63,6 +61,12 @@ pub(crate) fn read_spec<T: DeserializeOwned>(spec: &Value) -> Result<T, Flaws> {
 }
 
 /// A bare `retry:` looks as if it turned retries on, and would do nothing.
+pub fn refuse_nulls(spec: &Value) -> Result<(), Flaws> {
+    let mut flaws = Flaws::default();
+    find_nulls(spec, "spec", &mut flaws);
+    flaws.or(())
+}
+
 fn find_nulls(value: &Value, path: &str, flaws: &mut Flaws) {
     const FREE_FORM: [&str; 5] = ["body", "input", "inputSchema", "items", "output"];
     match value {

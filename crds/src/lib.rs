@@ -13,7 +13,7 @@ mod sections;
 pub mod template;
 
 pub use duration::Duration;
-pub use flaw::{Flaw, Flaws};
+pub use flaw::{Flaw, Flaws, refuse_nulls};
 pub use json::Json;
 pub use sections::{Allowed, Backoff, FreeForm, Status};
 

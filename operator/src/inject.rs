@@ -63,7 +63,7 @@ fn containers(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
 
 impl Injector {
     /// The pod with its sidecar, or why it cannot have one.
-    pub fn inject(&self, original: &Value, roots: &str) -> Result<Value, String> {
+    pub fn inject(&self, original: &Value, roots: &str, nonce: &str) -> Result<Value, String> {
         let annotation = |name: &str| original["metadata"]["annotations"][name].as_str();
         let mode = annotation(MODE).unwrap_or("redirect");
         let skipped = skipped_ports(annotation(SKIP_PORTS).unwrap_or_default())?;
@@ -78,7 +78,9 @@ impl Injector {
 
         let resources = self.resources(annotation);
         let (mut added, probes) = match mode {
-            "redirect" => (vec![self.redirect(&skipped, &resources)], probes::reroute(containers(spec), &skipped)?),
+            "redirect" => {
+                (vec![self.redirect(&skipped, &resources)], probes::reroute(containers(spec), &skipped, nonce)?)
+            }
             "explicit" => containers(spec).try_for_each(explicit::tell_of_proxy).map(|()| Default::default())?,
             other => return Err(format!("{MODE} is redirect or explicit, not {other:?}")),
         };

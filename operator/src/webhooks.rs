@@ -51,12 +51,22 @@ impl Webhooks {
     }
 
     fn inject(&self, request: &Value) -> Verdict {
-        let injected = self.injector.inject(&request["object"], &self.authority.borrow().roots.bundle())?;
+        let (roots, nonce) = (self.authority.borrow().roots.bundle(), request["uid"].as_str().unwrap_or_default());
+        let injected = self.injector.inject(&request["object"], &roots, nonce)?;
         Ok(Some(json_patch::diff(&request["object"], &injected)))
     }
 
     fn validate(&self, request: &Value) -> Verdict {
         let (kind, spec) = (request["kind"]["kind"].as_str().unwrap_or_default(), &request["object"]["spec"]);
+        // kubectl drops nulls before it sends a resource, and keeps them in its copy of what was applied.
+        let applied = |object: &str| {
+            request[object]["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"].as_str()
+        };
+        if let Some(text) = applied("object").filter(|&text| Some(text) != applied("oldObject"))
+            && let Ok(as_written) = serde_json::from_str::<Value>(text)
+        {
+            sagamesh_crds::refuse_nulls(&as_written["spec"]).map_err(|flaws| flaws.to_string())?;
+        }
         if request["operation"] == "UPDATE" {
             // Labels, annotations and finalizers can always change, even on a resource that today's rules would refuse.
             if request["oldObject"]["spec"] == *spec {

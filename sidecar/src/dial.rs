@@ -1,7 +1,10 @@
 //! Opening connections, and joining two of them.
 
+mod abortive;
+
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
+pub use abortive::Abortive;
 use futures::{FutureExt, future::BoxFuture};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
@@ -34,11 +37,13 @@ impl Dial {
 
     /// Whatever the application dialled, with the kernel's own patience.
     pub fn direct(target: Target) -> Self {
-        Self::new(move || tcp(target.to_string()).map(|tcp| Ok(Box::new(tcp?) as Stream)))
+        Self::new(move || tcp(target.to_string()).map(|tcp| Ok(Box::new(Abortive::from(tcp?)) as Stream)))
     }
 
     pub fn endpoint(address: SocketAddr) -> Self {
-        Self::new(move || within(ENDPOINT_TIMEOUT, async move { Ok(Box::new(tcp(address).await?) as Stream) }))
+        Self::new(move || {
+            within(ENDPOINT_TIMEOUT, async move { Ok(Box::new(Abortive::from(tcp(address).await?)) as Stream) })
+        })
     }
 
     pub fn sidecar(sidecar: Sidecar, preface: Preface, credentials: Arc<Credentials>) -> Self {

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use access::Visitor;
+pub use access::Visitor;
 use http::{HeaderMap, Request, Response, header};
 use parking_lot::Mutex;
 use tokio::{
@@ -23,7 +23,7 @@ use tokio::{
 use crate::{
     body::Body,
     cache::Cache,
-    dial::{self, Dial, Stream},
+    dial::{self, Abortive, Dial, Stream},
     drain::Drain,
     http::{
         grpc, hop,
@@ -31,7 +31,6 @@ use crate::{
         status,
     },
     link::Link,
-    listener::reset,
     memory::Memory,
     metrics::Traffic,
     pool::{IDLE_AT_SERVICE, Outgoing, Pool},
@@ -95,10 +94,8 @@ impl Inbound {
         if self.on_port(dialled.port(), |served| served.protocol == Protocol::Http) {
             return self.visit(Box::new(tcp), Caller::At(source), None, dialled).await;
         }
-        match Dial::endpoint(dialled).connect().await {
-            Ok(service) => dial::splice(Box::new(tcp), service).await,
-            Err(_) => reset(tcp),
-        }
+        self.until_governed(dialled.port(), dial::tunnel(Box::new(Abortive::from(tcp)), &Dial::endpoint(dialled)))
+            .await;
     }
 
     async fn visit(self: Arc<Self>, mut stream: Stream, caller: Caller, preface: Option<Preface>, address: SocketAddr) {
@@ -118,7 +115,22 @@ impl Inbound {
         let shuts_out = |served: &Served| served.policy.iter().flat_map(|it| it.all_rules()).any(|it| !visitor.may(it));
         let targeted = self.on_port(target_port, |served| preface.as_ref().is_none_or(|it| is_named(served, it)));
         if targeted && !self.on_port(target_port, shuts_out) {
-            dial::tunnel(stream, &Dial::endpoint(address)).await;
+            let dial = Dial::endpoint(address);
+            let tunnel = dial::tunnel(stream, &dial);
+            if is_http { tunnel.await } else { self.until_governed(target_port, tunnel).await }
+        }
+    }
+
+    /// A connection that passes as bytes is cut when its port gets an `allow` or keys, which it would otherwise escape.
+    async fn until_governed(&self, port: u16, tunnel: impl Future<Output = ()>) {
+        let governs = |served: &Served| {
+            let mut rules = served.policy.iter().flat_map(|policy| policy.all_rules());
+            served.target_port == port && rules.any(|rules| rules.allow.is_some() || rules.idempotency.is_some())
+        };
+        let mut served = self.served.clone();
+        tokio::select! {
+            () = tunnel => {}
+            _ = async { served.wait_for(|all| all.iter().flat_map(|all| all.iter()).any(governs)).await.map(drop) } => {}
         }
     }
 

@@ -9,7 +9,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::{dial, drain::Drain, metrics::REFUSED_CONNECTIONS};
@@ -76,7 +76,7 @@ impl Listener {
                 };
                 if !open.lock().admit(source, self.max_connections) {
                     REFUSED_CONNECTIONS.inc();
-                    reset(stream);
+                    drop(dial::Abortive::from(stream));
                     continue;
                 }
                 let seat = Seat { open: open.clone(), source };
@@ -89,11 +89,6 @@ impl Listener {
             }
         });
     }
-}
-
-/// Closes with a reset, the nearest thing to refusing a connection that was already accepted.
-pub fn reset(stream: TcpStream) {
-    let _ = SockRef::from(&stream).set_linger(Some(Duration::ZERO));
 }
 
 #[derive(Default)]

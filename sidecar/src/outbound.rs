@@ -52,6 +52,20 @@ impl Outbound {
     /// Serves a connection that the application made to `target`.
     pub async fn serve(self: Arc<Self>, client: Stream, target: Target) {
         let subscription = self.link.subscribe(&target).await;
+        if !subscription.is_resolved() {
+            // Made while the operator is away, this connection has no identity. Where that turns out to be needed, it
+            // would be refused for as long as the application kept it.
+            let needs_identity = async {
+                subscription.resolved().await;
+                if !subscription.upstream().is_some_and(|upstream| upstream.view().needs_identity()) {
+                    std::future::pending().await
+                }
+            };
+            return tokio::select! {
+                () = tunnel(client, &subscription) => {}
+                () = needs_identity => {}
+            };
+        }
         if subscription.upstream().is_none_or(|upstream| upstream.view().destination.protocol == Protocol::Tcp) {
             return tunnel(client, &subscription).await;
         }

@@ -139,7 +139,7 @@ impl Listeners {
                     if mode == Mode::Explicit {
                         outbound.serve_proxy(Box::new(tcp)).await;
                     } else if let Some(dialled) = original_destination(&tcp) {
-                        outbound.serve(Box::new(tcp), Target::Address(dialled)).await;
+                        outbound.serve(Box::new(dial::Abortive::from(tcp)), Target::Address(dialled)).await;
                     }
                 }
             });

@@ -1,4 +1,4 @@
-//! HTTP connections to one place. A request goes out in the version that it came in, except that 1.0 becomes 1.1.
+//! HTTP connections to one place. A request goes out in the version that it came in, except that 1.0 with a Host becomes 1.1.
 
 use std::{
     error::Error as _,
@@ -42,10 +42,12 @@ pub struct Outgoing {
 impl Outgoing {
     pub fn new(request: Request<Body>, resendable: bool, memory: &Memory) -> Self {
         let (mut head, body) = request.into_parts();
-        if head.version == Version::HTTP_10 {
+        if head.version == Version::HTTP_10 && head.headers.contains_key(http::header::HOST) {
             head.version = Version::HTTP_11;
         }
-        Self { head, body: Replay::new(body, resendable, memory), resendable }
+        // An HTTP/2 server may turn a request away after its body has gone.
+        let keep = resendable || head.version == Version::HTTP_2;
+        Self { head, body: Replay::new(body, keep, memory), resendable }
     }
 
     /// Before it is first sent.
@@ -140,7 +142,7 @@ impl Pool {
             };
             let unsent = failure.take_message().is_some() || was_turned_away(failure.error());
             let error = failure.into_error();
-            if unsent && !reused {
+            if unsent && !(reused && outgoing.body.is_whole()) {
                 return Err(broken.map_or(SendError::Unsent(io::Error::other(cause(&error))), SendError::Broken));
             } else if unsent {
                 *sent = broken.is_some();

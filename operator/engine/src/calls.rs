@@ -139,10 +139,7 @@ impl Job {
                 }
             };
             tries += 1;
-            timeout_at(deadline, POLL.sleep(tries)).await.map_err(|_| refusal.clone())?;
-            if self.engine.drain.has_begun() {
-                return Err(refusal);
-            }
+            timeout_at(deadline, POLL.sleep(tries)).await.map_err(|_| refusal)?;
         }
     }
 

@@ -25,6 +25,8 @@ const STORE_RETRY: Backoff = Backoff::from_millis(50, 1000);
 enum Done {
     Placed(Ticket, Box<Placed>),
     Input(Ticket, Input),
+    /// The engine is stopping. Waiting for an endpoint was no attempt, and is taken up again later.
+    Withheld(Ticket),
 }
 
 pub struct Driver {
@@ -166,32 +168,35 @@ impl Driver {
 
     /// Advances the run. Where an endpoint can be chosen at once, the intent to call it goes into the same commit.
     fn decide(&mut self) {
-        loop {
-            let next = self.run.advance(now(), &self.busy);
-            self.wake_at = next.wake_at;
-            if self.engine.drain.has_begun() {
-                self.wake_at = if next.effects.is_empty() { next.wake_at } else { Some(0) };
-                return;
-            }
-            let mut is_settled = true;
-            for (ticket, effect) in next.effects {
-                self.busy.insert(ticket.call);
-                let Effect::Place { request, needs_sidecar } = effect else {
-                    self.effects.push((ticket, effect));
-                    continue;
-                };
-                let mut placing =
-                    Box::pin(self.job(ticket).place(request, needs_sidecar).map(move |placed| match placed {
-                        Ok(placed) => Done::Placed(ticket, placed.into()),
-                        Err(why) => Done::Input(ticket, Input::Unplaced(why)),
-                    }));
-                match (&mut placing).now_or_never() {
-                    Some(done) => is_settled &= self.accept(done),
-                    None => drop(self.work.spawn(placing)),
-                }
-            }
-            if is_settled {
-                return;
+        let next = self.run.advance(now(), &self.busy);
+        self.wake_at = next.wake_at;
+        if self.engine.drain.has_begun() {
+            self.wake_at = if next.effects.is_empty() { next.wake_at } else { Some(0) };
+            return;
+        }
+        for (ticket, effect) in next.effects {
+            self.busy.insert(ticket.call);
+            let Effect::Place { request, needs_sidecar } = effect else {
+                self.effects.push((ticket, effect));
+                continue;
+            };
+            let mut placing =
+                Box::pin(self.job(ticket).place(request, needs_sidecar).map(move |placed| match placed {
+                    Ok(placed) => Done::Placed(ticket, placed.into()),
+                    Err(why) => Done::Input(ticket, Input::Unplaced(why)),
+                }));
+            let Some(done) = (&mut placing).now_or_never() else {
+                let drain = self.engine.drain.clone();
+                self.work.spawn(async move {
+                    tokio::select! {
+                        done = placing => done,
+                        () = drain.begun() => Done::Withheld(ticket),
+                    }
+                });
+                continue;
+            };
+            if !self.accept(done) {
+                self.wake_at = Some(0);
             }
         }
     }
@@ -208,6 +213,7 @@ impl Driver {
                     None => ticket.call,
                 }
             }
+            Done::Withheld(ticket) => ticket.call,
             Done::Input(ticket, input) => {
                 self.run.handle(ticket, input.clone(), now());
                 self.unsaved.push((ticket, input));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sagamesh_crds::{Json, saga::Plan};
-use sagamesh_sidecar::wire::{Digest, Enqueue, Identity};
+use sagamesh_sidecar::wire::{Caller, Digest, Enqueue, EntryId, EntryKey, Identity};
 use sagamesh_store::RunName;
 use serde_json::json;
 
@@ -20,7 +20,7 @@ impl Engine {
     pub async fn enqueue(
         self: &Arc<Self>,
         caller: &Identity,
-        Enqueue { port, parcel, idempotent, key }: Enqueue,
+        Enqueue { port, parcel, idempotent, key, credential }: Enqueue,
     ) -> Result<RunName, Error> {
         let Identity::Account { namespace, .. } = caller else {
             return Err(Error::Invalid("only a pod can enqueue".into()));
@@ -33,11 +33,21 @@ impl Engine {
             Some((key, _)) => Digest::of([&port.service.to_string(), &caller.uri(), &key.0]).0,
             None => uuid::Uuid::now_v7().to_string(),
         };
-        let request = self.secret.blind(&Digest::of([parcel.method.as_bytes(), parcel.path.as_bytes(), &parcel.body]));
+        let request = self.secret.blind(&Digest::of([
+            parcel.method.as_bytes(),
+            parcel.path.as_bytes(),
+            &parcel.body,
+            credential.0.as_bytes(),
+        ]));
         let input =
             Json::of(&json!({"service": port.service.to_string(), "method": parcel.method, "fingerprint": request}));
         let sealed = self.secret.seal(to_text(&parcel).into());
-        let errand = Errand { caller: caller.clone(), sealed, key: key.map(|(key, ttl)| (key, now() + millis(ttl))) };
+        let errand =
+            Errand { caller: caller.clone(), sealed, key: key.clone().map(|(key, ttl)| (key, now() + millis(ttl))) };
+        if let Some((key, ttl)) = key {
+            let key = EntryKey::Client { caller: Caller::Known(caller.clone()), key };
+            self.ledger.prolong(&EntryId { service: port.service, key }, ttl).await?;
+        }
         let name = RunName { namespace: namespace.clone(), saga: SAGA.into(), name: id };
         self.begin(&name, &Arc::new(plan), input, Some(errand)).await?;
         Ok(name)

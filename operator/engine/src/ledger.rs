@@ -74,6 +74,11 @@ impl Ledger {
         .await
     }
 
+    /// An entry that exists lives at least this much longer.
+    pub(crate) async fn prolong(&self, id: &EntryId, ttl: Duration) -> store::Result<()> {
+        self.update(id, ttl, |entry, _| entry.prolong()).await
+    }
+
     pub(crate) async fn read(&self, id: &EntryId) -> store::Result<Reading> {
         self.update(id, Duration::ZERO, |entry, clock| entry.read(clock)).await
     }

@@ -124,6 +124,7 @@ impl Builder<'_> {
                     for &ip in &member.addresses {
                         offer(
                             topology,
+                            assignment,
                             pin(endpoint((ip, target_port).into(), Some(member.uid), Some(&member.identity))),
                         );
                     }
@@ -132,7 +133,7 @@ impl Builder<'_> {
             for (address, listing) in listed.iter().filter(|(_, it)| is_headless && self.pod_uid(it).is_some()) {
                 service.hostnames.extend(listing.hostname.clone().map(|hostname| (hostname, address.ip())));
                 if destination.policy.is_some() && self.member(listing).is_none() {
-                    offer(topology, pin(self.endpoint(*address, listing)));
+                    offer(topology, assignment, pin(self.endpoint(*address, listing)));
                 }
             }
             service.ports.push(destination);
@@ -198,9 +199,13 @@ fn endpoint(address: SocketAddr, pod: Option<&str>, identity: Option<&Identity>)
 }
 
 /// Of several Services on one port of a pod, the one that tells most about it stands for it.
-fn offer(topology: &mut Topology, destination: Destination) {
+fn offer(topology: &mut Topology, assignment: &Assignment<'_>, destination: Destination) {
     let rank = |it: &Destination| {
-        (it.endpoints.iter().any(|it| it.sidecar.is_some()), it.policy.is_some(), it.protocol == Protocol::Http)
+        (
+            it.endpoints.iter().any(|it| it.sidecar.is_some()),
+            assignment.policy(&it.port).is_some(),
+            it.protocol == Protocol::Http,
+        )
     };
     if let Some(address) = destination.pinned
         && topology.pod_ports.get(&address).is_none_or(|known| rank(known) < rank(&destination))

@@ -1,4 +1,4 @@
-//! Points a pod's network probes at its sidecar, which runs them against the application itself.
+//! Points a pod's network probes and hooks at its sidecar, which runs them against the application itself.
 
 use sagamesh_sidecar::pod::{
     ADMIN_PORT,
@@ -8,29 +8,41 @@ use serde_json::{Value, json};
 
 use super::items;
 
-pub fn reroute<'a>(containers: impl Iterator<Item = &'a mut Value>, skipped: &[u16]) -> Result<Vec<Probe>, String> {
+const PLACES: [&str; 5] =
+    ["/startupProbe", "/readinessProbe", "/livenessProbe", "/lifecycle/postStart", "/lifecycle/preStop"];
+
+/// A hook, unlike a probe, changes something. Its path ends in `nonce`, which only readers of the pod's spec know.
+pub fn reroute<'a>(
+    containers: impl Iterator<Item = &'a mut Value>,
+    skipped: &[u16],
+    nonce: &str,
+) -> Result<Vec<Probe>, String> {
     let mut probes = Vec::new();
     for container in containers {
-        for field in ["startupProbe", "readinessProbe", "livenessProbe"] {
-            for handler in ["httpGet", "tcpSocket", "grpc"] {
-                let action = &container[field][handler];
-                // A probe of another host is none of this pod's traffic.
-                if action.is_null() || action["host"].as_str().is_some_and(|host| !host.is_empty()) {
-                    continue;
-                }
-                let unknown =
-                    || format!("the {field} of container {} names a port that it does not have", container["name"]);
-                let probe =
-                    Probe { port: port(&action["port"], container).ok_or_else(unknown)?, kind: kind(handler, action) };
-                if let Some(spec) = container[field].as_object_mut().filter(|_| !skipped.contains(&probe.port)) {
-                    spec.remove(handler);
-                    spec.insert(
-                        "httpGet".into(),
-                        json!({"path": format!("{}{}", Probe::PATH, probes.len()), "port": ADMIN_PORT}),
-                    );
-                    probes.push(probe);
-                    break;
-                }
+        for (place, handler) in
+            PLACES.into_iter().flat_map(|place| ["tcpSocket", "grpc", "httpGet"].map(|it| (place, it)))
+        {
+            // A probe of another host is none of this pod's traffic.
+            let is_local =
+                |action: &&Value| action["host"].as_str().is_none_or(str::is_empty) && action["port"] != ADMIN_PORT;
+            let Some(action) = container.pointer(&format!("{place}/{handler}")).filter(is_local) else { continue };
+            let unknown =
+                || format!("the {} of container {} names a port that it does not have", &place[1..], container["name"]);
+            let path = match place.starts_with("/lifecycle") {
+                true => format!("/hooks/{}/{nonce}", probes.len()),
+                false => format!("/probes/{}", probes.len()),
+            };
+            let probe = Probe {
+                path,
+                port: port(&action["port"], container).ok_or_else(unknown)?,
+                kind: kind(handler, action),
+            };
+            if let Some(spec) =
+                container.pointer_mut(place).and_then(Value::as_object_mut).filter(|_| !skipped.contains(&probe.port))
+            {
+                spec.remove(handler);
+                spec.insert("httpGet".into(), json!({"path": probe.path, "port": ADMIN_PORT}));
+                probes.push(probe);
             }
         }
     }

@@ -5,8 +5,8 @@ fn inject(annotations: Value, container: Value) -> Result<Value, String> {
     let sidecar = Sidecar { image: "sidecar".into(), pull_policy: "Never".into(), resources, log: "info".into() };
     let injector = Injector { sidecar, operator: "operator:7443".into() };
     let pod = json!({"metadata": {"annotations": annotations}, "spec": {"initContainers": [{"name": "migrate"}], "containers": [container]}});
-    let injected = injector.inject(&pod, "roots")?;
-    assert_eq!(injector.inject(&injected, "roots").as_ref(), Ok(&injected));
+    let injected = injector.inject(&pod, "roots", "nonce")?;
+    assert_eq!(injector.inject(&injected, "roots", "other").as_ref(), Ok(&injected));
     Ok(injected)
 }
 
@@ -38,7 +38,7 @@ fn probes_go_through_the_sidecar_unless_their_port_is_skipped() {
     assert!(
         items(&pod["spec"]["initContainers"][1]["env"])
             .iter()
-            .any(|it| it["value"] == r#"[{"kind":"Tcp","port":8080}]"#)
+            .any(|it| it["value"] == r#"[{"kind":"Tcp","path":"/probes/0","port":8080}]"#)
     );
 }
 

@@ -66,6 +66,10 @@ impl Replay {
         }
     }
 
+    pub fn length(&self) -> Option<u64> {
+        self.0.as_ref().map_or(Some(0), |tape| tape.lock().length)
+    }
+
     pub fn is_whole(&self) -> bool {
         self.0.as_ref().is_none_or(|tape| !tape.lock().gap)
     }

@@ -57,8 +57,7 @@ pub fn receive(request: &mut Request<Body>) -> Result<(), Rejection> {
         && !has_token(headers, header::UPGRADE, "h2c");
     strip(headers, upgrading);
     match (headers.get_all(header::HOST).iter().count(), version) {
-        (1, _) => {}
-        (0, Version::HTTP_10) => drop(headers.insert(header::HOST, HeaderValue::from_static(""))),
+        (1, _) | (0, Version::HTTP_10) => {}
         _ => return Err(Rejection::new(Code::BadRequest, "an HTTP/1.1 request needs exactly one Host header")),
     }
     if version == Version::HTTP_10 {

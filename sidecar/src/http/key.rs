@@ -8,6 +8,8 @@ use crate::{
 };
 
 const MAX_LENGTH: usize = 255;
+/// Of a request with a key.
+pub const MAX_BODY: usize = 4 << 20;
 
 pub fn applies_to(method: &Method) -> bool {
     method == Method::POST || method == Method::PATCH

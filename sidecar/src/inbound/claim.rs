@@ -24,7 +24,7 @@ const RESEND: Backoff = Backoff::from_millis(50, 2000);
 
 pub enum Claimed {
     Granted(ClaimId),
-    Replay(Response<Body>),
+    Replay(Answer),
 }
 
 pub async fn claim<T>(
@@ -87,7 +87,7 @@ async fn identify(link: &Link, key: &mut EntryKey) {
 fn obey(decision: Decision, id: ClaimId) -> Result<Claimed, Rejection> {
     let (code, detail) = match decision {
         Decision::Deliver => return Ok(Claimed::Granted(id)),
-        Decision::Replay(answer) => return Ok(Claimed::Replay(replay(&answer))),
+        Decision::Replay(answer) => return Ok(Claimed::Replay(answer)),
         Decision::QuotaReached => {
             return Err(Rejection::new(Code::LedgerUnavailable, "this namespace has used up its quota of keys"));
         }

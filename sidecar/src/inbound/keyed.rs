@@ -16,7 +16,6 @@ use crate::{
     wire::{Digest, EntryId, EntryKey, Fingerprint, Idempotency, Keys, Rules, Served, headers},
 };
 
-const MAX_REQUEST: usize = 4 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// Charged to the budget for each keyed call, so that it bounds their number too.
 const OVERHEAD: usize = 8 << 10;
@@ -106,9 +105,14 @@ impl Keyed {
                     traffic.keyed("delivered");
                     Delivery { inbound, keyed: self, id, fingerprint, lease }.run(&pool, outgoing, caller).await;
                 }
-                Ok(claim::Claimed::Replay(response)) => {
+                Ok(claim::Claimed::Replay(answer)) => {
                     traffic.keyed("replayed");
-                    drop(caller.send(Ok(response)));
+                    let full =
+                        || Rejection::in_doubt(Code::Overloaded, "the sidecar has no memory left to replay the answer");
+                    let replay = lease
+                        .grow(answer.size())
+                        .then(|| claim::replay(&answer).map(|body| body.holding(Arc::new(lease))));
+                    drop(caller.send(replay.ok_or_else(full)));
                 }
                 Err(rejection) => {
                     traffic.keyed("refused");
@@ -126,9 +130,13 @@ async fn read(body: Body, lease: &mut Lease) -> Result<Buffered, Rejection> {
         return Err(full());
     }
     let slow = |_| Rejection::new(Code::TooSlow, "a keyed request's body must arrive within 30 s");
-    timeout(READ_TIMEOUT, Buffered::read(body, MAX_REQUEST, lease)).await.map_err(slow)?.map_err(|short| match short {
-        Shortfall::TooLarge(_) => Rejection::new(Code::TooLarge, "a keyed request's body may be 4 MiB at most"),
-        Shortfall::NoMemory(_) => full(),
-        Shortfall::Broken(error) => Rejection::new(Code::BadRequest, format!("the request's body broke off: {error}")),
-    })
+    timeout(READ_TIMEOUT, Buffered::read(body, key::MAX_BODY, lease)).await.map_err(slow)?.map_err(
+        |short| match short {
+            Shortfall::TooLarge(_) => Rejection::new(Code::TooLarge, "a keyed request's body may be 4 MiB at most"),
+            Shortfall::NoMemory(_) => full(),
+            Shortfall::Broken(error) => {
+                Rejection::new(Code::BadRequest, format!("the request's body broke off: {error}"))
+            }
+        },
+    )
 }

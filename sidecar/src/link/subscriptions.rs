@@ -55,7 +55,7 @@ impl Subscription {
         !matches!(*self.state.borrow(), State::Unknown)
     }
 
-    pub(super) async fn resolved(&self) {
+    pub async fn resolved(&self) {
         drop(self.state.subscribe().wait_for(|state| !matches!(state, State::Unknown)).await);
     }
 }

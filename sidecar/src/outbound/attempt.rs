@@ -64,7 +64,7 @@ impl Attempt {
                 return Err(self.failed(Rejection { in_doubt: sent, ..Rejection::new(Code::Timeout, detail) }));
             }
         };
-        if self.endpoint().sidecar.is_none() {
+        if !self.peer.is_mediated {
             headers::disown(response.headers_mut());
         }
         let took = self.began.elapsed();

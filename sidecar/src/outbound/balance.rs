@@ -19,7 +19,7 @@ use crate::{
     pool::{IDLE_AT_SERVICE, IDLE_AT_SIDECAR, Pool},
     rejection::{Code, Rejection},
     tls::Credentials,
-    wire::{BreakerRule, Destination, Endpoint, Preface, Rules, ServiceName},
+    wire::{BreakerRule, Destination, Endpoint, Preface, Protocol, Rules, ServiceName},
 };
 
 /// The least chance of the worse of two endpoints.
@@ -38,6 +38,8 @@ pub struct Want<'a> {
 pub struct Peer {
     pub endpoint: Endpoint,
     pub pool: Pool,
+    /// Whether a sidecar reads the requests, and does not merely pass their bytes on. Only then are errors its own.
+    pub is_mediated: bool,
     service: ServiceName,
     condition: Mutex<Condition>,
     open_breakers: IntGauge,
@@ -58,19 +60,22 @@ impl Peer {
         traffic: &Traffic,
         credentials: &Arc<Credentials>,
     ) -> Self {
-        let pool = match &endpoint.sidecar {
+        let is_mediated = endpoint.sidecar.is_some() && destination.protocol == Protocol::Http;
+        let idle = if is_mediated { IDLE_AT_SIDECAR } else { IDLE_AT_SERVICE };
+        let dial = match &endpoint.sidecar {
             Some(sidecar) => {
                 let (port, protocol) = (destination.port.clone(), destination.protocol);
                 let preface = Preface { port, target_port: endpoint.address.port(), protocol };
-                Pool::new(Dial::sidecar(sidecar.clone(), preface, credentials.clone()), IDLE_AT_SIDECAR)
+                Dial::sidecar(sidecar.clone(), preface, credentials.clone())
             }
-            None => Pool::new(Dial::endpoint(endpoint.address), IDLE_AT_SERVICE),
+            None => Dial::endpoint(endpoint.address),
         };
         let scopes = destination.policy.iter().flat_map(|policy| policy.all_rules());
         let breakers = scopes.map(|_| Breaker::new(Instant::now())).collect();
         Self {
             endpoint,
-            pool,
+            pool: Pool::new(dial, idle),
+            is_mediated,
             service: destination.port.service.clone(),
             condition: Mutex::new(Condition { in_flight: 0, latency: None, breakers }),
             open_breakers: traffic.open_breakers(),
@@ -179,10 +184,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{
-        outbound::Upstream,
-        wire::{Protocol, ServicePort},
-    };
+    use crate::{outbound::Upstream, wire::ServicePort};
 
     #[tokio::test]
     async fn a_slow_endpoint_gets_few_calls_and_equal_ones_share_the_rest() {

@@ -57,8 +57,9 @@ impl<'a> Call<'a> {
         let rules = view.rules(&head.method, head.uri.path());
         let mut key = None;
         if let Some(rule) = rules.idempotency.as_ref().filter(|_| key::applies_to(&head.method)) {
-            // A keyed request is read whole before it is delivered, which would stall a gRPC stream.
-            if rule.keys == Keys::Generate && !grpc::is_grpc(&head.headers) {
+            // A keyed request is read whole before it is delivered, which would stall a stream, or refuse an upload.
+            let fits = outgoing.body.length().is_some_and(|length| length <= key::MAX_BODY as u64);
+            if rule.keys == Keys::Generate && fits && !grpc::is_grpc(&head.headers) {
                 let generate = || HeaderValue::try_from(uuid::Uuid::new_v4().to_string()).expect("a UUID is ASCII");
                 head.headers.entry(headers::IDEMPOTENCY_KEY).or_insert_with(generate);
             }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     body::{Body, Buffered, Replay},
-    http::{server::Consent, status},
+    http::{grpc, key, server::Consent, status},
     link::AskError,
     rejection::{Code, Rejection},
     wire::{Ask, Digest, Enqueue, Fallback, Parcel, Reply, ServicePort, Target, headers},
@@ -23,6 +23,7 @@ impl Outbound {
     pub(super) async fn conclude(&self, call: Call<'_>, outcome: Outcome) -> Outcome {
         if call.key.is_some()
             && let Some(backup) = diversion(&outcome)
+            && self.deduplicates(&backup, &call).await
         {
             return Box::pin(self.call_backup(call, &backup)).await;
         }
@@ -50,18 +51,32 @@ impl Outbound {
             }
             (Fallback::Service(backup), key) if call.outgoing.body.is_whole() => {
                 let safe = match key {
-                    Some(key) => self.no_effect(Ask::Divert { service, key, to: backup.clone(), ttl }).await,
+                    Some(key) => {
+                        let divert = Ask::Divert { service, key, to: backup.clone(), ttl };
+                        self.deduplicates(backup, &call).await && self.no_effect(divert).await
+                    }
                     None => harmless,
                 };
                 return if safe { Some(self.call_backup(call, backup).await) } else { None };
             }
-            (Fallback::Enqueue, key) if harmless || key.is_some() => {
+            // A gRPC client would take the 202 for a failure, and call again.
+            (Fallback::Enqueue, key) if (harmless || key.is_some()) && !grpc::is_grpc(&call.outgoing.head.headers) => {
                 (self.enqueue(&mut call, key.map(|key| (key, ttl))).await?, "enqueue")
             }
             _ => return None,
         };
         view.traffic.fell_back(kind);
         Some(Ok(marked(response, kind)))
+    }
+
+    /// A key's repeats follow it to the backup, so the backup must catch them.
+    fn deduplicates(&self, backup: &ServicePort, call: &Call<'_>) -> impl Future<Output = bool> + use<'_> {
+        let (method, uri) = (call.outgoing.head.method.clone(), call.outgoing.head.uri.clone());
+        let target = Target::new(&backup.service.host(), backup.port);
+        async move {
+            let view = self.link.subscribe(&target).await.upstream().map(|upstream| upstream.view());
+            view.is_some_and(|view| view.has_ledger() && view.rules(&method, uri.path()).idempotency.is_some())
+        }
     }
 
     async fn no_effect(&self, question: Ask) -> bool {
@@ -104,7 +119,9 @@ impl Outbound {
             body,
         };
         let (port, idempotent) = (call.view.destination.port.clone(), call.rules.is_idempotent(&head.method));
-        let location = match self.link.ask(Ask::Enqueue(Enqueue { port, parcel, idempotent, key })).await {
+        let credential =
+            key::digest(&head.headers, call.rules.idempotency.as_ref().map_or(&[], |it| &it.credential_headers));
+        let location = match self.link.ask(Ask::Enqueue(Enqueue { port, parcel, idempotent, key, credential })).await {
             Ok(Reply::Enqueued { location }) => location,
             // The run may exist all the same, so the caller must not be told that nothing will happen.
             Ok(Reply::Unavailable(_)) | Err(AskError::Unanswered) => {

@@ -11,7 +11,7 @@ use crate::{
     metrics::Traffic,
     rejection::Rejection,
     tls::Credentials,
-    wire::{Destination, Policy, Rules},
+    wire::{Destination, Identity, Policy, Protocol, Rules},
 };
 
 pub struct Upstream {
@@ -78,7 +78,13 @@ impl View {
 
     /// Whether a keyed call can be sent where the ledger will see it.
     pub fn has_ledger(&self) -> bool {
-        self.has_sidecars && self.destination.protocol == crate::wire::Protocol::Http
+        self.has_sidecars && self.destination.protocol == Protocol::Http
+    }
+
+    pub(super) fn needs_identity(&self) -> bool {
+        let mut sidecars = self.destination.endpoints.iter().filter_map(|endpoint| endpoint.sidecar.as_ref());
+        sidecars.any(|sidecar| sidecar.identity == Identity::Operator)
+            || self.destination.policy.iter().flat_map(|policy| policy.all_rules()).any(|rules| rules.allow.is_some())
     }
 
     /// Takes a place in the bulkhead, if the rules have one.

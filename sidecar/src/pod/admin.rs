@@ -28,7 +28,7 @@ struct Admin {
 
 impl Admin {
     async fn answer(self: Arc<Self>, path: String, pod: SocketAddr) -> Response<Body> {
-        let probe = path.strip_prefix(Probe::PATH).and_then(|number| self.probes.get(number.parse::<usize>().ok()?));
+        let probe = self.probes.iter().find(|probe| probe.path == path);
         let verdict = match (path.as_str(), probe) {
             ("/metrics", _) => return metrics_page(),
             ("/readyz", _) if self.link.is_configured() => Ok(()),

@@ -1,4 +1,4 @@
-//! Running the application's probes for the kubelet.
+//! Running the application's probes and HTTP hooks for the kubelet.
 //!
 //! The kubelet has no identity, so `allow` would refuse it, and a redirected TCP probe would always pass. The injector
 //! therefore points each probe at the admin port, which runs exactly that probe and tells only whether it passed.
@@ -31,6 +31,8 @@ const MAX_REDIRECTS: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Probe {
+    /// Where the admin port serves it.
+    pub path: String,
     pub port: u16,
     pub kind: Kind,
 }
@@ -43,9 +45,6 @@ pub enum Kind {
 }
 
 impl Probe {
-    /// Followed by the probe's place in the list.
-    pub const PATH: &str = "/probes/";
-
     /// Has no timeout of its own: it ends when the kubelet hangs up.
     pub async fn run(&self, pod: IpAddr) -> io::Result<()> {
         let address = SocketAddr::new(pod, self.port);

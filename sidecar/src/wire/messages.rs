@@ -90,6 +90,8 @@ pub struct Enqueue {
     pub idempotent: bool,
     /// The caller's key and how long the ledger remembers it.
     pub key: Option<(Digest, Duration)>,
+    /// With another credential, the same key does not find the same run.
+    pub credential: Digest,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -152,22 +152,21 @@ impl Policy {
         if self.routes.is_empty() {
             return &self.otherwise;
         }
-        let path = normalize(path);
+        let path = normalize(path, true);
         self.first(method, |prefix| is_under(&path, prefix))
     }
 
     /// The rules under each way in which a server might read the path. A caller must be allowed by all of them, or
     /// `/public/../admin` and `/ADMIN` would get round a protected route.
-    pub fn readings(&self, method: &Method, path: &str) -> [&Rules; 3] {
+    pub fn readings(&self, method: &Method, path: &str) -> [&Rules; 4] {
         if self.routes.is_empty() {
-            return [&self.otherwise; 3];
+            return [&self.otherwise; 4];
         }
-        let folded = normalize(path).to_lowercase();
-        [
-            self.rules(method, path),
-            self.first(method, |prefix| is_under(path, prefix)),
-            self.first(method, |prefix| is_under(&folded, &prefix.to_lowercase())),
-        ]
+        let folded = |resolve_dots| {
+            let path = normalize(path, resolve_dots).to_lowercase();
+            self.first(method, |prefix| is_under(&path, &prefix.to_lowercase()))
+        };
+        [self.rules(method, path), self.first(method, |prefix| is_under(path, prefix)), folded(true), folded(false)]
     }
 
     pub fn all_rules(&self) -> impl Iterator<Item = &Rules> {
@@ -188,7 +187,7 @@ fn is_under(path: &str, prefix: &str) -> bool {
     prefix.is_empty() || path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-fn normalize(path: &str) -> Cow<'_, str> {
+fn normalize(path: &str, resolve_dots: bool) -> Cow<'_, str> {
     if !path.contains(['%', '\\', ';']) && !path.contains("//") && !path.contains("/.") {
         return path.into();
     }
@@ -197,7 +196,7 @@ fn normalize(path: &str) -> Cow<'_, str> {
     for segment in decoded.split(['/', '\\']) {
         match segment.split_once(';').map_or(segment, |(name, _parameters)| name) {
             "" | "." => {}
-            ".." => drop(segments.pop()),
+            ".." if resolve_dots => drop(segments.pop()),
             name => segments.push(name),
         }
     }
@@ -236,6 +235,8 @@ mod tests {
             "/admin%2fusers",
             "/ADMIN",
             "/admin/../x",
+            "/ADMIN/files/..%2f..%2fx",
+            "/%61dmin/files/..%2f..%2fx",
         ] {
             assert!(policy.readings(&Method::GET, path).iter().any(|rules| rules.allow.is_some()), "{path}");
         }

@@ -245,3 +245,35 @@ async fn enqueueing_after_a_possible_effect_never_delivers_twice() {
     dev.stuck(&answer.header("location").split_once("/sagas/").unwrap().1.replace("/runs/", "/")).await;
     assert_eq!(pay.count("POST /charge"), 2);
 }
+
+#[tokio::test]
+async fn a_key_is_not_sent_to_a_backup_that_would_take_each_repeat_for_a_new_call() {
+    let (pay, backup) = (Mock::start().await, Mock::start().await);
+    let policy = policy("pay", "idempotency: {}, fallback: {service: {name: backup}}");
+    let dev = dev(policy).service("pay", &pay).service("backup", &backup).start().await;
+    pay.on("POST /charge", [reply(503).header("retry-after", "1")]);
+    assert_eq!((charge(&dev, "k").await.as_str(), backup.count("POST /charge")), ("503", 0));
+}
+
+#[tokio::test]
+async fn what_would_be_refused_is_not_enqueued_and_a_key_lives_until_its_delivery() {
+    let pay = Mock::start().await;
+    let routes = "routes: [{name: admin, match: {pathPrefix: /admin}, allow: []}]";
+    let sections = format!(
+        "idempotency: {{keys: required}}, fallback: {{enqueue: {{}}}}, breaker: {{consecutiveFailures: 1, openFor: 1h}}, {routes}"
+    );
+    let dev = dev(policy("pay", &sections)).service("pay", &pay).start().await;
+    assert_eq!(charge(&dev, "k").await, "200");
+    let expiry = async || dev.store.sql("SELECT max(expires_at) FROM ledger").await;
+    let first_expiry = expiry().await;
+    pay.on("GET /", [reply(500)]);
+    dev.call("pay", "GET /").send().await;
+
+    assert_eq!(charge(&dev, "k").await, "202 enqueue");
+    assert!(expiry().await > first_expiry);
+    let other_user = dev.call("pay", "POST /charge").key("k").body("10").header("authorization", "other");
+    for call in [other_user, dev.call("pay", "POST /charge"), dev.call("pay", "POST /admin").key("other")] {
+        assert_eq!(call.send().await.brief(), "503 circuit-open");
+    }
+    assert_eq!(pay.count("POST /charge"), 1);
+}

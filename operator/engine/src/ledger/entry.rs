@@ -30,6 +30,8 @@ pub struct Entry {
     /// The namespace, saga and id of the run that closed the key, which must hear of a late record.
     pub closed_by: Option<[String; 3]>,
     diverted_to: Option<ServicePort>,
+    /// Counts the times that its life was prolonged for an enqueued repeat.
+    prolonged: u32,
     /// The claim whose answer stands: the first success, or else the latest answer.
     answered_by: Option<ClaimId>,
     /// Stored apart, since it may be dropped.
@@ -178,6 +180,10 @@ impl Entry {
     /// No claim is granted from now on. Those that were granted stay, and can still be recorded.
     pub fn close(&mut self) {
         self.closed = true;
+    }
+
+    pub fn prolong(&mut self) {
+        self.prolonged += u32::from(!self.claims.is_empty());
     }
 
     pub fn is_closed(&self) -> bool {

@@ -99,7 +99,10 @@ impl Run {
     /// Evidence may come after a call was written off as unknown.
     fn reconsider(&mut self, id: CallId, now: Millis) {
         let plan = self.plan.clone();
-        let Some(verdict) = self.terms(&plan, id).and_then(|terms| self[id].settled(&terms)) else { return };
+        // The run has gone on past such a step, and must not come back to await its signal.
+        let is_passed_over = !id.undo && plan.steps[id.step].optional && plan.steps[id.step].awaits.is_some();
+        let terms = self.terms(&plan, id).filter(|_| !is_passed_over);
+        let Some(verdict) = terms.and_then(|terms| self[id].reconsidered(&terms)) else { return };
         self.record(Event::Concluded { call: id, verdict }, now);
         self.retry_unsendable_undo(id, now);
     }

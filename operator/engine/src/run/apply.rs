@@ -53,7 +53,10 @@ impl Run {
             Event::Stuck(stuck) => self.stuck = stuck.clone(),
             Event::Repaired { .. } => {}
             Event::Hurried { call } => self.call_mut(*call)?.last_at = None,
-            Event::Vouched { call, response } => self.call_mut(*call)?.response = response.clone(),
+            Event::Vouched { call, response } => {
+                let call = self.call_mut(*call)?;
+                (call.response, call.written_off) = (response.clone(), response.is_none());
+            }
             Event::Reopened { step } => {
                 let state = self.steps.get_mut(*step)?;
                 (state.await_end, state.changed_at) = (None, at);
@@ -65,7 +68,7 @@ impl Run {
             Event::Acknowledged { call } => {
                 let call = self.call_mut(*call)?;
                 (call.late_effect, call.unconfirmed, call.overtaken) =
-                    (false, call.might_be_running(), call.might_be_running());
+                    (false, call.unconfirmed && call.might_be_running(), call.overtaken && call.might_be_running());
             }
             Event::Finished { phase, output, remark } => {
                 (self.phase, self.ended_at, self.output, self.remark) =
@@ -88,7 +91,11 @@ impl Run {
 
     fn call_mut(&mut self, id: CallId) -> Option<&mut Call> {
         id.spec(&self.plan)?;
-        let unit = self.steps[id.step].units.get_mut(id.item)?;
+        let state = &mut self.steps[id.step];
+        let unit = state.units.get_mut(id.item)?;
+        if !id.undo {
+            (state.shown, unit.shown) = Default::default();
+        }
         Some(if id.undo { &mut unit.undo } else { &mut unit.action })
     }
 }

@@ -40,6 +40,10 @@ pub struct Call {
     /// It was undone while a delivery might still have been running, whether or not that leaves the run unconfirmed.
     pub overtaken: bool,
     pub late_effect: bool,
+    /// A person had it sent again while an earlier generation's outcome was unknown.
+    pub retried_in_doubt: bool,
+    /// A person said that it did not happen.
+    pub written_off: bool,
 }
 
 /// About the attempts that may have had an effect.
@@ -100,6 +104,10 @@ impl Call {
     /// Begun, and without a verdict.
     pub fn is_open(&self) -> bool {
         self.has_begun() && self.verdict.is_none()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|verdict| *verdict != Verdict::Succeeded)
     }
 
     pub fn is_settling(&self) -> bool {
@@ -167,12 +175,28 @@ impl Call {
     }
 
     pub fn renewed(&mut self) {
-        let Self { generation, serial, total_attempts, .. } = *self;
-        *self = Self { generation: generation + 1, serial: serial + 1, total_attempts, ..Self::default() };
+        let Self { generation, serial, total_attempts, last_at, late_effect, .. } = *self;
+        let retried_in_doubt = self.retried_in_doubt || matches!(self.verdict, Some(Verdict::Unknown(_)));
+        let (generation, serial) = (generation + 1, serial + 1);
+        *self = Self { generation, serial, total_attempts, last_at, late_effect, retried_in_doubt, ..Self::default() };
     }
 
     /// The next move of a call that has no verdict and no attempt in flight.
     pub fn next(&self, terms: &Terms<'_>) -> Move {
+        match self.next_of_this_generation(terms) {
+            Move::Conclude(Verdict::Rejected(why)) if self.retried_in_doubt => {
+                Move::Conclude(Verdict::Unknown(format!("its retry {why}, which says nothing of the first time")))
+            }
+            next => next,
+        }
+    }
+
+    /// The verdict that late evidence gives a call that was written off as unknown.
+    pub fn reconsidered(&self, terms: &Terms<'_>) -> Option<Verdict> {
+        self.settled(terms).filter(|verdict| !(self.retried_in_doubt && matches!(verdict, Verdict::Rejected(_))))
+    }
+
+    fn next_of_this_generation(&self, terms: &Terms<'_>) -> Move {
         let Some(settling) = &self.settling else {
             return if self.response.is_some() {
                 Move::Conclude(Verdict::Succeeded)
@@ -218,12 +242,13 @@ impl Call {
     fn due(&self, terms: &Terms<'_>) -> Millis {
         let (initial, max) = terms.spec.backoff;
         let asked = if let Some(Outcome::Declined { retry_after: Some(pause), .. }) = self.last { pause } else { 0 };
-        let pause = millis(Backoff { initial, max }.delay(self.attempts, terms.jitter)).max(asked.min(LONGEST_PAUSE));
+        let pause = millis(Backoff { initial, max }.delay(self.total_attempts, terms.jitter))
+            .max(asked.clamp(1, LONGEST_PAUSE));
         self.last_at.map_or(0, |at| at + pause)
     }
 
     /// The verdict that the evidence so far supports, if any.
-    pub fn settled(&self, terms: &Terms<'_>) -> Option<Verdict> {
+    fn settled(&self, terms: &Terms<'_>) -> Option<Verdict> {
         let settling = self.settling.as_ref()?;
         if self.response.is_some() {
             return Some(if self.failed_by_timeout(terms) { Verdict::Overdue } else { Verdict::Succeeded });
@@ -289,9 +314,12 @@ impl Call {
         (self.awaits_record() && settling.looked_at < deadline).then(|| settling.next_look().min(deadline))
     }
 
-    /// When to look again at a delivery that is known to be running.
+    /// When to look again at a delivery that the ledger knows to be running, or at one that was abandoned unexamined.
     pub fn look_while_running(&self) -> Option<Millis> {
-        self.settling.as_ref().filter(|_| self.is_running()).map(Settling::next_look)
+        match &self.settling {
+            Some(settling) => self.is_running().then(|| settling.next_look()),
+            None => (self.is_open() && self.in_flight.is_none() && self.ledger.is_some()).then_some(0),
+        }
     }
 }
 

@@ -126,15 +126,25 @@ impl Run {
                 Impasse::Call(call) if !call.undo && self.must_be_undone() => {
                     return conflict("the run is to be undone, so its pivot is not sent again; resolve the pivot");
                 }
-                Impasse::Call(call) => self.record(Event::Renewed { call }, now),
+                Impasse::Call(call) => {
+                    self.record(Event::Renewed { call }, now);
+                    self.record(Event::Hurried { call }, now);
+                }
                 Impasse::Step(step) => self.record(Event::Reopened { step }, now),
                 Impasse::LateEffect(action) => {
                     let undo = CallId { undo: true, ..action };
+                    if action.undo || undo.spec(&self.plan).is_none() || !self.must_be_undone() {
+                        return conflict(
+                            "no compensation can take this late effect back; deal with it by hand, and resolve the step",
+                        );
+                    }
                     if self[undo].is_open() {
                         return conflict("the step's first compensation is still going on; retry when it has ended");
                     }
                     self.record(Event::Acknowledged { call: action }, now);
+                    self.record(Event::Concluded { call: action, verdict: Verdict::Succeeded }, now);
                     self.record(Event::Renewed { call: undo }, now);
+                    self.record(Event::Hurried { call: undo }, now);
                     self.record(Event::Undoing, now);
                 }
             }
@@ -157,7 +167,10 @@ impl Run {
         // A call that is retried without end can be stopped too, by doing its work by hand.
         let persistent =
             |id: &CallId| self[*id].is_open() && (id.undo || self.plan.steps[id.step].kind == Kind::Retriable);
-        impasses.extend(self.call_ids().filter(persistent).filter(|_| self.stuck.is_some()).map(Impasse::Call));
+        if self.stuck.is_some() && (resolution.item.is_some() || impasses.iter().all(|impasse| impasse.step() != step))
+        {
+            impasses.extend(self.call_ids().filter(persistent).map(Impasse::Call));
+        }
         impasses.retain(|impasse| match *impasse {
             Impasse::Call(id) | Impasse::LateEffect(id) => {
                 id.step == step && resolution.item.is_none_or(|item| item == id.item)
@@ -201,8 +214,8 @@ impl Run {
         }
         let verdict =
             if response.is_some() { Verdict::Succeeded } else { Verdict::Rejected("was resolved as rejected".into()) };
-        if response.is_none() && self.is_committed() {
-            self.record(Event::Waived { step: call.step }, now);
+        if response.is_none() && self[call].might_be_running() {
+            self.record(Event::Overtaken { call }, now);
         }
         self.record(Event::Vouched { call, response }, now);
         self.record(Event::Concluded { call, verdict }, now);

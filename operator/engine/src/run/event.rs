@@ -74,7 +74,7 @@ pub enum Event {
     Unconfirmed {
         call: CallId,
     },
-    /// The same, where that delivery can only be a repeat that its service ignores.
+    /// The same, on the word of its service that a repeat does nothing, or of a person that it did not happen.
     Overtaken {
         call: CallId,
     },

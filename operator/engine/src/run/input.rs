@@ -61,6 +61,7 @@ impl Run {
         self.is_current(ticket)
             && !self.phase.is_end()
             && self[ticket.call].verdict.is_none()
+            && (!ticket.call.undo || self.may_undo(ticket.call))
             && self
                 .terms(&self.plan, ticket.call)
                 .is_some_and(|terms| matches!(self[ticket.call].next(&terms), Move::Send { .. }))
@@ -114,16 +115,14 @@ impl Run {
 
     /// The ledger got a record for a key that was already closed. `effect` tells that it is of a success.
     pub fn report(&mut self, key: &str, reading: &Reading, effect: bool, now: Millis) {
-        let current =
-            |&(call, generation): &(CallId, u32)| self.call(call).is_some_and(|it| it.generation == generation);
-        let Some((call, _)) = self.unkey(key).filter(current).filter(|(call, _)| call.spec(&self.plan).is_some())
-        else {
-            return;
-        };
-        if self[call].in_flight.is_none() {
+        let is_ours = |(call, _): &(CallId, u32)| self.call(*call).is_some() && call.spec(&self.plan).is_some();
+        let Some((call, generation)) = self.unkey(key).filter(is_ours) else { return };
+        let is_current = generation == self[call].generation;
+        if is_current && self[call].in_flight.is_none() {
             self.record(Event::Investigated { call, evidence: self.evidence(call, reading, false) }, now);
         }
-        if effect && self[call].overtaken && !self[call].late_effect && self.phase != super::Phase::Abandoned {
+        let was_passed_over = if is_current { self[call].overtaken } else { self[call].retried_in_doubt };
+        if effect && was_passed_over && !self[call].late_effect && self.phase != super::Phase::Abandoned {
             self.record(Event::LateEffect { call }, now);
         }
     }

@@ -112,7 +112,7 @@ impl Run {
             }
             Event::Renewed { .. } => "starts over under a new key".into(),
             Event::Unconfirmed { .. } => "is undone while its call might still be running".into(),
-            Event::LateEffect { .. } => "took effect after its compensation was sent".into(),
+            Event::LateEffect { .. } => "took effect after the run had gone on without it".into(),
             Event::Doomed { reason, .. } => format!("must be undone: {reason}"),
             Event::Stuck(Some(stuck)) => format!("stuck: {}", stuck.reason),
             Event::Stuck(None) => "no longer stuck".into(),

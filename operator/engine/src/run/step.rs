@@ -1,6 +1,11 @@
 //! What is known of one step.
 
-use sagamesh_crds::{Json, saga::Step};
+use std::sync::OnceLock;
+
+use sagamesh_crds::{
+    Json,
+    saga::{Kind, Step},
+};
 
 use super::{
     call::Call,
@@ -18,6 +23,8 @@ pub struct StepState {
     pub changed_at: Millis,
     pub await_end: Option<AwaitEnd>,
     pub waived: bool,
+    /// The results of a `forEach`, kept until an action changes, since each item's expressions may read them all.
+    pub shown: OnceLock<Json>,
 }
 
 #[derive(Default, PartialEq)]
@@ -33,6 +40,7 @@ pub enum Entry {
 pub struct Unit {
     pub action: Call,
     pub undo: Call,
+    pub shown: OnceLock<Json>,
 }
 
 impl StepState {
@@ -74,9 +82,13 @@ impl StepState {
     /// Whether the steps after it may begin.
     pub fn is_passed(&self, step: &Step) -> bool {
         let has_ended = || step.action.is_none() || self.units.iter().all(|unit| unit.action.verdict.is_some());
+        let is_written_off = || {
+            let mut failed = self.units.iter().filter(|unit| unit.action.has_failed()).peekable();
+            step.kind == Kind::Retriable && failed.peek().is_some() && failed.all(|unit| unit.action.written_off)
+        };
         self.entry == Entry::Skipped
             || self.has_succeeded(step)
-            || ((step.optional || self.waived) && has_ended() && self.failure().is_some())
+            || ((step.optional || self.waived || is_written_off()) && has_ended() && self.failure().is_some())
     }
 
     /// Whether this item has, or may have, left an effect.
@@ -91,6 +103,14 @@ impl StepState {
         step.compensate.is_some() && (needed || unit.undo.is_open())
     }
 
+    /// Something was made before the saga began, and the step cannot tell what.
+    pub fn cannot_be_undone(&self, step: &Step) -> bool {
+        step.is_compensate_only()
+            && step.compensate.is_some()
+            && matches!(self.entry, Entry::Faulted(_))
+            && !self.waived
+    }
+
     /// `steps.<name>`: absent unless the step took effect.
     pub fn result(&self, step: &Step, signal: Option<&Json>) -> Option<Json> {
         let of_unit = |unit: &Unit| {
@@ -99,8 +119,9 @@ impl StepState {
             (fields.is_some() || step.action.is_none())
                 .then(|| Json::object(fields.into_iter().flatten().chain(signal)))
         };
+        let of_item = |unit: &Unit| unit.shown.get_or_init(|| of_unit(unit).unwrap_or_else(Json::null)).clone();
         match self.items {
-            Some(_) => Some(Json::list(self.units.iter().map(|unit| of_unit(unit).unwrap_or_else(Json::null)))),
+            Some(_) => Some(self.shown.get_or_init(|| Json::list(self.units.iter().map(of_item))).clone()),
             None => of_unit(self.units.first()?),
         }
     }

@@ -34,19 +34,22 @@ impl Impasse {
 impl Run {
     pub(super) fn impasses(&self) -> Vec<Impasse> {
         let mut found: Vec<_> = self.call_ids().filter(|&id| self[id].late_effect).map(Impasse::LateEffect).collect();
-        let has_failed = |id: CallId| self[id].verdict.as_ref().is_some_and(|verdict| *verdict != Verdict::Succeeded);
         for (index, (step, state)) in self.plan.steps.iter().zip(&self.steps).enumerate() {
             let calls = |undo| (0..state.units.len()).map(move |item| CallId { step: index, item, undo });
             if self.phase == Phase::Compensating {
-                let blocked = calls(true).filter(|&id| has_failed(id) && state.owes_undo(step, &state.units[id.item]));
-                found.extend(blocked.map(Impasse::Call));
+                let blocked =
+                    calls(true).filter(|&id| self[id].has_failed() && state.owes_undo(step, &state.units[id.item]));
+                found.extend(
+                    blocked.map(Impasse::Call).chain(state.cannot_be_undone(step).then_some(Impasse::Step(index))),
+                );
             } else if self.phase == Phase::Running
                 && (step.kind == Kind::Pivot || self.is_committed())
                 && !(step.optional || state.waived || self.failure_dooms(index))
                 && state.failure().is_some()
             {
-                let blocked: Vec<_> = calls(false).filter(|&id| has_failed(id)).map(Impasse::Call).collect();
-                found.extend(blocked.is_empty().then_some(Impasse::Step(index)).into_iter().chain(blocked));
+                let failed: Vec<_> = calls(false).filter(|&id| self[id].has_failed()).collect();
+                found.extend(failed.is_empty().then_some(Impasse::Step(index)));
+                found.extend(failed.into_iter().filter(|&id| !self[id].written_off).map(Impasse::Call));
             }
         }
         found

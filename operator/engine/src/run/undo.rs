@@ -16,16 +16,28 @@ impl Run {
         }
     }
 
+    /// Compensations wait for the steps in flight to settle.
+    fn is_going_back(&self) -> bool {
+        self.phase == Phase::Compensating
+            && !self.steps.iter().flat_map(|it| &it.units).any(|unit| unit.action.is_open())
+    }
+
+    /// The decision that asked for this compensation may have lost to a signal before it was saved.
+    pub(super) fn may_undo(&self, id: CallId) -> bool {
+        let state = &self.steps[id.step];
+        self.is_going_back() && state.owes_undo(&self.plan.steps[id.step], &state.units[id.item])
+    }
+
     pub(super) fn go_back(&mut self, pass: &mut Pass<'_>) {
         self.turn_back(pass.now);
-        if self.phase != Phase::Compensating
-            || self.steps.iter().flat_map(|it| &it.units).any(|unit| unit.action.is_open())
-        {
+        if !self.is_going_back() {
             return;
         }
         let plan = self.plan.clone();
         let owing: Vec<_> = (plan.steps.iter().zip(&self.steps).enumerate())
-            .filter(|(_, (step, state))| state.units.iter().any(|unit| state.owes_undo(step, unit)))
+            .filter(|(_, (step, state))| {
+                state.cannot_be_undone(step) || state.units.iter().any(|unit| state.owes_undo(step, unit))
+            })
             .map(|(index, _)| index)
             .collect();
         if owing.is_empty() {

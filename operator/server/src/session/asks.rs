@@ -1,7 +1,11 @@
 //! A sidecar's questions to the ledger, and whether it may ask them.
 
 use sagamesh_engine::Error;
-use sagamesh_sidecar::wire::{Ask, Caller, Digest, Enqueue, EntryId, EntryKey, Fallback, Identity, Reply, ServiceName};
+use sagamesh_sidecar::{
+    http::key,
+    inbound::Visitor,
+    wire::{Ask, Caller, Digest, Enqueue, EntryId, EntryKey, Fallback, Identity, Keys, Policy, Reply, ServiceName},
+};
 
 use super::Session;
 use crate::api::location;
@@ -42,13 +46,23 @@ impl Session {
                     .flat_map(|policy| policy.all_rules())
                     .any(|rules| rules.fallback == Some(Fallback::Service(to.clone())))
             }
-            Ask::Enqueue(Enqueue { port, parcel, .. }) => {
-                let policy = topology.destination(port).and_then(|destination| destination.policy.as_ref());
-                let path = parcel.path.split('?').next().unwrap_or_default();
-                let rules = policy.zip(parcel.method.parse().ok()).map(|(policy, method)| policy.rules(&method, path));
-                rules.is_some_and(|rules| rules.fallback == Some(Fallback::Enqueue))
+            Ask::Enqueue(request) => {
+                let policy = topology.destination(&request.port).and_then(|destination| destination.policy.as_ref());
+                policy.is_some_and(|policy| self.may_enqueue(policy, request))
             }
         }
+    }
+
+    /// What the receiving sidecar would refuse must not be accepted for later.
+    fn may_enqueue(&self, policy: &Policy, Enqueue { parcel, key, .. }: &Enqueue) -> bool {
+        let (Ok(method), Some(path)) = (parcel.method.parse(), parcel.path.split('?').next()) else { return false };
+        let (rules, caller) = (policy.rules(&method, path), Caller::Known(self.workload.identity.clone()));
+        let needs_key =
+            key::applies_to(&method) && rules.idempotency.as_ref().is_some_and(|it| it.keys == Keys::Required);
+        let visitor = Visitor::new(&caller, &http::HeaderMap::new());
+        rules.fallback == Some(Fallback::Enqueue)
+            && (key.is_some() || !needs_key)
+            && policy.readings(&method, path).into_iter().all(|rules| visitor.may(rules))
     }
 
     async fn carry_out(&self, ask: Ask) -> Result<Reply, Error> {

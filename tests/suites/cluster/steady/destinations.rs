@@ -83,6 +83,16 @@ async fn protocols_that_are_not_http_pass_as_bytes() {
         )
         .await;
     assert_eq!(rows.trim(), "200000");
+
+    let cut = "psql -XAt -h postgres -U postgres -c 'SELECT pg_sleep(80)'";
+    let forbid = async {
+        let sleeping =
+            "psql -XAt -h postgres -U postgres -c \"SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'\"";
+        until("the query runs", async || namespace.exec("deploy/psql", sleeping).await == "1\n").await;
+        namespace.apply(&[policy("postgres", "allow: []")]).await;
+    };
+    let (open_connection, ()) = tokio::join!(namespace.try_exec("deploy/psql", cut), forbid);
+    assert!(open_connection.unwrap_err().contains("connection to server was lost"), "a new `allow` holds for it too");
     namespace.delete().await;
 }
 

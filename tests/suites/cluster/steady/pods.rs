@@ -12,15 +12,22 @@ async fn a_pod_calls_out_from_its_first_moment_to_its_last_and_a_job_completes()
     let call = "curl -sSf -o /dev/null http://web/";
     let container = |name, script: &str| json!({"name": name, "image": TOOLS, "command": ["sh", "-c", script]});
     let pod = json!({"restartPolicy": "Never", "initContainers": [container("first", call)], "containers": [container("app", call)]});
-    let farewell = container("app", &format!("trap 'sleep 1; {call}; exit' TERM; touch /tmp/up; sleep 600 & wait"));
+    // It calls out only if its hook has reached it, past `allow`.
+    let script = format!("rig echo & trap '[ $(curl -s localhost:8080/count) = 1 ] && {call}; exit' TERM; wait");
+    let mut farewell = container("app", &script);
+    farewell["lifecycle"] = json!({"preStop": {"httpGet": {"path": "/", "port": 8080}}});
+    let hook_is_guarded =
+        service("leaver", "leaver", json!({"ports": [{"port": 8080}]})) + &policy("leaver", "allow: []");
     namespace
         .apply(&[
             document(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": {"backoffLimit": 0, "template": {"spec": pod}}})),
-            document(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "leaver"}, "spec": {"containers": [farewell]}})),
+            document(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "leaver", "labels": {"app": "leaver"}}, "spec": {"containers": [farewell]}})),
+            hook_is_guarded,
         ])
         .await;
     namespace.kubectl("wait --for=condition=Complete job/job --timeout=90s").await;
-    until("the pod is up", async || namespace.try_exec("leaver", "test -e /tmp/up").await.is_ok()).await;
+    until("the pod is up", async || namespace.try_exec("leaver", "curl -sf localhost:8080/healthz").await.is_ok())
+        .await;
     namespace.kubectl("delete pod leaver").await;
     assert_eq!(namespace.curl("http://web/count").await, 3);
     namespace.delete().await;

@@ -96,3 +96,62 @@ async fn all_runs_that_match_are_repaired_at_once_and_no_other() {
     assert!(tells(&dev.ended("s/0").await, "repair: retry: fixed"));
     assert_eq!((stuck().await, svc.count("POST /b")), (10, 10));
 }
+
+#[tokio::test]
+async fn a_refused_retry_does_not_clear_the_doubt_about_a_pivot() {
+    let (dev, svc) = meshed("", &[simple("a"), step("p", "", "kind: pivot")]).await;
+    svc.on("POST /p", [reply(500), reply(409)]);
+    dev.begin("s/1", "{}").await;
+    dev.stuck("s/1").await;
+    dev.post("s/1", "retry", "").await;
+    let run = dev.when("s/1", |run| run["stuck"]["reason"].to_string().contains("its retry was rejected: 409")).await;
+    assert_eq!((phase(&run).as_str(), svc.count("DELETE /a")), ("Running stuck", 0));
+}
+
+#[tokio::test]
+async fn an_effect_that_a_repair_passed_over_is_flagged_when_it_lands() {
+    let pivot = step("p", "timeout: 1s, retry: {attempts: 1}", "kind: pivot, settleTimeout: 100ms");
+    for (verb, body, end) in
+        [("retry", json!({}), "Completed"), ("resolve", json!({"step": "p", "as": "rejected"}), "Compensated")]
+    {
+        let ((dev, svc), slow) = (meshed("", std::slice::from_ref(&pivot)).await, Gate::default());
+        svc.on("POST /p", [reply(200).after(&slow), reply(200)]);
+        dev.begin("s/1", "{}").await;
+        dev.stuck("s/1").await;
+        dev.post("s/1", verb, body).await;
+        assert_eq!(phase(&dev.ended("s/1").await), end);
+        slow.open();
+        assert_eq!(dev.stuck("s/1").await["stuck"]["reason"], "late-effect");
+        assert_eq!(dev.post("s/1", "retry", "").await, "409 conflict");
+        assert_eq!(dev.post("s/1", "resolve", json!({"step": "p", "as": "succeeded"})).await, "200");
+        assert_eq!(phase(&dev.get("s/1").await), end);
+    }
+}
+
+#[tokio::test]
+async fn resolving_some_items_says_nothing_of_the_others() {
+    let each = "{name: e, kind: retriable, forEach: {items: [a, b, c], maxConcurrent: 3},
+        action: {url: 'http://svc/${item}', retry: {backoff: {initial: 10ms, max: 20ms}}}}";
+    let (dev, svc) = meshed("", &[each.into()]).await;
+    svc.on("POST /a", [reply(400)]).on("POST /b", [reply(400)]).on("POST /c", [reply(429)]);
+    dev.begin("s/1", "{}").await;
+    dev.when("s/1", |run| run["history"].to_string().matches("\"rejected: 400").count() == 2).await;
+    dev.post("s/1", "resolve", json!({"step": "e", "item": 0, "as": "rejected"})).await;
+    dev.when("s/1", |run| run["stuck"]["reason"] == "step e (item 1) was rejected: 400").await;
+    dev.post("s/1", "resolve", json!({"step": "e", "as": "succeeded"})).await;
+
+    svc.gets("POST /c", svc.count("POST /c") + 3).await;
+    svc.on("POST /c", [reply(200)]);
+    assert_eq!(phase(&dev.ended("s/1").await), "Completed");
+}
+
+#[tokio::test]
+async fn what_was_made_before_the_saga_and_cannot_be_named_is_stuck_and_not_skipped() {
+    let made =
+        "{name: made, forEach: {items: '${input.holds}'}, compensate: {method: DELETE, url: 'http://svc/${item}'}}";
+    let (dev, _svc) = meshed("", &[made.into()]).await;
+    dev.begin("s/1", "{}").await;
+    assert_eq!(phase(&dev.stuck("s/1").await), "Compensating stuck");
+    dev.post("s/1", "resolve", json!({"step": "made", "as": "succeeded"})).await;
+    assert_eq!(phase(&dev.ended("s/1").await), "Compensated");
+}
