@@ -16,6 +16,7 @@ use crate::{
     template::{Document, Template, without_controls},
 };
 
+const MAX_SPEC: usize = 256 << 10;
 const MAX_STEPS: usize = 100;
 /// Of a `forEach`, and of a run's locks.
 pub const MAX_ITEMS: usize = 1000;
@@ -98,6 +99,7 @@ impl Plan {
     fn compile(spec: &SagaSpec, source: String) -> Result<Self, Flaws> {
         let mut flaws = Flaws::default();
         flaws.require((1..=MAX_STEPS).contains(&spec.steps.len()), "spec.steps", "there must be from 1 to 100 steps");
+        flaws.require(source.len() <= MAX_SPEC, "spec", "may be 256 KiB at most");
         flaws.clone().or(())?;
         let ancestors = order::ancestors(&spec.steps, &mut flaws);
         let steps =

@@ -94,6 +94,11 @@ impl Namespace {
             .collect()
     }
 
+    /// The ids of the sidecars' containers, which change when one restarts.
+    pub async fn sidecars(&self) -> String {
+        self.kubectl("get pods -o jsonpath='{.items[*].status.initContainerStatuses[*].containerID}'").await
+    }
+
     /// `place` is a pod, or `deploy/NAME`.
     pub async fn try_exec(&self, place: &str, script: &str) -> Result<String, String> {
         attempt(cluster("run").args(["kubectl", "-n", self.0, "exec", "-q", place, "--", "sh", "-c", script]), "").await

@@ -7,7 +7,7 @@ mod pods;
 mod trust;
 
 use sagamesh_tests::{
-    dev::{policy, resource, saga},
+    dev::{phase, policy, resource, saga, tells},
     until,
 };
 use serde_json::json;

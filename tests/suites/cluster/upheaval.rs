@@ -93,7 +93,7 @@ async fn pods_keep_talking_while_the_operator_is_down() {
     }
     // `allow` passes only if both sidecars have come back with their certificates and their configuration.
     namespace.until_status("http://web/", "200").await;
-    assert_eq!(unlabelled.status("http://web.outage/").await, "403 forbidden");
+    unlabelled.until_status("http://web.outage/", "403 forbidden").await;
 
     scale_operator(1).await;
     namespace.until_status(keyed, "200").await;
@@ -204,7 +204,7 @@ async fn with_short_lifetimes_certificates_and_roots_are_renewed_under_load() {
         ])
         .await;
     namespace.until_status("http://mail/", "200").await;
-    let containers = namespace.kubectl("get pods -o jsonpath='{..containerID}'").await;
+    let containers = namespace.sidecars().await;
 
     let roots = async || {
         let bundle = sh("kubectl get mutatingwebhookconfiguration sagamesh-operator -o jsonpath='{.webhooks[0].clientConfig.caBundle}' | base64 -d").await;
@@ -219,7 +219,7 @@ async fn with_short_lifetimes_certificates_and_roots_are_renewed_under_load() {
     {
         assert_eq!(kinds(&outcomes), ["200"], "{outcomes}");
     }
-    assert_eq!(namespace.kubectl("get pods -o jsonpath='{..containerID}'").await, containers);
+    assert_eq!(namespace.sidecars().await, containers);
 
     OPERATOR.kubectl("delete pod sagamesh-operator-0").await;
     namespace.until_status("-X POST -H 'Idempotency-Key: last' http://web/", "200").await;

@@ -4,6 +4,7 @@
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
 mod command_line;
+mod full_disk;
 mod keys;
 mod peers;
 mod sagas;

@@ -5,15 +5,13 @@ use std::sync::Arc;
 use sagamesh_tests::{
     binary,
     dev::{Setup, dev, phase, policy, saga},
-    eventually,
     mock::{Gate, Mock, reply, silence},
     postgres::{Postgres, unprivileged},
-    process::{Process, attempt, command, succeed},
+    process::{attempt, command, succeed},
     store::TestStore,
-    until,
 };
 
-const STEPS: &str = "steps: [{name: a, kind: retriable, action: {url: 'http://svc/a'}},
+pub const STEPS: &str = "steps: [{name: a, kind: retriable, action: {url: 'http://svc/a'}},
     {name: w, kind: retriable, when: input == 'waits', await: {signal: go}}, {name: b, kind: retriable, action: {url: 'http://svc/b'}}]";
 
 fn replica(store: &Arc<TestStore>, svc: &Mock) -> Setup {
@@ -151,53 +149,4 @@ async fn a_backup_that_is_restored_resumes_its_runs_and_knows_its_keys() {
         assert_eq!(phase(&dev.ended("s/1").await), "Completed");
         assert_eq!(dev.call("pay", "POST /charge").key("k").send().await.brief(), "200 replayed");
     }
-}
-
-#[tokio::test]
-async fn a_full_disk_gives_refusals_and_no_corruption() {
-    // A small file system in a mount namespace of its own, which goes when its holder does.
-    let directory = tempfile::tempdir().unwrap();
-    let script = "mount -t tmpfs -o size=8m none \"$0\" && echo mounted && exec sleep 600";
-    let mut holder = Process::spawn(
-        command("unshare").args(["--map-root-user", "--mount", "sh", "-c", script]).arg(directory.path()),
-    );
-    holder.says("mounted").await;
-    let disk = format!("/proc/{}/root{}", holder.id(), directory.path().display());
-    std::fs::write(format!("{disk}/ballast"), vec![0; 6 << 20]).unwrap();
-
-    let (svc, file) = (Mock::start().await, directory.path().join("store.db"));
-    let manifests = saga("s", STEPS) + &policy("pay", "idempotency: {}");
-    let setup = dev(manifests).plain("svc", &svc).service("pay", &svc).argument(format!("--store={}", file.display()));
-    let mut dev = setup.inside(&holder).start().await;
-    let mut acknowledged = 0;
-    let refused = eventually("a start is refused", async || {
-        let answer =
-            dev.api(&format!("PUT s/runs/{acknowledged}")).body(format!("{:?}", "x".repeat(50_000))).send().await;
-        acknowledged += usize::from(answer.status < 300);
-        (answer.status >= 300).then_some(answer)
-    })
-    .await;
-    assert!(
-        refused.brief() == "503 store-unavailable" && refused.text().contains("full") && acknowledged > 0,
-        "{refused:?}"
-    );
-    let mut keys = 0;
-    until("a key is refused", async || {
-        keys += 1;
-        dev.call("pay", "POST /charge").key(&keys.to_string()).send().await.brief() == "503 ledger-unavailable"
-    })
-    .await;
-    assert_eq!((svc.count("POST /charge"), dev.call("pay", "GET /").send().await.status), (keys - 1, 200));
-
-    std::fs::remove_file(format!("{disk}/ballast")).unwrap();
-    for id in 0..acknowledged {
-        assert_eq!(phase(&dev.ended(&format!("s/{id}")).await), "Completed");
-    }
-    assert_eq!(svc.count("POST /b"), acknowledged);
-    dev.process.stop("KILL").await;
-    let copy = TestStore::of_kind("sqlite").await;
-    for suffix in ["", "-wal"] {
-        std::fs::copy(format!("{disk}/store.db{suffix}"), copy.location() + suffix).unwrap();
-    }
-    assert_eq!(copy.sql("PRAGMA integrity_check").await, ["ok"]);
 }

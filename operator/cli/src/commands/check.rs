@@ -16,5 +16,9 @@ pub fn run(options: &Options) -> Result<Report, Error> {
     let resources = Files::read(&options.files)?.resources()?;
     let lines: String =
         resources.iter().map(|it| format!("{} {}/{} is valid\n", it.content.kind(), it.namespace, it.name)).collect();
-    Ok(if lines.is_empty() { "There is no Sagamesh resource in these files.\n".into() } else { lines }.into())
+    let succeeded = !lines.is_empty();
+    Ok(Report {
+        text: if succeeded { lines } else { "There is no Sagamesh resource in these files.\n".into() },
+        succeeded,
+    })
 }

@@ -102,13 +102,13 @@ async fn an_edited_policy_takes_effect_with_no_restart() {
     namespace
         .apply(&[client(), echo("web", 1), service("web", "web", json!({})), policy("web", "timeout: 100ms")])
         .await;
-    let before = namespace.kubectl("get pods -o jsonpath='{..containerID}'").await;
+    let before = namespace.sidecars().await;
     namespace.until_status("http://web/sleep/1", "504 timeout").await;
     namespace.apply(&[policy("web", "timeout: 50s, idempotency: {keys: required}")]).await;
     namespace.until_status("http://web/sleep/1", "200").await;
     namespace.until_status("-X POST http://web/", "400 key-missing").await;
     namespace.kubectl("delete circuitpolicy web").await;
     namespace.until_status("-X POST http://web/", "200").await;
-    assert_eq!(namespace.kubectl("get pods -o jsonpath='{..containerID}'").await, before);
+    assert_eq!(namespace.sidecars().await, before);
     namespace.delete().await;
 }

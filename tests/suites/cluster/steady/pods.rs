@@ -131,3 +131,23 @@ async fn explicit_mode_runs_in_a_restricted_namespace() {
     assert_eq!(namespace.curl("http://sagas.sagamesh/v1/namespaces/restricted/runs").await["items"], json!([]));
     namespace.delete().await;
 }
+
+#[tokio::test]
+async fn the_end_of_its_pod_ends_a_delivery_whose_sidecar_fell_silent() {
+    let namespace = Namespace::injected("ended").await;
+    let step = "{name: a, kind: pivot, settleTimeout: 80s, action: {url: 'http://web/sleep/600', retry: {attempts: 1}},
+        probe: {url: 'http://records/nothing'}}";
+    let services = [service("web", "web", json!({})), service("records", "client", json!({}))];
+    namespace.apply(&[client(), echo("web", 1), services.concat(), saga("s", &format!("steps: [{step}]"))]).await;
+    let (pod, run) = (&namespace.pods("app=web").await[0], "http://sagas.sagamesh/v1/namespaces/ended/sagas/s/runs/1");
+    namespace.curl(&format!("-X PUT {run}")).await;
+    let metrics = format!("curl -sS {}:7412/metrics", pod["status"]["podIP"]);
+    until("it is delivered", async || namespace.exec("deploy/client", &metrics).await.contains("delivered")).await;
+    kill(pod["metadata"]["name"].as_str().unwrap(), "sagamesh-sidecar").await;
+    until("the probe's no is not believed", async || tells(&namespace.curl(run).await, "proves nothing yet")).await;
+
+    namespace.kubectl("delete pod -l app=web").await;
+    let ended = namespace.curl(&format!("-H 'Prefer: wait=50' {run}")).await;
+    assert!(phase(&ended) == "Compensated" && tells(&ended, "shows that it did not happen"), "{ended}");
+    namespace.delete().await;
+}
