@@ -79,6 +79,10 @@ spec:
           startupProbe: {httpGet: {path: /readyz, port: sagamesh-admin}, periodSeconds: 1, failureThreshold: 600}
           readinessProbe: {httpGet: {path: /readyz, port: sagamesh-admin}, periodSeconds: 2, timeoutSeconds: 2}
           livenessProbe: {httpGet: {path: /readyz, port: sagamesh-admin}, periodSeconds: 10, timeoutSeconds: 5}
+          {{- if $shared }}
+          # Lets the API server and callers turn to another replica before this one stops listening.
+          lifecycle: {preStop: {sleep: {seconds: 2}}}
+          {{- end }}
           resources: {{ toJson $operator.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
