@@ -13,7 +13,8 @@ pub fn all() -> [(String, Value); 3] {
         let version = &mut definition["spec"]["versions"][0];
         if let Value::Array(columns) = &mut version["additionalPrinterColumns"] {
             if crd.spec.names.kind != "SagaRun" {
-                let ready = |name, field| json!({"name": name, "type": "string", "jsonPath": format!(".status.conditions[?(@.type==\"Ready\")].{field}")});
+                let path = |field| format!(".status.conditions[?(@.type==\"Ready\")].{field}");
+                let ready = |name, field| json!({"name": name, "type": "string", "jsonPath": path(field)});
                 columns.extend([ready("Ready", "status"), ready("Reason", "reason")]);
             }
             columns.push(json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}));

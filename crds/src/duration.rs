@@ -34,7 +34,7 @@ impl FromStr for Duration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let malformed = || format!("{text:?} is not a duration; write a number and a unit, as in 250ms, 1m30s or 48h");
+        let malformed = || format!("{text:?} is not a duration; the units are ms, s, m and h, as in 1m30s or 48h");
         let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
         let (mut rest, mut nanos) = (text, 0.0);
         while !rest.is_empty() {

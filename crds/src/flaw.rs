@@ -52,12 +52,27 @@ pub(crate) fn read_spec<T: DeserializeOwned>(spec: &Value) -> Result<T, Flaws> {
     refuse_nulls(spec)?;
     serde_path_to_error::deserialize(spec).map_err(|error| {
         let path = format!("spec.{}", error.path()).trim_end_matches('.').to_owned();
-        let mut message = error.into_inner().to_string();
-        if message.ends_with("expected a string") {
-            message.push_str("; put the value in quotes");
-        }
-        Flaws(vec![Flaw { path, message }])
+        Flaws(vec![Flaw { path, message: in_plain_words(&error.into_inner().to_string()) }])
     })
+}
+
+/// serde names Rust's types.
+fn in_plain_words(message: &str) -> String {
+    let Some((found, expected)) = message.rsplit_once(", expected ") else { return message.into() };
+    let expected = match expected {
+        "a string" => "a string; put the value in quotes",
+        "u16" => "a whole number up to 65535",
+        "u32" => "a whole number, with no unit",
+        "string or map" => "one of the field's own words",
+        "struct CallSpec" => "a call such as {url: ...}, or for a compensation {none: \"the reason why\"}",
+        "struct ForEachSpec" => "{items: ...}",
+        "struct AwaitSpec" => "{signal: ...}",
+        "struct Backoff" => "{initial: ..., max: ...}",
+        "struct Fallback" => "one kind with its settings, such as {lastGood: {}}",
+        other if other.starts_with("struct ") => "a section with fields, or {} for its defaults",
+        other => other,
+    };
+    format!("{found}, expected {expected}")
 }
 
 /// A bare `retry:` looks as if it turned retries on, and would do nothing.

@@ -65,7 +65,8 @@ struct Shop {
 impl Shop {
     async fn check_out(&self, id: &str, card: &str) -> Result<()> {
         let items = [json!({"sku": "kettle", "quantity": 2})];
-        let input = json!({"items": items, "amount": 3000, "coupon": format!("for-{id}"), "card": card, "address": "1 Main Street"});
+        let input = json!({"items": items, "amount": 3000, "coupon": format!("for-{id}"), "card": card,
+            "address": "1 Main Street"});
         let path = self.client.run("checkout", id);
         self.client.call::<RunView>(Method::PUT, &path, input.to_string(), 0).await?;
         let run: RunView = self.client.call(Method::GET, &path, String::new(), 60).await?;

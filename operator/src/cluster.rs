@@ -1,4 +1,5 @@
-//! What the server and the engine ask of Kubernetes: whose token this is, a Secret's value, and whether a pod has ended.
+//! What the server and the engine ask of Kubernetes: whose token this is, a Secret's value, and whether a
+//! pod has ended.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 

@@ -114,7 +114,8 @@ pub async fn publish_all(client: Client, mut reports: watch::Receiver<Arc<Vec<Re
         let mut failed = false;
         for report in latest.iter() {
             if let Err(error) = report.publish(&client).await {
-                tracing::warn!(%error, name = report.object.name_any(), "cannot write the status of a {}", report.kind.kind);
+                tracing::warn!(%error, kind = report.kind.kind, name = report.object.name_any(), "cannot \
+                    write a status");
                 failed = true;
             }
         }

@@ -152,8 +152,10 @@ impl Injector {
             "restartPolicy": "Always",
             "args": ["run"],
             "env": env,
-            "ports": [{"name": "sagamesh-mesh", "containerPort": MESH_PORT}, {"name": "sagamesh-admin", "containerPort": ADMIN_PORT}],
-            "startupProbe": {"httpGet": {"path": "/readyz", "port": ADMIN_PORT}, "periodSeconds": 1, "failureThreshold": 600},
+            "ports": [{"name": "sagamesh-mesh", "containerPort": MESH_PORT}, {"name": "sagamesh-admin",
+                "containerPort": ADMIN_PORT}],
+            "startupProbe": {"httpGet": {"path": "/readyz", "port": ADMIN_PORT}, "periodSeconds": 1,
+                "failureThreshold": 600},
             "securityContext": {"runAsUser": USER, "runAsGroup": USER, "runAsNonRoot": true},
             "volumeMounts": [
                 {"name": "sagamesh-token", "mountPath": "/var/run/sagamesh/token", "readOnly": true},
@@ -171,13 +173,15 @@ fn check(spec: &Value, redirects: bool) -> Result<(), String> {
             items(&container["ports"]).iter().filter_map(|port| u16::try_from(port["containerPort"].as_u64()?).ok());
         if let Some(port) = ports.find(|port| PORTS.contains(port)) {
             return Err(format!(
-                "container {name} uses port {port}, and the sidecar needs {PORTS:?}; move it, or label the pod sagamesh.io/inject: disabled"
+                "container {name} uses port {port}, and the sidecar needs {PORTS:?}; move it, or label \
+                 the pod sagamesh.io/inject: disabled"
             ));
         }
         let user = [container, spec].into_iter().find_map(|level| level["securityContext"]["runAsUser"].as_u64());
         if redirects && user == Some(USER.into()) {
             return Err(format!(
-                "container {name} runs as user {USER}, like the sidecar, so its calls would bypass the mesh; choose another user"
+                "container {name} runs as user {USER}, like the sidecar, so its calls would bypass \
+                 the mesh; choose another user"
             ));
         }
     }

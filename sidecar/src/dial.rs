@@ -37,7 +37,13 @@ impl Dial {
 
     /// Whatever the application dialled, with the kernel's own patience.
     pub fn direct(target: Target) -> Self {
-        Self::new(move || tcp(target.to_string()).map(|tcp| Ok(Box::new(Abortive::from(tcp?)) as Stream)))
+        Self::new(move || {
+            let target = target.to_string();
+            async move {
+                let named = |error: io::Error| io::Error::new(error.kind(), format!("{target}: {error}"));
+                Ok(Box::new(Abortive::from(tcp(&target).await.map_err(named)?)) as Stream)
+            }
+        })
     }
 
     pub fn endpoint(address: SocketAddr) -> Self {

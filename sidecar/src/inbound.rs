@@ -128,9 +128,10 @@ impl Inbound {
             served.target_port == port && rules.any(|rules| rules.allow.is_some() || rules.idempotency.is_some())
         };
         let mut served = self.served.clone();
+        let governed = async { drop(served.wait_for(|all| all.iter().any(|all| all.iter().any(governs))).await) };
         tokio::select! {
             () = tunnel => {}
-            _ = async { served.wait_for(|all| all.iter().flat_map(|all| all.iter()).any(governs)).await.map(drop) } => {}
+            () = governed => {}
         }
     }
 

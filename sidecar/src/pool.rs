@@ -1,4 +1,5 @@
-//! HTTP connections to one place. A request goes out in the version that it came in, except that 1.0 with a Host becomes 1.1.
+//! HTTP connections to one place. A request goes out in the version that it came in, except that 1.0 with a
+//! Host becomes 1.1.
 
 use std::{
     error::Error as _,

@@ -80,7 +80,8 @@ fn check_kinds(steps: &[StepSpec], before: &[StepSet], flaws: &mut Flaws) {
                 };
                 let name = &steps[first].name;
                 format!(
-                    "does not come before {name:?}, the point of no return; give it `kind: retriable`, or move it before"
+                    "does not come before {name:?}, the point of no return; give it `kind: retriable`, \
+                     or move it before"
                 )
             }
             (_, None) => continue,

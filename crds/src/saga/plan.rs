@@ -251,7 +251,8 @@ fn check_shape(step: &StepSpec, kind: Kind, path: &str, flaws: &mut Flaws) {
         refuse(
             undo.url.is_some() && !undo.method().is_idempotent() && undo.idempotent.is_none(),
             ".compensate",
-            "a POST or PATCH compensation must say whether the service may get it twice; add idempotent: true or idempotent: false",
+            "a POST or PATCH compensation must say whether the service may get it twice; add idempotent: \
+             true or idempotent: false",
         );
     }
     refuse(step.probe.is_some() && step.action.is_none(), ".probe", "needs an action to ask about");

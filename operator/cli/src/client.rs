@@ -136,7 +136,7 @@ impl Client {
         let request = request.body(body.into()).map_err(|error| broken(&error))?;
         let resendable = request.method().is_idempotent();
         let response = self.pool.send(&Outgoing::new(request, resendable, &Memory::default()), &mut false).await;
-        let (head, body) = response.map_err(|error| broken(&error))?.into_parts();
+        let (head, body) = response.map_err(|error| Error::Unreachable(error.to_string()))?.into_parts();
         let body = body.collect().await.map_err(|error| broken(&error))?.to_bytes();
         if head.status.is_success() {
             return serde_json::from_slice(&body).map_err(|_| broken(&"the answer is not Sagamesh's"));

@@ -242,7 +242,8 @@ impl Placed {
 
         let claim = head.headers.get(headers::CLAIM).and_then(|id| id.to_str().ok()?.parse().ok()).map(ClaimId);
         if let Some((claim, service)) = claim.zip(placement.ledger).filter(|_| job.start.errand.is_none()) {
-            // The sidecar could not reach the ledger. Should it die before it can, the answer is on record all the same.
+            // The sidecar could not reach the ledger. Should it die before it can, the answer is on record
+            // all the same.
             let ending = if declines {
                 Ending::Released
             } else {

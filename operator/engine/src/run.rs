@@ -11,6 +11,7 @@ mod event;
 mod input;
 mod judge;
 mod narrate;
+mod resolve;
 mod step;
 mod stuck;
 mod undo;
@@ -19,9 +20,10 @@ mod view;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use advance::{Effect, Next};
-pub use command::{Command, Refusal, Resolution};
+pub use command::{Command, Refusal};
 pub use event::{CallId, Errand, Event, Outcome, Phase, Placement, Record, Response, Start, Stuck};
 pub use input::{Input, Reply, Ticket};
+pub use resolve::Resolution;
 use sagamesh_crds::{
     Json,
     saga::{self, Kind, Plan},

@@ -60,7 +60,8 @@ impl Assignment<'_> {
         let service = service.ok_or_else(|| not_ready("ServiceNotFound", format!("there is no Service {target}")))?;
         if is_left_to_kube_proxy(service) {
             let message = format!(
-                "{target} has sessionAffinity or a local traffic policy, so it is left to kube-proxy and no policy applies"
+                "{target} has sessionAffinity or a local traffic policy, so it is left to kube-proxy \
+                 and no policy applies"
             );
             return Err(not_ready("LeftToKubeProxy", message));
         }
@@ -114,10 +115,12 @@ fn enforcement(ports: &[ServicePort], topology: &Topology, pods: &Pods<'_>) -> F
     let endpoints = || ports.iter().filter_map(|port| topology.destination(port)).flat_map(|it| &it.endpoints);
     let is_explicit = |uid: &String| pods.by_uid.get(uid.as_str()).is_some_and(|pod| pod.is_explicit);
     if endpoints().any(|endpoint| endpoint.sidecar.is_none()) {
-        let message = "a pod has no sidecar or skips this port, so `allow` and idempotency keys do not hold there; inject it and restart it";
+        let message = "a pod has no sidecar or skips this port, so `allow` and idempotency keys do \
+            not hold there; inject it and restart it";
         Finding::new("Enforced", false, "NoSidecar", message)
     } else if endpoints().filter_map(|endpoint| endpoint.pod.as_ref()).any(is_explicit) {
-        let message = "a pod is in explicit mode, which covers only calls made through a sidecar, unless a NetworkPolicy closes the application's port";
+        let message = "a pod is in explicit mode, which covers only calls made through a sidecar, \
+            unless a NetworkPolicy closes the application's port";
         Finding::new("Enforced", false, "ExplicitMode", message)
     } else {
         Finding::new("Enforced", true, "Enforced", "every call to a ready pod passes its sidecar")

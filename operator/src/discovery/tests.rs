@@ -28,11 +28,13 @@ fn observed(service: Value) -> Observed {
         let labels = json!({"kubernetes.io/service-name": "web"});
         object(
             pod,
-            json!({"metadata": {"labels": labels}, "addressType": "IPv4", "ports": [{"name": "web", "port": port}], "endpoints": [endpoint]}),
+            json!({"metadata": {"labels": labels}, "addressType": "IPv4", "ports": [{"name": "web", "port": port}],
+                "endpoints": [endpoint]}),
         )
     };
     let mut spec = json!({"clusterIPs": ["10.96.0.9"], "selector": {"app": "web"},
-        "ports": [{"name": "web", "port": 80, "targetPort": "app"}, {"name": "db", "port": 5432, "appProtocol": "postgresql"}]});
+        "ports": [{"name": "web", "port": 80, "targetPort": "app"}, {"name": "db", "port": 5432,
+            "appProtocol": "postgresql"}]});
     json_patch::merge(&mut spec, &service);
     Observed {
         services: vec![object("web", json!({"spec": spec}))],

@@ -4,7 +4,8 @@ fn inject(annotations: Value, container: Value) -> Result<Value, String> {
     let resources = json!({"requests": {"cpu": "10m", "memory": "16Mi"}});
     let sidecar = Sidecar { image: "sidecar".into(), pull_policy: "Never".into(), resources, log: "info".into() };
     let injector = Injector { sidecar, operator: "operator:7443".into() };
-    let pod = json!({"metadata": {"annotations": annotations}, "spec": {"initContainers": [{"name": "migrate"}], "containers": [container]}});
+    let pod = json!({"metadata": {"annotations": annotations}, "spec": {"initContainers": [{"name": "migrate"}],
+        "containers": [container]}});
     let injected = injector.inject(&pod, "roots", "nonce")?;
     assert_eq!(injector.inject(&injected, "roots", "other").as_ref(), Ok(&injected));
     Ok(injected)
@@ -27,7 +28,8 @@ fn the_sidecar_starts_before_the_pods_own_init_containers() {
 #[test]
 fn probes_go_through_the_sidecar_unless_their_port_is_skipped() {
     let container = json!({"name": "app", "ports": [{"name": "web", "containerPort": 8080}],
-        "readinessProbe": {"tcpSocket": {"port": "web"}, "periodSeconds": 7}, "livenessProbe": {"tcpSocket": {"port": 25}}});
+        "readinessProbe": {"tcpSocket": {"port": "web"}, "periodSeconds": 7},
+            "livenessProbe": {"tcpSocket": {"port": 25}}});
     let pod = inject(json!({SKIP_PORTS: "25, 3306"}), container.clone()).unwrap();
     let app = &pod["spec"]["containers"][0];
     assert_eq!(

@@ -67,9 +67,11 @@ impl Store {
 
     /// Of the runs that have not ended, and of those that are stuck.
     pub async fn counts(&self) -> Result<Vec<Count>> {
-        let sql = "SELECT namespace, saga, phase, count(*) FROM runs WHERE phase IN ('Pending', 'Running', 'Compensating')
+        let sql = "SELECT namespace, saga, phase, count(*) FROM runs WHERE phase IN ('Pending', \
+            'Running', 'Compensating')
                    GROUP BY phase, namespace, saga
-                   UNION ALL SELECT namespace, saga, 'stuck', count(*) FROM runs WHERE stuck = 1 GROUP BY namespace, saga";
+                   UNION ALL SELECT namespace, saga, 'stuck', count(*) FROM runs WHERE stuck = 1 GROUP \
+                       BY namespace, saga";
         let rows = self.reader.alone(async move |database| database.query(sql, &[]).await).await?;
         let count = |mut row: crate::database::Row| Count {
             namespace: row.text(),

@@ -224,7 +224,8 @@ async fn append(database: &Database, id: RunId, version: Version, update: &Updat
     let next = version.0 + 1;
     let advanced = match &update.standing {
         Some(standing) => {
-            let sql = "UPDATE runs SET version = version + 1, phase = $3, steps = $4, stuck = $5, summary = $6, expires_at = $7
+            let sql = "UPDATE runs SET version = version + 1, phase = $3, steps = $4, stuck = $5, \
+                summary = $6, expires_at = $7
                        WHERE id = $1 AND version = $2";
             let Standing { phase, steps, stuck, summary, expires_at } = standing;
             database.execute(sql, params![id.0, version.0, phase, steps, *stuck, summary, *expires_at]).await?

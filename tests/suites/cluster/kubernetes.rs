@@ -29,7 +29,8 @@ pub async fn sh(script: &str) -> String {
 /// Sends SIGKILL to the one process of this program in this pod.
 pub async fn kill(pod: &str, program: &str) {
     let script = format!(
-        "for id in $(pgrep -f ^/usr/local/bin/{program}); do grep -qxz HOSTNAME={pod} /proc/$id/environ && exec kill -9 $id; done; false"
+        "for id in $(pgrep -f ^/usr/local/bin/{program}); do grep -qxz HOSTNAME={pod} /proc/$id/environ \
+         && exec kill -9 $id; done; false"
     );
     succeed(cluster("on-node").args(["bash", "-c", &script])).await;
 }
@@ -52,7 +53,11 @@ impl Namespace {
     }
 
     pub async fn labelled(name: &'static str, labels: &str) -> Self {
-        sh(&format!("kubectl delete namespace {name} --ignore-not-found; kubectl create namespace {name}; kubectl label namespace {name} {labels}")).await;
+        sh(&format!(
+            "kubectl delete namespace {name} --ignore-not-found; kubectl create namespace \
+            {name}; kubectl label namespace {name} {labels}"
+        ))
+        .await;
         let namespace = Self(name);
         until("pods can be created", async || namespace.try_kubectl("get serviceaccount default").await.is_ok()).await;
         namespace
@@ -177,7 +182,8 @@ pub fn document(object: Value) -> String {
 /// A pod of `rig echo`. `container` and `pod` are merged over its container and over the whole template.
 pub fn template(name: &str, container: Value, pod: Value) -> Value {
     let probe = json!({"httpGet": {"path": "/healthz", "port": "app"}, "periodSeconds": 1, "timeoutSeconds": 5});
-    let mut app = json!({"name": "app", "image": TOOLS, "args": ["echo"], "ports": [{"name": "app", "containerPort": 8080}], "readinessProbe": probe});
+    let mut app = json!({"name": "app", "image": TOOLS, "args": ["echo"], "ports": [{"name": "app",
+        "containerPort": 8080}], "readinessProbe": probe});
     json_patch::merge(&mut app, &container);
     let mut template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [app]}});
     json_patch::merge(&mut template, &pod);
@@ -185,7 +191,8 @@ pub fn template(name: &str, container: Value, pod: Value) -> Value {
 }
 
 pub fn workload(name: &str, replicas: u32, container: Value, pod: Value) -> String {
-    let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template(name, container, pod)});
+    let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}},
+        "template": template(name, container, pod)});
     document(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}))
 }
 
@@ -211,7 +218,8 @@ pub fn service(name: &str, app: &str, further: Value) -> String {
 pub fn postgres(pod: Value) -> String {
     let programs = sagamesh_tests::postgres::installation().join("bin");
     let script = format!(
-        "cd {}; ./initdb --no-sync -A trust -U postgres -E UTF8 --locale=C /tmp/data && echo host all all all trust >>/tmp/data/pg_hba.conf &&
+        "cd {}; ./initdb --no-sync -A trust -U postgres -E UTF8 --locale=C /tmp/data && echo host all \
+         all all trust >>/tmp/data/pg_hba.conf &&
          exec ./postgres -D /tmp/data -h '*' -k /tmp",
         programs.display()
     );

@@ -15,7 +15,8 @@ pub async fn add_client() {
 
 /// Two of an article named like the order, for 3000 less a coupon's 500.
 pub async fn check_out(id: &str, card: &str, wait: u32) -> Value {
-    let input = json!({"items": [{"sku": id, "quantity": 2}], "amount": 3000, "coupon": id, "card": card, "address": "1 Main Street"});
+    let input = json!({"items": [{"sku": id, "quantity": 2}], "amount": 3000, "coupon": id, "card": card,
+        "address": "1 Main Street"});
     SHOP.curl(&format!("-X PUT -H 'Prefer: wait={wait}' -d '{input}' {RUNS}/{id}")).await
 }
 

@@ -133,7 +133,8 @@ async fn an_upgrade_adds_a_field_and_an_uninstall_keeps_sagas_and_runs() {
 #[tokio::test]
 async fn two_replicas_on_postgres_take_over_from_each_other() {
     let namespace = Namespace::injected("replicas").await;
-    let steps = "steps: [{name: a, kind: pivot, action: {url: 'http://web/sleep/4'}}, {name: b, kind: retriable, action: {url: 'http://web/'}}]";
+    let steps = "steps: [{name: a, kind: pivot, action: {url: 'http://web/sleep/4'}}, {name: b, kind: \
+        retriable, action: {url: 'http://web/'}}]";
     let policy = policy("web", "idempotency: {}, retry: {}");
     namespace
         .apply(&[
@@ -145,7 +146,10 @@ async fn two_replicas_on_postgres_take_over_from_each_other() {
             saga("s", steps),
         ])
         .await;
-    OPERATOR.apply(&[document(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "store"}, "stringData": {"url": "postgres://postgres@postgres.replicas/postgres"}}))]).await;
+    OPERATOR
+        .apply(&[document(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "store"},
+        "stringData": {"url": "postgres://postgres@postgres.replicas/postgres"}}))])
+        .await;
     helm(CHART, "--set store.postgres.urlFrom.name=store").await;
     let pair = async || {
         Some(OPERATOR.pods(OPERATORS).await).filter(|pods| {
@@ -207,7 +211,9 @@ async fn with_short_lifetimes_certificates_and_roots_are_renewed_under_load() {
     let containers = namespace.sidecars().await;
 
     let roots = async || {
-        let bundle = sh("kubectl get mutatingwebhookconfiguration sagamesh-operator -o jsonpath='{.webhooks[0].clientConfig.caBundle}' | base64 -d").await;
+        let bundle = sh("kubectl get mutatingwebhookconfiguration sagamesh-operator -o \
+            jsonpath='{.webhooks[0].clientConfig.caBundle}' | base64 -d")
+        .await;
         bundle.split_inclusive("-----END CERTIFICATE-----\n").map(String::from).collect::<Vec<_>>()
     };
     let known_at_first = roots().await;

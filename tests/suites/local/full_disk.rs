@@ -15,7 +15,8 @@ use tokio::process::Command;
 
 use crate::stores::STEPS;
 
-/// A small file system, most of it ballast, in a mount namespace that goes when its holder does. Gives its outside path.
+/// A small file system, most of it ballast, in a mount namespace that goes when its holder does. Gives its
+/// outside path.
 async fn small_disk(mut unshare: Command, directory: &Path) -> (Process, String) {
     let script =
         "mount -t tmpfs -o size=16m none \"$0\" && head -c 14M /dev/zero >\"$0/ballast\" && mkdir \"$0/tables\" &&

@@ -260,7 +260,8 @@ async fn what_would_be_refused_is_not_enqueued_and_a_key_lives_until_its_deliver
     let pay = Mock::start().await;
     let routes = "routes: [{name: admin, match: {pathPrefix: /admin}, allow: []}]";
     let sections = format!(
-        "idempotency: {{keys: required}}, fallback: {{enqueue: {{}}}}, breaker: {{consecutiveFailures: 1, openFor: 1h}}, {routes}"
+        "idempotency: {{keys: required}}, fallback: {{enqueue: {{}}}}, breaker: {{consecutiveFailures: \
+         1, openFor: 1h}}, {routes}"
     );
     let dev = dev(policy("pay", &sections)).service("pay", &pay).start().await;
     assert_eq!(charge(&dev, "k").await, "200");

@@ -15,7 +15,8 @@ async fn behind_sidecars(server: &mut Command, address: SocketAddr) -> (Dev, Pro
     until("the server listens", async || TcpStream::connect(address).await.is_ok()).await;
     let policy = policy(
         "svc",
-        "timeout: 100s, retry: {}, breaker: {}, idempotency: {keys: generate}, routes: [{name: all, match: {}, idempotent: true}]",
+        "timeout: 100s, retry: {}, breaker: {}, idempotency: {keys: generate}, routes: [{name: all, \
+         match: {}, idempotent: true}]",
     );
     (dev(policy).at("svc", address).start().await, server)
 }

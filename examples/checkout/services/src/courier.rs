@@ -1,4 +1,5 @@
-//! Books deliveries, except to `nowhere`, and estimates them. `PUT /outage` breaks the estimates until `DELETE /outage`.
+//! Books deliveries, except to `nowhere`, and estimates them. `PUT /outage` breaks the estimates until
+//! `DELETE /outage`.
 
 use std::sync::Arc;
 

@@ -2,7 +2,7 @@
 
 use http::Method;
 use sagamesh_crds::Json;
-use sagamesh_engine::run::Resolution;
+use sagamesh_engine::run::{Resolution, RunView};
 use sagamesh_server::api::Repaired;
 
 use super::{Report, Selection, json_argument};
@@ -65,8 +65,11 @@ pub async fn resolve(client: &Client, Resolve { runs, step, item, outcome, body 
 
 async fn send(client: &Client, verb: &str, runs: &Runs, step: Option<&str>, body: Json) -> Result<Report, Error> {
     if let Some(id) = &runs.id {
-        let path = format!("{}/{verb}", client.run(&runs.saga, id));
-        return Ok(show::headline(&client.call(Method::POST, &path, body.text().into(), 0).await?).into());
+        let path = client.run(&runs.saga, id);
+        let repaired: RunView = client.call(Method::POST, &format!("{path}/{verb}"), body.text().into(), 0).await?;
+        // A moment later it shows whether that helped.
+        let later = client.call(Method::GET, &path, String::new(), 3).await;
+        return Ok(show::headline(&later.unwrap_or(repaired)).into());
     }
     let (mut rows, mut after, mut succeeded) = (Vec::new(), None, true);
     loop {

@@ -32,8 +32,10 @@ pub async fn run(client: &Client, options: Options) -> Result<Report, Error> {
         Some(id) => client.call(Method::PUT, &client.run(&options.saga, id), input, 0).await?,
         None => client.call(Method::POST, &format!("{}/runs", client.saga(&options.saga)), input, 0).await?,
     };
+    let told = std::sync::Once::new();
     while options.wait && !run.phase.is_end() && run.stuck.is_none() {
         if run.is_at_rest() {
+            told.call_once(|| eprintln!("run {} awaits a signal; still waiting", show::printable(&run.id)));
             tokio::time::sleep(std::time::Duration::from_millis(500)).await;
         }
         let lost = |error| Error::Unreachable(format!("run {} has started, and cannot be followed: {error}", run.id));

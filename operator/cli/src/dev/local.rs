@@ -91,7 +91,13 @@ impl Local {
                 Content::SagaRun(run) => runs.push((RunName { namespace, saga: run.saga.clone(), name }, run)),
                 Content::CircuitPolicy(spec) => {
                     let service = ServiceName::new(namespace, &spec.target_ref.name);
-                    if policies.contains_key(&service) {
+                    if self.processes.iter().all(|process| process.name != service.name) {
+                        tracing::warn!(
+                            "the CircuitPolicy {name} is not in force: no --service or \
+                            --plain names {}",
+                            service.name
+                        );
+                    } else if policies.contains_key(&service) {
                         tracing::warn!("the CircuitPolicy {name} is not in force: an earlier one holds for {service}");
                     }
                     policies.entry(service).or_insert(*spec);

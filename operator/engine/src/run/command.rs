@@ -1,10 +1,9 @@
 //! What people and services may ask of a run.
 
-use sagamesh_crds::{Json, saga::Kind};
-use serde::{Deserialize, Serialize};
+use sagamesh_crds::Json;
 
 use super::{
-    CallId, Event, Phase, Response, Run,
+    CallId, Event, Phase, Resolution, Run,
     event::{AwaitEnd, Verdict},
     stuck::Impasse,
 };
@@ -19,21 +18,6 @@ pub enum Command {
     Abandon { note: String },
 }
 
-/// A person's word on what became of the call that a step is stuck on.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Resolution {
-    pub step: String,
-    /// One item of a `forEach`. By default, all that are stuck.
-    pub item: Option<usize>,
-    #[serde(rename = "as")]
-    pub outcome: String,
-    /// Stands in for the answer's body.
-    pub body: Option<Json>,
-    #[serde(default)]
-    pub note: String,
-}
-
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("{0}")]
@@ -42,7 +26,7 @@ pub enum Refusal {
     Invalid(String),
 }
 
-fn conflict<T>(why: impl Into<String>) -> Result<T, Refusal> {
+pub(super) fn conflict<T>(why: impl Into<String>) -> Result<T, Refusal> {
     Err(Refusal::Conflict(why.into()))
 }
 
@@ -135,7 +119,8 @@ impl Run {
                     let undo = CallId { undo: true, ..action };
                     if action.undo || undo.spec(&self.plan).is_none() || !self.must_be_undone() {
                         return conflict(
-                            "no compensation can take this late effect back; deal with it by hand, and resolve the step",
+                            "no compensation can take this late effect back; deal with it by hand, \
+                             and resolve the step",
                         );
                     }
                     if self[undo].is_open() {
@@ -150,76 +135,6 @@ impl Run {
             }
         }
         waiting.into_iter().for_each(|call| self.record(Event::Hurried { call }, now));
-        Ok(())
-    }
-
-    fn resolve(&mut self, resolution: &Resolution, now: Millis) -> Result<(), Refusal> {
-        let invalid = |why: String| Err(Refusal::Invalid(why));
-        let Some(step) = self.plan.steps.iter().position(|step| step.name == resolution.step) else {
-            return invalid(format!("there is no step {:?}", resolution.step));
-        };
-        let succeeded = match resolution.outcome.as_str() {
-            "succeeded" => true,
-            "rejected" => false,
-            other => return invalid(format!("`as` is \"succeeded\" or \"rejected\", not {other:?}")),
-        };
-        let mut impasses = self.impasses();
-        // A call that is retried without end can be stopped too, by doing its work by hand.
-        let persistent =
-            |id: &CallId| self[*id].is_open() && (id.undo || self.plan.steps[id.step].kind == Kind::Retriable);
-        if self.stuck.is_some() && (resolution.item.is_some() || impasses.iter().all(|impasse| impasse.step() != step))
-        {
-            impasses.extend(self.call_ids().filter(persistent).map(Impasse::Call));
-        }
-        impasses.retain(|impasse| match *impasse {
-            Impasse::Call(id) | Impasse::LateEffect(id) => {
-                id.step == step && resolution.item.is_none_or(|item| item == id.item)
-            }
-            Impasse::Step(index) => index == step,
-        });
-        if impasses.is_empty() {
-            return conflict(format!("step {} is not stuck", resolution.step));
-        }
-        if impasses.len() > 1 && resolution.body.is_some() {
-            return invalid("several items are stuck, and a body is one item's; say which with `item`".into());
-        }
-        let response = succeeded
-            .then(|| Response { body: resolution.body.clone().unwrap_or_else(Json::null), ..Response::bare(200) });
-        for impasse in impasses {
-            match impasse {
-                Impasse::Call(call) => self.vouch(call, response.clone(), now)?,
-                Impasse::LateEffect(call) => self.record(Event::Acknowledged { call }, now),
-                Impasse::Step(step) if self.steps[step].has_begun() && (succeeded || !self.is_committed()) => {
-                    self.record(
-                        Event::AwaitEnded { step, end: if succeeded { AwaitEnd::Passed } else { AwaitEnd::Rejected } },
-                        now,
-                    );
-                }
-                Impasse::Step(step) => self.record(Event::Waived { step }, now),
-            }
-        }
-        Ok(())
-    }
-
-    fn vouch(&mut self, stuck: CallId, response: Option<Response>, now: Millis) -> Result<(), Refusal> {
-        // A compensation that lacks its action's answer is mended by saying what became of the action.
-        let action = CallId { undo: false, ..stuck };
-        let lacks_answer = matches!(self[stuck].verdict, Some(Verdict::Unsendable(_)))
-            && matches!(self[action].verdict, Some(Verdict::Unknown(_)));
-        let call = if lacks_answer { action } else { stuck };
-        if call.undo && response.is_none() {
-            return conflict(
-                "a compensation cannot be written off; retry it, do it by hand and resolve it as succeeded, or abandon the run",
-            );
-        }
-        let verdict =
-            if response.is_some() { Verdict::Succeeded } else { Verdict::Rejected("was resolved as rejected".into()) };
-        if response.is_none() && self[call].might_be_running() {
-            self.record(Event::Overtaken { call }, now);
-        }
-        self.record(Event::Vouched { call, response }, now);
-        self.record(Event::Concluded { call, verdict }, now);
-        self.retry_unsendable_undo(action, now);
         Ok(())
     }
 

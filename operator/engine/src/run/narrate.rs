@@ -138,7 +138,11 @@ impl Run {
             Some(path) => format!("{} {}{path}", spec.method, spec.url.origin.authority()),
             None => "sent again with the same key".into(),
         };
-        let unledgered = if ledgered || spec.method == http::Method::GET { "" } else { " (no sidecar)" };
+        let unledgered = if ledgered || spec.method == http::Method::GET || self.start.errand.is_some() {
+            ""
+        } else {
+            " (no sidecar)"
+        };
         Some(format!("{}{request}{unledgered}", if call.undo { "undo: " } else { "" }))
     }
 }

@@ -35,8 +35,8 @@ impl Session {
             Ask::Claim { entry, .. } => serves(&entry.service),
             // A pod that has left its Service still has to report on what it was given.
             Ask::Renew { entry, .. } | Ask::Record { entry, .. } => {
-                matches!(&self.workload.identity, Identity::Account { namespace, .. } if *namespace == entry.service.namespace)
-                    || serves(&entry.service)
+                let Identity::Account { namespace, .. } = &self.workload.identity else { return false };
+                *namespace == entry.service.namespace || serves(&entry.service)
             }
             Ask::Inspect { .. } | Ask::Identify(_) => true,
             Ask::Divert { service, to, .. } => {

@@ -61,7 +61,8 @@ impl Session {
 
     async fn tell_changes(&self, told: &mut Told) -> io::Result<()> {
         let topology = self.server.topology();
-        // A pod that the topology does not have, yet or any more, is told nothing: an empty list would lift its `allow`.
+        // A pod that the topology does not have, yet or any more, is told nothing: an empty list would lift
+        // its `allow`.
         if let Some(served) = topology.served.get(&self.workload.pod).filter(|&now| Some(now) != told.served.as_ref()) {
             told.served = Some(served.clone());
             self.send(ToSidecar::Served(served.clone())).await?;

@@ -1,4 +1,5 @@
-//! `rig echo`. `/status/N` makes every later `/` answer N, `/count` tells how many there were, and `/sleep/N` takes N s.
+//! `rig echo`. `/status/N` makes every later `/` answer N, `/count` tells how many there were, and
+//! `/sleep/N` takes N s.
 
 use std::{
     net::SocketAddr,
@@ -31,7 +32,8 @@ pub async fn run(Options { listen }: Options) {
     let echo = async move |ConnectInfo(peer): ConnectInfo<SocketAddr>, request: Request| {
         let pod = std::env::var("HOSTNAME").unwrap_or_default();
         let (headers, count) = (Fields::from(request.headers()).0, count.fetch_add(1, Relaxed) + 1);
-        let seen = json!({"pod": pod, "port": listen.port(), "peer": peer.ip().to_canonical(), "headers": headers, "count": count});
+        let seen = json!({"pod": pod, "port": listen.port(), "peer": peer.ip().to_canonical(), "headers": headers,
+            "count": count});
         (StatusCode::from_u16(status.load(Relaxed)).unwrap(), Json(seen))
     };
     let serving = async || {

@@ -100,7 +100,8 @@ async fn statuses_say_what_is_missing_and_a_saga_run_waits_for_its_saga() {
     namespace.condition("circuitpolicy/a", "Ready", "ServiceNotFound").await;
     namespace.condition("sagarun/early", "Ready", "SagaNotFound").await;
 
-    let steps = "{inputSchema: {required: [id]}, retention: 1s, steps: [{name: a, when: 'false', kind: pivot, action: {url: 'http://typo/'}}]}";
+    let steps = "{inputSchema: {required: [id]}, retention: 1s, steps: [{name: a, when: 'false', kind: \
+        pivot, action: {url: 'http://typo/'}}]}";
     namespace
         .apply(&[
             service("a", "a", json!({})),

@@ -5,7 +5,8 @@ use super::*;
 #[tokio::test]
 async fn one_pod_by_name_or_address_an_external_name_and_ipv6() {
     let namespace = Namespace::injected("destinations").await;
-    let spec = json!({"serviceName": "db", "replicas": 2, "podManagementPolicy": "Parallel", "selector": {"matchLabels": {"app": "db"}}, "template": template("db", json!({}), json!({}))});
+    let spec = json!({"serviceName": "db", "replicas": 2, "podManagementPolicy": "Parallel",
+        "selector": {"matchLabels": {"app": "db"}}, "template": template("db", json!({}), json!({}))});
     let alias =
         json!({"type": "ExternalName", "externalName": "db-1.db.destinations.svc.cluster.local", "selector": null});
     namespace
@@ -43,7 +44,8 @@ async fn one_pod_by_name_or_address_an_external_name_and_ipv6() {
 #[tokio::test]
 async fn protocols_that_are_not_http_pass_as_bytes() {
     let namespace = Namespace::injected("bytes").await;
-    let tls = "cd /tmp; openssl req -config /dev/null -x509 -newkey ed25519 -nodes -keyout k -out c -subj /CN=x; exec openssl s_server -www -key k -cert c -accept 8080";
+    let tls = "cd /tmp; openssl req -config /dev/null -x509 -newkey ed25519 -nodes -keyout k -out c \
+        -subj /CN=x; exec openssl s_server -www -key k -cert c -accept 8080";
     let tls = json!({"command": ["sh", "-c", tls], "args": null, "readinessProbe": {"httpGet": {"scheme": "HTTPS"}}});
     let hidden = json!({"args": ["echo", "--listen=127.0.0.1:8080"], "readinessProbe": null});
     let mail = || json!({"ports": [{"name": "smtp", "port": 25, "targetPort": 2525}]});
@@ -57,7 +59,13 @@ async fn protocols_that_are_not_http_pass_as_bytes() {
             workload("hidden", 1, hidden, json!({})),
             service("hidden", "hidden", json!({})),
             postgres(json!({})),
-            workload("psql", 1, json!({"image": "localhost/sagamesh-postgres:1", "command": ["sleep", "600"], "args": null, "readinessProbe": null}), json!({"spec": {"terminationGracePeriodSeconds": 1}})),
+            workload(
+                "psql",
+                1,
+                json!({"image": "localhost/sagamesh-postgres:1", "command": ["sleep", "600"],
+                "args": null, "readinessProbe": null}),
+                json!({"spec": {"terminationGracePeriodSeconds": 1}}),
+            ),
         ])
         .await;
     until("the server speaks first", async || {
@@ -71,7 +79,8 @@ async fn protocols_that_are_not_http_pass_as_bytes() {
     namespace.until_status("http://hidden/", "502 upstream-failed").await;
 
     // From the pod's own address, the query has come through both sidecars.
-    let sql = "SELECT inet_client_addr() = inet_server_addr(), length(repeat('x', 3000000)), count(*) FROM generate_series(1, 1000)";
+    let sql = "SELECT inet_client_addr() = inet_server_addr(), length(repeat('x', 3000000)), count(*) \
+        FROM generate_series(1, 1000)";
     assert_eq!(
         namespace.exec("deploy/psql", &format!("psql -XAt -h postgres -U postgres -c \"{sql}\"")).await,
         "t|3000000|1000\n"

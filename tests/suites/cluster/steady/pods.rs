@@ -11,7 +11,8 @@ async fn a_pod_calls_out_from_its_first_moment_to_its_last_and_a_job_completes()
         .await;
     let call = "curl -sSf -o /dev/null http://web/";
     let container = |name, script: &str| json!({"name": name, "image": TOOLS, "command": ["sh", "-c", script]});
-    let pod = json!({"restartPolicy": "Never", "initContainers": [container("first", call)], "containers": [container("app", call)]});
+    let pod = json!({"restartPolicy": "Never", "initContainers": [container("first", call)],
+        "containers": [container("app", call)]});
     // It calls out only if its hook has reached it, past `allow`.
     let script = format!("rig echo & trap '[ $(curl -s localhost:8080/count) = 1 ] && {call}; exit' TERM; wait");
     let mut farewell = container("app", &script);
@@ -20,8 +21,10 @@ async fn a_pod_calls_out_from_its_first_moment_to_its_last_and_a_job_completes()
         service("leaver", "leaver", json!({"ports": [{"port": 8080}]})) + &policy("leaver", "allow: []");
     namespace
         .apply(&[
-            document(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": {"backoffLimit": 0, "template": {"spec": pod}}})),
-            document(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "leaver", "labels": {"app": "leaver"}}, "spec": {"containers": [farewell]}})),
+            document(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"},
+                "spec": {"backoffLimit": 0, "template": {"spec": pod}}})),
+            document(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "leaver",
+                "labels": {"app": "leaver"}}, "spec": {"containers": [farewell]}})),
             hook_is_guarded,
         ])
         .await;

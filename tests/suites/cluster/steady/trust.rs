@@ -8,13 +8,13 @@ const SAGAS: &str = "http://sagas.sagamesh/v1/namespaces/vault/sagas";
 async fn a_pod_cannot_use_another_namespaces_runs_forge_the_engine_or_reach_an_unlabelled_secret() {
     let (vault, stranger) = tokio::join!(Namespace::injected("vault"), Namespace::injected("stranger"));
     let secret = |name, labels| {
-        document(
-            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "labels": labels}, "stringData": {"k": "the-secret-value"}}),
-        )
+        document(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "labels": labels},
+                "stringData": {"k": "the-secret-value"}}))
     };
     let steps = |secret| {
         format!(
-            "steps: [{{name: a, kind: pivot, action: {{url: 'http://safe/', retry: {{attempts: 1}}, secretHeaders: {{X-Token: {{name: {secret}, key: k}}}}}}}}]"
+            "steps: [{{name: a, kind: pivot, action: {{url: 'http://safe/', retry: {{attempts: 1}}, \
+             secretHeaders: {{X-Token: {{name: {secret}, key: k}}}}}}}}]"
         )
     };
     let manifests = [
@@ -39,7 +39,8 @@ async fn a_pod_cannot_use_another_namespaces_runs_forge_the_engine_or_reach_an_u
     let shared = stranger.curl(&format!("-X PUT -H 'Prefer: wait=50' {SAGAS}/shared/runs/1")).await;
     assert!(shared["reason"].as_str().unwrap().contains("there is no Secret unlabelled labelled"), "{shared}");
 
-    let forged = "-X POST -H 'Sagamesh-Saga: vault/private' -H 'Sagamesh-Key: k' -H 'Sagamesh-On-Behalf-Of: spiffe://sagamesh/operator'";
+    let forged = "-X POST -H 'Sagamesh-Saga: vault/private' -H 'Sagamesh-Key: k' -H 'Sagamesh-On-Behalf-Of: \
+        spiffe://sagamesh/operator'";
     for place in ["deploy/client", "deploy/bare"] {
         for arguments in [
             format!("{SAGAS}/private/runs/1"),

@@ -87,7 +87,8 @@ async fn past_the_pivot_only_an_optional_step_runs_out_of_attempts() {
 
 #[tokio::test]
 async fn what_was_made_before_the_saga_is_undone_with_the_reason() {
-    let made = "{name: order, compensate: {url: 'http://svc/cancel', body: '${run.failedStep}: ${run.reason}', idempotent: true}}";
+    let made = "{name: order, compensate: {url: 'http://svc/cancel', body: '${run.failedStep}: \
+        ${run.reason}', idempotent: true}}";
     let (dev, svc) = meshed("", &[made.into(), step("a", "", "compensate: {none: a log line}"), simple("b")]).await;
     svc.on("POST /b", [reply(402)]);
     dev.run("s/1", "{}").await;

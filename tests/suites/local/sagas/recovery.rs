@@ -65,7 +65,12 @@ async fn a_run_whose_history_cannot_be_read_is_stuck_and_the_others_go_on() {
     dev.begin("s/whole", "{}").await;
     svc.gets("POST /a", 2).await;
     dev.process.stop("KILL").await;
-    dev.store.sql("UPDATE history SET records = '[{\"at\": oops' WHERE version = 0 AND run = (SELECT id FROM runs WHERE name = 'damaged')").await;
+    dev.store
+        .sql(
+            "UPDATE history SET records = '[{\"at\": oops' WHERE version = 0 AND run = (SELECT \
+        id FROM runs WHERE name = 'damaged')",
+        )
+        .await;
     dev.start_again().await;
 
     assert_eq!(phase(&dev.ended("s/whole").await), "Completed");

@@ -32,6 +32,11 @@ async fn a_compensation_that_lacks_its_actions_answer_is_stuck_until_someone_giv
         dev.begin(id, "{}").await;
         assert!(dev.stuck(id).await["stuck"]["reason"].as_str().unwrap().contains("steps.charge.body.id is missing"));
     }
+    for wrong in ["--note=no body", r#"--body={"ID": "ch-9"}"#] {
+        let refusal =
+            dev.cli(&["resolve", "s", "happened", "--step=charge", "--as=succeeded", wrong]).await.unwrap_err();
+        assert!(refusal.contains("still cannot be sent"), "{refusal}");
+    }
     dev.cli(&["resolve", "s", "happened", "--step=charge", "--as=succeeded", r#"--body={"id": "ch-9"}"#])
         .await
         .unwrap();
@@ -154,4 +159,29 @@ async fn what_was_made_before_the_saga_and_cannot_be_named_is_stuck_and_not_skip
     assert_eq!(phase(&dev.stuck("s/1").await), "Compensating stuck");
     dev.post("s/1", "resolve", json!({"step": "made", "as": "succeeded"})).await;
     assert_eq!(phase(&dev.ended("s/1").await), "Compensated");
+}
+
+#[tokio::test]
+async fn an_answer_that_lacks_what_a_later_call_needs_can_be_corrected() {
+    let mail = "{name: mail, kind: retriable, action: {url: 'http://svc/mail/${steps.p.body.id}'}}";
+    let (dev, svc) = meshed("", &[step("charge", "", REFUND), step("p", "", "kind: pivot"), mail.into()]).await;
+    svc.on("POST /p", [reply(200), reply(400)]);
+    for (id, step, end, last) in [
+        ("1", "p", "Completed", "POST /mail/7"),
+        (
+            "2",
+            "charge",
+            "Compensated",
+            "POST \
+        /refund/7",
+        ),
+    ] {
+        dev.begin(&format!("s/{id}"), "{}").await;
+        dev.stuck(&format!("s/{id}")).await;
+        dev.cli(&["resolve", "s", id, "--step", step, "--as=succeeded", r#"--body={"id": 7}"#]).await.unwrap();
+        assert_eq!(
+            (phase(&dev.ended(&format!("s/{id}")).await).as_str(), svc.lines().last().unwrap().as_str()),
+            (end, last)
+        );
+    }
 }

@@ -74,7 +74,8 @@ async fn a_success_whose_answer_is_too_large_to_keep_is_still_a_success() {
 
 fn secret(labels: &str, value: &str) -> String {
     format!(
-        "---\n{{apiVersion: v1, kind: Secret, metadata: {{name: token, labels: {{{labels}}}}}, stringData: {{header: \"{value}\\n\"}}}}\n"
+        "---\n{{apiVersion: v1, kind: Secret, metadata: {{name: token, labels: {{{labels}}}}}, \
+         stringData: {{header: \"{value}\\n\"}}}}\n"
     )
 }
 

@@ -63,8 +63,10 @@ fn message(start: impl Strategy<Value = String>) -> impl Strategy<Value = (Messa
 }
 
 fn exchange() -> impl Strategy<Value = Exchange> {
-    let request = "(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|PROPFIND) /(([a-zA-Z0-9._~;=@:,+-]|%2F|%20|%c3%A9|/|/\\.\\./){0,12})(\\?[a-z0-9=&%/?+]{0,12})?";
-    let response = "(200 OK|200 Fine By Me|201 Created|204 No Content|206 Partial Content|302 Found|304 Not Modified|404 Not Found|418 Teapot|429 Slow|500 Oops|503 Service Unavailable|599 Other)";
+    let request = "(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|PROPFIND) \
+        /(([a-zA-Z0-9._~;=@:,+-]|%2F|%20|%c3%A9|/|/\\.\\./){0,12})(\\?[a-z0-9=&%/?+]{0,12})?";
+    let response = "(200 OK|200 Fine By Me|201 Created|204 No Content|206 Partial Content|302 Found|304 \
+        Not Modified|404 Not Found|418 Teapot|429 Slow|500 Oops|503 Service Unavailable|599 Other)";
     (message(request.prop_map(String::from)), message(response.prop_map(String::from)), prop::bool::weighted(0.15))
         .prop_map(|(mut request, mut response, is_old_client)| {
             if matches!(request.1, Framing::UntilClose) {
@@ -196,7 +198,8 @@ async fn play(exchange: &Exchange, entrance: SocketAddr, service: &TcpListener) 
 
 #[tokio::test]
 async fn the_sidecars_change_nothing_but_what_is_documented() {
-    let inert = "timeout: 100s, retry: {statuses: []}, bulkhead: {}, idempotency: {}, breaker: {consecutiveFailures: 1000, failureRate: 100}";
+    let inert = "timeout: 100s, retry: {statuses: []}, bulkhead: {}, idempotency: {}, breaker: \
+        {consecutiveFailures: 1000, failureRate: 100}";
     for (seed, sections) in [(1, ""), (2, inert)] {
         let (dev, service) = by_hand(sections).await;
         let mut runner = TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });

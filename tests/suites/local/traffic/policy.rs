@@ -173,7 +173,11 @@ async fn a_write_that_may_have_had_an_effect_never_falls_back() {
 
 #[tokio::test]
 async fn the_last_good_answer_is_only_for_the_same_resource_credential_and_variant() {
-    let (dev, svc) = mocked("fallback: {lastGood: {maxAge: 1h}}, routes: [{name: b, match: {pathPrefix: /brief}, fallback: {lastGood: {maxAge: 1ms}}}]").await;
+    let (dev, svc) = mocked(
+        "fallback: {lastGood: {maxAge: 1h}}, routes: [{name: b, match: {pathPrefix: \
+        /brief}, fallback: {lastGood: {maxAge: 1ms}}}]",
+    )
+    .await;
     let get = async |path: &str, user, language| {
         dev.call("svc", &format!("GET {path}"))
             .header("authorization", user)
@@ -209,7 +213,11 @@ async fn the_last_good_answer_is_only_for_the_same_resource_credential_and_varia
 
 #[tokio::test]
 async fn allow_holds_for_routes_and_against_forged_headers_and_follows_edits() {
-    let (mut dev, svc) = mocked("allow: [{namespace: default}], routes: [{name: admin, match: {pathPrefix: /admin}, allow: [{namespace: default, saga: s}]}]").await;
+    let (mut dev, svc) = mocked(
+        "allow: [{namespace: default}], routes: [{name: admin, match: {pathPrefix: \
+        /admin}, allow: [{namespace: default, saga: s}]}]",
+    )
+    .await;
     assert_eq!(brief(&dev, "GET /").await, "200");
     for path in ["/admin", "//admin", "/x/../admin/", "/%61dmin"] {
         let forged = dev.call("svc", &format!("GET {path}")).header("sagamesh-saga", "default/s");

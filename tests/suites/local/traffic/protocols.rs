@@ -13,7 +13,8 @@ const EVERYTHING: &str = "timeout: 100s, retry: {}, breaker: {}, bulkhead: {}, i
 #[tokio::test]
 async fn the_case_of_header_names_is_kept_and_what_is_for_one_hop_is_not() {
     let (dev, listener) = by_hand("").await;
-    let request = "GET http://svc/a?b HTTP/1.1\r\nHost: other\r\nX-API-Key: 1\r\nConnection: x-hop\r\nX-Hop: 1\r\nKeep-Alive: 5\r\n\r\n";
+    let request = "GET http://svc/a?b HTTP/1.1\r\nHost: other\r\nX-API-Key: 1\r\nConnection: \
+        x-hop\r\nX-Hop: 1\r\nKeep-Alive: 5\r\n\r\n";
     let mut client = open(dev.proxy, request).await;
     let (mut server, head) = accept(&listener).await;
     let mut lines: Vec<_> = head.trim().split("\r\n").collect();
