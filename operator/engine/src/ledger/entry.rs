@@ -138,14 +138,20 @@ impl Entry {
         if !reading.shows_no_delivery() && !claim.idempotent {
             return reading.answer.filter(|_| !reading.doubt).map_or(Decision::OutcomeUnknown, Decision::Replay);
         }
+        // None of these is running, so they are silent. A later restart of the operator must not make them look alive.
+        for (_, delivery) in self.claims.iter_mut().filter(|(_, it)| matches!(it, Delivery::Running { .. })) {
+            *delivery = Delivery::Overran;
+        }
         self.fingerprint = Some(claim.fingerprint.clone());
         self.add(claim.id, Delivery::Running { heard: clock.now });
         Decision::Deliver
     }
 
     pub fn renew(&mut self, claim: ClaimId, now: Millis) {
-        if let Some((_, Delivery::Running { heard })) = self.claims.iter_mut().find(|(id, _)| *id == claim) {
-            *heard = now;
+        if let Some((_, open @ (Delivery::Running { .. } | Delivery::Overran))) =
+            self.claims.iter_mut().find(|(id, _)| *id == claim)
+        {
+            *open = Delivery::Running { heard: now };
         }
     }
 

@@ -62,6 +62,16 @@ fn silence_counts_only_while_the_operator_listens() {
 }
 
 #[test]
+fn a_silent_claim_that_was_delivered_again_stays_silent_until_it_is_heard() {
+    let (mut entry, restarted) = (after(None), Clock { now: 30_000, listening_since: 30_000 });
+    assert_eq!(entry.claim(&claim(1, true), at(20_000)), Decision::Deliver);
+    entry.record(id(1), answered(200));
+    assert_eq!(entry.read(restarted).activity, Activity::Awaited);
+    entry.renew(id(0), 30_000);
+    assert_eq!(entry.read(restarted).activity, Activity::Running);
+}
+
+#[test]
 fn another_request_or_credential_sees_nothing() {
     let (mut request, mut credential) = (claim(1, true), claim(1, true));
     request.fingerprint.request = Digest("other".into());
