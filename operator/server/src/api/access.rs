@@ -29,6 +29,8 @@ pub(crate) struct Permitted {
     /// A signal's name or a verb.
     pub last: String,
     pub is_admin: bool,
+    /// A pod of another namespace. It may use this saga, and is not told of the runs of others.
+    pub is_guest: bool,
 }
 
 impl FromRequestParts<Arc<Server>> for Permitted {
@@ -47,8 +49,10 @@ impl FromRequestParts<Arc<Server>> for Permitted {
 
         let access = parts.extensions.get::<Access>();
         let is_admin = matches!(access, Some(Access::Admin));
+        let is_guest =
+            matches!(access, Some(Access::Pod(Identity::Account { namespace, .. })) if *namespace != run.namespace);
         let permitted = match access {
-            Some(Access::Pod(Identity::Account { namespace, name })) if *namespace != run.namespace => {
+            Some(Access::Pod(Identity::Account { namespace, name })) if is_guest => {
                 // A run outlives its Saga, and so does the right to follow it.
                 let governing = if plan.is_some() { plan.clone() } else { server.engine.plan_of(&run).await? };
                 let mut allowed = governing.iter().flat_map(|plan| &plan.allow);
@@ -63,7 +67,7 @@ impl FromRequestParts<Arc<Server>> for Permitted {
             let detail = "a pod may use the sagas of its own namespace, and those that list it in `allow`";
             return Err(Problem::new(Code::Forbidden, detail));
         }
-        Ok(Self { run, plan, last, is_admin })
+        Ok(Self { run, plan, last, is_admin, is_guest })
     }
 }
 

@@ -63,13 +63,16 @@ pub fn show(status: StatusCode, view: &RunView) -> Response {
 
 pub async fn start(
     State(server): State<Arc<Server>>,
-    Permitted { run, plan, .. }: Permitted,
+    Permitted { run, plan, is_guest, .. }: Permitted,
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
     let view = match server.engine.start(&run, plan.as_ref(), read_json(body).await?, wait(&headers)).await {
         Err(Error::NotFound) => {
             return Err(Problem::new(Code::NotFound, format!("there is no Saga {}/{}", run.namespace, run.saga)));
+        }
+        Err(Error::Locked(_)) if is_guest => {
+            return Err(Problem::new(Code::Locked, "another run holds one of its locks"));
         }
         started => started?,
     };
@@ -88,7 +91,9 @@ pub async fn start_with_key(
 }
 
 pub async fn get(State(server): State<Arc<Server>>, permitted: Permitted, headers: HeaderMap) -> Answer {
-    Ok(show(StatusCode::OK, &server.engine.get(&permitted.run, wait(&headers)).await?))
+    let mut view = server.engine.get(&permitted.run, wait(&headers)).await?;
+    view.reason.take_if(|_| permitted.is_guest && view.phase == Phase::Pending);
+    Ok(show(StatusCode::OK, &view))
 }
 
 pub async fn signal(State(server): State<Arc<Server>>, Permitted { run, last, .. }: Permitted, body: Body) -> Answer {

@@ -26,6 +26,8 @@ async fn a_pod_cannot_use_another_namespaces_runs_forge_the_engine_or_reach_an_u
         secret("unlabelled", json!({})),
         saga("private", &format!("{{{}, output: '${{steps.a.body.headers}}'}}", steps("labelled"))),
         saga("shared", &format!("{{{}, allow: [{{namespace: stranger}}]}}", steps("unlabelled"))),
+        saga("holder", "{locks: {keys: [k]}, steps: [{name: w, await: {signal: go}}]}"),
+        saga("queued", "{locks: {keys: [k]}, allow: [{namespace: stranger}], steps: [{name: w, await: {signal: go}}]}"),
     ];
     let strangers = [client(), workload("bare", 1, json!({}), without_sidecar())];
     tokio::join!(vault.apply(&manifests), stranger.apply(&strangers));
@@ -38,6 +40,12 @@ async fn a_pod_cannot_use_another_namespaces_runs_forge_the_engine_or_reach_an_u
     );
     let shared = stranger.curl(&format!("-X PUT -H 'Prefer: wait=50' {SAGAS}/shared/runs/1")).await;
     assert!(shared["reason"].as_str().unwrap().contains("there is no Secret unlabelled labelled"), "{shared}");
+
+    vault.until_status(&format!("-X PUT {SAGAS}/holder/runs/1"), "202").await;
+    stranger.until_status(&format!("-X PUT {SAGAS}/queued/runs/1"), "202").await;
+    let queued = format!("{SAGAS}/queued/runs/1");
+    assert_eq!(vault.curl(&queued).await["reason"], "the lock k is held by run 1 of holder");
+    assert_eq!(stranger.curl(&queued).await["reason"], json!(null));
 
     let forged = "-X POST -H 'Sagamesh-Saga: vault/private' -H 'Sagamesh-Key: k' -H 'Sagamesh-On-Behalf-Of: \
         spiffe://sagamesh/operator'";
