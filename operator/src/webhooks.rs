@@ -1,6 +1,6 @@
 //! The admission webhooks.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     Json, Router,
@@ -11,13 +11,12 @@ use k8s_openapi::ByteString;
 use sagamesh_crds::manifest::Content;
 use sagamesh_engine::egress::Egress;
 use sagamesh_server::{api, authority::Authority};
-use sagamesh_sidecar::{dial, drain::Drain, listener::Listener, tls::Credentials};
+use sagamesh_sidecar::{drain::Drain, listener::Listener, tls::Credentials};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::inject::Injector;
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// An old and a new object, each as large as the API server takes.
 const MAX_REVIEW: usize = 7 << 20;
 
@@ -43,7 +42,7 @@ impl Webhooks {
         listener.limit(1024).spawn(drain, move |tcp, _| {
             let (router, credentials, drain) = (router.clone(), credentials.clone(), shared.clone());
             async move {
-                if let Ok(stream) = dial::within(HANDSHAKE_TIMEOUT, credentials.accept_anyone(tcp)).await {
+                if let Ok(stream) = credentials.accept_anyone(tcp).await {
                     api::serve(stream, router, &drain).await;
                 }
             }

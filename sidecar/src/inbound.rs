@@ -35,10 +35,9 @@ use crate::{
     metrics::Traffic,
     pool::{IDLE_AT_SERVICE, Outgoing, Pool},
     rejection::{Code, Rejection},
-    wire::{Answer, Caller, EntryId, Fingerprint, Preface, Protocol, Rules, Served, ServiceName, frames, headers},
+    wire::{Answer, Caller, EntryId, Fingerprint, Preface, Protocol, Rules, Served, ServiceName, headers},
 };
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A caller may hear of a change a moment before this sidecar does.
 const CATCH_UP: Duration = Duration::from_secs(2);
 
@@ -72,12 +71,7 @@ impl Inbound {
     /// Serves a connection from another sidecar. The application is dialled at `host`, and only on a port that a
     /// Service targets.
     pub async fn serve_mesh(self: Arc<Self>, tcp: TcpStream, host: IpAddr) {
-        let greeting = dial::within(HANDSHAKE_TIMEOUT, async {
-            let (mut stream, identity) = self.link.credentials.accept(tcp).await?;
-            let preface: Preface = frames::read(&mut stream, frames::MAX_GREETING).await?;
-            Ok((stream, identity, preface))
-        });
-        let (stream, identity, preface) = match greeting.await {
+        let (stream, identity, preface) = match self.link.credentials.accept(tcp).await {
             Ok(greeting) => greeting,
             Err(error) => return tracing::debug!(%error, "a mesh handshake failed"),
         };

@@ -4,11 +4,11 @@ use std::{sync::LazyLock, time::Duration};
 
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
 
-use crate::{rejection::Code, telemetry::register, wire::ServiceName};
-
-fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
-    register(IntCounterVec::new(Opts::new(name, help), labels))
-}
+use crate::{
+    rejection::Code,
+    telemetry::{counter, register},
+    wire::ServiceName,
+};
 
 static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter("sagamesh_requests_total", "Requests answered, by class of status.", &["direction", "destination", "class"])

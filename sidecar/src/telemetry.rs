@@ -1,7 +1,7 @@
 //! Logs and the metrics page, the same for every binary.
 
 use http::{HeaderValue, Response, header::CONTENT_TYPE};
-use prometheus::{TEXT_FORMAT, TextEncoder, core::Collector};
+use prometheus::{IntCounterVec, Opts, TEXT_FORMAT, TextEncoder, core::Collector};
 use tracing::Level;
 
 use crate::body::Body;
@@ -25,6 +25,10 @@ pub fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -
     let metric = metric.expect("a metric's name and labels are valid");
     prometheus::register(Box::new(metric.clone())).expect("each metric is registered once");
     metric
+}
+
+pub fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
+    register(IntCounterVec::new(Opts::new(name, help), labels))
 }
 
 pub fn metrics_page() -> Response<Body> {

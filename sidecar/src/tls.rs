@@ -3,7 +3,7 @@
 //! Every certificate is valid for one shared DNS name, which satisfies rustls. Who the peer is stands in the
 //! certificate's URI name, and is checked after the handshake, before a byte is sent.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
 use rcgen::{CertificateParams, KeyPair};
@@ -17,11 +17,12 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::{
-    dial::Stream,
-    wire::{Certificate, Identity},
+    dial::{Stream, within},
+    wire::{Certificate, Identity, Preface, frames},
 };
 
 pub const SHARED_NAME: &str = "mesh.sagamesh";
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -99,15 +100,20 @@ impl Credentials {
         connect(&self.current()?.client, tcp, expected).await
     }
 
-    pub async fn accept(&self, tcp: TcpStream) -> io::Result<(Stream, Identity)> {
-        let stream = self.current()?.mutual.accept(tcp).await?;
-        let identity = peer(stream.get_ref().1)?;
-        Ok((Box::new(stream), identity))
+    /// Takes another sidecar's connection, up to the end of its preface.
+    pub async fn accept(&self, tcp: TcpStream) -> io::Result<(Stream, Identity, Preface)> {
+        within(HANDSHAKE_TIMEOUT, async {
+            let mut stream = self.current()?.mutual.accept(tcp).await?;
+            let identity = peer(stream.get_ref().1)?;
+            let preface = frames::read(&mut stream, frames::MAX_GREETING).await?;
+            Ok((Box::new(stream) as Stream, identity, preface))
+        })
+        .await
     }
 
     /// For clients that have no certificate of ours: the API server, and sidecars that come to ask for one.
     pub async fn accept_anyone(&self, tcp: TcpStream) -> io::Result<Stream> {
-        Ok(Box::new(self.current()?.open.accept(tcp).await?))
+        Ok(Box::new(within(HANDSHAKE_TIMEOUT, self.current()?.open.accept(tcp)).await?))
     }
 }
 

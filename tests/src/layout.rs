@@ -19,8 +19,6 @@ pub struct Layout {
     pub store: String,
     pub roots: Roots,
     pub services: Vec<Service>,
-    /// Pods that have a sidecar and serve nothing.
-    pub callers: Vec<IpAddr>,
     pub sagas: BTreeMap<String, Value>,
 }
 
@@ -28,19 +26,11 @@ pub struct Layout {
 pub struct Service {
     pub name: String,
     pub pods: Vec<SocketAddr>,
-    pub has_sidecars: bool,
-    pub policy: Option<Value>,
 }
 
 impl Layout {
     pub fn new(store: String) -> Self {
-        Self {
-            store,
-            roots: Authority::ephemeral().unwrap().roots,
-            services: Vec::new(),
-            callers: Vec::new(),
-            sagas: BTreeMap::new(),
-        }
+        Self { store, roots: Authority::ephemeral().unwrap().roots, services: Vec::new(), sagas: BTreeMap::new() }
     }
 
     /// Its run API is on port 7400, and sidecars connect to 7443.

@@ -6,17 +6,13 @@ use std::sync::{
 };
 
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts};
-use sagamesh_sidecar::telemetry::register;
+use sagamesh_sidecar::telemetry::{counter, register};
 use sagamesh_store::{Count, RunName};
 
 use crate::{
     now,
     run::{Event, Outcome, Record, RunView},
 };
-
-fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
-    register(IntCounterVec::new(Opts::new(name, help), labels))
-}
 
 static STARTED: LazyLock<IntCounterVec> =
     LazyLock::new(|| counter("sagamesh_runs_started_total", "Runs started.", &["saga"]));

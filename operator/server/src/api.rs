@@ -4,7 +4,7 @@ mod access;
 mod repair;
 mod runs;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use access::Access;
 use axum::{
@@ -18,20 +18,17 @@ pub use repair::Repaired;
 use sagamesh_engine::Error;
 use sagamesh_sidecar::{
     body::Body,
-    dial::{self, Stream},
+    dial::Stream,
     drain::Drain,
     http::server::{self, Consent},
     listener::Listener,
     rejection::{Code, Rejection},
     telemetry::metrics_page,
-    wire::{Preface, frames},
 };
 use sagamesh_store::RunName;
 use tower::ServiceExt;
 
 use crate::Server;
-
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Makes any text one segment of a path, or one value of a query.
 pub fn escape(text: &str) -> String {
@@ -100,11 +97,7 @@ impl Server {
         mesh.spawn(&self.drain, move |tcp, _| {
             let (server, router) = (server.clone(), router.clone());
             async move {
-                let greeting = dial::within(HANDSHAKE_TIMEOUT, async {
-                    let (mut stream, identity) = server.credentials.accept(tcp).await?;
-                    frames::read::<Preface>(&mut stream, frames::MAX_GREETING).await.map(|_| (stream, identity))
-                });
-                if let Ok((stream, identity)) = greeting.await {
+                if let Ok((stream, identity, _preface)) = server.credentials.accept(tcp).await {
                     serve(stream, router.layer(Extension(Access::Pod(identity))), &server.drain).await;
                 }
             }

@@ -52,7 +52,7 @@ impl Server {
         listener.spawn(&Default::default(), move |tcp, _| {
             let (server, authenticator) = (server.clone(), authenticator.clone());
             async move {
-                if let Ok(stream) = dial::within(GREETING_TIMEOUT, server.credentials.accept_anyone(tcp)).await {
+                if let Ok(stream) = server.credentials.accept_anyone(tcp).await {
                     server.serve_sidecar(stream, authenticator).await;
                 }
             }

@@ -2,14 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderMap, Method, Response, StatusCode, header};
+use http::{Method, Response, StatusCode, header};
 use tokio::time::Instant;
 
 use super::call::Call;
 use crate::{
     body::Body,
     cache::Cache,
-    http::key,
+    http::{hop, key},
     memory::Memory,
     wire::{Answer, Digest, Idempotency},
 };
@@ -35,8 +35,8 @@ impl LastGood {
     pub fn remember(self: &Arc<Self>, call: &Call<'_>, response: Response<Body>, max_age: Duration) -> Response<Body> {
         let Some(key) = identify(call) else { return response };
         let request = &call.outgoing.head.headers;
-        let varies_by: Vec<_> = list(response.headers(), header::VARY).collect();
-        let no_store = |headers| list(headers, header::CACHE_CONTROL).any(|directive| directive == "no-store");
+        let varies_by: Vec<_> = hop::tokens(response.headers(), header::VARY).map(str::to_ascii_lowercase).collect();
+        let no_store = |headers| hop::has_token(headers, header::CACHE_CONTROL, "no-store");
         if response.status() != StatusCode::OK
             || no_store(request)
             || no_store(response.headers())
@@ -102,9 +102,4 @@ fn identify(call: &Call<'_>) -> Option<Digest> {
     let port = &call.view.destination.port;
     let resource = format!("{} {} {}", port.service, port.port, head.uri);
     Some(Digest::of([resource, key::digest(&head.headers, &telling).0]))
-}
-
-fn list(headers: &HeaderMap, name: header::HeaderName) -> impl Iterator<Item = String> {
-    let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-    values.flat_map(|value| value.split(',')).map(|item| item.trim().to_ascii_lowercase())
 }
