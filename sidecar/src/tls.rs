@@ -8,7 +8,7 @@ use std::{io, sync::Arc, time::Duration};
 use parking_lot::RwLock;
 use rcgen::{CertificateParams, KeyPair};
 use rustls::{
-    ClientConfig, CommonState, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
+    ClientConfig, CommonState, ConfigBuilder, NamedGroup, RootCertStore, ServerConfig, WantsVerifier,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
     server::WebPkiClientVerifier,
@@ -51,7 +51,7 @@ struct Current {
 
 impl Credentials {
     pub fn generate() -> Result<Self, Error> {
-        Ok(Self { key: KeyPair::generate()?, current: RwLock::default() })
+        Ok(Self { key: generate_key()?, current: RwLock::default() })
     }
 
     pub fn restore(key: &str, certificate: Certificate) -> Result<Self, Error> {
@@ -119,7 +119,14 @@ impl Credentials {
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds with nothing but a C compiler")]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    Arc::new(provider)
+}
+
+/// The libraries prefer P-384, for keys and for their exchange, which in ring makes a handshake many times dearer.
+pub fn generate_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 pub fn client() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {

@@ -10,7 +10,7 @@ use rcgen::{
     ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, SanType,
 };
 use sagamesh_sidecar::{
-    tls::SHARED_NAME,
+    tls::{self, SHARED_NAME},
     wire::{Certificate, Identity},
 };
 use serde::{Deserialize, Serialize};
@@ -58,7 +58,7 @@ impl Roots {
     pub fn rotated(&self, lifetime: Duration, now: u64) -> Result<Self, Error> {
         let mut roots: Vec<_> = self.0.iter().filter(|root| now < root.expires_at).cloned().collect();
         if roots.last().is_none_or(|newest| now >= newest.made_at.midpoint(newest.expires_at)) {
-            let (key, expires_at) = (KeyPair::generate()?, now + lifetime.as_secs());
+            let (key, expires_at) = (tls::generate_key()?, now + lifetime.as_secs());
             let mut params = params(&format!("Sagamesh root {now}"), now, expires_at);
             params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
             params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
