@@ -21,6 +21,12 @@ impl StepSet {
     }
 }
 
+impl FromIterator<usize> for StepSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(steps: I) -> Self {
+        steps.into_iter().fold(Self::default(), Self::with)
+    }
+}
+
 /// For each step, all the steps that end before it begins.
 pub fn ancestors(steps: &[StepSpec], flaws: &mut Flaws) -> Vec<StepSet> {
     let mut before = vec![StepSet::default(); steps.len()];

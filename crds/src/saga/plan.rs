@@ -115,7 +115,7 @@ impl Plan {
         let schema = |schema: &Value| {
             jsonschema::validator_for(schema).map_err(|error| format!("is not a JSON Schema: {error}"))
         };
-        let everything = Visible::new(&spec.steps, (0..spec.steps.len()).fold(StepSet::default(), StepSet::with));
+        let everything = Visible::new(&spec.steps, (0..spec.steps.len()).collect());
         let plan = Self {
             source,
             input_schema: spec.input_schema.as_ref().and_then(|it| flaws.note("spec.inputSchema", schema(&it.0))),

@@ -204,7 +204,7 @@ impl Placed {
             Way::Mesh { attempt, declined_statuses, permit } => {
                 (attempt.send(&outgoing, Some(deadline)).await, declined_statuses, permit)
             }
-            Way::Outside(pool) => (Outside::send(&pool, &outgoing, deadline).await, Vec::new(), None),
+            Way::Outside(pool) => (Box::pin(Outside::send(&pool, &outgoing, deadline)).await, Vec::new(), None),
         };
         let timed_out = || Reply::TimedOut(format!("no answer within {}", sagamesh_crds::Duration(timeout)));
         let (head, body) = match result {
@@ -249,7 +249,7 @@ impl Placed {
             } else {
                 Ending::Answered { status, answer: is_whole.then(|| answer.clone()) }
             };
-            drop(job.engine.ledger.record(&job.entry(service), claim, ending, Duration::ZERO).await);
+            drop(Box::pin(job.engine.ledger.record(&job.entry(service), claim, ending, Duration::ZERO)).await);
         }
         let response = if job.start.errand.is_some() { Response::bare(status) } else { Response::from(&answer) };
         Reply::Answer { response, declines, retry_after: status::retry_after(&head.headers).map(millis) }

@@ -7,6 +7,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use futures::FutureExt;
 use sagamesh_sidecar::backoff::Backoff;
 use sagamesh_store::{self as store, NewRun, RunId, RunName, Standing, Started, Update, Version};
+use saving::Listing;
 pub(crate) use saving::{decode, encode, locks, standing};
 use tokio::{sync::oneshot, task::JoinSet};
 
@@ -33,7 +34,7 @@ pub struct Driver {
     engine: Arc<Engine>,
     name: Arc<RunName>,
     run: Run,
-    standing: Standing,
+    listing: Listing,
     work: JoinSet<Done>,
     busy: BTreeSet<CallId>,
     /// Handled, and not saved yet. Should the save fail, they are handled again on the run as it is stored.
@@ -58,7 +59,7 @@ impl Driver {
             engine,
             name: name.into(),
             run,
-            standing: Standing::default(),
+            listing: Listing::default(),
             work: JoinSet::new(),
             busy: BTreeSet::new(),
             unsaved: Vec::new(),
@@ -82,13 +83,13 @@ impl Driver {
         engine.drain.spawn(async move {
             driver.decide();
             let (records, view) = (driver.run.take_unsaved(), Arc::new(driver.run.view(&driver.name.saga)));
-            driver.standing = standing(&view, None);
+            driver.listing.takes(&view, now());
             let new = NewRun {
                 name: RunName::clone(&driver.name),
                 uid: driver.run.start.uid.clone(),
                 definition,
                 records: encode(&records),
-                standing: driver.standing.clone(),
+                standing: standing(&view, None),
                 locks: locks(&driver.run),
                 waits: driver.run.plan.locks.as_ref().is_none_or(|locks| locks.waits),
             };
@@ -109,7 +110,7 @@ impl Driver {
                 driver.drive(id, version, &seat).await;
                 drop(driver);
                 if !engine.seats.leave(id, &seat) {
-                    Self::attend(engine, id, seat).await;
+                    Box::pin(Self::attend(engine, id, seat)).await;
                 }
             }
         });
@@ -160,7 +161,7 @@ impl Driver {
                 }
             };
             if !is_fresh {
-                let Some(reloaded) = self.reload(id).await else { return };
+                let Some(reloaded) = Box::pin(self.reload(id)).await else { return };
                 version = reloaded;
             }
         }
@@ -237,23 +238,25 @@ impl Driver {
 
     async fn save(&mut self, id: RunId, version: Version, sleep: bool, seat: &Seat) -> store::Result<Option<Version>> {
         let records = self.run.take_unsaved();
-        if records.is_empty() && !sleep {
+        if records.is_empty() && !sleep && self.listing.due_at().is_none_or(|due| now() < due) {
             return Ok(Some(version));
         }
         let view = self.run.view(&self.name.saga);
-        let standing = standing(&view, self.run.expires_at());
+        let relist = || Standing { sleep: sleep.then_some(self.wake_at), ..standing(&view, self.run.expires_at()) };
         let update = Update {
             records: (!records.is_empty()).then(|| encode(&records)),
-            standing: (standing != self.standing).then(|| standing.clone()),
-            sleep: sleep.then_some(self.wake_at),
+            standing: (self.listing.takes(&view, now()) || sleep).then(relist),
             unlock: records.iter().any(|record| matches!(record, Record { event: Event::Unlocked, .. })),
         };
         let (unlocks, saved) = (update.unlock, self.engine.store.append(id, version, update).await?);
         if saved.is_some() {
             metrics::observe(&self.name, &view, &records);
-            self.standing = standing;
             self.unsaved.clear();
-            seat.view.send_replace(Some(view.into()));
+            // Nobody waits for a run to do anything but come to rest.
+            seat.view.send_if_modified(|seen| {
+                *seen = view.is_at_rest().then(|| view.into());
+                seen.is_some()
+            });
             if unlocks {
                 self.engine.stirred.notify_one();
             }
@@ -273,7 +276,8 @@ impl Driver {
     /// Returns false if the stored run must be read again.
     async fn wait(&mut self, seat: &Seat) -> bool {
         let is_draining = self.engine.drain.has_begun();
-        let pause = self.wake_at.filter(|_| !is_draining).map(|at| Duration::from_millis((at - now()).max(0) as u64));
+        let wake_at = self.wake_at.filter(|_| !is_draining).into_iter().chain(self.listing.due_at()).min();
+        let pause = wake_at.map(|at| Duration::from_millis((at - now()).max(0) as u64));
         let mut joined = tokio::select! {
             biased;
             () = seat.nudge.notified() => return false,
@@ -305,7 +309,7 @@ impl Driver {
             self.busy.remove(&ticket.call);
         }
         let (_, run, version) = saving::load(&self.engine, id).await?;
-        (self.run, self.standing) = (run, Standing::default());
+        (self.run, self.listing) = (run, Listing::default());
         for (ticket, input) in self.unsaved.clone() {
             self.run.handle(ticket, input, now());
         }

@@ -7,7 +7,7 @@ use std::sync::{
 
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts};
 use sagamesh_sidecar::telemetry::{counter, register};
-use sagamesh_store::{Count, RunName};
+use sagamesh_store::{Group, RunName};
 
 use crate::{
     now,
@@ -77,10 +77,12 @@ pub fn observe(name: &RunName, view: &RunView, records: &[Record]) {
     }
 }
 
-pub fn count(counts: Vec<Count>) {
+pub fn count(census: Vec<(Group, Option<i64>)>) {
     RUNS.reset();
-    for Count { namespace, saga, state, runs } in counts {
-        RUNS.with_label_values(&[format!("{namespace}/{saga}"), state]).set(runs);
+    for (group, runs) in census.into_iter().filter_map(|(group, runs)| Some((group, runs?))) {
+        for state in [group.phase.as_str()].into_iter().chain(group.stuck.then_some("stuck")) {
+            RUNS.with_label_values(&[&format!("{}/{}", group.namespace, group.saga), state]).add(runs);
+        }
     }
 }
 

@@ -108,7 +108,7 @@ impl Engine {
     }
 
     async fn existing(&self, name: &RunName, input: &Json) -> Result<Option<Arc<RunView>>, Error> {
-        Ok(match self.read(name).await? {
+        Ok(match Box::pin(self.read(name)).await? {
             None => None,
             Some((_, Ok((run, _)))) if run.start.input != *input => {
                 return Err(Error::Conflict("a run with this id was started with another input".into()));
@@ -140,7 +140,7 @@ impl Engine {
         let mut looks = 0;
         while !view.is_at_rest() && Instant::now() < deadline && !self.drain.has_begun() {
             if let Some(mut saved) = seat.take().map(|seat| seat.view.subscribe()) {
-                let at_rest = saved.wait_for(|view| view.as_ref().is_some_and(|view| view.is_at_rest()));
+                let at_rest = saved.wait_for(Option::is_some);
                 if let Ok(Ok(Some(view))) = timeout_at(deadline, at_rest).await.map(|it| it.map(|view| view.clone())) {
                     return Ok(view);
                 }
@@ -149,7 +149,7 @@ impl Engine {
                 drop(timeout_at(deadline, POLL.sleep(looks)).await);
             }
             // The run is on disk, and a store that fails now must not make its start look refused.
-            let Ok(Some((found, read))) = self.read(name).await else { break };
+            let Ok(Some((found, read))) = Box::pin(self.read(name)).await else { break };
             (view, seat) = (self::view(&found, &read).into(), self.seats.get(found.id));
         }
         Ok(view)
@@ -254,13 +254,13 @@ impl Engine {
         let effect = matches!(ending, Ending::Answered { status: ..400, .. });
         let recorded = self.ledger.record(entry, claim, ending, ttl).await?;
         if let (EntryKey::Saga(key), Some((run, reading))) = (entry.key.clone(), recorded.late)
-            && let Some(found) = self.store.find(run).await?
+            && let Some(found) = Box::pin(self.store.find(run)).await?
         {
             let report = move |run: &mut Run| {
                 run.report(&key, &reading, effect, now());
                 Ok(())
             };
-            drop(self.amend(&found, report).await?);
+            drop(Box::pin(self.amend(&found, report)).await?);
         }
         Ok(recorded.replays)
     }

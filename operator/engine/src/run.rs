@@ -144,9 +144,9 @@ impl Run {
         self.steps.get(id.step)?.units.get(id.item).map(|unit| if id.undo { &unit.undo } else { &unit.action })
     }
 
-    fn call_ids(&self) -> impl Iterator<Item = CallId> + use<> {
-        let sizes: Vec<_> = self.steps.iter().map(|state| state.units.len()).collect();
-        let units = sizes.into_iter().enumerate().flat_map(|(step, size)| (0..size).map(move |item| (step, item)));
+    fn call_ids(&self) -> impl Iterator<Item = CallId> {
+        let units =
+            self.steps.iter().enumerate().flat_map(|(step, it)| (0..it.units.len()).map(move |item| (step, item)));
         units.flat_map(|(step, item)| [false, true].map(|undo| CallId { step, item, undo }))
     }
 
@@ -170,8 +170,8 @@ impl Run {
         let failed_step = doom.and_then(|doom| doom.step).map(|step| &self.plan.steps[step].name);
         let run = [
             ("id", Json::of(&self.start.id)),
-            ("reason", Json::of(&doom.map(|it| &it.reason))),
-            ("failedStep", Json::of(&failed_step)),
+            ("reason", doom.map_or_else(Json::null, |it| Json::of(&it.reason))),
+            ("failedStep", failed_step.map_or_else(Json::null, Json::of)),
         ];
         let steps = self.plan.steps.iter().zip(&self.steps).filter_map(|(step, state)| {
             let signal = step.awaits.as_ref().and_then(|awaits| self.signals.get(&awaits.signal));

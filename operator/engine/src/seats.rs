@@ -28,7 +28,7 @@ pub struct Seats {
 pub struct Seat {
     /// The stored run has changed, and must be read again.
     pub nudge: Notify,
-    /// What was last saved.
+    /// What was last saved, if the run was then at rest.
     pub view: watch::Sender<Option<Arc<RunView>>>,
 }
 

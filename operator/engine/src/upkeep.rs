@@ -2,10 +2,10 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use sagamesh_store::{Result, Store};
+use sagamesh_store::{Group, Result, Store};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Engine, driver::Driver, metrics, now};
+use crate::{Engine, driver::Driver, metrics, now, run::Phase};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// How late a sleeping run may wake, and how long another replica's signal may take to be seen.
@@ -65,7 +65,9 @@ async fn tidy(engine: Arc<Engine>) -> Result<()> {
 }
 
 async fn count(engine: Arc<Engine>) -> Result<()> {
-    engine.store.counts().await.map(metrics::count)
+    let is_open =
+        |group: &Group| group.stuck || !Phase::ALL.iter().any(|it| it.is_end() && it.to_string() == group.phase);
+    engine.store.census(is_open).await.map(metrics::count)
 }
 
 /// A run that was committed a moment ago has no driver yet either, so a stray is one that is seen twice.

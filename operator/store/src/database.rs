@@ -2,6 +2,7 @@
 //!
 //! Statements use `$1` for parameters, and a few words in braces where the dialects differ.
 
+mod gather;
 mod postgres;
 mod sqlite;
 
@@ -15,43 +16,49 @@ pub enum Database {
 }
 
 /// Each word, with its spelling in SQLite and in PostgreSQL.
-const DIALECTS: [(&str, &str, &str); 6] = [
+const DIALECTS: [(&str, &str, &str); 7] = [
     ("{serial}", "INTEGER PRIMARY KEY AUTOINCREMENT", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"),
     ("{bytewise}", "", "COLLATE \"C\""),
     ("{clustered}", "WITHOUT ROWID", ""),
     ("{for_update}", "", "FOR UPDATE"),
     ("{skip_locked}", "", "FOR UPDATE SKIP LOCKED"),
+    ("{snapshot}", "", "ISOLATION LEVEL REPEATABLE READ"),
     ("{now}", "(unixepoch() * 1000)", "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"),
 ];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Param<'a> {
-    Null,
-    Int(i64),
-    Text(&'a str),
+    Int(Option<i64>),
+    Text(Option<&'a str>),
 }
 
 impl From<i64> for Param<'_> {
     fn from(number: i64) -> Self {
-        Self::Int(number)
+        Self::Int(Some(number))
     }
 }
 
 impl From<bool> for Param<'_> {
     fn from(truth: bool) -> Self {
-        Self::Int(truth.into())
+        Self::Int(Some(truth.into()))
     }
 }
 
 impl<'a> From<&'a String> for Param<'a> {
     fn from(text: &'a String) -> Self {
-        Self::Text(text)
+        Self::Text(Some(text))
     }
 }
 
-impl<'a, T: Into<Param<'a>>> From<Option<T>> for Param<'a> {
-    fn from(value: Option<T>) -> Self {
-        value.map_or(Self::Null, Into::into)
+impl From<Option<i64>> for Param<'_> {
+    fn from(number: Option<i64>) -> Self {
+        Self::Int(number)
+    }
+}
+
+impl<'a> From<Option<&'a String>> for Param<'a> {
+    fn from(text: Option<&'a String>) -> Self {
+        Self::Text(text.map(String::as_str))
     }
 }
 
@@ -60,10 +67,20 @@ macro_rules! params {
 }
 pub(crate) use params;
 
+#[derive(PartialEq, Eq, Hash)]
 enum Cell {
     Null,
     Int(i64),
     Text(String),
+}
+
+impl From<Param<'_>> for Cell {
+    fn from(param: Param<'_>) -> Self {
+        match param {
+            Param::Int(number) => number.map_or(Self::Null, Self::Int),
+            Param::Text(text) => text.map_or(Self::Null, |text| Self::Text(text.into())),
+        }
+    }
 }
 
 /// Read from left to right. A cell of another type than was asked for reads as absent.
@@ -116,6 +133,26 @@ impl Database {
         match self {
             Self::Sqlite(connection) => connection.execute(sql, params),
             Self::Postgres(connection) => connection.execute(sql, params).await,
+        }
+    }
+
+    /// For a busy statement that gives one row at most. Its first column must be its first parameter, and is left out.
+    /// Lanes that come to it together must differ in that parameter.
+    pub async fn keyed_first(&self, sql: &'static str, params: &[Param<'_>]) -> Result<Option<Row>> {
+        match self {
+            Self::Sqlite(connection) => Ok(connection.query(sql, params)?.pop().map(|mut row| {
+                row.0.next();
+                row
+            })),
+            Self::Postgres(connection) => connection.gathered(sql, None, params).await,
+        }
+    }
+
+    /// The same for a write, whose first parameter is in the column `key`. Returns whether it changed a row.
+    pub async fn keyed_write(&self, key: &str, sql: &'static str, params: &[Param<'_>]) -> Result<bool> {
+        match self {
+            Self::Sqlite(connection) => Ok(connection.execute(sql, params)? > 0),
+            Self::Postgres(connection) => Ok(connection.gathered(sql, Some(key), params).await?.is_some()),
         }
     }
 

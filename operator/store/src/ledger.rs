@@ -35,7 +35,9 @@ impl Entry {
 
 async fn count(database: &Database, namespace: &String, bytes: i64) -> Result<()> {
     if bytes != 0 {
-        database.execute("INSERT INTO ledger_usage VALUES ($1, $2)", params![namespace, bytes]).await?;
+        database
+            .keyed_write("namespace", "INSERT INTO ledger_usage VALUES ($1, $2)", params![namespace, bytes])
+            .await?;
     }
     Ok(())
 }
@@ -47,13 +49,12 @@ impl Store {
         EntryKey { key, namespace }: EntryKey,
         mut decide: impl FnMut(Option<Entry>) -> (Option<Entry>, T) + Send + 'static,
     ) -> Result<T> {
-        const READ: &str = "SELECT size, state, answer, expires_at FROM ledger WHERE key = $1 {for_update}";
+        const READ: &str = "SELECT key, size, state, answer, expires_at FROM ledger WHERE key = $1 {for_update}";
         const INSERT: &str = "INSERT INTO ledger VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING";
-        const UPDATE: &str =
-            "UPDATE ledger SET namespace = $2, expires_at = $3, size = $4, state = $5, answer = $6 WHERE key = $1";
+        const UPDATE: &str = "UPDATE ledger SET expires_at = $3, size = $4, state = $5, answer = $6 WHERE key = $1";
         let lane = Lane::Entry(key.clone());
         let work = async move |database: &Database| loop {
-            let mut row = database.first(READ, params![&key]).await?;
+            let mut row = database.keyed_first(READ, params![&key]).await?;
             let old_size = row.as_mut().map(|row| row.int());
             let old =
                 row.map(|mut row| Entry { state: row.text(), answer: row.maybe_text(), expires_at: row.maybe_int() });
@@ -62,7 +63,7 @@ impl Store {
             let size = new.size(&key);
             let values = params![&key, &namespace, new.expires_at, size, &new.state, new.answer.as_ref()];
             // Another replica may have inserted it since it was read.
-            if database.execute(if old_size.is_some() { UPDATE } else { INSERT }, values).await? == 1 {
+            if database.keyed_write("key", if old_size.is_some() { UPDATE } else { INSERT }, values).await? {
                 count(database, &namespace, size - old_size.unwrap_or(0)).await?;
                 return Ok(value);
             }

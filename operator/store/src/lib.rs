@@ -15,7 +15,7 @@ mod worker;
 use std::{fmt, path::PathBuf};
 
 pub use ledger::{Entry, EntryKey};
-pub use listing::{Count, Filter, Listed};
+pub use listing::{Filter, Group, Listed};
 pub use locks::{Blocker, Lock};
 pub use runs::{Found, History, NewRun, RunId, RunName, Standing, Started, Update, Version};
 use worker::Worker;
@@ -64,6 +64,8 @@ impl fmt::Display for Location {
 pub struct Store {
     writer: Worker,
     reader: Worker,
+    /// A second reader, so that listing and counting hold up no run.
+    surveyor: Worker,
     /// Marks the runs that this process drives.
     replica: i64,
     is_shared: bool,
@@ -81,7 +83,8 @@ impl Store {
         let writer = Worker::writer(location.clone())?;
         writer.alone(migrations::apply).await?;
         let (replica, is_shared) = (fastrand::i64(1..), lock.is_none());
-        let store = Self { writer, reader: Worker::reader(location)?, replica, is_shared, _lock: lock };
+        let (reader, surveyor) = (Worker::reader(location.clone())?, Worker::surveyor(location)?);
+        let store = Self { writer, reader, surveyor, replica, is_shared, _lock: lock };
         if is_shared { store.heartbeat().await } else { store.free_orphans().await }?;
         Ok(store)
     }

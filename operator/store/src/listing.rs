@@ -1,8 +1,13 @@
 //! Finding and counting runs.
+//!
+//! One index sorts runs into groups by all that a listing can ask about, and by id within each. Groups are few, however
+//! many runs there are, so a listing hops from group to group and merges the newest runs of those that match.
+
+use futures::future::try_join_all;
 
 use crate::{
     Result, RunId, Store,
-    database::{Database, params},
+    database::{Database, Param, Row, params},
 };
 
 #[derive(Clone, Default)]
@@ -12,6 +17,7 @@ pub struct Filter {
     pub phase: Option<String>,
     pub step: Option<String>,
     pub stuck: Option<bool>,
+    pub unconfirmed: Option<bool>,
     /// Only runs that started before this one.
     pub before: Option<RunId>,
     pub limit: usize,
@@ -22,63 +28,108 @@ pub struct Listed {
     pub summary: String,
 }
 
-pub struct Count {
+/// The runs of one saga that stand alike.
+#[derive(Clone, Debug, Default)]
+pub struct Group {
     pub namespace: String,
     pub saga: String,
-    /// A phase, or `stuck`.
-    pub state: String,
-    pub runs: i64,
+    pub phase: String,
+    pub stuck: bool,
+    pub unconfirmed: bool,
+    steps: String,
 }
 
-/// A statement for each index: neither planner picks one by the values of optional conditions.
-macro_rules! select {
-    ($indexed:literal) => {
+impl Group {
+    pub fn steps(&self) -> impl Iterator<Item = &str> {
+        self.steps.split_whitespace()
+    }
+
+    fn read(mut row: Row) -> Self {
+        let (namespace, saga, phase) = (row.text(), row.text(), row.text());
+        Self { namespace, saga, phase, stuck: row.int() == 1, unconfirmed: row.int() == 1, steps: row.text() }
+    }
+
+    fn key(&self) -> [Param<'_>; 6] {
+        *params![&self.namespace, &self.saga, &self.phase, self.stuck, self.unconfirmed, &self.steps]
+    }
+}
+
+impl Filter {
+    fn spans(&self, group: &Group) -> bool {
+        group.namespace == self.namespace && self.saga.as_ref().is_none_or(|saga| *saga == group.saga)
+    }
+
+    fn admits(&self, group: &Group) -> bool {
+        self.phase.as_ref().is_none_or(|phase| *phase == group.phase)
+            && self.step.as_ref().is_none_or(|wanted| group.steps().any(|step| step == wanted))
+            && self.stuck.is_none_or(|stuck| stuck == group.stuck)
+            && self.unconfirmed.is_none_or(|unconfirmed| unconfirmed == group.unconfirmed)
+    }
+}
+
+macro_rules! of_group {
+    ($before:literal, $after:literal) => {
         concat!(
-            "SELECT id, summary FROM runs WHERE namespace = $1 AND id < $2 AND ",
-            $indexed,
-            " AND (CAST($3 AS TEXT) IS NULL OR saga = $3) AND (CAST($4 AS TEXT) IS NULL OR phase = $4)
-              AND (CAST($5 AS TEXT) IS NULL OR replace(steps, $5, '') <> steps)
-              AND (CAST($6 AS BIGINT) IS NULL OR stuck + 0 = $6) ORDER BY id DESC LIMIT $7"
+            $before,
+            " FROM runs WHERE namespace = $1 AND saga = $2 AND phase = $3 AND stuck = $4 AND unconfirmed = $5
+              AND steps = $6 ",
+            $after
         )
     };
+}
+
+/// From `first` on, for as long as they are wanted.
+async fn groups(database: &Database, mut first: Group, wanted: impl Fn(&Group) -> bool) -> Result<Vec<Group>> {
+    let sql = "SELECT namespace, saga, phase, stuck, unconfirmed, steps FROM runs
+               WHERE (namespace, saga, phase, stuck, unconfirmed, steps) >= ($1, $2, $3, $4, $5, $6)
+               ORDER BY namespace, saga, phase, stuck, unconfirmed, steps LIMIT 1";
+    let mut found = Vec::new();
+    while let Some(group) = database.first(sql, &first.key()).await?.map(Group::read).filter(&wanted) {
+        // Asked for a greater group with `>`, SQLite would walk through all of this one.
+        first = Group { steps: format!("{}\x01", group.steps), ..group.clone() };
+        found.push(group);
+    }
+    Ok(found)
+}
+
+async fn list(database: &Database, filter: &Filter) -> Result<Vec<Listed>> {
+    let (namespace, saga) = (filter.namespace.clone(), filter.saga.clone().unwrap_or_default());
+    let spanned = groups(database, Group { namespace, saga, ..Group::default() }, |it| filter.spans(it)).await?;
+    let (mut ids, before) = (Vec::new(), filter.before.map_or(i64::MAX, |id| id.0));
+    for group in spanned.iter().filter(|group| filter.admits(group)) {
+        let sql = of_group!("SELECT id", "AND id < $7 AND id > $8 ORDER BY id DESC LIMIT $9");
+        let oldest = ids.get(filter.limit.saturating_sub(1)).copied().unwrap_or(0);
+        let values = [&group.key()[..], params![before, oldest, filter.limit as i64]].concat();
+        ids.extend(database.query(sql, &values).await?.iter_mut().map(Row::int));
+        ids.sort_unstable_by(|one, other| other.cmp(one));
+        ids.truncate(filter.limit);
+    }
+    let summary = async |id: i64| {
+        let row = database.first("SELECT summary FROM runs WHERE id = $1", params![id]).await?;
+        Result::Ok(row.map(|mut row| Listed { id: RunId(id), summary: row.text() }))
+    };
+    Ok(try_join_all(ids.into_iter().map(summary)).await?.into_iter().flatten().collect())
 }
 
 impl Store {
     /// Newest first.
     pub async fn list(&self, filter: Filter) -> Result<Vec<Listed>> {
-        let sql = match &filter {
-            Filter { stuck: Some(true), .. } => select!("stuck = 1"),
-            Filter { saga: Some(_), phase: Some(_), .. } => select!("saga = $3 AND phase = $4"),
-            Filter { phase: Some(_), .. } => select!("phase = $4"),
-            Filter { step: Some(_), .. } => select!("phase IN ('Running', 'Compensating')"),
-            Filter { saga: Some(_), .. } => select!("saga = $3"),
-            Filter { .. } => select!("namespace || '' = $1"),
-        };
-        let work = async move |database: &Database| {
-            let Filter { namespace, saga, phase, step, stuck, before, limit } = &filter;
-            let (before, step) = (before.map_or(i64::MAX, |id| id.0), step.as_ref().map(|step| format!(" {step} ")));
-            let values =
-                params![namespace, before, saga.as_ref(), phase.as_ref(), step.as_ref(), *stuck, *limit as i64];
-            database.query(sql, values).await
-        };
-        let rows = self.reader.alone(work).await?;
-        Ok(rows.into_iter().map(|mut row| Listed { id: RunId(row.int()), summary: row.text() }).collect())
+        self.surveyor.alone(async move |database| list(database, &filter).await).await
     }
 
-    /// Of the runs that have not ended, and of those that are stuck.
-    pub async fn counts(&self) -> Result<Vec<Count>> {
-        let sql = "SELECT namespace, saga, phase, count(*) FROM runs WHERE phase IN ('Pending', \
-            'Running', 'Compensating')
-                   GROUP BY phase, namespace, saga
-                   UNION ALL SELECT namespace, saga, 'stuck', count(*) FROM runs WHERE stuck = 1 GROUP \
-                       BY namespace, saga";
-        let rows = self.reader.alone(async move |database| database.query(sql, &[]).await).await?;
-        let count = |mut row: crate::database::Row| Count {
-            namespace: row.text(),
-            saga: row.text(),
-            state: row.text(),
-            runs: row.int(),
+    /// Every group. Counting takes time for each run, so only some are counted.
+    pub async fn census(&self, is_counted: fn(&Group) -> bool) -> Result<Vec<(Group, Option<i64>)>> {
+        let work = async move |database: &Database| {
+            let mut census = Vec::new();
+            for group in groups(database, Group::default(), |_| true).await? {
+                let row = match is_counted(&group) {
+                    true => database.first(of_group!("SELECT count(*)", ""), &group.key()).await?,
+                    false => None,
+                };
+                census.push((group, row.map(|mut row| row.int())));
+            }
+            Ok(census)
         };
-        Ok(rows.into_iter().map(count).collect())
+        self.surveyor.alone(work).await
     }
 }

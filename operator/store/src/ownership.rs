@@ -42,8 +42,8 @@ impl Store {
     /// Takes runs that are due and asleep. One of its own that is due is returned too, to be read again.
     pub async fn take_due(&self, now: i64, limit: usize) -> Result<Vec<RunId>> {
         let sql = "UPDATE runs SET owner = $1, wake_at = NULL, version = version + 1 WHERE id IN
-                   (SELECT id FROM runs WHERE wake_at <= $2 AND coalesce(owner, $1) = $1 ORDER BY \
-                       wake_at LIMIT $3 {skip_locked})
+                   (SELECT id FROM runs WHERE wake_at <= $2 AND coalesce(owner, $1) = $1
+                    ORDER BY wake_at LIMIT $3 {skip_locked})
                    RETURNING id";
         let replica = self.replica;
         self.writer
@@ -62,7 +62,7 @@ async fn free_orphans(database: &Database) -> Result<()> {
     let lapsed = "DELETE FROM replicas WHERE id IN (SELECT id FROM replicas WHERE seen_at < {now} - $1 {skip_locked})";
     database.execute(lapsed, params![Store::LEASE.as_millis() as i64]).await?;
     let orphans = "UPDATE runs SET owner = NULL, wake_at = 0, version = version + 1 WHERE id IN
-                   (SELECT id FROM runs WHERE owner IS NOT NULL AND owner NOT IN (SELECT id FROM \
-                       replicas) {skip_locked})";
+                   (SELECT id FROM runs WHERE owner IS NOT NULL AND owner NOT IN (SELECT id FROM replicas)
+                    {skip_locked})";
     database.execute(orphans, &[]).await.map(drop)
 }

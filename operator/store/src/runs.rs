@@ -7,6 +7,8 @@ use crate::{
     worker::Lane,
 };
 
+const RECORD: &str = "INSERT INTO history VALUES ($1, $2, $3)";
+
 /// Rises in the order of starting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RunId(pub i64);
@@ -22,15 +24,18 @@ pub struct RunName {
     pub name: String,
 }
 
-/// What listings know of a run.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// What is known of a run without reading its history.
+#[derive(Clone, Debug)]
 pub struct Standing {
     pub phase: String,
     /// The names of the steps in progress, each between spaces.
     pub steps: String,
     pub stuck: bool,
+    pub unconfirmed: bool,
     pub summary: String,
     pub expires_at: Option<i64>,
+    /// Gives the run up, until the time within if there is one.
+    pub sleep: Option<Option<i64>>,
 }
 
 pub struct NewRun {
@@ -72,10 +77,8 @@ pub struct History {
 #[derive(Default)]
 pub struct Update {
     pub records: Option<String>,
-    /// `None` where it has not changed.
+    /// `None` leaves it as it is, which is much cheaper.
     pub standing: Option<Standing>,
-    /// Gives the run up, until the time within if there is one.
-    pub sleep: Option<Option<i64>>,
     pub unlock: bool,
 }
 
@@ -189,24 +192,26 @@ async fn insert(database: &Database, run: &NewRun, replica: i64) -> Result<Start
             return Ok(Started::Blocked(blocker));
         }
     }
-    let sql = "INSERT INTO runs (namespace, saga, name, uid, definition, version, owner, phase, steps, stuck, summary)
-               VALUES ($1, $2, $3, $4, $5, 0, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING RETURNING id";
+    let sql = "INSERT INTO runs
+               (uid, namespace, saga, name, definition, version, owner, phase, steps, stuck, unconfirmed, summary)
+               VALUES ($1, $2, $3, $4, $5, 0, $6, $7, $8, $9, $10, $11) ON CONFLICT DO NOTHING RETURNING uid, id";
     let values = params![
+        &run.uid,
         &name.namespace,
         &name.saga,
         &name.name,
-        &run.uid,
         &run.definition,
         replica,
         &standing.phase,
         &standing.steps,
         standing.stuck,
+        standing.unconfirmed,
         &standing.summary,
     ];
-    let Some(id) = database.first(sql, values).await?.map(|mut row| RunId(row.int())) else {
+    let Some(id) = database.keyed_first(sql, values).await?.map(|mut row| RunId(row.int())) else {
         return Ok(Started::Exists);
     };
-    database.execute("INSERT INTO history VALUES ($1, 0, $2)", params![id.0, &run.records]).await?;
+    database.keyed_write("run", RECORD, params![id.0, 0, &run.records]).await?;
     locks::enqueue(database, &name.namespace, &run.locks, id).await?;
     Ok(Started::New { id, version: Version(0), blocker })
 }
@@ -221,30 +226,26 @@ async fn history(database: &Database, id: RunId, replica: i64) -> Result<Option<
 }
 
 async fn append(database: &Database, id: RunId, version: Version, update: &Update) -> Result<Option<Version>> {
-    let next = version.0 + 1;
+    // A wake-up that came while the run was still owned stands.
+    const RELIST: &str = "UPDATE runs SET version = version + 1, phase = $3, steps = $4, stuck = $5, unconfirmed = $6,
+                          summary = $7, expires_at = $8, owner = CASE $9 WHEN 0 THEN owner END,
+                          wake_at = coalesce(wake_at, $10) WHERE id = $1 AND version = $2";
+    const ADVANCE: &str = "UPDATE runs SET version = version + 1 WHERE id = $1 AND version = $2";
     let advanced = match &update.standing {
-        Some(standing) => {
-            let sql = "UPDATE runs SET version = version + 1, phase = $3, steps = $4, stuck = $5, \
-                summary = $6, expires_at = $7
-                       WHERE id = $1 AND version = $2";
-            let Standing { phase, steps, stuck, summary, expires_at } = standing;
-            database.execute(sql, params![id.0, version.0, phase, steps, *stuck, summary, *expires_at]).await?
+        Some(Standing { phase, steps, stuck, unconfirmed, summary, expires_at, sleep }) => {
+            let (sleeps, until) = (sleep.is_some(), sleep.flatten());
+            let values =
+                params![id.0, version.0, phase, steps, *stuck, *unconfirmed, summary, *expires_at, sleeps, until];
+            database.keyed_write("id", RELIST, values).await?
         }
-        None => {
-            let sql = "UPDATE runs SET version = version + 1 WHERE id = $1 AND version = $2";
-            database.execute(sql, params![id.0, version.0]).await?
-        }
+        None => database.keyed_write("id", ADVANCE, params![id.0, version.0]).await?,
     };
-    if advanced == 0 {
+    if !advanced {
         return Ok(None);
     }
+    let next = version.0 + 1;
     if let Some(records) = &update.records {
-        database.execute("INSERT INTO history VALUES ($1, $2, $3)", params![id.0, next, records]).await?;
-    }
-    if let Some(until) = update.sleep {
-        // A wake-up that came while the run was still owned stands.
-        let sql = "UPDATE runs SET owner = NULL, wake_at = coalesce(wake_at, $2) WHERE id = $1";
-        database.execute(sql, params![id.0, until]).await?;
+        database.keyed_write("run", RECORD, params![id.0, next, records]).await?;
     }
     if update.unlock {
         locks::release(database, id).await?;

@@ -61,21 +61,26 @@ pub struct Worker {
 
 impl Worker {
     pub fn writer(location: Location) -> Result<Self> {
-        Self::spawn("store-writer", location, true)
+        Self::spawn("store-writer", location, Some("BEGIN"))
     }
 
     /// Its jobs see what is committed, and wait for no write.
     pub fn reader(location: Location) -> Result<Self> {
-        Self::spawn("store-reader", location, false)
+        Self::spawn("store-reader", location, None)
     }
 
-    fn spawn(name: &str, location: Location, writes: bool) -> Result<Self> {
+    /// A reader whose jobs each see the store as it was at one moment.
+    pub fn surveyor(location: Location) -> Result<Self> {
+        Self::spawn("store-surveyor", location, Some("BEGIN {snapshot}"))
+    }
+
+    fn spawn(name: &str, location: Location, begin: Option<&'static str>) -> Result<Self> {
         let failed = |error: std::io::Error| Error::Failed(error.to_string());
         let (jobs, mut queue) = mpsc::channel(QUEUE);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
         let serve = move || {
             runtime.block_on(async {
-                let mut connection = Connection { location, writes, database: None };
+                let mut connection = Connection { location, begin, database: None };
                 let mut batch = Vec::new();
                 while queue.recv_many(&mut batch, BATCH).await > 0 {
                     connection.serve(std::mem::take(&mut batch)).await;
@@ -118,7 +123,8 @@ impl Drop for Worker {
 
 struct Connection {
     location: Location,
-    writes: bool,
+    /// Starts a batch's transaction, if it has one.
+    begin: Option<&'static str>,
     database: Option<Database>,
 }
 
@@ -142,7 +148,10 @@ impl Connection {
                 None => Database::connect(&self.location).await?,
             };
             let database = self.database.insert(database);
-            if self.writes { transact(database, batch).await } else { run_all(database, batch).await }
+            match self.begin {
+                Some(begin) => transact(database, begin, batch).await,
+                None => run_all(database, batch).await,
+            }
         };
         let timed_out = |_| Err(Error::Disconnected("the database does not answer".into()));
         let result = tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(timed_out);
@@ -153,8 +162,8 @@ impl Connection {
     }
 }
 
-async fn transact(database: &Database, batch: &mut Batch) -> Result<()> {
-    database.execute("BEGIN", &[]).await?;
+async fn transact(database: &Database, begin: &'static str, batch: &mut Batch) -> Result<()> {
+    database.execute(begin, &[]).await?;
     let result = match run_all(database, batch).await {
         Ok(()) => {
             database.execute("COMMIT", &[]).await.map(drop).map_err(|error| Error::Disconnected(error.to_string()))

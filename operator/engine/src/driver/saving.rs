@@ -30,8 +30,39 @@ pub fn standing(view: &RunView, expires_at: Option<Millis>) -> Standing {
         phase: view.phase.to_string(),
         steps: view.current_steps().fold(String::from(" "), |steps, name| steps + name + " "),
         stuck: view.stuck.is_some(),
-        summary: to_text(&RunView { output: None, ..view.clone() }),
+        unconfirmed: view.unconfirmed,
+        summary: if view.output.is_some() { to_text(&RunView { output: None, ..view.clone() }) } else { to_text(view) },
         expires_at,
+        sleep: None,
+    }
+}
+
+/// What listings show of a run that is being driven.
+///
+/// Rewriting that costs more than adding to the history, so a run that goes quickly from step to step is listed anew
+/// only every so often. A change of phase or of a flag is listed at once.
+#[derive(Default)]
+pub struct Listing {
+    shown: Option<(Phase, bool, bool)>,
+    fresh_until: Millis,
+    is_behind: bool,
+}
+
+impl Listing {
+    const LAG: Millis = 250;
+
+    pub fn due_at(&self) -> Option<Millis> {
+        self.is_behind.then_some(self.fresh_until)
+    }
+
+    /// Whether this view is to be written now. If not, it becomes due.
+    pub fn takes(&mut self, view: &RunView, now: Millis) -> bool {
+        let shown = Some((view.phase, view.stuck.is_some(), view.unconfirmed));
+        self.is_behind = shown == self.shown && now < self.fresh_until;
+        if !self.is_behind {
+            (self.shown, self.fresh_until) = (shown, now + Self::LAG);
+        }
+        !self.is_behind
     }
 }
 
@@ -69,8 +100,8 @@ async fn try_load(engine: &Engine, id: RunId) -> store::Result<Option<(RunName, 
 async fn set_aside(engine: &Engine, found: &Found, version: Version, unreadable: &Unreadable) -> store::Result<()> {
     tracing::error!(saga = found.name.saga, run = found.name.name, "{unreadable}");
     let view = RunView::unreadable(found, unreadable);
-    let standing = (view.phase != Phase::Abandoned).then(|| standing(&view, None));
-    engine.store.append(found.id, version, Update { standing, sleep: Some(None), ..Update::default() }).await.map(drop)
+    let standing = Some(Standing { sleep: Some(None), ..standing(&view, None) });
+    engine.store.append(found.id, version, Update { standing, ..Update::default() }).await.map(drop)
 }
 
 impl RunView {

@@ -8,7 +8,7 @@ use std::{
 
 use sagamesh_crds::{
     Duration, Json,
-    saga::{Kind, MAX_ITEMS, Rendered, Step},
+    saga::{Kind, MAX_ITEMS, Rendered, Step, StepSet},
 };
 use sagamesh_sidecar::wire::ServiceName;
 
@@ -85,12 +85,14 @@ impl Run {
 
     /// An attempt that is on record as sent, and that nobody is waiting for, was cut off by a crash or a takeover.
     fn recover(&mut self, pass: &mut Pass<'_>) {
-        for id in self.call_ids() {
-            if self[id].in_flight.is_some() && !pass.busy.contains(&id) {
+        let is_cut_off = |run: &Self, id| run[id].in_flight.is_some() && !pass.busy.contains(&id);
+        let is_unknown = |run: &Self, id: CallId| matches!(run[id].verdict, Some(Verdict::Unknown(_)));
+        for id in Vec::from_iter(self.call_ids().filter(|&id| is_cut_off(self, id) || is_unknown(self, id))) {
+            if is_cut_off(self, id) {
                 let outcome =
                     Outcome::Unknown { why: "the engine stopped during the call".into(), kind: Doubt::Interrupted };
                 self.record(Event::Ended { call: id, outcome }, pass.now);
-            } else if matches!(self[id].verdict, Some(Verdict::Unknown(_))) {
+            } else {
                 self.reconsider(id, pass.now);
             }
         }
@@ -132,8 +134,8 @@ impl Run {
             return;
         }
         let plan = self.plan.clone();
-        let passed: Vec<_> = plan.steps.iter().zip(&self.steps).map(|(step, state)| state.is_passed(step)).collect();
-        for (index, step) in plan.steps.iter().enumerate().filter(|(index, _)| !passed[*index]) {
+        let passed: StepSet = (0..plan.steps.len()).filter(|&at| self.steps[at].is_passed(&plan.steps[at])).collect();
+        for (index, step) in plan.steps.iter().enumerate().filter(|(index, _)| !passed.contains(*index)) {
             let before = self.unsaved.len();
             if let Some(failure) =
                 self.steps[index].failure().filter(|_| self.doom.is_none() && self.failure_dooms(index))
@@ -144,7 +146,7 @@ impl Run {
                 );
             } else if self.steps[index].has_begun() {
                 self.work_on(index, step, pass);
-            } else if self.steps[index].entry == Entry::NotReached && step.after.iter().all(|earlier| passed[earlier]) {
+            } else if self.steps[index].entry == Entry::NotReached && step.after.iter().all(|it| passed.contains(it)) {
                 // What was made before the saga began must be undone even if the run never gets going.
                 let may_begin = step.is_compensate_only() || !(self.awaits_locks() || self.must_be_undone());
                 may_begin.then(|| self.record(self.entrance(index, step), pass.now));

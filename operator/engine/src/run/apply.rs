@@ -21,6 +21,7 @@ impl Run {
             Event::Begun { step, items } => {
                 let state = self.steps.get_mut(*step)?;
                 let count = items.as_ref().map_or(Some(1), |items| Some(items.as_list()?.len()))?;
+                state.units.reserve_exact(count);
                 state.units.resize_with(count, Unit::default);
                 (state.entry, state.items, state.changed_at) = (Entry::Begun, items.clone(), at);
             }

@@ -1,6 +1,6 @@
 //! A run's history. These types are the stored format: add to them, and rename nothing.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use sagamesh_crds::{
     Json,
@@ -159,7 +159,8 @@ pub struct Placement {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Response {
     pub status: u16,
-    pub headers: BTreeMap<String, String>,
+    /// An object of strings.
+    pub headers: Json,
     /// JSON if it is that, and otherwise text. Null when it is empty, or was too large to keep.
     pub body: Json,
 }
@@ -256,24 +257,25 @@ impl std::fmt::Display for Phase {
 
 impl Response {
     pub fn bare(status: u16) -> Self {
-        Self { status, headers: BTreeMap::new(), body: Json::null() }
+        Self { status, headers: Json::object::<&str>([]), body: Json::null() }
     }
 
     pub(super) fn fields(&self) -> [(&'static str, Json); 3] {
-        [("status", Json::of(&self.status)), ("headers", Json::of(&self.headers)), ("body", self.body.clone())]
+        [("status", Json::of(&self.status)), ("headers", self.headers.clone()), ("body", self.body.clone())]
     }
 }
 
 impl From<&Answer> for Response {
     fn from(answer: &Answer) -> Self {
-        let mut headers = BTreeMap::<String, String>::new();
+        let mut headers = BTreeMap::<&str, Cow<str>>::new();
         for (name, value) in &answer.headers.0 {
-            headers
-                .entry(name.clone())
-                .and_modify(|all| *all = format!("{all}, {value}"))
-                .or_insert_with(|| value.clone());
+            headers.entry(name).and_modify(|all| *all = format!("{all}, {value}").into()).or_insert(value.into());
         }
         let text = |_| Json::of(&Some(String::from_utf8_lossy(&answer.body)).filter(|text| !text.is_empty()));
-        Self { status: answer.status, headers, body: Json::parse(&answer.body).unwrap_or_else(text) }
+        Self {
+            status: answer.status,
+            headers: Json::of(&headers),
+            body: Json::parse(&answer.body).unwrap_or_else(text),
+        }
     }
 }

@@ -84,7 +84,7 @@ impl Run {
                 self.tell_sent(*call, request.as_ref().map(|it| it.path.as_str()), placement.ledger.is_some())?
             }
             Event::Ended { outcome, .. } => match outcome {
-                Outcome::Succeeded(response) if response.headers.contains_key("idempotent-replayed") => {
+                Outcome::Succeeded(response) if response.headers.get("idempotent-replayed").is_some() => {
                     return answer("not delivered twice; the ledger replayed", response);
                 }
                 Outcome::Succeeded(response) => return answer("succeeded:", response),

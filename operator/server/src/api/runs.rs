@@ -108,6 +108,7 @@ pub struct Selection {
     phase: String,
     step: String,
     stuck: String,
+    unconfirmed: String,
     limit: String,
     #[serde(rename = "continue")]
     after: String,
@@ -128,6 +129,7 @@ pub fn filter(permitted: &Permitted, query: Result<Query<Selection>, QueryReject
         })?,
         step: value(&query.step, "a step's name", |text| (!text.contains(['\0', ' '])).then(|| text.to_owned()))?,
         stuck: value(&query.stuck, "true or false", |text| text.parse().ok())?,
+        unconfirmed: value(&query.unconfirmed, "true or false", |text| text.parse().ok())?,
         before: value(&query.after, "a `continue` of an earlier page", |text| text.parse().ok().map(RunId))?,
         limit: value(&query.limit, "a limit from 1 to 1000", |text| {
             text.parse().ok().filter(|it| (1..=MAX_PAGE).contains(it))

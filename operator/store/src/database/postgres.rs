@@ -1,6 +1,8 @@
 //! PostgreSQL. A server that offers TLS is always verified, against the system's roots or the URL's `sslrootcert`.
 
-use std::{cell::RefCell, collections::HashMap, error::Error as _, rc::Rc, sync::Arc, time::Duration};
+use std::{
+    cell::RefCell, collections::HashMap, convert::identity, error::Error as _, rc::Rc, sync::Arc, time::Duration,
+};
 
 use percent_encoding::percent_decode_str;
 use rustls::{
@@ -15,11 +17,17 @@ use tokio_postgres::{
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Cell, DIALECTS, Param, Row};
+use super::{
+    Cell, DIALECTS, Param, Row,
+    gather::{Column, Gatherer, over_arrays},
+};
 use crate::{Error, Result};
 
-/// A frozen replica must not hold its locks, and no server setting may make a commit less than durable.
+/// A frozen replica must not hold its locks, and no server setting may make a commit less than durable. Each
+/// statement is planned once, and for its index: a plan made while a table was small would go on scanning it.
 const SESSION: &str = "SET idle_in_transaction_session_timeout = '5s'; SET jit = off;
+    SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off;
+    SET enable_hashjoin = off; SET enable_mergejoin = off;
     SET default_transaction_isolation = 'read committed';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
@@ -39,6 +47,7 @@ pub struct Connection {
     client: Client,
     socket: AbortHandle,
     statements: RefCell<HashMap<&'static str, Rc<OnceCell<Statement>>>>,
+    gatherer: Gatherer,
 }
 
 fn translate(sql: &str) -> String {
@@ -51,7 +60,8 @@ impl Connection {
         let mut config: Config = url.parse()?;
         config.application_name("sagamesh").connect_timeout(Duration::from_secs(5));
         let (client, socket) = config.connect(tls(root_file.as_deref())?).await?;
-        let connection = Self { client, socket: tokio::spawn(socket).abort_handle(), statements: RefCell::default() };
+        let (socket, (statements, gatherer)) = (tokio::spawn(socket).abort_handle(), Default::default());
+        let connection = Self { client, socket, statements, gatherer };
         connection.script(SESSION).await?;
         Ok(connection)
     }
@@ -60,14 +70,31 @@ impl Connection {
         self.client.is_closed()
     }
 
-    async fn prepare(&self, sql: &'static str) -> Result<Statement> {
+    async fn prepare(&self, sql: &'static str, rewrite: impl FnOnce(String) -> String) -> Result<Statement> {
         let cell = self.statements.borrow_mut().entry(sql).or_default().clone();
-        Ok(cell.get_or_try_init(async || self.client.prepare(&translate(sql)).await).await?.clone())
+        Ok(cell.get_or_try_init(async || self.client.prepare(&rewrite(translate(sql))).await).await?.clone())
     }
 
     pub async fn query(&self, sql: &'static str, params: &[Param<'_>]) -> Result<Vec<Row>> {
         let params: Vec<_> = params.iter().map(|param| param as &(dyn ToSql + Sync)).collect();
-        let rows = self.client.query(&self.prepare(sql).await?, &params).await?;
+        self.rows(&self.prepare(sql, identity).await?, &params).await
+    }
+
+    pub async fn gathered(&self, sql: &'static str, key: Option<&str>, params: &[Param<'_>]) -> Result<Option<Row>> {
+        let run = async |columns: Vec<Column>| {
+            let returning = key.map(|key| format!(" RETURNING {key}")).unwrap_or_default();
+            let statement = self.prepare(sql, |sql| over_arrays(&sql, &columns) + &returning).await?;
+            let arrays = columns.iter().map(|column| match column {
+                Column::Ints(array) => array as &(dyn ToSql + Sync),
+                Column::Texts(array) => array,
+            });
+            self.rows(&statement, &Vec::from_iter(arrays)).await
+        };
+        self.gatherer.join(sql, params, run).await
+    }
+
+    async fn rows(&self, statement: &Statement, params: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
+        let rows = self.client.query(statement, params).await?;
         let cell = |row: &tokio_postgres::Row, column: usize| match *row.columns()[column].type_() {
             Type::INT8 => row.try_get(column).map_or(Cell::Null, Cell::Int),
             _ => row.try_get(column).map_or(Cell::Null, Cell::Text),
@@ -76,7 +103,7 @@ impl Connection {
     }
 
     pub async fn execute(&self, sql: &'static str, params: &[Param<'_>]) -> Result<u64> {
-        Ok(self.client.execute_raw(&self.prepare(sql).await?, params).await?)
+        Ok(self.client.execute_raw(&self.prepare(sql, identity).await?, params).await?)
     }
 
     pub async fn script(&self, sql: &str) -> Result<()> {
@@ -127,7 +154,6 @@ impl ToSql for Param<'_> {
         out: &mut bytes::BytesMut,
     ) -> std::result::Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
         match self {
-            Self::Null => Ok(IsNull::Yes),
             Self::Int(number) => number.to_sql_checked(kind, out),
             Self::Text(text) => text.to_sql_checked(kind, out),
         }

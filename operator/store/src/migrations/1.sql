@@ -4,39 +4,39 @@ CREATE TABLE definitions (
 );
 
 CREATE TABLE runs (
-    id         {serial},
-    namespace  TEXT {bytewise} NOT NULL,
-    saga       TEXT {bytewise} NOT NULL,
-    name       TEXT {bytewise} NOT NULL,
-    uid        TEXT NOT NULL,
-    definition TEXT NOT NULL,
+    id          {serial},
+    namespace   TEXT {bytewise} NOT NULL,
+    saga        TEXT {bytewise} NOT NULL,
+    name        TEXT {bytewise} NOT NULL,
+    uid         TEXT NOT NULL,
+    definition  TEXT NOT NULL,
     -- Rises with every change of history or owner: the fencing token.
-    version    BIGINT NOT NULL,
+    version     BIGINT NOT NULL,
     -- The replica that drives the run. Null while it sleeps, and after its end.
-    owner      BIGINT,
+    owner       BIGINT,
     -- When the run is to be looked at again.
-    wake_at    BIGINT,
-    expires_at BIGINT,
+    wake_at     BIGINT,
+    expires_at  BIGINT,
     -- The rest follows from the history, and is here for listing.
-    phase      TEXT {bytewise} NOT NULL,
-    steps      TEXT NOT NULL,
-    stuck      BIGINT NOT NULL,
-    summary    TEXT NOT NULL
+    phase       TEXT {bytewise} NOT NULL,
+    stuck       BIGINT NOT NULL,
+    unconfirmed BIGINT NOT NULL,
+    steps       TEXT {bytewise} NOT NULL,
+    summary     TEXT NOT NULL
 );
 CREATE UNIQUE INDEX runs_by_name ON runs (namespace, saga, name);
-CREATE INDEX runs_by_saga ON runs (namespace, saga, id);
-CREATE INDEX runs_by_phase ON runs (phase, namespace, saga, id);
-CREATE INDEX runs_stuck ON runs (namespace, id) WHERE stuck = 1;
+CREATE INDEX runs_by_group ON runs (namespace, saga, phase, stuck, unconfirmed, steps, id);
 CREATE INDEX runs_owned ON runs (owner) WHERE owner IS NOT NULL;
 CREATE INDEX runs_waking ON runs (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX runs_expiring ON runs (expires_at) WHERE expires_at IS NOT NULL;
 
+-- Not clustered: records are too large to keep in an index, and rows that are only appended are the cheapest.
 CREATE TABLE history (
     run     BIGINT NOT NULL,
     version BIGINT NOT NULL,
     records TEXT NOT NULL,
     PRIMARY KEY (run, version)
-) {clustered};
+);
 
 -- Both holders and waiters. A run holds its locks when no earlier run's row conflicts with its own.
 CREATE TABLE locks (
