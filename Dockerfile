@@ -2,10 +2,9 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-# One by one, since a workspace build would give the sidecar the operator's features.
-RUN for package in sagamesh-sidecar sagamesh-operator checkout-services; do \
-        cargo build --release --locked --package "$package" || exit; \
-    done
+# By itself, since a workspace build would give the sidecar the operator's features.
+RUN cargo build --locked --profile sidecar --package sagamesh-sidecar
+RUN cargo build --locked --release --package sagamesh-operator --package checkout-services
 
 FROM debian:bookworm-slim AS operator
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -rf /var/lib/apt/lists
@@ -15,7 +14,7 @@ ENTRYPOINT ["/usr/local/bin/sagamesh-operator"]
 
 FROM debian:bookworm-slim AS sidecar
 RUN apt-get update && apt-get install -y --no-install-recommends nftables && rm -rf /var/lib/apt/lists
-COPY --from=build /source/target/release/sagamesh-sidecar /usr/local/bin/
+COPY --from=build /source/target/sidecar/sagamesh-sidecar /usr/local/bin/
 USER 7400:7400
 ENTRYPOINT ["/usr/local/bin/sagamesh-sidecar"]
 

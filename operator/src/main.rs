@@ -24,6 +24,9 @@ use sagamesh_sidecar::{
 };
 use sagamesh_store::{Error, Location, Store};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The name of the operator's Service, its Secret and its webhook configurations.
 const NAME: &str = "sagamesh-operator";
 /// The Service of the run API.
@@ -63,9 +66,11 @@ struct Arguments {
     log: tracing::Level,
 }
 
-#[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    let arguments = Arguments::parse();
+fn main() -> anyhow::Result<()> {
+    sagamesh_server::runtime()?.block_on(run(Arguments::parse()))
+}
+
+async fn run(arguments: Arguments) -> anyhow::Result<()> {
     telemetry::log(arguments.log, LogFormat::Json);
     rlimit::increase_nofile_limit(1 << 18).context("cannot raise the limit of open files")?;
     let mut terminated = std::pin::pin!(termination());
@@ -111,7 +116,7 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain)> {
     server.accept_sidecars(Listener::bind_everywhere(SIDECARS_PORT)?, cluster);
     server.serve_pods(Listener::bind_everywhere(MESH_PORT)?, Listener::bind_everywhere(API_PORT)?);
     server.serve_admin(Listener::bind((Ipv4Addr::LOCALHOST, PEOPLES_PORT).into())?);
-    api::serve_plain(Listener::bind_everywhere(ADMIN_PORT)?, api::health(), &drain);
+    api::Site::from(api::health()).listen(Listener::bind_everywhere(ADMIN_PORT)?, &drain);
     tokio::spawn(saga_runs::reconcile_all(client, server.engine.clone(), watched.topology));
     Ok((server, drain))
 }

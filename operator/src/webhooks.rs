@@ -10,7 +10,7 @@ use axum::{
 use k8s_openapi::ByteString;
 use sagamesh_crds::manifest::Content;
 use sagamesh_engine::egress::Egress;
-use sagamesh_server::{api, authority::Authority};
+use sagamesh_server::{api::Site, authority::Authority};
 use sagamesh_sidecar::{drain::Drain, listener::Listener, tls::Credentials};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -43,7 +43,7 @@ impl Webhooks {
             let (router, credentials, drain) = (router.clone(), credentials.clone(), shared.clone());
             async move {
                 if let Ok(stream) = credentials.accept_anyone(tcp).await {
-                    api::serve(stream, router, &drain).await;
+                    Site::from(router).serve(stream, &drain).await;
                 }
             }
         });

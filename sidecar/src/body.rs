@@ -48,11 +48,15 @@ impl Body {
     }
 
     /// Keeps something, such as a permit, alive for as long as the body is being sent.
-    pub fn holding(mut self, guard: Arc<dyn Send + Sync>) -> Self {
+    pub fn hold(&mut self, guard: Arc<dyn Send + Sync>) {
         self.held = Some(match self.held.take() {
             Some(earlier) => Arc::new((earlier, guard)),
             None => guard,
         });
+    }
+
+    pub fn holding(mut self, guard: Arc<dyn Send + Sync>) -> Self {
+        self.hold(guard);
         self
     }
 

@@ -1,6 +1,7 @@
 //! Opening connections, and joining two of them.
 
 mod abortive;
+pub(crate) mod gather;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 

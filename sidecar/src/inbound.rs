@@ -47,7 +47,8 @@ pub struct Inbound {
     drain: Drain,
     served: tokio::sync::watch::Receiver<Option<Arc<[Served]>>>,
     pools: Mutex<HashMap<SocketAddr, Arc<Pool>>>,
-    traffic: Mutex<HashMap<ServiceName, Arc<Traffic>>>,
+    /// A pod serves so few Services that a search is quicker than a hash.
+    traffic: Mutex<Vec<(ServiceName, Arc<Traffic>)>>,
     /// Answers of done entries, which spare a quick repeat its trip to the ledger.
     done: Cache<EntryId, Arc<(Fingerprint, Answer)>>,
 }
@@ -143,11 +144,11 @@ impl Inbound {
     }
 
     fn traffic(&self, service: &ServiceName) -> Arc<Traffic> {
-        let mut traffic = self.traffic.lock();
-        match traffic.get(service) {
-            Some(known) => known.clone(),
-            None => traffic.entry(service.clone()).or_insert(Traffic::inbound(service).into()).clone(),
+        let mut all = self.traffic.lock();
+        if let Some((_, known)) = all.iter().find(|(name, _)| name == service) {
+            return known.clone();
         }
+        all.push_mut((service.clone(), Traffic::inbound(service).into())).1.clone()
     }
 }
 
@@ -175,7 +176,7 @@ impl server::Handler for Visit {
             let bare = Request::from_parts(head, ());
             let deduplicates =
                 |all: &[Served]| self.place(all, &bare).is_some_and(|it| rules(it, &bare).idempotency.is_some());
-            self.inbound.catch_up(deduplicates).await;
+            Box::pin(self.inbound.catch_up(deduplicates)).await;
             request = bare.map(|()| body);
         }
 
@@ -183,7 +184,7 @@ impl server::Handler for Visit {
         let Some(served) = self.place(&all, &request) else {
             return match self.preface {
                 Some(_) => Err(Rejection::new(Code::UpstreamFailed, "the Service does not target this pod's port")),
-                None => self.forward(request, &Rules::NONE).await,
+                None => Box::pin(self.forward(request, &Rules::NONE)).await,
             }
             .unwrap_or_else(|rejection| rejection.to_response(as_grpc));
         };

@@ -7,6 +7,9 @@ use sagamesh_sidecar::{
     telemetry::{self, LogFormat},
 };
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The Sagamesh sidecar. The operator injects it and gives it its settings.
 #[derive(Parser)]
 #[command(version)]

@@ -84,7 +84,7 @@ impl Outbound {
         hop::via(request.headers_mut(), version);
         let mut response = match subscription.upstream() {
             Some(upstream) => self.call(&upstream, request).await,
-            None => self.pass_through(subscription, request).await,
+            None => Box::pin(self.pass_through(subscription, request)).await,
         };
         hop::via(response.headers_mut(), version);
         response

@@ -19,6 +19,8 @@ pub struct Layout {
     pub store: String,
     pub roots: Roots,
     pub services: Vec<Service>,
+    /// Pods with a sidecar that serve nothing.
+    pub callers: Vec<IpAddr>,
     pub sagas: BTreeMap<String, Value>,
 }
 
@@ -26,11 +28,15 @@ pub struct Layout {
 pub struct Service {
     pub name: String,
     pub pods: Vec<SocketAddr>,
+    pub has_sidecars: bool,
+    /// The spec of its CircuitPolicy, less the `targetRef`.
+    pub policy: Option<Value>,
 }
 
 impl Layout {
     pub fn new(store: String) -> Self {
-        Self { store, roots: Authority::ephemeral().unwrap().roots, services: Vec::new(), sagas: BTreeMap::new() }
+        let roots = Authority::ephemeral().unwrap().roots;
+        Self { store, roots, services: Vec::new(), callers: Vec::new(), sagas: BTreeMap::new() }
     }
 
     /// Its run API is on port 7400, and sidecars connect to 7443.

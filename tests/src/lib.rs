@@ -3,6 +3,7 @@
 
 pub mod client;
 pub mod dev;
+pub mod kubernetes;
 pub mod layout;
 pub mod mock;
 pub mod postgres;

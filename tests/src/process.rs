@@ -4,6 +4,7 @@ use std::{
     ffi::OsStr,
     fs::File,
     process::{Output, Stdio},
+    time::Duration,
 };
 
 use tempfile::NamedTempFile;
@@ -87,6 +88,13 @@ impl Process {
     pub async fn stop(&mut self, signal: &str) {
         self.signal(signal);
         tokio::time::timeout(PATIENCE, self.child.wait()).await.expect("the process ends").unwrap();
+    }
+
+    /// In user and kernel mode together, to a hundredth of a second.
+    pub fn cpu_time(&self) -> Duration {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+        let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        Duration::from_millis(10 * ticks.map(|field| field.parse::<u64>().unwrap()).sum::<u64>())
     }
 
     /// The most memory that it has had resident, in KiB.

@@ -106,7 +106,8 @@ pub async fn run(options: Options) -> Report {
     let mut layout = Layout::new(store.location());
     layout.sagas.insert("checkout".into(), saga(options.services));
     let pods = || [(); 2].map(|()| SocketAddr::new(private_address(), 8080)).into();
-    layout.services = STEPS.map(|name| Service { name: name.into(), pods: pods() }).into();
+    layout.services =
+        STEPS.map(|name| Service { name: name.into(), pods: pods(), has_sidecars: true, policy: None }).into();
     let mut victims: Vec<_> =
         operators.iter().map(|&address| Victim::new("operator", layout.operator(directory, address))).collect();
     for pod in layout.services.iter().flat_map(|service| &service.pods) {

@@ -13,6 +13,9 @@ use sagamesh_sidecar::{
     telemetry::{self, LogFormat},
 };
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Sagas that end done or undone, and calls that are safe to retry.
 #[derive(Parser)]
 #[command(name = "sagamesh", version)]
@@ -53,9 +56,9 @@ enum Remote {
     Abandon(repair::Options),
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    match run(Arguments::parse()).await {
+fn main() -> ExitCode {
+    let runtime = sagamesh_server::runtime().map_err(Into::into);
+    match runtime.and_then(|runtime| runtime.block_on(run(Arguments::parse()))) {
         Ok(report) => {
             // A reader that has gone, such as `head`, is no failure.
             drop(std::io::stdout().write_all(report.text.as_bytes()));

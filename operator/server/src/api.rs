@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use access::Access;
 use axum::{
-    Extension, Router,
+    Router,
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -44,23 +44,46 @@ pub fn location(run: &RunName) -> String {
     format!("{}/runs/{}", saga_location(&run.namespace, &run.saga), escape(&run.name))
 }
 
-/// Serves one connection with the sidecar's own limits on size and slowness.
-pub async fn serve(stream: Stream, router: Router, drain: &Drain) {
-    let handler = move |request: Request<Body>| {
-        let (mut head, body) = request.into_parts();
-        Consent::give_to(&mut head);
-        let answering = router.clone().oneshot(Request::from_parts(head, body));
-        async move { answering.await.unwrap_or_else(|never| match never {}).map(Body::wrap) }
-    };
-    server::serve(stream, handler, drain).await;
+/// A router, served with the sidecar's own limits on size and slowness.
+#[derive(Clone)]
+pub struct Site {
+    router: Router,
+    access: Option<Access>,
 }
 
-pub fn serve_plain(listener: Listener, router: Router, drain: &Drain) {
-    let shared = drain.clone();
-    listener.spawn(drain, move |tcp, _| {
-        let (router, drain) = (router.clone(), shared.clone());
-        async move { serve(Box::new(tcp), router, &drain).await }
-    });
+impl From<Router> for Site {
+    fn from(router: Router) -> Self {
+        Self { router, access: None }
+    }
+}
+
+impl server::Handler for Site {
+    async fn handle(&self, request: Request<Body>) -> http::Response<Body> {
+        let (mut head, body) = request.into_parts();
+        if let Some(access) = &self.access {
+            if let Err(refusal) = access.screen(&head) {
+                return refusal.to_response(false);
+            }
+            head.extensions.insert(access.clone());
+        }
+        Consent::give_to(&mut head);
+        let answer = self.router.clone().oneshot(Request::from_parts(head, body)).await;
+        answer.unwrap_or_else(|never| match never {}).map(Body::wrap)
+    }
+}
+
+impl Site {
+    pub async fn serve(self, stream: Stream, drain: &Drain) {
+        server::serve(stream, self, drain).await;
+    }
+
+    pub fn listen(self, listener: Listener, drain: &Drain) {
+        let shared = drain.clone();
+        listener.spawn(drain, move |tcp, _| {
+            let (site, drain) = (self.clone(), shared.clone());
+            async move { site.serve(Box::new(tcp), &drain).await }
+        });
+    }
 }
 
 /// `/metrics` and `/readyz`. It is served only once everything else is.
@@ -70,16 +93,15 @@ pub fn health() -> Router {
 
 impl Server {
     fn router(self: &Arc<Self>) -> Router {
-        let saga = Router::new()
-            .route("/runs", get(runs::list).post(runs::start_with_key))
-            .route("/runs/{id}", get(runs::get).put(runs::start))
-            .route("/runs/{id}/signals/{signal}", post(runs::signal))
-            .route("/runs/{id}/{verb}", post(repair::one))
-            .route("/{verb}", post(repair::all));
+        let saga = |rest: &str| format!("/v1/namespaces/{{namespace}}/sagas/{{saga}}{rest}");
         let unknown =
             async || Problem::new(Code::NotFound, "runs are under /v1/namespaces/{namespace}/sagas/{saga}/runs");
         Router::new()
-            .nest("/v1/namespaces/{namespace}/sagas/{saga}", saga)
+            .route(&saga("/runs"), get(runs::list).post(runs::start_with_key))
+            .route(&saga("/runs/{id}"), get(runs::get).put(runs::start))
+            .route(&saga("/runs/{id}/signals/{signal}"), post(runs::signal))
+            .route(&saga("/runs/{id}/{verb}"), post(repair::one))
+            .route(&saga("/{verb}"), post(repair::all))
             .route("/v1/namespaces/{namespace}/runs", get(runs::list))
             .fallback(unknown)
             .with_state(self.clone())
@@ -87,8 +109,7 @@ impl Server {
 
     /// Whoever reaches this port may do anything, so it belongs on loopback.
     pub fn serve_admin(self: &Arc<Self>, listener: Listener) {
-        let router = self.router().merge(health()).layer(Extension(Access::Admin));
-        serve_plain(listener, router.layer(axum::middleware::from_fn(access::refuse_other_sites)), &self.drain);
+        Site { router: self.router().merge(health()), access: Some(Access::Admin) }.listen(listener, &self.drain);
     }
 
     /// To a pod's sidecar, the operator looks like one more sidecar. Its certificate tells who is calling.
@@ -98,13 +119,13 @@ impl Server {
             let (server, router) = (server.clone(), router.clone());
             async move {
                 if let Ok((stream, identity, _preface)) = server.credentials.accept(tcp).await {
-                    serve(stream, router.layer(Extension(Access::Pod(identity))), &server.drain).await;
+                    Site { router, access: Some(Access::Pod(identity)) }.serve(stream, &server.drain).await;
                 }
             }
         });
         let detail = "a caller is known by its sidecar; label this pod or its namespace sagamesh.io/inject: enabled";
         let refuse = async move || Problem::new(Code::Forbidden, detail);
-        serve_plain(plain, Router::new().fallback(refuse), &self.drain);
+        Site::from(Router::new().fallback(refuse)).listen(plain, &self.drain);
     }
 }
 

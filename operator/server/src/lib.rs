@@ -20,8 +20,18 @@ use sagamesh_sidecar::{
 };
 use sagamesh_store::Store;
 pub use session::Authenticator;
-use tokio::sync::watch;
+use tokio::{
+    runtime::{self, Runtime},
+    sync::watch,
+};
 pub use topology::Topology;
+
+/// The store's writer needs a core of its own, and tasks that pass from core to core cost more than they gain until
+/// there are cores to spare.
+pub fn runtime() -> io::Result<Runtime> {
+    let workers = (std::thread::available_parallelism()?.get() / 2).clamp(1, 4);
+    runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()
+}
 
 /// Who is at the other end of a sidecar's stream.
 #[derive(Clone, Debug)]

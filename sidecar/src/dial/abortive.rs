@@ -51,7 +51,7 @@ impl AsyncWrite for Abortive {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write_vectored(cx, bufs)
+        super::gather::poll_write(&mut self.socket, cx, bufs)
     }
 
     fn is_write_vectored(&self) -> bool {

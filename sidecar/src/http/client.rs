@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use super::MAX_HEAD_BYTES;
-use crate::dial::Stream;
+use crate::dial::{Stream, gather};
 
 /// How long a head may take from its first byte to its last.
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -133,7 +133,7 @@ impl AsyncWrite for Client {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
+        gather::poll_write(&mut self.stream, cx, bufs)
     }
 
     fn is_write_vectored(&self) -> bool {

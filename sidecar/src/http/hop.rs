@@ -22,8 +22,15 @@ fn strip(headers: &mut HeaderMap, upgrading: bool) {
     let ours = |name: &HeaderName| {
         matches!(name.as_str(), "connection" | "keep-alive" | "proxy-connection" | "te" | "upgrade")
     };
-    if !headers.keys().any(ours) {
-        return;
+    // Nearly every message has none of these, or only the commonest.
+    let is_keep_alive = |value: &HeaderValue| value.as_bytes().eq_ignore_ascii_case(b"keep-alive");
+    let mut found = headers.iter().filter(|(name, _)| ours(name));
+    match (found.next(), found.next()) {
+        (None, _) => return,
+        (Some((&header::CONNECTION, value)), None) if is_keep_alive(value) => {
+            return drop(headers.remove(header::CONNECTION));
+        }
+        _ => drop(found),
     }
     let trailers = has_token(headers, header::TE, "trailers");
     let named = tokens(headers, header::CONNECTION).filter_map(|token| HeaderName::try_from(token).ok());

@@ -83,7 +83,8 @@ pub async fn serve(mut stream: Stream, handler: impl Handler, drain: &Drain) -> 
 async fn serve_http2(client: Client, handler: Arc<impl Handler>, drain: &Drain) {
     let service = service_fn(|request: Request<Incoming>| {
         let handler = handler.clone();
-        async move { Ok::<_, Infallible>(exchange(&*handler, request.map(Body::from)).await) }
+        // Boxed, since hyper moves it several times on its way into a task.
+        Box::pin(async move { Ok::<_, Infallible>(exchange(&*handler, request.map(Body::from)).await) })
     });
     let connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
@@ -101,8 +102,11 @@ async fn serve_http1(mut client: Client, handler: impl Handler, drain: &Drain) -
     let shared = Arc::new(Shared::default());
     client.shared = Some(shared.clone());
     let upgrade = Mutex::new(None);
-    let service =
-        service_fn(|request| async { Ok::<_, Infallible>(exchange_http1(&handler, request, &shared, &upgrade).await) });
+    let service = service_fn(|request: Request<Incoming>| {
+        // Before hyper reads again, or the head would seem to be still on its way.
+        let begun = shared.begin(request.headers().contains_key(header::TRANSFER_ENCODING));
+        exchange_http1(&handler, request, begun, &shared, &upgrade)
+    });
     let connection = http1::Builder::new()
         .header_read_timeout(None)
         .preserve_header_case(true)
@@ -164,19 +168,20 @@ async fn exchange(handler: &impl Handler, mut request: Request<Body>) -> Respons
 async fn exchange_http1(
     handler: &impl Handler,
     request: Request<Incoming>,
+    (token, ambiguous): (Arc<()>, bool),
     shared: &Arc<Shared>,
     upgrade: &Mutex<Option<Upgrade>>,
-) -> Response<Body> {
-    let (token, ambiguous) = shared.begin(request.headers().contains_key(header::TRANSFER_ENCODING));
+) -> Result<Response<Body>, Infallible> {
     if ambiguous {
         let detail = "the request has both Transfer-Encoding and Content-Length";
-        return Rejection::new(Code::BadRequest, detail).to_response(false);
+        return Ok(Rejection::new(Code::BadRequest, detail).to_response(false));
     }
-    let mut request = request.map(|body| Body::from(body).holding(token.clone()));
+    let mut request = request.map(Body::from);
+    request.body_mut().hold(token.clone());
     let client = request.extensions_mut().remove::<OnUpgrade>();
     let connects = request.method() == Method::CONNECT;
     if request.version() == Version::HTTP_11 {
-        request = relay_interim_answers(request, shared.clone());
+        relay_interim_answers(&mut request, shared.clone());
     }
 
     let mut response = exchange(handler, request).await;
@@ -189,24 +194,24 @@ async fn exchange_http1(
         let far_end = extensions.remove().map(FarEnd::Service).or_else(|| extensions.remove().map(FarEnd::Target));
         *upgrade.lock() = far_end.map(|far_end| Upgrade { client, far_end });
     }
-    response.map(|body| body.holding(token))
+    response.body_mut().hold(token);
+    Ok(response)
 }
 
 /// hyper sends `100 Continue` when the body is first read, so the body is held back until the service asks for it.
-fn relay_interim_answers(mut request: Request<Body>, shared: Arc<Shared>) -> Request<Body> {
+fn relay_interim_answers(request: &mut Request<Body>, shared: Arc<Shared>) {
     let awaits = |value: &HeaderValue| value.as_bytes().eq_ignore_ascii_case(b"100-continue");
     let mut consent = None;
     if request.headers().get(header::EXPECT).is_some_and(awaits) && !request.body().is_end_stream() {
         let given = consent.insert(Consent(Arc::new(Notify::new()))).clone();
         request.extensions_mut().insert(given.clone());
-        request =
-            request.map(|body| body.gated(async move { drop(timeout(CONTINUE_TIMEOUT, given.0.notified()).await) }));
+        let body = std::mem::replace(request.body_mut(), Body::empty());
+        *request.body_mut() = body.gated(async move { drop(timeout(CONTINUE_TIMEOUT, given.0.notified()).await) });
     }
-    hyper::ext::on_informational(&mut request, move |interim| match (interim.status(), &consent) {
+    hyper::ext::on_informational(request, move |interim| match (interim.status(), &consent) {
         (StatusCode::CONTINUE, Some(consent)) => consent.give(),
         (status, _) => shared.send_interim(status, interim.headers()),
     });
-    request
 }
 
 /// In the extensions of a request that awaits `100 Continue`. A handler that reads the body itself gives it.

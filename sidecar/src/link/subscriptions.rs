@@ -46,6 +46,10 @@ impl Subscription {
         }
     }
 
+    pub fn is_service(&self) -> bool {
+        matches!(*self.state.borrow(), State::Service(_))
+    }
+
     /// Straight to what was dialled.
     pub fn direct(&self) -> &Pool {
         self.direct.get_or_init(|| Pool::new(Dial::direct(self.target.clone()), IDLE_AT_SERVICE))
@@ -83,7 +87,7 @@ impl Subscriptions {
         }
         if by_target.len() >= CAPACITY {
             let unused = by_target.values().filter(|(subscription, _)| Arc::strong_count(subscription) == 1);
-            let victim = unused.min_by_key(|(subscription, dialled)| (subscription.upstream().is_some(), *dialled));
+            let victim = unused.min_by_key(|(subscription, dialled)| (subscription.is_service(), *dialled));
             if let Some(victim) = victim.map(|(subscription, _)| subscription.target.clone()) {
                 by_target.remove(&victim);
             }
@@ -117,7 +121,7 @@ impl Subscriptions {
     pub fn reconcile(&self, watched: &mut HashSet<Target>) -> Vec<ToOperator> {
         let mut by_target = self.by_target.lock();
         by_target.retain(|_, (subscription, dialled)| {
-            dialled.elapsed() < STRANGER_TTL || Arc::strong_count(subscription) > 1 || subscription.upstream().is_some()
+            dialled.elapsed() < STRANGER_TTL || Arc::strong_count(subscription) > 1 || subscription.is_service()
         });
         let mut messages: Vec<_> =
             watched.extract_if(|it| !by_target.contains_key(it)).map(ToOperator::Unwatch).collect();

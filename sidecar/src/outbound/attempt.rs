@@ -1,6 +1,6 @@
 //! One try at one endpoint, and what it tells of that endpoint's health.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, pin::pin, sync::Arc, time::Duration};
 
 use http::Response;
 use http_body::Frame;
@@ -33,8 +33,13 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub(super) fn new(peer: Arc<Peer>, ticket: Option<(BreakerRule, Ticket)>, may_be_retried: bool) -> Self {
-        Self { peer, ticket, may_be_retried, began: Instant::now(), health: Health::Untold }
+    pub(super) fn new(
+        peer: Arc<Peer>,
+        ticket: Option<(BreakerRule, Ticket)>,
+        may_be_retried: bool,
+        now: Instant,
+    ) -> Self {
+        Self { peer, ticket, may_be_retried, began: now, health: Health::Untold }
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -51,10 +56,12 @@ impl Attempt {
     pub async fn send(mut self, outgoing: &Outgoing, deadline: Option<Instant>) -> Result<Response<Body>, Rejection> {
         self.began = Instant::now();
         let mut sent = false;
-        let sending = self.peer.pool.send(outgoing, &mut sent);
-        let result = match deadline {
-            Some(deadline) => timeout_at(deadline, sending).await,
-            None => Ok(sending.await),
+        let result = {
+            let sending = pin!(self.peer.pool.send(outgoing, &mut sent));
+            match deadline {
+                Some(deadline) => timeout_at(deadline, sending).await,
+                None => Ok(sending.await),
+            }
         };
         let mut response = match result {
             Ok(Ok(response)) => response,
@@ -102,12 +109,13 @@ impl Drop for Attempt {
 
 fn health(response: &Response<Body>, took: Duration) -> Health {
     let headers = response.headers();
-    match Code::of(headers) {
+    let status = status::of(response);
+    match (status >= 400).then(|| Code::of(headers)).flatten() {
         Some(Code::UpstreamFailed) => Health::Bad,
         // Above all, an absent operator must not open breakers on the calls that do not need it.
         Some(_) => Health::Untold,
         None if headers.contains_key(headers::REPLAYED) => Health::Untold,
-        None if status::of(response) >= 500 => Health::Bad,
+        None if status >= 500 => Health::Bad,
         None => Health::Good { took },
     }
 }

@@ -150,7 +150,7 @@ impl View {
             .or_else(|| self.choose(rule, now, suits))
         {
             if let Some(ticket) = peer.admit(rule, now) {
-                return Ok(Attempt::new(peer.clone(), ticket, rules.retry.is_some()));
+                return Ok(Attempt::new(peer.clone(), ticket, rules.retry.is_some(), now));
             }
         }
         let service = &self.destination.port.service;

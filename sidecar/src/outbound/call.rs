@@ -21,7 +21,7 @@ pub(super) struct Call<'a> {
     pub rules: &'a Rules,
     /// Set when the receiving sidecar will deduplicate the call.
     pub key: Option<Digest>,
-    /// Whether any attempt may have had an effect.
+    /// Whether any attempt that failed may have had an effect.
     pub in_doubt: bool,
     upstream: &'a Upstream,
     /// The view that `rules` belongs to.
@@ -36,17 +36,20 @@ impl Outbound {
         let mut outgoing = Outgoing::new(request, false, &self.memory);
 
         let outcome = match Call::new(&mut outgoing, upstream, &view) {
-            Ok(mut call) => {
-                let outcome = call.run().await;
-                self.conclude(call, outcome).await
-            }
+            Ok(mut call) => match call.run().await {
+                outcome if call.key.is_none() && call.rules.fallback.is_none() => outcome,
+                outcome => self.conclude(call, outcome).await,
+            },
             Err(rejection) => Err(rejection),
         };
         let response = outcome.unwrap_or_else(|rejection| rejection.to_response(as_grpc));
-        if let Some(code) = Code::of(response.headers()) {
+        let status = status::of(&response);
+        if status >= 400
+            && let Some(code) = Code::of(response.headers())
+        {
             view.traffic.rejected(code);
         }
-        view.traffic.answered(status::of(&response), began.elapsed());
+        view.traffic.answered(status, began.elapsed());
         response
     }
 }
@@ -88,16 +91,16 @@ impl<'a> Call<'a> {
             None => entering.await?,
         };
         let mut outcome = self.attempts().await;
-        if self.in_doubt {
-            match &mut outcome {
-                Ok(response) => drop(response.headers_mut().remove(headers::EFFECT)),
-                Err(rejection) => rejection.in_doubt = true,
+        match &mut outcome {
+            Ok(response) => {
+                if self.in_doubt {
+                    response.headers_mut().remove(headers::EFFECT);
+                }
+                permit.into_iter().for_each(|permit| response.body_mut().hold(Arc::new(permit)));
             }
+            Err(rejection) => rejection.in_doubt |= self.in_doubt,
         }
-        match permit {
-            Some(permit) => Ok(outcome?.map(|body| body.holding(Arc::new(permit)))),
-            None => outcome,
-        }
+        outcome
     }
 
     async fn attempts(&mut self) -> Outcome {
@@ -120,6 +123,9 @@ impl<'a> Call<'a> {
             let address = attempt.endpoint().address;
             let per_try = retry.and_then(|retry| retry.per_try_timeout).map(|timeout| Instant::now() + timeout);
             let outcome = attempt.send(self.outgoing, self.deadline.into_iter().chain(per_try).min()).await;
+            if outcome.as_ref().is_ok_and(|response| status::of(response) < 400) {
+                return outcome;
+            }
             self.in_doubt |= may_have_had_effect(&outcome, self.rules);
             let Some(setback) = Setback::of(&outcome, self.rules).filter(|_| self.outgoing.body.is_whole()) else {
                 return outcome;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use http::{HeaderValue, Method, Request, Response, Uri, Version, header, uri::Authority};
+use parking_lot::Mutex;
 
 use super::Outbound;
 use crate::{
@@ -12,51 +13,90 @@ use crate::{
         grpc,
         server::{self, Remainder},
     },
+    link::Subscription,
     rejection::{Code, Rejection},
     wire::Target,
 };
 
 impl Outbound {
     pub async fn serve_proxy(self: Arc<Self>, client: Stream) {
-        let outbound = self.clone();
-        let handler = move |request: Request<Body>| {
-            let (outbound, as_grpc) = (outbound.clone(), grpc::is_grpc(request.headers()));
-            async move { outbound.proxy(request).await.unwrap_or_else(|rejection| rejection.to_response(as_grpc)) }
-        };
-        if let Some(Remainder::Connect(client, target)) = server::serve(client, handler, &self.drain).await {
+        let proxy = Proxy { outbound: self.clone(), last: Mutex::default() };
+        if let Some(Remainder::Connect(client, target)) = server::serve(client, proxy, &self.drain).await {
             self.serve(client, target).await;
         }
     }
+}
 
-    async fn proxy(&self, mut request: Request<Body>) -> Result<Response<Body>, Rejection> {
-        let bad = |detail: &str| Rejection::new(Code::BadRequest, detail);
-        if request.uri().scheme_str().is_some_and(|scheme| scheme != "http") {
+/// One connection to the proxy.
+struct Proxy {
+    outbound: Arc<Outbound>,
+    /// The Service that it last called, which is most often the next one too, by the Host that named it.
+    last: Mutex<Option<(HeaderValue, Arc<Subscription>)>>,
+}
+
+impl server::Handler for Proxy {
+    async fn handle(&self, mut request: Request<Body>) -> Response<Body> {
+        match self.route(&mut request).await {
+            Ok(Route::To(subscription)) => self.outbound.send(&subscription, request).await,
+            Ok(Route::Tunnel(target)) => {
+                let mut response = Response::new(Body::empty());
+                response.extensions_mut().insert(target);
+                response
+            }
+            Err(rejection) => rejection.to_response(grpc::is_grpc(request.headers())),
+        }
+    }
+}
+
+enum Route {
+    To(Arc<Subscription>),
+    Tunnel(Target),
+}
+
+fn bad(detail: &str) -> Rejection {
+    Rejection::new(Code::BadRequest, detail)
+}
+
+fn target(host: &HeaderValue) -> Result<Target, Rejection> {
+    let authority = Authority::try_from(host.as_bytes()).map_err(|_| bad("the request's host is not valid"))?;
+    Ok(Target::new(authority.host(), authority.port_u16().unwrap_or(80)))
+}
+
+impl Proxy {
+    /// Also makes the request one for its server.
+    async fn route(&self, request: &mut Request<Body>) -> Result<Route, Rejection> {
+        let uri = request.uri();
+        if uri.scheme_str().is_some_and(|scheme| scheme != "http") {
             return Err(bad("this proxy takes http URLs, and CONNECT for all others"));
         }
-        let from_host = || Authority::try_from(request.headers().get(header::HOST)?.as_bytes()).ok();
-        let authority = request.uri().authority().cloned().or_else(from_host);
-        let authority = authority.ok_or_else(|| bad("the request names no host"))?;
-        let target = Target::new(authority.host(), authority.port_u16().unwrap_or(80));
+        let host = match uri.authority() {
+            Some(authority) => authority.as_str().rsplit('@').next().and_then(|host| host.try_into().ok()),
+            None => request.headers().get(header::HOST).cloned(),
+        };
+        let host: HeaderValue = host.ok_or_else(|| bad("the request names no host"))?;
         if request.method() == Method::CONNECT {
-            let mut response = Response::new(Body::empty());
-            response.extensions_mut().insert(target);
-            return Ok(response);
+            return target(&host).map(Route::Tunnel);
         }
-
-        let is_absolute = request.version() != Version::HTTP_2 && request.uri().scheme().is_some();
+        let is_absolute = request.version() != Version::HTTP_2 && uri.scheme().is_some();
         if is_absolute {
-            let host = authority.as_str().rsplit('@').next().and_then(|host| HeaderValue::try_from(host).ok());
-            request.headers_mut().insert(header::HOST, host.ok_or_else(|| bad("the URL's host is not valid"))?);
-            let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
+            let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
             *request.uri_mut() =
-                Uri::try_from(format!("{}{query}", request.uri().path())).map_err(|_| bad("the URL is not valid"))?;
+                Uri::try_from(format!("{}{query}", uri.path())).map_err(|_| bad("the URL is not valid"))?;
+            request.headers_mut().insert(header::HOST, host.clone());
         }
         request.headers_mut().remove(header::PROXY_AUTHORIZATION);
-        let subscription = self.link.subscribe(&target).await;
-        // A bare Host that is no Service is most often the proxy's own address, and would loop.
-        if !is_absolute && subscription.upstream().is_none() {
-            return Err(Rejection::new(Code::NoEndpoints, format!("the Host {authority} is not a known Service")));
+
+        if let Some((_, known)) = self.last.lock().as_ref().filter(|(last, it)| *last == host && it.is_service()) {
+            return Ok(Route::To(known.clone()));
         }
-        Ok(self.send(&subscription, request).await)
+        let target = target(&host)?;
+        let subscription = Box::pin(self.outbound.link.subscribe(&target)).await;
+        // A bare Host that is no Service is most often the proxy's own address, and would loop.
+        if !is_absolute && !subscription.is_service() {
+            return Err(Rejection::new(Code::NoEndpoints, format!("the Host {target} is not a known Service")));
+        }
+        // A copy, since the value itself would keep the whole read buffer alive.
+        *self.last.lock() = HeaderValue::from_bytes(host.as_bytes()).ok().map(|host| (host, subscription.clone()));
+        Ok(Route::To(subscription))
     }
 }

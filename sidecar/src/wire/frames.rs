@@ -35,6 +35,8 @@ pub async fn write_all<M: Serialize>(
     queue: &mut mpsc::Receiver<M>,
 ) -> io::Result<()> {
     while let Some(message) = queue.recv().await {
+        // The tasks that were woken with this one's sender are about to send too.
+        tokio::task::yield_now().await;
         let mut buffer = Vec::new();
         encode(&message, &mut buffer)?;
         while buffer.len() < 64 << 10

@@ -3,7 +3,6 @@
 //! The tests in `steady` run side by side. Those in `upheaval` disturb the operator, and run after them, one at a time.
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
-mod kubernetes;
 mod shop;
 mod steady;
 mod upheaval;

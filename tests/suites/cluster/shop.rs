@@ -1,8 +1,7 @@
 //! The checkout example, as `scripts/install` put it in the cluster.
 
+use sagamesh_tests::kubernetes::{Namespace, client};
 use serde_json::{Value, json};
-
-use crate::kubernetes::{Namespace, client};
 
 pub const SHOP: Namespace = Namespace("shop");
 pub const RUNS: &str = "http://sagas.sagamesh/v1/namespaces/shop/sagas/checkout/runs";

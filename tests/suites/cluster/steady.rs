@@ -8,8 +8,7 @@ mod trust;
 
 use sagamesh_tests::{
     dev::{phase, policy, resource, saga, tells},
+    kubernetes::*,
     until,
 };
 use serde_json::json;
-
-use crate::kubernetes::*;

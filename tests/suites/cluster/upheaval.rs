@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use sagamesh_tests::{
     dev::{phase, policy, saga, tells},
-    eventually, until,
+    eventually,
+    kubernetes::*,
+    until,
 };
 use serde_json::{Value, json};
 
-use crate::{
-    kubernetes::*,
-    shop::{self, RUNS, SHOP},
-};
+use crate::shop::{self, RUNS, SHOP};
 
 const CHART: &str = "charts/sagamesh";
 const OPERATOR: Namespace = Namespace("sagamesh");

@@ -2,14 +2,13 @@
 
 use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
-use axum::{
-    extract::{FromRequestParts, Path, Request},
-    middleware::Next,
-    response::{IntoResponse, Response},
-};
+use axum::extract::{FromRequestParts, Path};
 use http::{header, request::Parts, uri::Authority};
 use sagamesh_crds::saga::Plan;
-use sagamesh_sidecar::{rejection::Code, wire::Identity};
+use sagamesh_sidecar::{
+    rejection::{Code, Rejection},
+    wire::Identity,
+};
 use sagamesh_store::RunName;
 
 use super::Problem;
@@ -71,16 +70,19 @@ impl FromRequestParts<Arc<Server>> for Permitted {
     }
 }
 
-/// A web page can make its visitor's browser call a local port, directly or by rebinding its own name to it.
-pub async fn refuse_other_sites(request: Request, next: Next) -> Response {
-    let (headers, uri) = (request.headers(), request.uri());
-    let text = |name| headers.get(name).map(|value: &http::HeaderValue| value.to_str().unwrap_or_default());
-    let host = text(header::HOST).or(uri.authority().map(Authority::as_str)).unwrap_or_default();
-    if is_own_site(host, text(header::ORIGIN)) {
-        return next.run(request).await;
+impl Access {
+    /// A web page can make its visitor's browser call a local port, directly or by rebinding its own name to it.
+    pub fn screen(&self, request: &Parts) -> Result<(), Rejection> {
+        let text = |name| request.headers.get(name).map(|value| value.to_str().unwrap_or_default());
+        let host = text(header::HOST).or(request.uri.authority().map(Authority::as_str)).unwrap_or_default();
+        if matches!(self, Self::Pod(_)) || is_own_site(host, text(header::ORIGIN)) {
+            return Ok(());
+        }
+        Err(Rejection::new(
+            Code::Forbidden,
+            "call the admin port as localhost or by its address, and not from another site",
+        ))
     }
-    Problem::new(Code::Forbidden, "call the admin port as localhost or by its address, and not from another site")
-        .into_response()
 }
 
 fn is_own_site(host: &str, origin: Option<&str>) -> bool {

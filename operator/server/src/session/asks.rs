@@ -80,7 +80,7 @@ impl Session {
                 Reply::NoEffect(ledger.divert(&self.own(service, key), to, ttl).await?)
             }
             Ask::Enqueue(request) => {
-                let run = engine.enqueue(&self.workload.identity, request).await?;
+                let run = Box::pin(engine.enqueue(&self.workload.identity, request)).await?;
                 Reply::Enqueued { location: format!("{}{}", self.server.api_url, location(&run)) }
             }
             Ask::Identify(address) => Reply::Identity(self.server.topology().identities.get(&address).cloned()),

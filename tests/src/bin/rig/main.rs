@@ -5,9 +5,14 @@ mod echo;
 mod load;
 mod operator;
 mod shop;
+mod streams;
 
 use clap::Parser;
 use sagamesh_tests::soak;
+
+/// The operator's, since `rig operator` is measured in its place.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 enum Command {
@@ -21,15 +26,21 @@ enum Command {
     Shop(shop::Options),
     /// Checkouts while processes are killed at random.
     Soak(soak::Options),
+    /// Many sidecars' streams, from one pod.
+    Streams(streams::Options),
 }
 
-#[tokio::main]
-async fn main() {
-    match Command::parse() {
+fn main() {
+    sagamesh_server::runtime().unwrap().block_on(run(Command::parse()));
+}
+
+async fn run(command: Command) {
+    match command {
         Command::Echo(options) => echo::run(options).await,
         Command::Load(options) => load::run(options).await,
         Command::Operator(options) => operator::run(options).await,
         Command::Shop(options) => shop::run(options).await,
+        Command::Streams(options) => streams::run(options).await,
         Command::Soak(options) => println!("{}", soak::run(options).await),
     }
 }

@@ -3,9 +3,12 @@
 use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use sagamesh_crds::saga::{Plan, SecretRef};
+use sagamesh_crds::{
+    circuit_policy::CircuitPolicySpec,
+    saga::{Plan, SecretRef},
+};
 use sagamesh_engine::{Secret, Settings, Surroundings, egress::Egress};
-use sagamesh_server::{Authenticator, Server, Topology, Workload, authority::Authority, topology::Service};
+use sagamesh_server::{Authenticator, Server, Topology, Workload, authority::Authority, policy, topology::Service};
 use sagamesh_sidecar::{
     drain::termination,
     listener::Listener,
@@ -49,18 +52,22 @@ fn topology(layout: &Layout) -> Topology {
     let mut topology = Topology::default();
     for service in &layout.services {
         let port = ServicePort { service: ServiceName::new("default", &service.name), port: 80 };
+        let policy = service.policy.clone().map(|mut spec| {
+            spec["targetRef"] = serde_json::json!({"kind": "Service", "name": service.name});
+            Arc::new(policy::compile(&CircuitPolicySpec::read(&spec).unwrap(), &port))
+        });
         let mut endpoints = Vec::new();
         for &address in &service.pods {
-            let served =
-                Served { port: port.clone(), target_port: address.port(), protocol: Protocol::Http, policy: None };
+            let (target_port, policy) = (address.port(), policy.clone());
+            let served = Served { port: port.clone(), target_port, protocol: Protocol::Http, policy };
             topology.served.entry(address.ip().to_string()).or_default().push(served);
-            let sidecar = Some(Sidecar { address: (address.ip(), MESH_PORT).into(), identity: identity() });
-            endpoints.push(Endpoint { address, pod: None, sidecar });
+            let sidecar = Sidecar { address: (address.ip(), MESH_PORT).into(), identity: identity() };
+            endpoints.push(Endpoint { address, pod: None, sidecar: service.has_sidecars.then_some(sidecar) });
         }
-        let destination =
-            Destination { port: port.clone(), pinned: None, protocol: Protocol::Http, endpoints, policy: None };
+        let destination = Destination { port: port.clone(), pinned: None, protocol: Protocol::Http, endpoints, policy };
         topology.services.insert(port.service, Service { ports: vec![destination], ..Service::default() });
     }
+    topology.served.extend(layout.callers.iter().map(|pod| (pod.to_string(), Vec::new())));
     topology.sagas.extend(
         layout.sagas.iter().map(|(name, spec)| (("default".into(), name.clone()), Plan::read(spec).unwrap().into())),
     );

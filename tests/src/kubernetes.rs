@@ -1,12 +1,13 @@
 //! kubectl and helm, on the test cluster and no other.
 
-use sagamesh_tests::{
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use crate::{
     eventually,
     process::{attempt, command, succeed},
     repository, until,
 };
-use serde_json::{Value, json};
-use tokio::process::Command;
 
 pub const TOOLS: &str = "localhost/sagamesh-tools:1";
 
@@ -26,13 +27,21 @@ pub async fn sh(script: &str) -> String {
     try_sh(script).await.unwrap_or_else(|output| panic!("{script}\n{output}"))
 }
 
-/// Sends SIGKILL to the one process of this program in this pod.
-pub async fn kill(pod: &str, program: &str) {
+/// Runs a command on the node, with `$id` set to the one process of this program in this pod.
+async fn on_process(pod: &str, program: &str, action: &str) -> String {
     let script = format!(
         "for id in $(pgrep -f ^/usr/local/bin/{program}); do grep -qxz HOSTNAME={pod} /proc/$id/environ \
-         && exec kill -9 $id; done; false"
+         && exec {action}; done; false"
     );
-    succeed(cluster("on-node").args(["bash", "-c", &script])).await;
+    succeed(cluster("on-node").args(["bash", "-c", &script])).await
+}
+
+pub async fn kill(pod: &str, program: &str) {
+    on_process(pod, program, "kill -9 $id").await;
+}
+
+pub async fn resident_mib(pod: &str, program: &str) -> f64 {
+    on_process(pod, program, "ps -o rss= $id").await.trim().parse::<f64>().unwrap() / 1024.0
 }
 
 pub async fn helm(chart: &str, settings: &str) {
@@ -77,6 +86,11 @@ impl Namespace {
 
     pub async fn try_apply(&self, manifests: &str) -> Result<String, String> {
         attempt(cluster("run").args(["kubectl", "-n", self.0, "apply", "-f", "-"]), manifests).await
+    }
+
+    pub async fn try_create(&self, manifests: &str) -> Result<String, String> {
+        attempt(cluster("run").args(["kubectl", "-n", self.0, "create", "--validate=false", "-f", "-"]), manifests)
+            .await
     }
 
     /// Also waits until its Deployments have rolled out.
@@ -216,7 +230,7 @@ pub fn service(name: &str, app: &str, further: Value) -> String {
 
 /// A Deployment and a Service, both named `postgres`.
 pub fn postgres(pod: Value) -> String {
-    let programs = sagamesh_tests::postgres::installation().join("bin");
+    let programs = crate::postgres::installation().join("bin");
     let script = format!(
         "cd {}; ./initdb --no-sync -A trust -U postgres -E UTF8 --locale=C /tmp/data && echo host all \
          all all trust >>/tmp/data/pg_hba.conf &&

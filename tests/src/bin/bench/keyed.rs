@@ -1,0 +1,58 @@
+//! POSTs with a new key each, through both sidecars and the ledger.
+
+use std::{os::unix::fs::FileExt, time::Instant};
+
+use sagamesh_tests::{
+    client::{Call, metric},
+    store::TestStore,
+};
+
+use crate::{
+    load::Load,
+    mesh::{Mesh, Shape},
+    report::median,
+    sagas::CLIENTS,
+    stage::Stage,
+};
+
+pub const KEYED: &str = "Keyed calls";
+pub const RATE: &str = "Calls a second";
+pub const ADDED: &str = "Added to one alone (ms)";
+pub const FSYNC: &str = "One fsync (ms)";
+
+pub async fn round(stage: &Stage) {
+    stage.pin_service("0-1023").await;
+    for (name, store) in [("SQLite", "sqlite"), ("PostgreSQL", "postgres")] {
+        if !stage.includes(name, None) {
+            continue;
+        }
+        let record = |figure, value| stage.report.record(KEYED, name, figure, value);
+        let (store, seconds) = (TestStore::of_kind(store).await, stage.options.seconds);
+        let mesh = Mesh::start(stage, &store, Shape { caller: true, callee: true, sidecar_core: None }).await;
+        let headers = &["Host: service", "Idempotency-Key: {id}"];
+        let keyed = Load { address: mesh.proxy(), line: "POST /step", headers, body: "{}", expect: "id", core: None };
+        let warm_up = keyed.run(CLIENTS, 1).await;
+        let busy = keyed.run(CLIENTS, seconds).await;
+        let page = Call::new((stage.upstream, sagamesh_sidecar::pod::ADMIN_PORT).into(), "sidecar", "GET /metrics");
+        let series = r#"sagamesh_keyed_requests_total{destination="default/service",outcome="delivered"}"#;
+        assert!(metric(page.send().await.text(), series) >= (warm_up.requests + busy.requests) as f64);
+        record(RATE, busy.rate());
+        let unkeyed = Load { headers: &headers[..1], ..keyed }.run(1, 1).await;
+        record(ADDED, keyed.run(1, 1).await.median_ms - unkeyed.median_ms);
+        record(FSYNC, fsync());
+        mesh.stop().await;
+    }
+}
+
+/// The median time to overwrite one page and sync it, on the stores' disk.
+fn fsync() -> f64 {
+    const PAGES: usize = 200;
+    let file = tempfile::tempfile().unwrap();
+    file.write_all_at(&vec![1; PAGES << 12], 0).and_then(|()| file.sync_all()).unwrap();
+    let time = |page: usize| {
+        let began = Instant::now();
+        file.write_all_at(&[2; 1 << 12], (page << 12) as u64).and_then(|()| file.sync_data()).unwrap();
+        began.elapsed().as_secs_f64() * 1e3
+    };
+    median((0..PAGES).map(time).collect())
+}

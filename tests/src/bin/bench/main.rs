@@ -1,0 +1,79 @@
+//! Measures Sagamesh and its peers in turn, round after round, and prints medians and ratios. Run by `tests/bench`.
+#![expect(clippy::unwrap_used, reason = "a benchmark whose subject fails has no figures to give")]
+
+mod cluster;
+mod engines;
+mod goals;
+mod growth;
+mod keyed;
+mod load;
+mod mesh;
+mod plot;
+mod proxies;
+mod report;
+mod sagas;
+mod stage;
+
+use clap::{Parser, ValueEnum};
+use stage::Stage;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Part {
+    Proxies,
+    Sagas,
+    Keyed,
+    Growth,
+    Cluster,
+}
+
+#[derive(Parser)]
+#[command(name = "tests/bench")]
+struct Options {
+    /// By default, all.
+    parts: Vec<Part>,
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=20))]
+    rounds: u32,
+    /// How long each load lasts, after its warm-up.
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..=60))]
+    seconds: u64,
+    /// Only the subjects whose names have one of these words.
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<String>,
+    /// The ended runs in the grown store. A tenth as many wait for a signal.
+    #[arg(long, default_value_t = 1_000_000)]
+    runs: u64,
+    /// Put the tables and the plot in docs/performance.md.
+    #[arg(long, conflicts_with_all = ["parts", "only"])]
+    write: bool,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let options = Options::parse();
+    let parts = if options.parts.is_empty() { Part::value_variants().to_vec() } else { options.parts.clone() };
+    let stage = Stage::set(options).await;
+    for round in 1..=stage.options.rounds {
+        eprintln!("Round {round}");
+        for part in &parts {
+            match part {
+                Part::Proxies => proxies::round(&stage).await,
+                Part::Sagas => sagas::round(&stage).await,
+                Part::Keyed => keyed::round(&stage).await,
+                Part::Growth | Part::Cluster => {}
+            }
+        }
+    }
+    // These two build something large, and then take their own rounds on it.
+    if parts.contains(&Part::Growth) {
+        growth::measure(&stage).await;
+    }
+    if parts.contains(&Part::Cluster) {
+        cluster::measure(&stage).await;
+    }
+
+    let tables = goals::table(&stage.report) + &stage.report.tables() + &stage.conditions().await;
+    println!("{tables}");
+    if stage.options.write {
+        report::write(&tables, &plot::draw(&stage.report));
+    }
+}

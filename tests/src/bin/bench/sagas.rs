@@ -1,0 +1,66 @@
+//! Three-step sagas on disk. The engine, its store, the service and the load share all cores.
+
+use std::net::SocketAddr;
+
+use sagamesh_tests::{process::Process, store::TestStore};
+
+use crate::{
+    engines,
+    load::Load,
+    mesh::{Mesh, Shape},
+    proxies::MEMORY,
+    stage::Stage,
+};
+
+pub const SAGAS: &str = "Three-step sagas";
+pub const RATE: &str = "Sagas a second";
+pub const ALONE: &str = "One alone (ms)";
+pub const ON_SQLITE: &str = "Sagamesh on SQLite";
+pub const WITH_LEDGER: &str = "Sagamesh on SQLite, with sidecars";
+pub const ON_POSTGRES: &str = "Sagamesh on PostgreSQL";
+pub const CLIENTS: usize = 64;
+
+/// Each run has a random id, as an order's would be, which is the dearest kind to index.
+pub fn checkouts(address: SocketAddr) -> Load<'static> {
+    Load {
+        address,
+        line: "PUT /v1/namespaces/default/sagas/checkout/runs/{id}",
+        headers: &["Prefer: wait=30", "Content-Type: application/json"],
+        body: "{}",
+        expect: r#""phase":"Completed""#,
+        core: None,
+    }
+}
+
+pub async fn round(stage: &Stage) {
+    stage.pin_service("0-1023").await;
+    for (name, store, callee) in [
+        (ON_SQLITE, "sqlite", false),
+        (WITH_LEDGER, "sqlite", true),
+        (ON_POSTGRES, "postgres", false),
+        ("Sagamesh on PostgreSQL, with sidecars", "postgres", true),
+    ] {
+        if stage.includes(name, None) {
+            let store = TestStore::of_kind(store).await;
+            let mesh = Mesh::start(stage, &store, Shape { callee, ..Shape::default() }).await;
+            measure(stage, name, checkouts(mesh.api()), &mesh.operator, 1).await;
+            mesh.stop().await;
+        }
+    }
+    engines::round(stage).await;
+}
+
+pub async fn measure(stage: &Stage, name: &'static str, load: Load<'_>, engine: &Process, warm_up: u64) {
+    let record = |figure, value| stage.report.record(SAGAS, name, figure, value);
+    load.run(CLIENTS, warm_up).await;
+    let served = stage.served().await;
+    let busy = load.run(CLIENTS, 2 * stage.options.seconds).await;
+    // Up to one run for each client had begun before the count.
+    assert!(stage.served().await - served >= 3 * busy.requests.saturating_sub(CLIENTS as u64), "{name} skipped steps");
+    record(RATE, busy.rate());
+    record("p50 (ms)", busy.median_ms);
+    // wrk leaves its last runs in flight, and they must not count against the first one that is alone.
+    tokio::time::sleep(std::time::Duration::from_secs_f64(busy.median_ms / 500.0)).await;
+    record(ALONE, load.run(1, stage.options.seconds.div_ceil(2)).await.median_ms);
+    record(MEMORY, engine.peak_memory() as f64 / 1024.0);
+}
