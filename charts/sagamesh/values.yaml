@@ -50,3 +50,25 @@ certificates:
   # Renewed halfway through, so sidecars can do without the operator for at least half of this.
   lifetime: 24h
   rootLifetime: 8760h
+
+monitoring:
+  # prometheus.io annotations on the operator, and on each injected pod that has none of its own.
+  annotations: true
+  # These two need the Prometheus Operator's CRDs.
+  podMonitor: false
+  prometheusRule: false
+  # ConfigMaps labelled grafana_dashboard.
+  dashboards: true
+  # For all of the above but the annotations, such as the label that your Prometheus selects by.
+  labels: {}
+  # Where your people can read docs/runbooks.md. The alerts link to it.
+  runbooks: https://sagamesh.io/docs/runbooks.md
+
+# A small Prometheus for trying Sagamesh out. It has no login, and loses its data when it restarts.
+prometheus:
+  enabled: false
+  image: prom/prometheus:v2.42.0
+
+tracing:
+  # A collector that takes OTLP over HTTP, such as http://collector.tracing:4318.
+  otlp: ""

@@ -13,8 +13,13 @@ use crate::{Allowed, Backoff, Duration, FreeForm, Status};
 /// Lives beside the Service that it protects, and applies to all its callers. A section that is absent is off.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "sagamesh.io", version = "v1alpha1", kind = "CircuitPolicy", namespaced, category = "sagamesh")]
-#[kube(status = "Status", doc = "Timeouts, retries, circuit breaking and idempotency keys for calls to one Service.")]
+#[kube(
+    status = "PolicyStatus",
+    doc = "Timeouts, retries, circuit breaking and idempotency keys for calls to one Service."
+)]
 #[kube(printcolumn = r#"{"name": "Service", "type": "string", "jsonPath": ".spec.targetRef.name"}"#)]
+#[kube(printcolumn = r#"{"name": "Endpoints", "type": "integer", "jsonPath": ".status.endpoints"}"#)]
+#[kube(printcolumn = r#"{"name": "Open-Breakers", "type": "integer", "jsonPath": ".status.openBreakers"}"#)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CircuitPolicySpec {
     /// The Service, in this namespace.
@@ -35,6 +40,17 @@ pub struct CircuitPolicySpec {
     pub allow: Option<Vec<Allowed>>,
     /// The first route that matches a request replaces the sections that it names.
     pub routes: Option<Vec<Route>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyStatus {
+    #[serde(flatten)]
+    pub conditions: Status,
+    /// The Service's ready pods.
+    pub endpoints: Option<i64>,
+    /// Counts one for each calling pod and endpoint, as of a few seconds ago.
+    pub open_breakers: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

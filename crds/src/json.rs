@@ -97,6 +97,10 @@ impl Json {
         if let Shape::Object(fields) = self.shape() { fields.get(name) } else { None }
     }
 
+    pub fn as_object(&self) -> Option<&BTreeMap<String, Self>> {
+        if let Shape::Object(fields) = self.shape() { Some(fields) } else { None }
+    }
+
     pub fn as_list(&self) -> Option<&[Self]> {
         if let Shape::List(items) = self.shape() { Some(items) } else { None }
     }

@@ -2,7 +2,7 @@
 
 mod outline;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::Secret;
 use outline::Outline;
@@ -23,7 +23,7 @@ pub struct Resource {
 
 #[derive(Debug)]
 pub enum Content {
-    Saga(Box<Plan>),
+    Saga(Arc<Plan>),
     SagaRun(SagaRunSpec),
     CircuitPolicy(Box<CircuitPolicySpec>),
     /// Only those that are labelled readable.

@@ -20,7 +20,9 @@ use crate::{Allowed, Backoff, Duration, FreeForm, Status};
 /// The steps of a business operation, and how to undo each. A run keeps the definition that it started with.
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "sagamesh.io", version = "v1alpha1", kind = "Saga", namespaced, category = "sagamesh")]
-#[kube(status = "Status", doc = "A business operation over several services that ends either done or undone.")]
+#[kube(status = "SagaStatus", doc = "A business operation over several services that ends either done or undone.")]
+#[kube(printcolumn = r#"{"name": "Running", "type": "integer", "jsonPath": ".status.running"}"#)]
+#[kube(printcolumn = r#"{"name": "Stuck", "type": "integer", "jsonPath": ".status.stuck"}"#)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct SagaSpec {
     /// A JSON Schema. A start whose input does not fit it gets 422.
@@ -39,6 +41,16 @@ pub struct SagaSpec {
     pub steps: Vec<StepSpec>,
     /// What a completed run answers. Strings may hold `${...}`.
     pub output: Option<FreeForm>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SagaStatus {
+    #[serde(flatten)]
+    pub conditions: Status,
+    /// The runs that have not ended, as of a few seconds ago.
+    pub running: Option<i64>,
+    /// The runs that need a person.
+    pub stuck: Option<i64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -31,7 +31,7 @@ async fn main() -> Result<()> {
         let bank = addresses.get("bank").map(|bank| format!("http://{}", bank[0])).unwrap_or_default();
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         addresses.entry(name).or_default().push(listener.local_addr()?.to_string());
-        tokio::spawn(checkout_services::serve(listener, checkout_services::service(name, &bank).context(name)?));
+        tokio::spawn(checkout_services::serve(listener, checkout_services::service(name, &bank, None).context(name)?));
     }
     let services = addresses.iter().map(|(name, addresses)| format!("--service={name}={}", addresses.join(",")));
     let options = ["dev", "-f", MANIFESTS, "--listen=127.0.0.1:0", "--proxy=127.0.0.1:0"].map(String::from);

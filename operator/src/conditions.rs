@@ -11,7 +11,7 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::NAME;
+use crate::{NAME, figures};
 
 /// The longest note that an Event takes.
 const MAX_MESSAGE: usize = 1000;
@@ -68,26 +68,30 @@ impl Report {
             });
         }
         let mut status = self.fields.clone();
+        for figure in
+            figures::FIELDS.into_iter().filter(|field| self.fields.get(field).is_none() && current[field].is_number())
+        {
+            status[figure] = current[figure].clone();
+        }
         status["conditions"] = json!(conditions);
         status["observedGeneration"] = json!(self.object.metadata.generation);
         status.as_object_mut()?.retain(|_, value| !value.is_null());
         (status != *current).then_some((status, news))
     }
 
+    pub fn api(&self, client: &Client) -> Api<DynamicObject> {
+        Api::namespaced_with(client.clone(), &self.object.namespace().unwrap_or_default(), &self.kind)
+    }
+
     pub async fn publish(&self, client: &Client) -> kube::Result<()> {
         let Some((status, news)) = self.change(jiff::Timestamp::now()) else { return Ok(()) };
-        let api = Api::<DynamicObject>::namespaced_with(
-            client.clone(),
-            &self.object.namespace().unwrap_or_default(),
-            &self.kind,
-        );
         // Of several replicas that see the same change, the version lets one through.
         let patch = json!([
             {"op": "replace", "path": "/metadata/resourceVersion", "value": self.object.resource_version()},
             {"op": "add", "path": "/status", "value": status},
         ]);
         let patch = Patch::<()>::Json(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
-        match api.patch_status(&self.object.name_any(), &PatchParams::default(), &patch).await {
+        match self.api(client).patch_status(&self.object.name_any(), &PatchParams::default(), &patch).await {
             Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => return Ok(()),
             patched => patched?,
         };

@@ -24,6 +24,7 @@ pub struct Sidecar {
     pull_policy: String,
     resources: Value,
     log: String,
+    scrape_annotations: bool,
 }
 
 pub struct Injector {
@@ -69,6 +70,12 @@ impl Injector {
         let skipped = skipped_ports(annotation(SKIP_PORTS).unwrap_or_default())?;
         let mut pod = original.clone();
         pod["metadata"]["labels"][SIDECAR_LABEL] = json!(mode);
+        // There is room for one port in these, and the application's own comes first.
+        let mut annotations = original["metadata"]["annotations"].as_object().into_iter().flatten();
+        if self.sidecar.scrape_annotations && !annotations.any(|(name, _)| name.starts_with("prometheus.io/")) {
+            pod["metadata"]["annotations"]["prometheus.io/scrape"] = json!("true");
+            pod["metadata"]["annotations"]["prometheus.io/port"] = json!(ADMIN_PORT.to_string());
+        }
         let spec = &mut pod["spec"];
         // A copy of an injected pod has it all already.
         if items(&spec["initContainers"]).iter().any(|container| container["name"] == CONTAINER) {

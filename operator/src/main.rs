@@ -4,6 +4,7 @@ mod certificates;
 mod cluster;
 mod conditions;
 mod discovery;
+mod figures;
 mod inject;
 mod saga_runs;
 mod watching;
@@ -13,7 +14,7 @@ use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use clap::Parser;
-use sagamesh_engine::{Secret, Settings, egress::Egress};
+use sagamesh_engine::{Secret, Settings, egress::Egress, trace::Collector};
 use sagamesh_server::{Server, api};
 use sagamesh_sidecar::{
     backoff::Backoff,
@@ -62,6 +63,9 @@ struct Arguments {
     certificate_lifetime: sagamesh_crds::Duration,
     #[arg(long, default_value = "8760h")]
     root_lifetime: sagamesh_crds::Duration,
+    /// Where to export the spans of runs, as OTLP over HTTP.
+    #[arg(long)]
+    otlp: Option<Collector>,
     #[arg(long, default_value = "info")]
     log: tracing::Level,
 }
@@ -102,6 +106,7 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain)> {
         quota: arguments.ledger_quota_mib << 20,
         egress: egress.clone(),
         secret: Secret::new(&key),
+        collector: arguments.otlp.clone(),
     };
     let api_url = format!("http://{API_SERVICE}.{namespace}");
     let settings =
@@ -117,6 +122,7 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain)> {
     server.serve_pods(Listener::bind_everywhere(MESH_PORT)?, Listener::bind_everywhere(API_PORT)?);
     server.serve_admin(Listener::bind((Ipv4Addr::LOCALHOST, PEOPLES_PORT).into())?);
     api::Site::from(api::health()).listen(Listener::bind_everywhere(ADMIN_PORT)?, &drain);
+    tokio::spawn(figures::publish_all(client.clone(), server.clone(), watched.reports));
     tokio::spawn(saga_runs::reconcile_all(client, server.engine.clone(), watched.topology));
     Ok((server, drain))
 }

@@ -91,7 +91,7 @@ async fn observe(object: &DynamicObject, context: &Context) -> Result<Arc<RunVie
     // Without a plan, a start only finds the run. That is what keeps one whose retention has ended from running twice.
     let has_started = !object.data["status"]["phase"].is_null();
     let plan = context.topology.borrow().sagas.get(&(name.namespace.clone(), name.saga.clone())).cloned();
-    context.engine.start(&name, plan.as_ref().filter(|_| !has_started), spec.input(), Duration::ZERO).await
+    context.engine.start(&name, plan.as_ref().filter(|_| !has_started), spec.input(), None, Duration::ZERO).await
 }
 
 fn refused(reason: &str, message: String) -> (Vec<Finding>, Value) {
@@ -115,7 +115,7 @@ fn mirror(view: &RunView) -> (Vec<Finding>, Value) {
     let output = view.output.as_ref().filter(|output| output.text().len() <= MAX_OUTPUT);
     let fields = json!({
         "phase": view.phase,
-        "reason": view.stuck.as_ref().map(|stuck| &stuck.reason).or(view.reason.as_ref()),
+        "reason": view.why(),
         "stuck": view.stuck.is_some(),
         "unconfirmed": view.unconfirmed,
         "steps": view.steps,

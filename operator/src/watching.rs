@@ -23,7 +23,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::{
     cluster::EndedPods,
-    conditions,
+    conditions::{self, Report},
     discovery::{self, Compiled, Observed},
     inject::SIDECAR_LABEL,
 };
@@ -33,6 +33,7 @@ const PACE: Duration = Duration::from_millis(20);
 
 pub struct Watched {
     pub topology: watch::Receiver<Arc<Topology>>,
+    pub reports: watch::Receiver<Arc<Vec<Report>>>,
     pub ended_pods: Arc<EndedPods>,
 }
 
@@ -65,7 +66,7 @@ pub async fn spawn(client: &Client, namespace: &str) -> Watched {
     let (topology, reports) = rebuild();
     let ((topologies, topology), (reporter, reports)) =
         (watch::channel(Arc::new(topology)), watch::channel(Arc::new(reports)));
-    tokio::spawn(conditions::publish_all(client.clone(), reports));
+    tokio::spawn(conditions::publish_all(client.clone(), reports.clone()));
     tokio::spawn(async move {
         loop {
             changed.notified().await;
@@ -75,7 +76,7 @@ pub async fn spawn(client: &Client, namespace: &str) -> Watched {
             tokio::time::sleep(PACE).await;
         }
     });
-    Watched { topology, ended_pods }
+    Watched { topology, reports, ended_pods }
 }
 
 async fn mirror<K>(

@@ -2,11 +2,11 @@
 
 use std::{sync::LazyLock, time::Duration};
 
-use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
+use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
 
 use crate::{
     rejection::Code,
-    telemetry::{counter, register},
+    telemetry::{CALL_SECONDS, counter, gauge, histogram, register},
     wire::ServiceName,
 };
 
@@ -14,9 +14,8 @@ static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter("sagamesh_requests_total", "Requests answered, by class of status.", &["direction", "destination", "class"])
 });
 static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let buckets = vec![0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
-    let options = HistogramOpts::new("sagamesh_request_duration_seconds", "Time until the answer starts.");
-    register(HistogramVec::new(options.buckets(buckets), &["direction", "destination"]))
+    let (name, help) = ("sagamesh_request_duration_seconds", "Time until the answer starts.");
+    histogram(name, help, &["direction", "destination"], &CALL_SECONDS)
 });
 static ERRORS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter("sagamesh_errors_total", "Errors that Sagamesh itself answered.", &["direction", "destination", "code"])
@@ -36,8 +35,10 @@ static OPEN_BREAKERS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
 pub static REFUSED_CONNECTIONS: LazyLock<IntCounter> = LazyLock::new(|| {
     register(IntCounter::new("sagamesh_refused_connections_total", "Connections closed because too many were open."))
 });
-pub static CONNECTED: LazyLock<IntGauge> = LazyLock::new(|| {
-    register(IntGauge::new("sagamesh_operator_connected", "Whether the stream to the operator is up."))
+pub static CONNECTED: LazyLock<IntGauge> =
+    LazyLock::new(|| gauge("sagamesh_operator_connected", "Whether the stream to the operator is up."));
+pub static CERTIFICATE_EXPIRY: LazyLock<IntGauge> = LazyLock::new(|| {
+    gauge("sagamesh_certificate_expiry_timestamp_seconds", "When this process's own certificate expires.")
 });
 
 pub struct Traffic {

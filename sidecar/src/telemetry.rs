@@ -1,10 +1,19 @@
 //! Logs and the metrics page, the same for every binary.
 
+use std::collections::HashMap;
+
 use http::{HeaderValue, Response, header::CONTENT_TYPE};
-use prometheus::{IntCounterVec, Opts, TEXT_FORMAT, TextEncoder, core::Collector};
+use parking_lot::Mutex;
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, TEXT_FORMAT, TextEncoder, core::Collector,
+};
 use tracing::Level;
 
 use crate::body::Body;
+
+/// Buckets for the time that one call takes.
+pub const CALL_SECONDS: [f64; 14] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum LogFormat {
@@ -29,6 +38,37 @@ pub fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -
 
 pub fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
     register(IntCounterVec::new(Opts::new(name, help), labels))
+}
+
+pub fn gauge(name: &str, help: &str) -> IntGauge {
+    register(IntGauge::new(name, help))
+}
+
+pub fn histogram(name: &str, help: &str, labels: &[&str], buckets: &[f64]) -> HistogramVec {
+    register(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets.into()), labels))
+}
+
+/// Gauges that are all set together. A series that stays is never absent in between, which would restart an alert.
+pub struct Gauges<const N: usize> {
+    family: IntGaugeVec,
+    shown: Mutex<HashMap<[String; N], i64>>,
+}
+
+impl<const N: usize> Gauges<N> {
+    pub fn new(name: &str, help: &str, labels: [&str; N]) -> Self {
+        Self { family: register(IntGaugeVec::new(Opts::new(name, help), &labels)), shown: Mutex::default() }
+    }
+
+    /// Values with the same labels are summed.
+    pub fn replace(&self, values: impl IntoIterator<Item = ([String; N], i64)>) {
+        let (mut sums, mut shown) = (HashMap::new(), self.shown.lock());
+        values.into_iter().for_each(|(labels, value)| *sums.entry(labels).or_default() += value);
+        sums.iter().for_each(|(labels, sum)| self.family.with_label_values(labels).set(*sum));
+        for gone in shown.keys().filter(|labels| !sums.contains_key(*labels)) {
+            drop(self.family.remove_label_values(gone));
+        }
+        *shown = sums;
+    }
 }
 
 pub fn metrics_page() -> Response<Body> {

@@ -40,8 +40,10 @@ pub async fn kill(pod: &str, program: &str) {
     on_process(pod, program, "kill -9 $id").await;
 }
 
-pub async fn resident_mib(pod: &str, program: &str) -> f64 {
-    on_process(pod, program, "ps -o rss= $id").await.trim().parse::<f64>().unwrap() / 1024.0
+/// Without the program's own pages, which all pods of a node share.
+pub async fn private_mib(pod: &str, program: &str) -> f64 {
+    on_process(pod, program, "awk '/^RssAnon/ {print $2}' /proc/$id/status").await.trim().parse::<f64>().unwrap()
+        / 1024.0
 }
 
 pub async fn helm(chart: &str, settings: &str) {

@@ -1,6 +1,7 @@
 //! What the end-to-end suites share: real processes, scripted services and a plain HTTP client.
 #![expect(clippy::unwrap_used, reason = "in a test's support, as in a test, a failure is a panic")]
 
+pub mod browser;
 pub mod client;
 pub mod dev;
 pub mod kubernetes;

@@ -23,3 +23,15 @@ namespace: {{ .Release.Namespace | quote }}
 {{- define "sagamesh.subjects" -}}
 [{kind: ServiceAccount, name: sagamesh-operator, namespace: {{ .Release.Namespace | quote }}}]
 {{- end }}
+
+{{/* Takes the chart's context, the end of a name, and further labels. */}}
+{{- define "sagamesh.monitoringMetadata" -}}
+{{- $chart := index . 0 -}}
+name: sagamesh-{{ index . 1 }}
+namespace: {{ $chart.Release.Namespace | quote }}
+labels: {{ merge (dict) $chart.Values.monitoring.labels (index . 2) (include "sagamesh.labels" $chart | fromYaml) | toJson }}
+{{- end }}
+
+{{- define "sagamesh.alerts" -}}
+{{ .Files.Get "alerts.yaml" | replace "https://sagamesh.io/docs/runbooks.md" .Values.monitoring.runbooks }}
+{{- end }}

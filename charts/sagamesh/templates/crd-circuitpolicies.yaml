@@ -19,6 +19,12 @@ spec:
     - jsonPath: .spec.targetRef.name
       name: Service
       type: string
+    - jsonPath: .status.endpoints
+      name: Endpoints
+      type: integer
+    - jsonPath: .status.openBreakers
+      name: Open-Breakers
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -611,8 +617,18 @@ spec:
                   - type
                   type: object
                 type: array
+              endpoints:
+                description: The Service's ready pods.
+                format: int64
+                nullable: true
+                type: integer
               observedGeneration:
                 description: The generation that the conditions describe.
+                format: int64
+                nullable: true
+                type: integer
+              openBreakers:
+                description: Counts one for each calling pod and endpoint, as of a few seconds ago.
                 format: int64
                 nullable: true
                 type: integer

@@ -15,7 +15,22 @@ spec:
     singular: saga
   scope: Namespaced
   versions:
-  - additionalPrinterColumns: null
+  - additionalPrinterColumns:
+    - jsonPath: .status.running
+      name: Running
+      type: integer
+    - jsonPath: .status.stuck
+      name: Stuck
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -484,6 +499,16 @@ spec:
                 type: array
               observedGeneration:
                 description: The generation that the conditions describe.
+                format: int64
+                nullable: true
+                type: integer
+              running:
+                description: The runs that have not ended, as of a few seconds ago.
+                format: int64
+                nullable: true
+                type: integer
+              stuck:
+                description: The runs that need a person.
                 format: int64
                 nullable: true
                 type: integer

@@ -28,6 +28,9 @@ spec:
   template:
     metadata:
       labels: {{- include "sagamesh.labels" . | nindent 8 }}
+      {{- if .Values.monitoring.annotations }}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "7412"}
+      {{- end }}
     spec:
       serviceAccountName: sagamesh-operator
       imagePullSecrets: {{ toJson $operator.imagePullSecrets }}
@@ -54,12 +57,15 @@ spec:
           imagePullPolicy: {{ $operator.image.pullPolicy }}
           args:
             - --namespace={{ .Release.Namespace }}
-            - {{ dict "image" $sidecarImage "pullPolicy" $sidecar.image.pullPolicy "resources" $sidecar.resources "log" $sidecar.log | toJson | printf "--sidecar=%s" | quote }}
+            - {{ dict "image" $sidecarImage "pullPolicy" $sidecar.image.pullPolicy "resources" $sidecar.resources "log" $sidecar.log "scrapeAnnotations" .Values.monitoring.annotations | toJson | printf "--sidecar=%s" | quote }}
             - --backlog={{ int .Values.limits.backlog }}
             - --ledger-quota-mib={{ int .Values.limits.ledgerQuotaMiB }}
             - --certificate-lifetime={{ .Values.certificates.lifetime }}
             - --root-lifetime={{ .Values.certificates.rootLifetime }}
             - --log={{ $operator.log }}
+            {{- with .Values.tracing.otlp }}
+            - {{ print "--otlp=" . | quote }}
+            {{- end }}
             {{- range .Values.egress.allow }}
             - --egress={{ . }}
             {{- end }}

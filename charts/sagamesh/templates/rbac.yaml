@@ -67,3 +67,14 @@ rules:
   - apiGroups: [sagamesh.io]
     resources: [sagas, sagaruns, circuitpolicies]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+# What the sagamesh command and its dashboard need. Whoever is bound to it may do anything with any run.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sagamesh-operate
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sagamesh.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}

@@ -136,6 +136,17 @@ impl Plan {
         schema.validate(&input).map_err(|error| format!("input{}: {:.300}", error.instance_path(), error.to_string()))
     }
 
+    /// The steps that this one follows with none in between.
+    pub fn nearest(&self, step: usize) -> impl Iterator<Item = usize> {
+        let before = self.steps[step].after;
+        before.iter().filter(move |&it| !before.iter().any(|later| self.steps[later].after.contains(it)))
+    }
+
+    /// The Saga as it was written.
+    pub fn spec(&self) -> SagaSpec {
+        serde_json::from_str(&self.source).expect("the plan was compiled from this")
+    }
+
     /// Every call, with the path of its field.
     pub fn calls(&self) -> impl Iterator<Item = (String, &Step, &Call)> {
         self.steps.iter().enumerate().flat_map(|(index, step)| {

@@ -47,6 +47,7 @@ spec:
       action:
         url: http://courier/deliveries
         body: {order: "${run.id}", address: "${input.address}"}
+      probe: {url: "http://courier/deliveries/by-order/${run.id}"}
 
     - name: confirm
       kind: retriable

@@ -1,22 +1,23 @@
 //! The admin API, at a URL or through a port-forward to the operator.
 
-use std::io;
+use std::path::PathBuf;
 
 use http::{Method, Request, Uri, header};
 use http_body_util::BodyExt;
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Config, ResourceExt, api::ListParams, config::KubeConfigOptions};
+use kube::{
+    Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
 use sagamesh_server::api;
 use sagamesh_sidecar::{
-    dial::{Dial, Stream},
+    dial::Dial,
     memory::Memory,
-    pool::{IDLE_AT_SERVICE, Outgoing, Pool},
+    pool::{IDLE_AT_SERVICE, Outgoing, Pool, SendError},
     wire,
 };
 use serde::de::DeserializeOwned;
 
-/// Where the admin port listens, in the operator's pod and in `sagamesh dev`.
-const ADMIN_PORT: u16 = 7400;
+use crate::forward::{ADMIN_PORT, Forward};
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Where to connect")]
@@ -24,6 +25,9 @@ pub struct Target {
     /// The sagas' namespace. By default the kubeconfig's, and with --server, `default`.
     #[arg(short, long, global = true)]
     pub namespace: Option<String>,
+    /// By default, $KUBECONFIG or ~/.kube/config.
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context.
     #[arg(long, global = true)]
     pub context: Option<String>,
@@ -39,8 +43,6 @@ pub struct Target {
 pub enum Error {
     #[error("cannot read the kubeconfig: {0}; for `sagamesh dev`, pass --server http://127.0.0.1:7400")]
     Kubeconfig(String),
-    #[error("{0}")]
-    Cluster(String),
     #[error("{0}")]
     Unreachable(String),
     /// With the problem's detail.
@@ -69,7 +71,9 @@ impl Target {
             None => {
                 let config = self.kubeconfig().await.map_err(Error::Kubeconfig)?;
                 let namespace = config.default_namespace.clone();
-                (forward(config, &self.operator_namespace).await?, format!("localhost:{ADMIN_PORT}"), namespace)
+                let client = config.try_into().map_err(|error: kube::Error| Error::Kubeconfig(error.to_string()))?;
+                let forward = Forward { client, namespace: self.operator_namespace };
+                (Dial::new(move || forward.clone().open()), format!("localhost:{ADMIN_PORT}"), namespace)
             }
         };
         Ok(Client { namespace: self.namespace.unwrap_or(namespace), host, pool: Pool::new(dial, IDLE_AT_SERVICE) })
@@ -77,40 +81,18 @@ impl Target {
 
     async fn kubeconfig(&self) -> Result<Config, String> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        Config::from_kubeconfig(&options).await.map_err(|error| error.to_string())
+        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        Config::from_custom_kubeconfig(file.map_err(|error| error.to_string())?, &options)
+            .await
+            .map_err(|error| error.to_string())
     }
 }
 
-async fn forward(config: Config, namespace: &str) -> Result<Dial, Error> {
-    let failed = |error: kube::Error| match error {
-        kube::Error::Api(status) => Error::Cluster(status.message),
-        other => Error::Cluster(format!("cannot reach the cluster: {other}")),
-    };
-    let pods = Api::<Pod>::namespaced(config.try_into().map_err(failed)?, namespace);
-    let is_ready = |pod: &Pod| {
-        let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        pod.metadata.deletion_timestamp.is_none() && conditions.any(|it| it.type_ == "Ready" && it.status == "True")
-    };
-    let operators =
-        pods.list(&ListParams::default().labels("app.kubernetes.io/name=sagamesh-operator")).await.map_err(failed)?;
-    let missing =
-        || Error::Cluster(format!("no operator is ready in the namespace {namespace}; see --operator-namespace"));
-    let name = operators.into_iter().find(is_ready).ok_or_else(missing)?.name_any();
-    Ok(Dial::new(move || {
-        let (pods, name) = (pods.clone(), name.clone());
-        async move {
-            let refused = |error| {
-                io::Error::other(format!(
-                    "cannot forward to {name}, which needs the right to pods/portforward: {error}"
-                ))
-            };
-            let stream = pods.portforward(&name, &[ADMIN_PORT]).await.map_err(refused)?.take_stream(ADMIN_PORT);
-            Ok(Box::new(stream.ok_or(io::ErrorKind::NotConnected)?) as Stream)
-        }
-    }))
-}
-
 impl Client {
+    pub fn dial(&self) -> &Dial {
+        self.pool.dial()
+    }
+
     pub fn saga(&self, saga: &str) -> String {
         api::saga_location(&self.namespace, saga)
     }
@@ -136,7 +118,12 @@ impl Client {
         let request = request.body(body.into()).map_err(|error| broken(&error))?;
         let resendable = request.method().is_idempotent();
         let response = self.pool.send(&Outgoing::new(request, resendable, &Memory::default()), &mut false).await;
-        let (head, body) = response.map_err(|error| Error::Unreachable(error.to_string()))?.into_parts();
+        let (head, body) = response
+            .map_err(|error| match error {
+                SendError::Unsent(cause) => Error::Unreachable(cause.to_string()),
+                other => broken(&other),
+            })?
+            .into_parts();
         let body = body.collect().await.map_err(|error| broken(&error))?.to_bytes();
         if head.status.is_success() {
             return serde_json::from_slice(&body).map_err(|_| broken(&"the answer is not Sagamesh's"));

@@ -1,7 +1,9 @@
 //! One module for each command, and what they share.
 
 pub mod check;
+pub mod dashboard;
 pub mod describe;
+pub mod graph;
 pub mod repair;
 pub mod runs;
 pub mod signal;
@@ -11,7 +13,7 @@ use sagamesh_crds::Json;
 use sagamesh_server::api::escape;
 use serde::Serialize;
 
-use crate::{client::Error, files};
+use crate::{client::Error, files, yaml};
 
 /// What a command prints, and how it exits.
 pub struct Report {
@@ -28,6 +30,7 @@ impl From<String> for Report {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
     Json,
+    Yaml,
 }
 
 #[derive(clap::Args)]
@@ -41,6 +44,7 @@ impl Output {
     fn render<T: Serialize>(&self, value: &T, as_text: impl FnOnce(&T) -> String) -> String {
         match self.output {
             Some(Format::Json) => serde_json::to_string_pretty(value).unwrap_or_default() + "\n",
+            Some(Format::Yaml) => yaml::of(&Json::of(value)),
             None => as_text(value),
         }
     }
@@ -51,6 +55,9 @@ struct Selection {
     /// Only runs that are stuck.
     #[arg(long)]
     stuck: bool,
+    /// Only runs that undid a step while its call might still have been running.
+    #[arg(long)]
+    unconfirmed: bool,
     /// Only runs in this phase.
     #[arg(long)]
     phase: Option<String>,
@@ -60,6 +67,7 @@ impl Selection {
     fn query(&self, step: Option<&str>, after: Option<&str>) -> String {
         let fields = [
             ("stuck", self.stuck.then_some("true")),
+            ("unconfirmed", self.unconfirmed.then_some("true")),
             ("phase", self.phase.as_deref()),
             ("step", step),
             ("continue", after),
@@ -73,7 +81,7 @@ impl Selection {
 }
 
 /// JSON, or `@FILE`, or `@-` for standard input.
-fn json_argument(argument: &str) -> Result<Json, Error> {
+pub(crate) fn json_argument(argument: &str) -> Result<Json, Error> {
     let Some(path) = argument.strip_prefix('@') else {
         return Json::parse(argument.as_bytes())
             .map_err(|why| Error::Usage(format!("this is not JSON ({why}); for a file, write @FILE")));

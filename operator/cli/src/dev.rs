@@ -3,18 +3,17 @@
 mod local;
 mod options;
 mod reload;
+mod sidecars;
 
 use std::{fmt, io, net::SocketAddr, sync::Arc, time::Duration};
 
-use local::{Local, Process};
-pub use options::Options;
+pub(crate) use local::{Local, Process};
+pub use options::{LocalService, Options, Services};
 use sagamesh_engine::{Secret, Settings, egress::Egress};
 use sagamesh_server::{Server, Workload, authority::Authority};
-use sagamesh_sidecar::{
-    drain::Drain, inbound::Inbound, link::Link, listener::Listener, memory::Memory, outbound::Outbound,
-    tls::Credentials,
-};
+use sagamesh_sidecar::{listener::Listener, memory::Memory, outbound::Outbound};
 use sagamesh_store::{Location, Store};
+pub(crate) use sidecars::Sidecars;
 use tokio::sync::watch;
 
 use crate::files::{self, Files};
@@ -33,7 +32,7 @@ pub struct Dev {
     pub api: SocketAddr,
     pub proxy: SocketAddr,
     server: Arc<Server>,
-    sidecars: Drain,
+    sidecars: Sidecars,
     store: Location,
     scratch: Option<tempfile::TempDir>,
 }
@@ -44,7 +43,7 @@ impl Dev {
         let files = Files::read(&options.files)?;
         let resources = files.resources()?;
         let (admin, proxy) = (Listener::bind(options.listen)?, Listener::bind(options.proxy)?);
-        let (processes, mesh_listeners) = Process::all(&options)?;
+        let (processes, mesh_listeners) = Process::all(&options.services)?;
         let egress = Egress { hosts: options.egress.clone(), loopback: true };
         let local = Arc::new(Local::new(processes, egress.clone()));
         let runs = local.load(resources);
@@ -61,6 +60,7 @@ impl Dev {
             quota: options.ledger_quota_mib << 20,
             egress,
             secret: Secret::new(b"dev"),
+            collector: options.otlp.clone(),
         };
         let (_, authority) = watch::channel(Arc::new(Authority::ephemeral().map_err(io::Error::other)?));
         let api = admin.address()?;
@@ -72,39 +72,29 @@ impl Dev {
         };
         let server = Server::launch(store, local.clone(), settings).await?;
 
-        let dev = Self { api, proxy: proxy.address()?, server, sidecars: Drain::default(), store: location, scratch };
-        for (process, listener) in
-            local.processes.iter().filter(|process| process.sidecar.is_some()).zip(mesh_listeners)
-        {
-            let inbound = Inbound::new(dev.attach(process.workload()).await?, Memory::default(), dev.sidecars.clone());
-            let host = process.address.ip();
-            listener.spawn(&dev.sidecars, move |tcp, _| inbound.clone().serve_mesh(tcp, host));
-        }
-        let caller = dev.attach(Workload { identity: options.caller.clone(), pod: String::new() }).await?;
-        let outbound = Outbound::new(caller, Memory::default(), dev.sidecars.clone());
-        proxy.spawn(&dev.sidecars, move |tcp, _| outbound.clone().serve_proxy(Box::new(tcp)));
+        let sidecars = Sidecars::start(&server, &local, mesh_listeners).await?;
+        let caller = sidecars.link(Workload { identity: options.caller.clone(), pod: String::new() }).await?;
+        let outbound = Outbound::new(caller, Memory::default(), sidecars.drain.clone());
+        let dev = Self { api, proxy: proxy.address()?, server, sidecars, store: location, scratch };
+        proxy.spawn(&dev.sidecars.drain, move |tcp, _| outbound.clone().serve_proxy(Box::new(tcp)));
         let started = reload::start_runs(&dev.server, &local, runs).await;
         dev.server.serve_admin(admin);
         tokio::spawn(reload::follow(options.files, files, started, local, dev.server.clone()));
         Ok(dev)
     }
 
-    async fn attach(&self, workload: Workload) -> io::Result<Arc<Link>> {
-        let link = Link::new(Credentials::generate().map_err(io::Error::other)?);
-        self.server.attach(&link, workload);
-        link.connected().await;
-        Ok(link)
-    }
-
     pub async fn stop(self) {
         self.server.engine.stop(Duration::from_secs(5)).await;
-        tokio::join!(self.sidecars.finish(Duration::from_secs(2)), self.server.drain.finish(Duration::from_secs(2)));
+        tokio::join!(
+            self.sidecars.drain.finish(Duration::from_secs(2)),
+            self.server.drain.finish(Duration::from_secs(2))
+        );
     }
 }
 
 impl fmt::Display for Dev {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "api    http://{}", self.api)?;
+        writeln!(f, "api    http://{}  (and the dashboard)", self.api)?;
         writeln!(f, "proxy  http://{}", self.proxy)?;
         match self.scratch {
             Some(_) => writeln!(f, "store  temporary; pass --store to keep runs and keys"),

@@ -5,9 +5,14 @@ use std::{
     fs,
     io::{self, Read},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use sagamesh_crds::manifest::{self, Resource};
+use sagamesh_crds::{
+    manifest::{self, Content, Resource},
+    saga::Plan,
+};
+use sagamesh_store::RunName;
 
 const MAX_FILE: u64 = 16 << 20;
 
@@ -18,6 +23,8 @@ pub enum Error {
     /// Each as `file:line: message`.
     #[error("the manifests are not valid:\n{}", .0.join("\n"))]
     Invalid(Vec<String>),
+    #[error("{0}")]
+    Saga(String),
 }
 
 #[derive(PartialEq)]
@@ -62,6 +69,30 @@ impl Files {
         }
         if problems.is_empty() { Ok(resources) } else { Err(Error::Invalid(problems)) }
     }
+}
+
+/// The one Saga that is meant, with a name for its runs that lacks only their ids.
+pub fn find_saga(
+    resources: &[Resource],
+    namespace: Option<&str>,
+    name: Option<&str>,
+) -> Result<(RunName, Arc<Plan>), Error> {
+    let sagas =
+        resources.iter().filter_map(|it| if let Content::Saga(plan) = &it.content { Some((it, plan)) } else { None });
+    let is_meant =
+        |it: &Resource| namespace.is_none_or(|own| own == it.namespace) && name.is_none_or(|own| own == it.name);
+    if let [(found, plan)] = Vec::from_iter(sagas.clone().filter(|(it, _)| is_meant(it)))[..] {
+        return Ok((
+            RunName { namespace: found.namespace.clone(), saga: found.name.clone(), name: String::new() },
+            plan.clone(),
+        ));
+    }
+    Err(Error::Saga(
+        match Vec::from_iter(sagas.map(|(it, _)| format!("{} (-n {})", it.name, it.namespace))).join(", ") {
+            none if none.is_empty() => "there is no Saga in these files".into(),
+            all => format!("name one of the Sagas in these files: {all}"),
+        },
+    ))
 }
 
 fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {

@@ -3,5 +3,8 @@
 pub mod client;
 pub mod commands;
 pub mod dev;
+pub mod drill;
 mod files;
+mod forward;
 pub mod show;
+mod yaml;

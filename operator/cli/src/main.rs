@@ -2,11 +2,11 @@
 
 use std::{io::Write, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use sagamesh_cli::{
     client::Target,
-    commands::{self, check, describe, repair, runs, start},
-    dev,
+    commands::{self, check, dashboard, describe, graph, repair, runs, start},
+    dev, drill,
 };
 use sagamesh_sidecar::{
     drain::termination,
@@ -32,17 +32,26 @@ enum Command {
     Dev(dev::Options),
     /// Validate manifests without a cluster.
     Check(check::Options),
+    /// Draw a Saga, as Markdown with a Mermaid diagram.
+    Graph(graph::Options),
+    /// Try a Saga against local services with a fault at each step, and check what each run leaves behind.
+    Drill(drill::Options),
+    /// Print the completions for a shell, as in: source <(sagamesh completion bash)
+    #[command(alias = "completions")]
+    Completion { shell: clap_complete::Shell },
     #[command(flatten)]
     Remote(Remote),
 }
 
 #[derive(Subcommand)]
 enum Remote {
+    /// Open the pages for finding and repairing runs.
+    Dashboard(dashboard::Options),
     /// Start a run.
     Start(start::Options),
     /// List runs, newest first.
     Runs(runs::Options),
-    /// Show a run and its history.
+    /// Show a run, its timeline, and what to do about it.
     Describe(describe::Options),
     /// Deliver a signal that a run awaits.
     Signal(commands::signal::Options),
@@ -74,6 +83,13 @@ fn main() -> ExitCode {
 async fn run(Arguments { target, command }: Arguments) -> anyhow::Result<commands::Report> {
     let remote = match command {
         Command::Check(options) => return Ok(check::run(&options)?),
+        Command::Graph(options) => return Ok(graph::run(&options, target.namespace.as_deref())?),
+        Command::Drill(options) => return drill::run(options, target.namespace.as_deref()).await,
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "sagamesh", &mut script);
+            return Ok(String::from_utf8(script)?.into());
+        }
         Command::Remote(remote) => remote,
         Command::Dev(options) => {
             telemetry::log(options.log, LogFormat::Text);
@@ -87,6 +103,7 @@ async fn run(Arguments { target, command }: Arguments) -> anyhow::Result<command
     };
     let client = target.connect().await?;
     Ok(match remote {
+        Remote::Dashboard(options) => return Ok(dashboard::run(&client, options).await?),
         Remote::Start(options) => start::run(&client, options).await,
         Remote::Runs(options) => runs::run(&client, options).await,
         Remote::Describe(options) => describe::run(&client, options).await,

@@ -1,7 +1,7 @@
 //! Runs as text for a terminal.
 
-use jiff::Timestamp;
-use sagamesh_engine::run::RunView;
+use sagamesh_engine::run::{HistoryItem, RunView, Tone};
+use sagamesh_server::pages::age;
 
 const LONGEST_BODY: usize = 80;
 
@@ -27,22 +27,10 @@ pub fn phase(run: &RunView) -> String {
     flags.iter().filter(|(is_set, _)| *is_set).fold(run.phase.to_string(), |text, (_, flag)| text + flag)
 }
 
-pub fn reason(run: &RunView) -> &str {
-    run.stuck.as_ref().map(|stuck| &stuck.reason).or(run.reason.as_ref()).map_or("", String::as_str)
-}
-
-pub fn age(since: Timestamp) -> String {
-    match Timestamp::now().duration_since(since).as_secs().max(0) {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
-    }
-}
-
 pub fn headline(run: &RunView) -> String {
-    let detail =
-        [reason(run), run.output.as_ref().map_or("", |output| output.text())].into_iter().find(|it| !it.is_empty());
+    let detail = [run.why().unwrap_or_default(), run.output.as_ref().map_or("", |output| output.text())]
+        .into_iter()
+        .find(|it| !it.is_empty());
     printable(&format!(
         "{} {}: {}{}",
         run.saga,
@@ -52,17 +40,57 @@ pub fn headline(run: &RunView) -> String {
     )) + "\n"
 }
 
-pub fn history(indent: &str, run: &RunView) -> String {
-    let rows = run.history.iter().map(|item| {
+/// Its columns are as wide from the first line on as they will ever need to be, so that it can be shown as it grows.
+pub fn timeline(indent: &str, run: &RunView) -> Vec<String> {
+    let width = run.steps.iter().map(|step| step.name.len()).max().unwrap_or(0) + "[0]".len();
+    let line = |item: &HistoryItem| {
         let body = item.body.as_ref().map_or("", |body| body.text());
         let body = if body.chars().count() > LONGEST_BODY { format!("{body:.LONGEST_BODY$}...") } else { body.into() };
         let after = format!("+{:.3}s", item.at.duration_since(run.started_at).as_secs_f64());
-        [after, item.step.clone().unwrap_or_default(), format!("{} {body}", item.message)]
-    });
-    table(indent, &rows.collect::<Vec<_>>())
+        let mark = match item.tone {
+            Tone::Plain => '·',
+            Tone::Good => '✓',
+            Tone::Doubt => '!',
+            Tone::Bad => '✗',
+        };
+        let text =
+            format!("{after:>8}  {:width$} {mark} {} {body}", item.step.as_deref().unwrap_or_default(), item.message);
+        format!("{indent}{}\n", printable(text.trim_end()))
+    };
+    run.history.iter().map(line).collect()
 }
 
-pub fn description(run: &RunView) -> String {
+pub fn history(indent: &str, run: &RunView) -> String {
+    timeline(indent, run).concat()
+}
+
+/// One word for a shell.
+fn quoted(text: &str) -> String {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// The advice, and the commands that follow it.
+fn remedies(run: &RunView, namespace: &str) -> String {
+    let Some(remedies) = &run.remedies else { return String::new() };
+    let command = |verb: &str, options: &str, last: &str| {
+        // An id that starts like an option must not be taken for one.
+        let end = if run.id.starts_with('-') { " --" } else { "" };
+        let words = format!("sagamesh -n {namespace} {verb}{options}{end} {} {} {last}", run.saga, quoted(&run.id));
+        format!("  {}\n", printable(words.trim_end()))
+    };
+    let mut text = remedies.advice.as_ref().map(|advice| format!("{advice}\n")).unwrap_or_default();
+    text.extend(remedies.signals.iter().map(|signal| command("signal", "", signal)));
+    if let Some(step) = run.stuck.as_ref().and_then(|stuck| stuck.step.as_ref()) {
+        let resolution = format!(" --step {step} --as OUTCOME");
+        text.extend(
+            remedies.verbs.iter().map(|verb| command(verb, if verb == "resolve" { &resolution } else { "" }, "")),
+        );
+    }
+    if text.is_empty() { text } else { format!("\n{text}") }
+}
+
+pub fn description(run: &RunView, namespace: &str) -> String {
     let json = |value: &Option<sagamesh_crds::Json>| {
         value.as_ref().map(|it| it.text().replace(['\r', '\n', '\t'], "")).unwrap_or_default()
     };
@@ -76,6 +104,7 @@ pub fn description(run: &RunView) -> String {
             run.stuck.as_ref().map(|stuck| format!("for {}: {}", age(stuck.since), stuck.reason)).unwrap_or_default(),
         ),
         ("Started:", format!("{:.0}", run.started_at)),
+        ("Trace:", run.trace_id.clone().unwrap_or_default()),
         ("Input:", json(&run.input)),
         ("Output:", json(&run.output)),
     ];
@@ -83,5 +112,5 @@ pub fn description(run: &RunView) -> String {
         facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| [name.into(), value]).collect();
     let steps = run.steps.iter().map(|step| [step.name.clone(), step.state.clone(), step.attempts.to_string()]);
     let steps: Vec<_> = [["STEP", "STATE", "ATTEMPTS"].map(String::from)].into_iter().chain(steps).collect();
-    format!("{}\n{}\n{}", table("", &facts), table("", &steps), history("", run))
+    format!("{}\n{}\n{}{}", table("", &facts), table("", &steps), history("", run), remedies(run, namespace))
 }

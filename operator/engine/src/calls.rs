@@ -1,20 +1,19 @@
 //! Carrying out a run's effects, through the sidecar's outbound library.
 
 mod request;
+mod sending;
 
 use std::{sync::Arc, time::Duration};
 
 use sagamesh_crds::saga::{self, Plan, Rendered};
 use sagamesh_sidecar::{
     backoff::Backoff,
-    body::{Body, Buffered, Shortfall},
-    http::status,
+    body::Body,
     link::Link,
     memory::Memory,
     outbound::{Attempt, Want},
     pool::{Outgoing, Pool},
-    rejection::{Code, Rejection},
-    wire::{Answer, Caller, ClaimId, Ending, EntryId, EntryKey, Protocol, ServiceName, Target, headers},
+    wire::{Caller, EntryId, EntryKey, Protocol, ServiceName, Target},
 };
 use sagamesh_store::RunName;
 use tokio::{
@@ -26,8 +25,8 @@ use crate::{
     Engine, Surroundings,
     egress::{Egress, Outside},
     ledger::entry::Reading,
-    metrics, millis,
-    run::{CallId, Effect, Input, Placement, Reply, Response, Start},
+    metrics,
+    run::{CallId, Effect, Input, Placement, Reply, Start},
 };
 
 /// Between tries for an endpoint, or for the ledger.
@@ -55,6 +54,7 @@ pub struct Job {
     pub start: Arc<Start>,
     pub call: CallId,
     pub key: String,
+    pub is_probe: bool,
 }
 
 /// A request with its endpoint, ready to go.
@@ -66,6 +66,8 @@ pub struct Placed {
     way: Way,
     timeout: Duration,
     secrets: Vec<String>,
+    /// The id of its span, if that is exported.
+    span: Option<String>,
 }
 
 enum Way {
@@ -89,9 +91,10 @@ impl Job {
             Some(pool) => (Way::Outside(pool), Placement::default()),
             None => self.find_endpoint(spec, &mut http, needs_sidecar).await?,
         };
+        let span = self.start.propagate(http.headers_mut(), self.engine.exporter.is_some());
         // The run itself decides on every resend, since it must know of every delivery.
         let outgoing = Outgoing::new(http, false, &calls.memory);
-        Ok(Placed { request, placement, outgoing, way, timeout: spec.timeout, secrets, job: self })
+        Ok(Placed { request, placement, outgoing, way, timeout: spec.timeout, secrets, span, job: self })
     }
 
     /// An open breaker, a full bulkhead or a Service without pods is waited out, within the call's timeout.
@@ -192,66 +195,6 @@ impl Job {
     async fn probe(self, request: Rendered) -> Result<Reply, String> {
         let plan = self.plan.clone();
         let spec = plan.steps[self.call.step].probe.as_ref().ok_or("the step has no probe")?;
-        Ok(self.place_as(spec, request, false).await?.send().await)
-    }
-}
-
-impl Placed {
-    pub async fn send(self) -> Reply {
-        let Self { job, outgoing, way, timeout, secrets, placement, .. } = self;
-        let deadline = Instant::now() + timeout;
-        let (result, declined_statuses, _permit) = match way {
-            Way::Mesh { attempt, declined_statuses, permit } => {
-                (attempt.send(&outgoing, Some(deadline)).await, declined_statuses, permit)
-            }
-            Way::Outside(pool) => (Box::pin(Outside::send(&pool, &outgoing, deadline)).await, Vec::new(), None),
-        };
-        let timed_out = || Reply::TimedOut(format!("no answer within {}", sagamesh_crds::Duration(timeout)));
-        let (head, body) = match result {
-            Ok(response) => response.into_parts(),
-            Err(Rejection { in_doubt: false, detail, .. }) => return Reply::NotDelivered(detail),
-            Err(Rejection { code: Code::Timeout, .. }) => return timed_out(),
-            Err(Rejection { detail, .. }) => return Reply::Lost(detail),
-        };
-        let mut lease = job.engine.calls.memory.lease();
-        let body = match timeout_at(deadline, Buffered::read(body, Answer::MAX_BODY, &mut lease)).await {
-            Ok(Ok(whole)) => Some(whole.data),
-            Ok(Err(Shortfall::TooLarge(_) | Shortfall::NoMemory(_))) => None,
-            Ok(Err(Shortfall::Broken(error))) => return Reply::Lost(format!("the answer broke off: {error}")),
-            Err(_) => return timed_out(),
-        };
-        let (status, is_whole) = (head.status.as_u16(), body.is_some());
-        let mut answer =
-            Answer { status, headers: (&head.headers).into(), body: body.unwrap_or_default(), trailers: None };
-        if let Some(code) = head.headers.get(headers::ERROR) {
-            let problem = Response::from(&answer).body;
-            let why = problem
-                .get("detail")
-                .and_then(|detail| detail.as_scalar())
-                .or(code.to_str().ok())
-                .unwrap_or_default()
-                .into();
-            return match Code::of(&head.headers) {
-                _ if head.headers.contains_key(headers::EFFECT) => Reply::NotDelivered(why),
-                Some(Code::OutcomeUnknown | Code::Closed | Code::AnswerNotStored) => Reply::Spent(why),
-                _ => Reply::Lost(why),
-            };
-        }
-        secrets.iter().for_each(|secret| answer.redact(secret));
-        let declines = status::declines(status, &head.headers, &declined_statuses);
-
-        let claim = head.headers.get(headers::CLAIM).and_then(|id| id.to_str().ok()?.parse().ok()).map(ClaimId);
-        if let Some((claim, service)) = claim.zip(placement.ledger).filter(|_| job.start.errand.is_none()) {
-            // The sidecar could not reach the ledger. Should it die before it can, the answer is on record
-            // all the same.
-            let ending = if declines {
-                Ending::Released
-            } else {
-                Ending::Answered { status, answer: is_whole.then(|| answer.clone()) }
-            };
-            drop(Box::pin(job.engine.ledger.record(&job.entry(service), claim, ending, Duration::ZERO)).await);
-        }
-        let response = if job.start.errand.is_some() { Response::bare(status) } else { Response::from(&answer) };
-        Reply::Answer { response, declines, retry_after: status::retry_after(&head.headers).map(millis) }
+        Ok(Self { is_probe: true, ..self }.place_as(spec, request, false).await?.send().await)
     }
 }

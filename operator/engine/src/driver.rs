@@ -9,12 +9,13 @@ use sagamesh_sidecar::backoff::Backoff;
 use sagamesh_store::{self as store, NewRun, RunId, RunName, Standing, Started, Update, Version};
 use saving::Listing;
 pub(crate) use saving::{decode, encode, locks, standing};
-use tokio::{sync::oneshot, task::JoinSet};
+use tokio::{sync::oneshot, task::JoinSet, time::Instant};
 
 use crate::{
     Engine, Millis,
     calls::{Job, Placed},
-    metrics, now,
+    metrics::{self, METRICS, NO_LABELS},
+    now,
     run::{CallId, Effect, Event, Input, Record, Run, RunView, Ticket},
     seats::{Seat, Weight},
 };
@@ -99,7 +100,7 @@ impl Driver {
                 Ok(Started::Blocked(blocker)) => return drop(caller.send(Ok(Begun::Blocked(blocker)))),
                 Err(error) => return drop(caller.send(Err(error))),
             };
-            metrics::observe(&driver.name, &view, &records);
+            driver.engine.observe(&driver.name, &driver.run.start, &view, &records);
             let (engine, seat) = (driver.engine.clone(), driver.engine.seats.take(id));
             drop(caller.send(Ok(Begun::New(view, seat.clone()))));
             if let Some(seat) = seat {
@@ -233,6 +234,7 @@ impl Driver {
             start: self.run.start.clone(),
             call: ticket.call,
             key: self.run.key(ticket),
+            is_probe: false,
         }
     }
 
@@ -248,9 +250,11 @@ impl Driver {
             standing: (self.listing.takes(&view, now()) || sleep).then(relist),
             unlock: records.iter().any(|record| matches!(record, Record { event: Event::Unlocked, .. })),
         };
-        let (unlocks, saved) = (update.unlock, self.engine.store.append(id, version, update).await?);
+        let (unlocks, began) = (update.unlock, Instant::now());
+        let saved = self.engine.store.append(id, version, update).await?;
+        METRICS.write_seconds.with_label_values(NO_LABELS).observe(began.elapsed().as_secs_f64());
         if saved.is_some() {
-            metrics::observe(&self.name, &view, &records);
+            self.engine.observe(&self.name, &self.run.start, &view, &records);
             self.unsaved.clear();
             // Nobody waits for a run to do anything but come to rest.
             seat.view.send_if_modified(|seen| {

@@ -83,11 +83,13 @@ impl Outside {
 
     /// `None` for a host that is not listed.
     pub fn pool(&self, origin: &Origin) -> Option<Arc<Pool>> {
-        self.egress.lists(&origin.host).then(|| {
-            let (egress, target) = (self.egress.clone(), origin.clone());
-            let dial = Dial::new(move || dial::within(CONNECT_TIMEOUT, connect(egress.clone(), target.clone())));
-            self.pools.lock().entry(origin.clone()).or_insert_with(|| Pool::new(dial, IDLE_AT_SERVICE).into()).clone()
-        })
+        let open = || Self::open(self.egress.clone(), origin.clone()).into();
+        self.egress.lists(&origin.host).then(|| self.pools.lock().entry(origin.clone()).or_insert_with(open).clone())
+    }
+
+    pub fn open(egress: Arc<Egress>, origin: Origin) -> Pool {
+        let dial = Dial::new(move || dial::within(CONNECT_TIMEOUT, connect(egress.clone(), origin.clone())));
+        Pool::new(dial, IDLE_AT_SERVICE)
     }
 
     pub async fn send(pool: &Pool, outgoing: &Outgoing, deadline: Instant) -> Result<Response<Body>, Rejection> {

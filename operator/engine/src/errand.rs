@@ -49,7 +49,7 @@ impl Engine {
             self.ledger.prolong(&EntryId { service: port.service, key }, ttl).await?;
         }
         let name = RunName { namespace: namespace.clone(), saga: SAGA.into(), name: id };
-        self.begin(&name, &Arc::new(plan), input, Some(errand)).await?;
+        self.begin(&name, &Arc::new(plan), input, Some(errand), None).await?;
         Ok(name)
     }
 }

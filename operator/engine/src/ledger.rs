@@ -16,7 +16,7 @@ use parking_lot::RwLock;
 use sagamesh_sidecar::wire::{Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, ServicePort};
 use sagamesh_store::{self as store, RunName, Store};
 
-use crate::{Millis, Secret, metrics, millis, now};
+use crate::{Millis, Secret, metrics::METRICS, millis, now};
 
 /// However short its `ttl`, an entry does not expire under a delivery that is still being renewed.
 const WHILE_RUNNING: Millis = 60_000;
@@ -161,20 +161,17 @@ impl Ledger {
     /// Deletes what has expired. In a namespace over its quota it drops answers, and failing that refuses new keys.
     pub(crate) async fn tidy(&self) -> store::Result<()> {
         while self.store.expire_entries(now()).await? > 0 {}
-        let mut full = HashSet::new();
-        let usage = self.store.ledger_usage().await?;
-        metrics::LEDGER_BYTES.reset();
-        for (namespace, mut used) in usage {
-            while used > self.quota {
-                match self.store.drop_answers(namespace.clone(), used - self.quota / 10 * 9).await? {
+        let mut usage = self.store.ledger_usage().await?;
+        for (namespace, used) in &mut usage {
+            while *used > self.quota {
+                match self.store.drop_answers(namespace.clone(), *used - self.quota / 10 * 9).await? {
                     0 => break,
-                    freed => used -= freed,
+                    freed => *used -= freed,
                 }
             }
-            metrics::LEDGER_BYTES.with_label_values(&[&namespace]).set(used);
-            full.extend((used > self.quota).then_some(namespace));
         }
-        *self.full.write() = full;
+        *self.full.write() = usage.iter().filter(|(_, used)| **used > self.quota).map(|(it, _)| it.clone()).collect();
+        METRICS.ledger_bytes.replace(usage.into_iter().map(|(namespace, used)| ([namespace], used)));
         Ok(())
     }
 }

@@ -4,6 +4,7 @@
 //! decided, and only then acts on it.
 
 mod calls;
+mod census;
 mod driver;
 pub mod egress;
 mod errand;
@@ -14,6 +15,7 @@ mod plans;
 pub mod run;
 mod seats;
 mod secret;
+pub mod trace;
 mod upkeep;
 
 use std::{
@@ -21,7 +23,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+pub use census::{Census, Tally};
 use futures::future::BoxFuture;
+pub use metrics::introduce;
 pub use operations::{Error, MAX_ID, MAX_PAYLOAD, Page};
 use sagamesh_crds::saga::SecretRef;
 use sagamesh_sidecar::{drain::Drain, link::Link};
@@ -55,6 +59,7 @@ pub struct Settings {
     pub quota: i64,
     pub egress: egress::Egress,
     pub secret: Secret,
+    pub collector: Option<trace::Collector>,
 }
 
 impl Settings {
@@ -63,12 +68,13 @@ impl Settings {
 }
 
 pub struct Engine {
-    store: Arc<Store>,
+    pub store: Arc<Store>,
     pub ledger: ledger::Ledger,
     plans: plans::Plans,
     calls: calls::Calls,
     seats: seats::Seats,
     secret: Secret,
+    exporter: Option<trace::Exporter>,
     drain: Drain,
     /// Hurries the search for runs that are due.
     stirred: tokio::sync::Notify,
@@ -77,6 +83,7 @@ pub struct Engine {
 impl Engine {
     /// Resumes the runs in the store. The engine calls services over `link`, like any other member of the mesh.
     pub fn launch(store: Store, link: Arc<Link>, surroundings: Arc<dyn Surroundings>, settings: Settings) -> Arc<Self> {
+        metrics::announce(&settings);
         let store = Arc::new(store);
         let engine = Arc::new(Self {
             ledger: ledger::Ledger::new(store.clone(), settings.secret.clone(), settings.quota),
@@ -84,6 +91,7 @@ impl Engine {
             calls: calls::Calls::new(link, surroundings, settings.egress),
             seats: seats::Seats::new(settings.backlog),
             secret: settings.secret,
+            exporter: settings.collector.map(trace::Exporter::spawn),
             drain: Drain::default(),
             stirred: tokio::sync::Notify::new(),
             store,

@@ -1,59 +1,118 @@
 //! The engine's metrics and logs, taken from what has been saved.
 
-use std::sync::{
-    LazyLock,
-    atomic::{AtomicI64, Ordering::Relaxed},
+use std::{
+    sync::{
+        LazyLock,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
-use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts};
-use sagamesh_sidecar::telemetry::{counter, register};
-use sagamesh_store::{Group, RunName};
+use prometheus::{HistogramVec, IntCounterVec, IntGauge};
+use sagamesh_sidecar::telemetry::{CALL_SECONDS, Gauges, counter, gauge, histogram};
+use sagamesh_store::RunName;
 
 use crate::{
-    now,
-    run::{Event, Outcome, Record, RunView},
+    Census, Settings, now,
+    run::{Event, Outcome, Phase, Record, RunView},
 };
 
-static STARTED: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counter("sagamesh_runs_started_total", "Runs started.", &["saga"]));
-static ENDED: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counter("sagamesh_runs_ended_total", "Runs ended.", &["saga", "phase"]));
-static UNCONFIRMED: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    counter(
-        "sagamesh_unconfirmed_steps_total",
-        "Steps undone while their call might still have been running.",
-        &["saga"],
-    )
-});
-static ATTEMPTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    counter("sagamesh_step_attempts_total", "Attempts at steps' calls.", &["saga", "step", "direction", "outcome"])
-});
-static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let buckets = vec![0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 600.0, 3600.0, 86400.0];
-    let options = HistogramOpts::new("sagamesh_run_duration_seconds", "Time from a run's start to its end.");
-    register(HistogramVec::new(options.buckets(buckets), &["saga"]))
-});
-static RUNS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
-    let options =
-        Opts::new("sagamesh_runs", "Runs in the store that have not ended, by phase, and those that are stuck.");
-    register(IntGaugeVec::new(options, &["saga", "state"]))
-});
-pub static LEDGER_BYTES: LazyLock<IntGaugeVec> = LazyLock::new(|| {
-    register(IntGaugeVec::new(
-        Opts::new("sagamesh_ledger_bytes", "How much of its quota a namespace uses."),
-        &["owner"],
-    ))
-});
-static STORE_ERRORS: LazyLock<IntCounter> =
-    LazyLock::new(|| register(IntCounter::new("sagamesh_store_errors_total", "Operations that the store failed.")));
+const RUN_SECONDS: [f64; 15] =
+    [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 600.0, 3600.0, 86400.0];
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+
+pub struct Metrics {
+    started: IntCounterVec,
+    ended: IntCounterVec,
+    unconfirmed_steps: IntCounterVec,
+    attempts: IntCounterVec,
+    run_seconds: HistogramVec,
+    attempt_seconds: HistogramVec,
+    lock_wait_seconds: HistogramVec,
+    by_phase: Gauges<2>,
+    by_step: Gauges<2>,
+    stuck: Gauges<1>,
+    unconfirmed: Gauges<1>,
+    in_memory: IntGauge,
+    backlog: IntGauge,
+    pub ledger_bytes: Gauges<1>,
+    quota: IntGauge,
+    pub write_seconds: HistogramVec,
+    store_errors: IntCounterVec,
+    pub spans: IntCounterVec,
+}
+
+impl Metrics {
+    fn new() -> Self {
+        let (saga, call) = (&["saga"], &["saga", "step", "direction"]);
+        Self {
+            started: counter("sagamesh_runs_started_total", "Runs started.", saga),
+            ended: counter("sagamesh_runs_ended_total", "Runs ended.", &["saga", "phase"]),
+            unconfirmed_steps: counter(
+                "sagamesh_unconfirmed_steps_total",
+                "Steps undone while their call might still have been running.",
+                saga,
+            ),
+            attempts: counter(
+                "sagamesh_step_attempts_total",
+                "Attempts at steps' calls.",
+                &["saga", "step", "direction", "outcome"],
+            ),
+            run_seconds: histogram("sagamesh_run_duration_seconds", "Time from start to end.", saga, &RUN_SECONDS),
+            attempt_seconds: histogram("sagamesh_step_duration_seconds", "Time of an attempt.", call, &CALL_SECONDS),
+            lock_wait_seconds: histogram("sagamesh_lock_wait_seconds", "Time to get all locks.", saga, &RUN_SECONDS),
+            by_phase: Gauges::new("sagamesh_runs", "Runs that have not ended.", ["saga", "phase"]),
+            by_step: Gauges::new("sagamesh_runs_at_step", "Runs by the steps that they are at.", ["saga", "step"]),
+            stuck: Gauges::new("sagamesh_stuck_runs", "Runs that need a person.", ["saga"]),
+            unconfirmed: Gauges::new("sagamesh_unconfirmed_runs", "Runs that may have left an effect.", ["saga"]),
+            in_memory: gauge("sagamesh_backlog_runs", "Runs in flight on this replica, as the backlog counts them."),
+            backlog: gauge("sagamesh_backlog_limit_runs", "The backlog at which starts are refused."),
+            ledger_bytes: Gauges::new("sagamesh_ledger_bytes", "How much of its quota a namespace uses.", ["owner"]),
+            quota: gauge("sagamesh_ledger_quota_bytes", "The quota of each namespace."),
+            write_seconds: histogram(
+                "sagamesh_store_write_duration_seconds",
+                "Time until a run's write is on disk.",
+                &[],
+                &CALL_SECONDS,
+            ),
+            store_errors: counter("sagamesh_store_errors_total", "Operations that the store failed.", &[]),
+            spans: counter("sagamesh_trace_spans_total", "Spans exported or dropped.", &["outcome"]),
+        }
+    }
+}
+
+pub const NO_LABELS: &[&str] = &[];
+
+pub fn announce(settings: &Settings) {
+    METRICS.backlog.set(settings.backlog as i64);
+    METRICS.quota.set(settings.quota);
+    METRICS.store_errors.with_label_values(NO_LABELS);
+}
+
+fn label(namespace: &str, saga: &str) -> String {
+    [namespace, saga].join("/")
+}
+
+/// A counter that first appears above zero shows no increase, so its first event would raise no alert.
+pub fn introduce(namespace: &str, saga: &str) {
+    let saga = label(namespace, saga);
+    METRICS.started.with_label_values(&[&saga]);
+    METRICS.unconfirmed_steps.with_label_values(&[&saga]);
+    for phase in Phase::ALL.into_iter().filter(|phase| phase.is_end()) {
+        METRICS.ended.with_label_values(&[&saga, &phase.to_string()]);
+    }
+}
 
 pub fn observe(name: &RunName, view: &RunView, records: &[Record]) {
-    let saga = format!("{}/{}", name.namespace, name.saga);
+    let saga = label(&name.namespace, &name.saga);
     let (saga, run) = (saga.as_str(), name.name.as_str());
     for Record { at, event } in records {
+        let age = || (at - view.started_at.as_millisecond()) as f64 / 1000.0;
         match event {
-            Event::Started(_) => STARTED.with_label_values(&[saga]).inc(),
-            Event::Unconfirmed { .. } => UNCONFIRMED.with_label_values(&[saga]).inc(),
+            Event::Started(_) => METRICS.started.with_label_values(&[saga]).inc(),
+            Event::Locked => METRICS.lock_wait_seconds.with_label_values(&[saga]).observe(age()),
+            Event::Unconfirmed { .. } => METRICS.unconfirmed_steps.with_label_values(&[saga]).inc(),
             Event::Ended { call, outcome } => {
                 let outcome = match outcome {
                     Outcome::Succeeded(_) => "succeeded",
@@ -61,15 +120,17 @@ pub fn observe(name: &RunName, view: &RunView, records: &[Record]) {
                     Outcome::Declined { .. } => "declined",
                     Outcome::Unknown { .. } => "unknown",
                 };
-                let direction = if call.undo { "compensate" } else { "action" };
-                ATTEMPTS.with_label_values(&[saga, &view.steps[call.step].name, direction, outcome]).inc();
+                METRICS
+                    .attempts
+                    .with_label_values(&[saga, &view.steps[call.step].name, call.direction(), outcome])
+                    .inc();
             }
             Event::Doomed { reason, .. } => tracing::info!(saga, run, reason, "undoing a run"),
             Event::Stuck(Some(stuck)) => tracing::warn!(saga, run, reason = stuck.reason, "a run is stuck"),
             Event::Repaired { how, note } => tracing::info!(saga, run, how, note, "a run was repaired"),
             Event::Finished { phase, .. } => {
-                ENDED.with_label_values(&[saga, &phase.to_string()]).inc();
-                DURATION.with_label_values(&[saga]).observe((at - view.started_at.as_millisecond()) as f64 / 1000.0);
+                METRICS.ended.with_label_values(&[saga, &phase.to_string()]).inc();
+                METRICS.run_seconds.with_label_values(&[saga]).observe(age());
                 tracing::debug!(saga, run, %phase, "a run ended");
             }
             _ => {}
@@ -77,19 +138,30 @@ pub fn observe(name: &RunName, view: &RunView, records: &[Record]) {
     }
 }
 
-pub fn count(census: Vec<(Group, Option<i64>)>) {
-    RUNS.reset();
-    for (group, runs) in census.into_iter().filter_map(|(group, runs)| Some((group, runs?))) {
-        for state in [group.phase.as_str()].into_iter().chain(group.stuck.then_some("stuck")) {
-            RUNS.with_label_values(&[&format!("{}/{}", group.namespace, group.saga), state]).add(runs);
-        }
-    }
+pub fn attempted(name: &RunName, step: &str, direction: &str, took: Duration) {
+    let saga = label(&name.namespace, &name.saga);
+    METRICS.attempt_seconds.with_label_values(&[&saga, step, direction]).observe(took.as_secs_f64());
+}
+
+pub fn count(census: &Census, in_memory: usize) {
+    let sagas = || census.iter().map(|((namespace, saga), tally)| (label(namespace, saga), tally));
+    METRICS.by_phase.replace(sagas().flat_map(|(saga, tally)| {
+        let runs =
+            move |phase: Phase| ([saga.clone(), phase.to_string()], tally.by_phase.get(&phase).map_or(0, |n| *n));
+        Phase::ALL.into_iter().filter(|phase| !phase.is_end()).map(runs)
+    }));
+    METRICS.by_step.replace(sagas().flat_map(|(saga, tally)| {
+        tally.by_step.iter().map(move |(step, (runs, _))| ([saga.clone(), step.clone()], *runs))
+    }));
+    METRICS.stuck.replace(sagas().map(|(saga, tally)| ([saga], tally.stuck)));
+    METRICS.unconfirmed.replace(sagas().map(|(saga, tally)| ([saga], tally.unconfirmed)));
+    METRICS.in_memory.set(in_memory as i64);
 }
 
 /// An outage fails thousands of operations, so it is logged at most once a second.
 pub fn store_failed(error: &sagamesh_store::Error) {
     static LOGGED: AtomicI64 = AtomicI64::new(0);
-    STORE_ERRORS.inc();
+    METRICS.store_errors.with_label_values(NO_LABELS).inc();
     if LOGGED.swap(now() / 1000, Relaxed) != now() / 1000 {
         tracing::error!(%error, "the store failed");
     }

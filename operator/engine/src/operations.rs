@@ -14,9 +14,10 @@ use tokio::time::{Instant, timeout_at};
 use crate::{
     Engine,
     driver::{self, Begun, Driver},
-    metrics, now,
-    run::{Command, Errand, Phase, Record, Refusal, Run, RunView, Start, Unreadable},
+    now,
+    run::{Command, Errand, LockHolder, Phase, Record, Refusal, Run, RunView, Start, Unreadable},
     seats::Seat,
+    trace::Parent,
 };
 
 /// In characters.
@@ -68,11 +69,12 @@ impl Engine {
         name: &RunName,
         plan: Option<&Arc<Plan>>,
         input: Json,
+        parent: Option<Parent>,
         wait: Duration,
     ) -> Result<Arc<RunView>, Error> {
         let deadline = Instant::now() + wait;
         let (view, seat) = match plan {
-            Some(plan) => self.begin(name, plan, input, None).await?,
+            Some(plan) => self.begin(name, plan, input, None, parent).await?,
             None => (self.existing(name, &input).await?.ok_or(Error::NotFound)?, None),
         };
         self.watch(name, view, seat, deadline).await
@@ -84,6 +86,7 @@ impl Engine {
         plan: &Arc<Plan>,
         input: Json,
         errand: Option<Errand>,
+        parent: Option<Parent>,
     ) -> Result<(Arc<RunView>, Option<Arc<Seat>>), Error> {
         if !(1..=MAX_ID).contains(&name.name.chars().count()) || name.name.contains('\0') {
             return Err(Error::Invalid(format!("a run's id is from 1 to {MAX_ID} characters, none of them NUL")));
@@ -94,7 +97,7 @@ impl Engine {
                 (Err(why), _) => Error::Invalid(why),
                 (_, None) => Error::Backlog,
                 (Ok(start), Some(weight)) => {
-                    let run = Run::new(plan.clone(), start, now());
+                    let run = Run::new(plan.clone(), Start { parent, ..start }, now());
                     let begun = Driver::begin(self, name.clone(), self.plans.save(plan).await?, run, weight).await;
                     match begun.unwrap_or_else(|_| Err(store::Error::Disconnected("the engine is stopping".into())))? {
                         Begun::New(view, seat) => return Ok((view, seat)),
@@ -166,9 +169,13 @@ impl Engine {
         let mut view = view(&found, &read);
         if let Ok((run, records)) = read {
             (view.input, view.history) = (Some(run.start.input.clone()), run.narrate(&records));
-            if run.awaits_locks() {
-                let blocker = self.store.blocker(found.id, name.namespace.clone(), driver::locks(&run)).await?;
-                view.reason = blocker.map(|blocker| Error::Locked(blocker).to_string());
+            let is_traced = run.start.parent.is_some() || self.exporter.is_some();
+            (view.trace_id, view.remedies) = (is_traced.then(|| run.start.trace_id().into()), Some(run.remedies()));
+            if run.awaits_locks()
+                && let Some(blocker) = self.store.blocker(found.id, name.namespace.clone(), driver::locks(&run)).await?
+            {
+                view.reason = Some(Error::Locked(blocker.clone()).to_string());
+                view.waits_for = Some(LockHolder { key: blocker.key, saga: blocker.saga, id: blocker.run });
             }
         }
         Ok(view)
@@ -180,6 +187,12 @@ impl Engine {
         let has_more = listed.drain(limit.min(listed.len())..).count() > 0;
         let next = listed.last().filter(|_| has_more).map(|last| last.id.0.to_string());
         Ok(Page { items: listed.iter().filter_map(|run| serde_json::from_str(&run.summary).ok()).collect(), next })
+    }
+
+    /// The runs of any namespace whose ids start with this text, each with its namespace.
+    pub async fn search(&self, prefix: &str) -> Result<Vec<(String, RunView)>, Error> {
+        let found = self.store.search(prefix.replace('\0', ""), 50).await?.into_iter();
+        Ok(found.filter_map(|(namespace, run)| Some((namespace, serde_json::from_str(&run.summary).ok()?))).collect())
     }
 
     /// The definition that a run started with.
@@ -237,12 +250,12 @@ impl Engine {
                 standing: Some(driver::standing(&view, None)),
                 ..Update::default()
             };
-            ((!records.is_empty()).then_some(update), Ok(Ok((view, records))))
+            ((!records.is_empty()).then_some(update), Ok(Ok((run.start, view, records))))
         };
         let amended = self.store.amend(found.id, decide).await?.ok_or(Error::NotFound)??;
         self.stirred.notify_one();
-        Ok(amended.map(|(view, records)| {
-            metrics::observe(&found.name, &view, &records);
+        Ok(amended.map(|(start, view, records)| {
+            self.observe(&found.name, &start, &view, &records);
             view
         }))
     }
@@ -276,7 +289,14 @@ fn prepare(name: &RunName, plan: &Plan, input: &Json, errand: Option<Errand>) ->
         plan.locks.as_ref().map(|locks| locks.render(&scope())).transpose().map_err(|why| format!("locks: {why}"))?;
     // Uids rise with time, so a run's ledger entries are written near those of the last one.
     let uid = uuid::Uuid::now_v7().simple().to_string();
-    Ok(Start { id: name.name.clone(), uid, input: input.clone(), locks: locks.unwrap_or_default(), errand })
+    Ok(Start {
+        id: name.name.clone(),
+        uid,
+        input: input.clone(),
+        locks: locks.unwrap_or_default(),
+        errand,
+        parent: None,
+    })
 }
 
 fn view(found: &Found, read: &Read) -> RunView {

@@ -4,6 +4,7 @@
 //! adds what follows from that and says what to do next. Recovery is the same fold and the same `advance`.
 
 mod advance;
+mod advice;
 mod apply;
 mod call;
 mod command;
@@ -20,6 +21,7 @@ mod view;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use advance::{Effect, Next};
+pub use advice::Remedies;
 pub use command::{Command, Refusal};
 pub use event::{CallId, Errand, Event, Outcome, Phase, Placement, Record, Response, Start, Stuck};
 pub use input::{Input, Reply, Ticket};
@@ -29,7 +31,7 @@ use sagamesh_crds::{
     saga::{self, Kind, Plan},
 };
 use step::StepState;
-pub use view::{HistoryItem, RunView, StepView};
+pub use view::{HistoryItem, LockHolder, RunView, StepView, Tone};
 
 use crate::Millis;
 
@@ -185,6 +187,10 @@ impl Run {
 }
 
 impl CallId {
+    pub fn direction(self) -> &'static str {
+        if self.undo { "compensate" } else { "action" }
+    }
+
     pub fn spec(self, plan: &Plan) -> Option<&saga::Call> {
         let step = plan.steps.get(self.step)?;
         if self.undo { step.compensate.as_ref() } else { step.action.as_ref() }

@@ -63,6 +63,10 @@ impl Seats {
         (2 * self.backlog).saturating_sub(self.load.load(Relaxed))
     }
 
+    pub fn load(&self) -> usize {
+        self.load.load(Relaxed)
+    }
+
     pub fn get(&self, id: RunId) -> Option<Arc<Seat>> {
         self.taken.lock().get(&id).cloned()
     }

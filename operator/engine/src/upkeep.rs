@@ -2,10 +2,10 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use sagamesh_store::{Group, Result, Store};
+use sagamesh_store::{Result, Store};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Engine, driver::Driver, metrics, now, run::Phase};
+use crate::{Engine, driver::Driver, metrics, now};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// How late a sleeping run may wake, and how long another replica's signal may take to be seen.
@@ -65,9 +65,7 @@ async fn tidy(engine: Arc<Engine>) -> Result<()> {
 }
 
 async fn count(engine: Arc<Engine>) -> Result<()> {
-    let is_open =
-        |group: &Group| group.stuck || !Phase::ALL.iter().any(|it| it.is_end() && it.to_string() == group.phase);
-    engine.store.census(is_open).await.map(metrics::count)
+    engine.census().await.map(|census| metrics::count(&census, engine.seats.load()))
 }
 
 /// A run that was committed a moment ago has no driver yet either, so a stray is one that is seen twice.

@@ -14,6 +14,7 @@ use axum::{
 };
 use http::Request;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+pub(crate) use repair::MAX_NOTE;
 pub use repair::Repaired;
 use sagamesh_engine::Error;
 use sagamesh_sidecar::{
@@ -28,7 +29,7 @@ use sagamesh_sidecar::{
 use sagamesh_store::RunName;
 use tower::ServiceExt;
 
-use crate::Server;
+use crate::{Server, pages};
 
 /// Makes any text one segment of a path, or one value of a query.
 pub fn escape(text: &str) -> String {
@@ -109,7 +110,11 @@ impl Server {
 
     /// Whoever reaches this port may do anything, so it belongs on loopback.
     pub fn serve_admin(self: &Arc<Self>, listener: Listener) {
-        Site { router: self.router().merge(health()), access: Some(Access::Admin) }.listen(listener, &self.drain);
+        Site {
+            router: self.router().merge(health()).merge(pages::router().with_state(self.clone())),
+            access: Some(Access::Admin),
+        }
+        .listen(listener, &self.drain);
     }
 
     /// To a pod's sidecar, the operator looks like one more sidecar. Its certificate tells who is calling.

@@ -76,6 +76,11 @@ impl Roots {
         self.0.iter().map(|root| root.certificate.as_str()).collect()
     }
 
+    /// Of the newest root.
+    pub fn expires_at(&self) -> u64 {
+        self.0.last().map_or(0, |root| root.expires_at)
+    }
+
     fn signer(&self, now: u64) -> Option<&Root> {
         let in_office = self.0.windows(2).find(|pair| now < pair[1].made_at.midpoint(pair[0].expires_at));
         in_office.map_or(self.0.last(), <[Root]>::first)
@@ -104,7 +109,7 @@ impl Authority {
         let issuer = Issuer::from_ca_cert_pem(&root.certificate, KeyPair::from_pem(&root.key)?)?;
         let leaf = params.signed_by(&CertificateSigningRequestParams::from_pem(request)?.public_key, &issuer)?.pem();
         let renew_in = Duration::from_secs(expires_at.saturating_sub(now).max(2)) / 2;
-        Ok((Certificate { leaf, roots: self.roots.bundle() }, renew_in))
+        Ok((Certificate { leaf, roots: self.roots.bundle(), expires_at }, renew_in))
     }
 }
 

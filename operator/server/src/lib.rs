@@ -1,9 +1,13 @@
-//! What others connect to: the sidecars' stream with its configuration, certificates and ledger, and the run API.
+//! What others connect to: the sidecars' stream with its configuration, certificates and ledger, the run API and
+//! the pages.
 //!
 //! The operator and `sagamesh dev` both run this. They differ only in where the [`Topology`] comes from.
 
 pub mod api;
 pub mod authority;
+pub mod breakers;
+mod metrics;
+pub mod pages;
 pub mod policy;
 mod session;
 pub mod topology;
@@ -57,6 +61,8 @@ pub struct Server {
     topology: watch::Receiver<Arc<Topology>>,
     authority: watch::Receiver<Arc<Authority>>,
     api_url: String,
+    breakers: breakers::Breakers,
+    runtime: runtime::Handle,
 }
 
 impl Server {
@@ -70,23 +76,26 @@ impl Server {
         let link = Link::new(Credentials::generate().map_err(io::Error::other)?);
         let engine = Engine::launch(store, link.clone(), surroundings, engine);
         let credentials = link.credentials.clone();
-        let server = Arc::new(Self { engine, credentials, drain: Drain::default(), topology, authority, api_url });
-        server.attach(&link, Workload { identity: Identity::Operator, pod: String::new() });
+        let (runtime, (drain, breakers)) = (runtime::Handle::current(), Default::default());
+        let server = Arc::new(Self { engine, credentials, drain, topology, authority, api_url, breakers, runtime });
+        tokio::spawn(metrics::follow(server.clone()));
+        if server.engine.store.is_shared() {
+            tokio::spawn(server.clone().share_breakers());
+        }
+        let (own, workload) = (server.clone(), Workload { identity: Identity::Operator, pod: String::new() });
+        tokio::spawn(link.clone().maintain(move || std::future::ready(Ok(own.connect(workload.clone())))));
         link.connected().await;
         Ok(server)
     }
 
     /// Connects a link of this process, over the same protocol as any other.
-    pub fn attach(self: &Arc<Self>, link: &Arc<Link>, workload: Workload) {
-        let server = self.clone();
-        tokio::spawn(link.clone().maintain(move || {
-            let (near, far) = tokio::io::duplex(256 << 10);
-            tokio::spawn(server.clone().serve_sidecar(Box::new(far), Arc::new(workload.clone())));
-            std::future::ready(Ok(Connection { stream: Box::new(near), token: String::new() }))
-        }));
+    pub fn connect(self: &Arc<Self>, workload: Workload) -> Connection {
+        let (near, far) = tokio::io::duplex(256 << 10);
+        self.runtime.spawn(self.clone().serve_sidecar(Box::new(far), Arc::new(workload)));
+        Connection { stream: Box::new(near), token: String::new() }
     }
 
-    fn topology(&self) -> Arc<Topology> {
+    pub fn topology(&self) -> Arc<Topology> {
         self.topology.borrow().clone()
     }
 }

@@ -16,7 +16,7 @@ use tokio::{
     sync::{Semaphore, mpsc},
 };
 
-use crate::{Server, Workload};
+use crate::{Server, Workload, metrics::STREAMS};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// A sidecar pings every two seconds.
@@ -40,6 +40,14 @@ struct Session {
     server: Arc<Server>,
     workload: Workload,
     outbox: mpsc::Sender<ToSidecar>,
+    number: u64,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        STREAMS.dec();
+        self.server.breakers.set(self.number, &self.workload.identity, Vec::new());
+    }
 }
 
 /// A target, and whether the sidecar wants to hear of it from now on.
@@ -80,7 +88,8 @@ impl Server {
         };
         let (reader, mut writer) = tokio::io::split(stream);
         let ((outbox, mut outgoing), (interests, interested)) = (mpsc::channel(256), mpsc::channel(256));
-        let session = Arc::new(Session { server: self, workload, outbox });
+        STREAMS.inc();
+        let session = Arc::new(Session { server: self, workload, outbox, number: fastrand::u64(..) });
         tokio::select! {
             Err(error) = session.listen(BufReader::new(reader), interests) => Err(error),
             Err(error) = session.publish(&signing_request, interested) => Err(error),
@@ -104,6 +113,7 @@ impl Session {
             match dial::within(PATIENCE, frames::read(&mut reader, frames::MAX_MESSAGE)).await? {
                 ToOperator::Hello { .. } => return Err(io::Error::other("a second greeting")),
                 ToOperator::Ping => self.send(ToSidecar::Pong).await?,
+                ToOperator::Breakers(open) => self.server.breakers.set(self.number, &self.workload.identity, open),
                 ToOperator::Watch(target) => interests.send((target, true)).await.map_err(io::Error::other)?,
                 ToOperator::Unwatch(target) => interests.send((target, false)).await.map_err(io::Error::other)?,
                 ToOperator::Ask { id, ask } => {

@@ -100,11 +100,13 @@ impl Assignment<'_> {
                     ]
                 }
             };
+            let destinations = standing.iter().flatten().filter_map(|port| topology.destination(port));
+            let endpoints = destinations.map(|destination| destination.endpoints.len()).max();
             Report {
                 kind: ApiResource::erase::<CircuitPolicy>(&()),
                 object: Arc::clone(object),
                 findings,
-                fields: serde_json::json!({}),
+                fields: serde_json::json!({"endpoints": endpoints}),
             }
         };
         self.standings.iter().map(report).collect()

@@ -2,7 +2,8 @@ use super::*;
 
 fn inject(annotations: Value, container: Value) -> Result<Value, String> {
     let resources = json!({"requests": {"cpu": "10m", "memory": "16Mi"}});
-    let sidecar = Sidecar { image: "sidecar".into(), pull_policy: "Never".into(), resources, log: "info".into() };
+    let [image, pull_policy, log] = ["sidecar", "Never", "info"].map(String::from);
+    let sidecar = Sidecar { image, pull_policy, resources, log, scrape_annotations: true };
     let injector = Injector { sidecar, operator: "operator:7443".into() };
     let pod = json!({"metadata": {"annotations": annotations}, "spec": {"initContainers": [{"name": "migrate"}],
         "containers": [container]}});

@@ -17,6 +17,7 @@ use std::{fmt, path::PathBuf};
 pub use ledger::{Entry, EntryKey};
 pub use listing::{Filter, Group, Listed};
 pub use locks::{Blocker, Lock};
+pub use ownership::Others;
 pub use runs::{Found, History, NewRun, RunId, RunName, Standing, Started, Update, Version};
 use worker::Worker;
 

@@ -117,6 +117,24 @@ impl Store {
         self.surveyor.alone(async move |database| list(database, &filter).await).await
     }
 
+    /// The runs of any saga whose ids start with this text. In each saga, an exact match comes first.
+    pub async fn search(&self, prefix: String, limit: usize) -> Result<Vec<(String, Listed)>> {
+        let sql = "SELECT id, summary FROM runs WHERE namespace = $1 AND saga = $2 AND name >= $3 AND name <= $4
+                   ORDER BY name LIMIT $5";
+        let work = async move |database: &Database| {
+            let mut sagas = groups(database, Group::default(), |_| true).await?;
+            sagas.dedup_by(|one, other| (&one.namespace, &one.saga) == (&other.namespace, &other.saga));
+            let (mut found, last) = (Vec::new(), format!("{prefix}{}", char::MAX));
+            for Group { namespace, saga, .. } in sagas {
+                for mut row in database.query(sql, params![&namespace, &saga, &prefix, &last, limit as i64]).await? {
+                    found.push((namespace.clone(), Listed { id: RunId(row.int()), summary: row.text() }));
+                }
+            }
+            Ok(found)
+        };
+        self.surveyor.alone(work).await
+    }
+
     /// Every group. Counting takes time for each run, so only some are counted.
     pub async fn census(&self, is_counted: fn(&Group) -> bool) -> Result<Vec<(Group, Option<i64>)>> {
         let work = async move |database: &Database| {

@@ -10,6 +10,12 @@ use crate::{
     database::{Database, Row, params},
 };
 
+pub struct Others {
+    pub notices: Vec<String>,
+    /// True on one replica, for chores that only one need do. Around a takeover it may be true on two, or on none.
+    pub is_first: bool,
+}
+
 fn ids(rows: Vec<Row>) -> Vec<RunId> {
     rows.into_iter().map(|mut row| RunId(row.int())).collect()
 }
@@ -19,9 +25,24 @@ impl Store {
     pub const LEASE: Duration = Duration::from_secs(5);
 
     pub async fn heartbeat(&self) -> Result<()> {
-        let sql = "INSERT INTO replicas VALUES ($1, {now}) ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at";
+        let sql = "INSERT INTO replicas VALUES ($1, {now}, NULL)
+                   ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at";
         let replica = self.replica;
         self.writer.alone(async move |database| database.execute(sql, params![replica]).await.map(drop)).await
+    }
+
+    pub async fn post_notice(&self, notice: String) -> Result<()> {
+        let (sql, replica) =
+            ("UPDATE replicas SET notice = $2 WHERE id = $1 AND coalesce(notice, '') <> $2", self.replica);
+        self.writer.alone(async move |database| database.execute(sql, params![replica, &notice]).await.map(drop)).await
+    }
+
+    pub async fn other_replicas(&self) -> Result<Others> {
+        let (sql, replica) = ("SELECT id, notice FROM replicas WHERE id <> $1 ORDER BY id", self.replica);
+        let mut rows = self.reader.alone(async move |database| database.query(sql, params![replica]).await).await?;
+        let ids: Vec<_> = rows.iter_mut().map(Row::int).collect();
+        let notices = rows.iter_mut().filter_map(Row::maybe_text).collect();
+        Ok(Others { notices, is_first: ids.first().is_none_or(|&first| replica < first) })
     }
 
     /// Ends this replica's lease at once.

@@ -17,7 +17,7 @@ use tokio::{
 
 use super::{AskError, Connection, Link};
 use crate::{
-    metrics::CONNECTED,
+    metrics::{CERTIFICATE_EXPIRY, CONNECTED},
     wire::{Ask, Reply, ToOperator, ToSidecar, frames},
 };
 
@@ -83,6 +83,7 @@ async fn listen(link: &Link, session: &Arc<Session>, mut reader: impl AsyncRead 
         match timeout(PATIENCE, frames::read(&mut reader, frames::MAX_MESSAGE)).await?? {
             ToSidecar::Refused(reason) => return Err(io::Error::other(format!("the operator refused: {reason}"))),
             ToSidecar::Certificate(certificate) => {
+                CERTIFICATE_EXPIRY.set(certificate.expires_at as i64);
                 link.credentials.install(certificate).map_err(io::Error::other)?;
                 link.learned.notify_one();
                 if link.session.borrow().is_none() {
@@ -109,9 +110,9 @@ async fn listen(link: &Link, session: &Arc<Session>, mut reader: impl AsyncRead 
     }
 }
 
-/// Sends pings, and keeps the operator's list of this sidecar's targets in step with its own.
+/// Sends pings, and keeps the operator told of this sidecar's targets and open breakers.
 async fn speak(link: &Link, session: &Session) -> Result<Infallible, mpsc::error::SendError<ToOperator>> {
-    let mut watched = HashSet::new();
+    let (mut watched, mut reported) = (HashSet::new(), Vec::new());
     let mut pings = tokio::time::interval(PING);
     pings.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
@@ -119,7 +120,14 @@ async fn speak(link: &Link, session: &Session) -> Result<Infallible, mpsc::error
             session.queue.send(message).await?;
         }
         tokio::select! {
-            _ = pings.tick() => session.queue.send(ToOperator::Ping).await?,
+            _ = pings.tick() => {
+                session.queue.send(ToOperator::Ping).await?;
+                let open = link.subscriptions.open_breakers();
+                if open != reported {
+                    reported.clone_from(&open);
+                    session.queue.send(ToOperator::Breakers(open)).await?;
+                }
+            }
             () = link.subscriptions.added.notified() => {}
         }
     }

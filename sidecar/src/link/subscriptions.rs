@@ -1,7 +1,7 @@
 //! The targets that this pod has dialled, and where each of them leads.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
@@ -17,7 +17,7 @@ use crate::{
     outbound::Upstream,
     pool::{IDLE_AT_SERVICE, Pool},
     tls::Credentials,
-    wire::{Destination, ServicePort, Target, ToOperator},
+    wire::{Destination, OpenBreaker, ServicePort, Target, ToOperator},
 };
 
 /// Past this many, the unused target that was dialled longest ago is forgotten.
@@ -132,6 +132,12 @@ impl Subscriptions {
             }
         }
         messages
+    }
+
+    pub fn open_breakers(&self) -> Vec<OpenBreaker> {
+        let views: Vec<_> = self.upstreams.lock().values().filter_map(|it| Some(it.upgrade()?.view())).collect();
+        let open: BTreeSet<_> = views.iter().flat_map(|view| view.open_breakers()).collect();
+        open.into_iter().take(OpenBreaker::MAX).collect()
     }
 
     pub fn destinations(&self) -> Vec<(Target, Destination)> {

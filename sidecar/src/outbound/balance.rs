@@ -19,7 +19,7 @@ use crate::{
     pool::{IDLE_AT_SERVICE, IDLE_AT_SIDECAR, Pool},
     rejection::{Code, Rejection},
     tls::Credentials,
-    wire::{BreakerRule, Destination, Endpoint, Preface, Protocol, Rules, ServiceName},
+    wire::{BreakerRule, Destination, Endpoint, OpenBreaker, Preface, Protocol, Rules, ServiceName},
 };
 
 /// The least chance of the worse of two endpoints.
@@ -82,6 +82,10 @@ impl Peer {
         }
     }
 
+    fn count_open(&self) -> usize {
+        self.condition.lock().breakers.iter().filter(|breaker| !breaker.is_closed()).count()
+    }
+
     /// The latency and the calls in flight, unless the breaker would refuse.
     fn load(&self, rule: Option<&BreakerRule>, now: Instant) -> Option<(Option<f64>, f64)> {
         let condition = self.condition.lock();
@@ -135,12 +139,16 @@ impl Peer {
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        let open = self.condition.get_mut().breakers.iter().filter(|breaker| !breaker.is_closed()).count();
-        self.open_breakers.sub(open as i64);
+        self.open_breakers.sub(self.count_open() as i64);
     }
 }
 
 impl View {
+    pub fn open_breakers(&self) -> impl Iterator<Item = OpenBreaker> {
+        let open = self.peers.iter().filter(|peer| peer.count_open() > 0);
+        open.map(|peer| OpenBreaker { port: self.destination.port.clone(), endpoint: peer.endpoint.address })
+    }
+
     pub fn pick(&self, rules: &Rules, want: Want<'_>) -> Result<Attempt, Rejection> {
         let (rule, now) = (rules.breaker.as_ref(), Instant::now());
         let suits = |peer: &Peer| !want.sidecar || peer.endpoint.sidecar.is_some();

@@ -1,6 +1,9 @@
 //! The messages on a sidecar's one stream to the operator.
 
-use std::{net::IpAddr, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +25,8 @@ pub enum ToOperator {
         id: u64,
         ask: Box<Ask>,
     },
+    /// All of the sidecar's breakers that are not closed, whenever they change.
+    Breakers(Vec<OpenBreaker>),
     Ping,
 }
 
@@ -42,11 +47,24 @@ pub enum ToSidecar {
     Pong,
 }
 
-/// Both in PEM.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct OpenBreaker {
+    pub port: ServicePort,
+    pub endpoint: SocketAddr,
+}
+
+impl OpenBreaker {
+    /// How many one sidecar reports.
+    pub const MAX: usize = 256;
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Certificate {
+    /// In PEM, like the roots.
     pub leaf: String,
     pub roots: String,
+    /// In seconds since the Unix epoch.
+    pub expires_at: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

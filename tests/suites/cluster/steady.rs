@@ -1,8 +1,10 @@
 //! With the operator up.
 
 mod checkout;
+mod command_line;
 mod destinations;
 mod load;
+mod monitoring;
 mod pods;
 mod trust;
 

@@ -4,8 +4,8 @@ use sagamesh_tests::{
     binary,
     dev::{dev, policy, resource, saga},
     mock::{Mock, reply},
-    process::{attempt, command, succeed},
-    repository,
+    process::{Process, attempt, command, succeed},
+    repository, until,
 };
 
 const SAGA: &str = "steps: [{name: a, kind: pivot, action: {url: 'http://svc/a', body: '${input}'}}]";
@@ -103,6 +103,49 @@ async fn start_runs_and_describe_tell_what_happened() {
     );
     assert!(dev.cli(&["describe", "s", "good", "-o", "json"]).await.unwrap().contains("\"phase\": \"Completed\""));
     assert!(dev.cli(&["runs", "-n", "other"]).await.unwrap().starts_with("No such runs"));
+}
+
+#[tokio::test]
+async fn start_shows_its_progress_and_describe_says_what_to_do() {
+    let svc = Mock::start().await;
+    let steps =
+        "steps: [{name: review, await: {signal: go}}, {name: a, kind: retriable, action: {url: 'http://svc/a'}}]";
+    let dev = dev(saga("s", steps)).service("svc", &svc).start().await;
+    svc.on("POST /a", [reply(409), reply(200)]);
+    let mut start =
+        Process::spawn(&mut dev.command(&["start", "s", "--id=it's 1", "--input={\"price\": 19.90}", "--wait"]));
+    start.says("waiting: it awaits the signal go").await;
+    assert!(dev.cli(&["signal", "s", "it's 1", "go", "-o", "yaml"]).await.unwrap().contains("\nphase: Running\n"));
+    until("it has ended", async || start.log().ends_with("s it's 1: Running (stuck): step a was rejected: 409\n"))
+        .await;
+    assert_eq!(start.log().matches("✗ rejected: 409").count(), 1, "{}", start.log());
+
+    assert!(dev.cli(&["describe", "s", "it's 1", "-o", "yaml"]).await.unwrap().contains("input:\n  price: 19.90\n"));
+    let described = dev.cli(&["describe", "s", "it's 1"]).await.unwrap();
+    let advised = described.lines().find(|line| line.contains("sagamesh -n default retry")).unwrap();
+    let mut shell = command("sh");
+    shell.args(["-c", advised]).env("PATH", format!("{}:/bin", binary("sagamesh").with_file_name("").display()));
+    succeed(shell.env("SAGAMESH_SERVER", format!("http://{}", dev.api))).await;
+    assert_eq!(dev.ended("s/it's%201").await["phase"], "Completed");
+}
+
+#[tokio::test]
+async fn graph_draws_the_nearest_steps_and_lists_every_call() {
+    let steps = "steps:
+  - {name: end, action: {url: 'http://svc/a|b'}, compensate: {none: it is free}}
+  - {name: b, after: [], action: {method: PUT, url: 'http://svc/b'}, compensate: {method: DELETE, url: 'http://svc/b'}}
+  - {name: c, kind: pivot, after: [end, b], action: {url: 'http://svc/c'}}
+  - {name: d, kind: retriable, action: {url: 'http://svc/d'}}";
+    let graph = attempt(command(binary("sagamesh")).args(["graph", "-f", "-", "s"]), &saga("s", steps)).await.unwrap();
+    let edges: Vec<_> = graph.lines().filter(|line| line.contains("->")).map(str::trim).collect();
+    assert_eq!(edges, ["s1 -.-> u1[/\"undo b\"/]", "s0 --> s2", "s1 --> s2", "s2 --> s3"]);
+    assert!(graph.contains("| end | compensable | `POST http://svc/a\\|b` | none: `it is free` |"), "{graph}");
+}
+
+#[tokio::test]
+async fn bash_completes_commands() {
+    let script = "source <($0 completion bash); COMP_WORDS=(sagamesh da) COMP_CWORD=1; _sagamesh sagamesh da sagamesh; echo $COMPREPLY";
+    assert_eq!(succeed(command("bash").args(["-c", script]).arg(binary("sagamesh"))).await, "dashboard\n");
 }
 
 #[tokio::test]

@@ -4,8 +4,11 @@
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
 mod command_line;
+mod drill;
 mod full_disk;
 mod keys;
+mod monitoring;
+mod pages;
 mod peers;
 mod sagas;
 mod soak;

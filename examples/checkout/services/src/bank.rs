@@ -11,7 +11,7 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Shared;
+use crate::{Bug, Shared};
 
 /// On every card.
 const OPENING_BALANCE: u64 = 10_000;
@@ -24,21 +24,21 @@ struct Debit {
     card: String,
     amount: u64,
     #[serde(skip_deserializing)]
-    refunded: bool,
+    refunds: u64,
 }
 
-pub fn router() -> Router {
+pub fn router(bug: Option<Bug>) -> Router {
     Router::new()
         .route("/debits", post(debit))
-        .route("/debits/{id}/refund", post(refund))
+        .route("/debits/{id}/refund", post(async move |debits, id| refund(debits, id, bug)))
         .route("/debits/by-order/{order}", get(by_order))
         .route("/cards/{card}", get(statement))
         .with_state(Arc::default())
 }
 
 fn balance(debits: &[Debit], card: &str) -> u64 {
-    OPENING_BALANCE
-        - debits.iter().filter(|debit| debit.card == card && !debit.refunded).map(|debit| debit.amount).sum::<u64>()
+    let own = debits.iter().filter(|debit| debit.card == card);
+    own.fold(OPENING_BALANCE, |balance, debit| balance + debit.refunds * debit.amount - debit.amount)
 }
 
 async fn debit(State(debits): Shared<Vec<Debit>>, Json(mut debit): Json<Debit>) -> (StatusCode, Json<Value>) {
@@ -51,10 +51,10 @@ async fn debit(State(debits): Shared<Vec<Debit>>, Json(mut debit): Json<Debit>) 
     (StatusCode::CREATED, Json(json!({"id": debit.id})))
 }
 
-async fn refund(State(debits): Shared<Vec<Debit>>, Path(id): Path<String>) -> StatusCode {
+fn refund(State(debits): Shared<Vec<Debit>>, Path(id): Path<String>, bug: Option<Bug>) -> StatusCode {
     let mut debits = debits.lock();
     let Some(debit) = debits.iter_mut().find(|debit| debit.id == id) else { return StatusCode::NOT_FOUND };
-    debit.refunded = true;
+    debit.refunds = if bug == Some(Bug::Refund) { debit.refunds + 1 } else { 1 };
     StatusCode::OK
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    extract::State,
+    extract::{Path, State},
     http::StatusCode,
     routing::{get, post, put},
 };
@@ -15,7 +15,8 @@ use crate::Shared;
 
 #[derive(Default)]
 struct Courier {
-    deliveries: u64,
+    /// The order of each.
+    deliveries: Vec<Value>,
     is_out: bool,
 }
 
@@ -23,6 +24,7 @@ pub fn router() -> Router {
     let switch = |is_out| async move |State(courier): Shared<Courier>| courier.lock().is_out = is_out;
     Router::new()
         .route("/deliveries", post(book))
+        .route("/deliveries/by-order/{order}", get(by_order))
         .route("/estimate", get(estimate))
         .route("/outage", put(switch(true)).delete(switch(false)))
         .with_state(Arc::default())
@@ -33,8 +35,16 @@ async fn book(State(courier): Shared<Courier>, Json(delivery): Json<Value>) -> (
         return (StatusCode::UNPROCESSABLE_ENTITY, Json(json!({"error": "no delivery to this address"})));
     }
     let mut courier = courier.lock();
-    courier.deliveries += 1;
-    (StatusCode::CREATED, Json(json!({"tracking": format!("parcel-{}", courier.deliveries)})))
+    courier.deliveries.push(delivery["order"].clone());
+    (StatusCode::CREATED, tracking(courier.deliveries.len() - 1))
+}
+
+fn tracking(delivery: usize) -> Json<Value> {
+    Json(json!({"tracking": format!("parcel-{}", delivery + 1)}))
+}
+
+async fn by_order(State(courier): Shared<Courier>, Path(order): Path<String>) -> Result<Json<Value>, StatusCode> {
+    courier.lock().deliveries.iter().position(|it| *it == order).map(tracking).ok_or(StatusCode::NOT_FOUND)
 }
 
 async fn estimate(State(courier): Shared<Courier>) -> Result<Json<Value>, StatusCode> {

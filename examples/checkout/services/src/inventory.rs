@@ -11,7 +11,7 @@ use axum::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::Shared;
+use crate::{Bug, Shared};
 
 /// Of every article.
 const OPENING_STOCK: u64 = 100;
@@ -23,10 +23,10 @@ struct Reservation {
     quantity: u64,
 }
 
-pub fn router() -> Router {
+pub fn router(bug: Option<Bug>) -> Router {
     Router::new()
         .route("/reservations", post(reserve))
-        .route("/reservations/{order}/{sku}", delete(release))
+        .route("/reservations/{order}/{sku}", delete(async move |all, which| release(all, which, bug)))
         .route("/stock/{sku}", get(show))
         .with_state(Arc::default())
 }
@@ -44,8 +44,10 @@ async fn reserve(State(reservations): Shared<Vec<Reservation>>, Json(wanted): Js
     StatusCode::CREATED
 }
 
-async fn release(State(reservations): Shared<Vec<Reservation>>, Path((order, sku)): Path<(String, String)>) {
-    reservations.lock().retain(|it| (&it.order, &it.sku) != (&order, &sku));
+fn release(State(reservations): Shared<Vec<Reservation>>, Path(which): Path<(String, String)>, bug: Option<Bug>) {
+    for reservation in reservations.lock().iter_mut().filter(|it| (&it.order, &it.sku) == (&which.0, &which.1)) {
+        reservation.quantity = if bug == Some(Bug::Release) { reservation.quantity.saturating_sub(1) } else { 0 };
+    }
 }
 
 async fn show(State(reservations): Shared<Vec<Reservation>>, Path(sku): Path<String>) -> Json<Value> {

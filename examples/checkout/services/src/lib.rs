@@ -26,13 +26,22 @@ type Shared<T> = State<Arc<Mutex<T>>>;
 #[derive(Clone)]
 struct HangUp;
 
+/// A mistake to plant, for a drill to find.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Bug {
+    /// A refund pays out each time that it is asked for.
+    Refund,
+    /// A release frees one unit, however many were reserved.
+    Release,
+}
+
 /// `bank` is the URL at which `payments` finds the bank.
-pub fn service(name: &str, bank: &str) -> Option<Router> {
+pub fn service(name: &str, bank: &str, bug: Option<Bug>) -> Option<Router> {
     Some(match name {
-        "bank" => bank::router(),
+        "bank" => bank::router(bug),
         "coupons" => coupons::router(),
         "courier" => courier::router(),
-        "inventory" => inventory::router(),
+        "inventory" => inventory::router(bug),
         "orders" => orders::router(),
         "payments" => payments::router(bank),
         _ => return None,

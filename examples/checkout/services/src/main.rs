@@ -1,6 +1,7 @@
 //! `checkout-services NAME [ADDRESS]` runs one service. `payments` finds the bank at `$BANK_URL`.
 
 use anyhow::Context;
+use checkout_services::Bug;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -10,7 +11,13 @@ use tokio::{
 async fn main() -> anyhow::Result<()> {
     let mut arguments = std::env::args().skip(1);
     let bank = std::env::var("BANK_URL").unwrap_or_else(|_| "http://bank".into());
-    let router = arguments.next().and_then(|name| checkout_services::service(&name, &bank));
+    let bug = match std::env::var("BUG").unwrap_or_default().as_str() {
+        "" => None,
+        "refund" => Some(Bug::Refund),
+        "release" => Some(Bug::Release),
+        other => anyhow::bail!("BUG is refund or release, not {other}"),
+    };
+    let router = arguments.next().and_then(|name| checkout_services::service(&name, &bank, bug));
     let router = router.context("usage: checkout-services bank|coupons|courier|inventory|orders|payments [ADDRESS]")?;
     let listener = TcpListener::bind(arguments.next().as_deref().unwrap_or("0.0.0.0:8080")).await?;
     let mut terminate = signal(SignalKind::terminate())?;

@@ -19,5 +19,5 @@ pub struct Options {
 
 pub async fn run(client: &Client, options: Options) -> Result<Report, Error> {
     let run: RunView = client.call(Method::GET, &client.run(&options.saga, &options.id), String::new(), 0).await?;
-    Ok(options.output.render(&run, show::description).into())
+    Ok(options.output.render(&run, |run| show::description(run, &client.namespace)).into())
 }

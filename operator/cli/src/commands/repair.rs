@@ -5,7 +5,7 @@ use sagamesh_crds::Json;
 use sagamesh_engine::run::{Resolution, RunView};
 use sagamesh_server::api::Repaired;
 
-use super::{Report, Selection, json_argument};
+use super::{Output, Report, Selection, json_argument};
 use crate::{
     client::{Client, Error},
     show,
@@ -15,13 +15,15 @@ use crate::{
 struct Runs {
     saga: String,
     /// Without one, all runs that match --stuck, --phase and --step.
-    #[arg(conflicts_with_all = ["stuck", "phase"])]
+    #[arg(conflicts_with_all = ["stuck", "unconfirmed", "phase"])]
     id: Option<String>,
     #[command(flatten)]
     selection: Selection,
     /// Why. It is kept in the run's history.
     #[arg(long, default_value = "")]
     note: String,
+    #[command(flatten)]
+    output: Output,
 }
 
 #[derive(clap::Args)]
@@ -69,20 +71,25 @@ async fn send(client: &Client, verb: &str, runs: &Runs, step: Option<&str>, body
         let repaired: RunView = client.call(Method::POST, &format!("{path}/{verb}"), body.text().into(), 0).await?;
         // A moment later it shows whether that helped.
         let later = client.call(Method::GET, &path, String::new(), 3).await;
-        return Ok(show::headline(&later.unwrap_or(repaired)).into());
+        return Ok(runs.output.render(&later.unwrap_or(repaired), show::headline).into());
     }
-    let (mut rows, mut after, mut succeeded) = (Vec::new(), None, true);
+    let mut all = Repaired::default();
     loop {
-        let path = format!("{}/{verb}?{}", client.saga(&runs.saga), runs.selection.query(step, after.as_deref()));
+        let path = format!("{}/{verb}?{}", client.saga(&runs.saga), runs.selection.query(step, all.next.as_deref()));
         let Repaired { done, refused, next } = client.call(Method::POST, &path, body.text().into(), 0).await?;
-        succeeded &= refused.is_empty();
-        rows.extend(done.into_iter().map(|id| [id, "done".into()]).chain(refused.into_iter().map(<[String; 2]>::from)));
-        after = next;
-        if after.is_none() {
-            return Ok(Report {
-                text: if rows.is_empty() { "No run matches.\n".into() } else { show::table("", &rows) },
-                succeeded,
-            });
+        all.done.extend(done);
+        all.refused.extend(refused);
+        all.next = next;
+        if all.next.is_none() {
+            return Ok(Report { text: runs.output.render(&all, table), succeeded: all.refused.is_empty() });
         }
+    }
+}
+
+fn table(Repaired { done, refused, .. }: &Repaired) -> String {
+    let done = done.iter().map(|id| [id.clone(), "done".into()]);
+    match Vec::from_iter(done.chain(refused.clone().into_iter().map(<[String; 2]>::from))) {
+        none if none.is_empty() => "No run matches.\n".into(),
+        rows => show::table("", &rows),
     }
 }

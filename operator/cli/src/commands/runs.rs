@@ -2,7 +2,7 @@
 
 use http::Method;
 use sagamesh_engine::Page;
-use sagamesh_server::api::escape;
+use sagamesh_server::{api::escape, pages::age};
 
 use super::{Output, Report, Selection};
 use crate::{
@@ -43,7 +43,14 @@ fn text(page: &Page, namespace: &str) -> String {
     }
     let rows = page.items.iter().map(|run| {
         let steps = run.current_steps().collect::<Vec<_>>().join(",");
-        [run.saga.clone(), run.id.clone(), show::phase(run), steps, show::age(run.started_at), show::reason(run).into()]
+        [
+            run.saga.clone(),
+            run.id.clone(),
+            show::phase(run),
+            steps,
+            age(run.started_at),
+            run.why().unwrap_or_default().into(),
+        ]
     });
     let rows: Vec<_> =
         [["SAGA", "ID", "PHASE", "STEP", "AGE", "REASON"].map(String::from)].into_iter().chain(rows).collect();

@@ -3,7 +3,7 @@
 use http::Method;
 use sagamesh_server::api::escape;
 
-use super::{Report, json_argument};
+use super::{Output, Report, json_argument};
 use crate::{
     client::{Client, Error},
     show,
@@ -17,9 +17,12 @@ pub struct Options {
     /// JSON, or @FILE.
     #[arg(long, default_value = "{}")]
     body: String,
+    #[command(flatten)]
+    output: Output,
 }
 
 pub async fn run(client: &Client, options: Options) -> Result<Report, Error> {
     let path = format!("{}/signals/{}", client.run(&options.saga, &options.id), escape(&options.signal));
-    Ok(show::headline(&client.call(Method::POST, &path, json_argument(&options.body)?.text().into(), 0).await?).into())
+    let run = client.call(Method::POST, &path, json_argument(&options.body)?.text().into(), 0).await?;
+    Ok(options.output.render(&run, show::headline).into())
 }

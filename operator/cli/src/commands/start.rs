@@ -2,12 +2,15 @@
 
 use http::Method;
 use sagamesh_engine::run::{Phase, RunView};
+use sagamesh_sidecar::backoff::Backoff;
 
 use super::{Output, Report, json_argument};
 use crate::{
     client::{Client, Error},
     show,
 };
+
+const POLL: Backoff = Backoff::from_millis(50, 1000);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -18,7 +21,7 @@ pub struct Options {
     /// JSON, or @FILE.
     #[arg(long, default_value = "{}")]
     input: String,
-    /// Wait until the run ends or is stuck, and exit 0 only if it is Completed.
+    /// Show its progress until the run ends or is stuck, and exit 0 only if it is Completed.
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
@@ -32,17 +35,34 @@ pub async fn run(client: &Client, options: Options) -> Result<Report, Error> {
         Some(id) => client.call(Method::PUT, &client.run(&options.saga, id), input, 0).await?,
         None => client.call(Method::POST, &format!("{}/runs", client.saga(&options.saga)), input, 0).await?,
     };
-    let told = std::sync::Once::new();
-    while options.wait && !run.phase.is_end() && run.stuck.is_none() {
-        if run.is_at_rest() {
-            told.call_once(|| eprintln!("run {} awaits a signal; still waiting", show::printable(&run.id)));
-            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
-        }
+    if options.wait {
         let lost = |error| Error::Unreachable(format!("run {} has started, and cannot be followed: {error}", run.id));
-        run = client.call(Method::GET, &client.run(&options.saga, &run.id), String::new(), 30).await.map_err(lost)?;
+        run = follow(client, &client.run(&options.saga, &run.id)).await.map_err(lost)?;
     }
     Ok(Report {
         succeeded: !options.wait || run.phase == Phase::Completed,
         text: options.output.render(&run, show::headline),
     })
+}
+
+/// Shows the run's timeline on standard error as it grows, until the run has ended or is stuck.
+async fn follow(client: &Client, path: &str) -> Result<RunView, Error> {
+    let (mut shown, mut quiet, mut waiting) = (0, 0, None);
+    loop {
+        let run: RunView = client.call(Method::GET, path, String::new(), 0).await?;
+        let lines = show::timeline("  ", &run);
+        quiet = if lines.len() > shown { 0 } else { quiet + 1 };
+        lines.iter().skip(shown).for_each(|line| eprint!("{line}"));
+        shown = lines.len();
+        if run.phase.is_end() || run.stuck.is_some() {
+            return Ok(run);
+        }
+        let signal = run.remedies.as_ref().and_then(|it| Some(format!("it awaits the signal {}", it.signals.first()?)));
+        let news = signal.or(run.reason.filter(|_| run.phase == Phase::Pending));
+        if let Some(why) = news.as_ref().filter(|_| news != waiting) {
+            eprintln!("  waiting: {}", show::printable(why));
+        }
+        waiting = news;
+        POLL.sleep(quiet).await;
+    }
 }

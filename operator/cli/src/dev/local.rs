@@ -24,7 +24,7 @@ use sagamesh_sidecar::{
 use sagamesh_store::RunName;
 use tokio::sync::watch;
 
-use super::Options;
+use super::Services;
 
 /// Every port of a local Service is this one.
 const PORT: u16 = 80;
@@ -39,9 +39,9 @@ pub struct Process {
 
 impl Process {
     /// With a listener for each that has a sidecar, in the same order.
-    pub fn all(options: &Options) -> io::Result<(Vec<Self>, Vec<Listener>)> {
+    pub fn all(given: &Services) -> io::Result<(Vec<Self>, Vec<Listener>)> {
         let (mut processes, mut listeners) = (Vec::new(), Vec::new());
-        for (services, meshed) in [(&options.service, true), (&options.plain, false)] {
+        for (services, meshed) in [(&given.service, true), (&given.plain, false)] {
             for (service, &address) in
                 services.iter().flat_map(|service| service.addresses.iter().map(move |it| (service, it)))
             {
@@ -119,7 +119,7 @@ impl Local {
                             );
                         }
                     }
-                    topology.sagas.insert((namespace, name), Arc::from(plan));
+                    topology.sagas.insert((namespace, name), plan);
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use sagamesh_engine::Settings;
+use sagamesh_engine::{Settings, trace::Collector};
 use sagamesh_sidecar::wire::Identity;
 
 #[derive(clap::Parser)]
@@ -13,19 +13,15 @@ pub struct Options {
     /// A file or a directory of manifests, reloaded when it changes. May be repeated.
     #[arg(short = 'f', long = "filename", required = true, num_args = 1..)]
     pub files: Vec<PathBuf>,
-    /// A local process that stands for a Service. Each address gets a sidecar. May be repeated.
-    #[arg(long, value_name = "NAME[.NAMESPACE]=ADDR[,ADDR...]", value_parser = service)]
-    pub service: Vec<LocalService>,
-    /// The same, without a sidecar.
-    #[arg(long, value_name = "NAME[.NAMESPACE]=ADDR[,ADDR...]", value_parser = service)]
-    pub plain: Vec<LocalService>,
+    #[command(flatten)]
+    pub services: Services,
     /// An outside host that steps may call, such as api.example.com or *.example.com. May be repeated.
     #[arg(long, value_name = "HOST")]
     pub egress: Vec<String>,
     /// An SQLite file or a postgres:// URL. By default, a file that is deleted at exit.
     #[arg(long, value_name = "PATH_OR_URL")]
     pub store: Option<String>,
-    /// The run API, the admin API, /metrics and /readyz. Whoever reaches it may do anything.
+    /// The run API, the dashboard, /metrics and /readyz. Whoever reaches it may do anything.
     #[arg(long, default_value = "127.0.0.1:7400")]
     pub listen: SocketAddr,
     /// The caller's sidecar: use it as an HTTP proxy, or send `Host: payments`.
@@ -40,8 +36,27 @@ pub struct Options {
     /// How much of the store each namespace's idempotency keys may take.
     #[arg(long, default_value_t = Settings::QUOTA >> 20)]
     pub ledger_quota_mib: i64,
+    /// Where to export the spans of runs, as OTLP over HTTP.
+    #[arg(long, value_name = "URL")]
+    pub otlp: Option<Collector>,
     #[arg(long, default_value = "info")]
     pub log: tracing::Level,
+}
+
+#[derive(Clone, clap::Args)]
+pub struct Services {
+    /// A local process that stands for a Service. Each address gets a sidecar. May be repeated.
+    #[arg(long, value_name = "NAME[.NAMESPACE]=ADDR[,ADDR...]", value_parser = service)]
+    pub service: Vec<LocalService>,
+    /// The same, without a sidecar.
+    #[arg(long, value_name = "NAME[.NAMESPACE]=ADDR[,ADDR...]", value_parser = service)]
+    pub plain: Vec<LocalService>,
+}
+
+impl Services {
+    pub fn has(&self, name: &str) -> bool {
+        self.service.iter().chain(&self.plain).any(|service| service.name == name)
+    }
 }
 
 #[derive(Clone)]

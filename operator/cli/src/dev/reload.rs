@@ -20,7 +20,7 @@ pub async fn start_runs(server: &Server, local: &Local, runs: Vec<(RunName, Saga
     let mut started = HashSet::new();
     for (name, spec) in runs {
         let plan = local.topology.borrow().sagas.get(&(name.namespace.clone(), name.saga.clone())).cloned();
-        match server.engine.start(&name, plan.as_ref(), spec.input(), Duration::ZERO).await {
+        match server.engine.start(&name, plan.as_ref(), spec.input(), None, Duration::ZERO).await {
             Ok(_) => drop(started.insert(name)),
             Err(_) if plan.is_none() => {
                 tracing::error!("the SagaRun {} names the Saga {}, which is not here", name.name, name.saga)

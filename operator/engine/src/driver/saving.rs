@@ -8,7 +8,8 @@ use sagamesh_store::{self as store, Found, History, RunId, RunName, Standing, Up
 use super::STORE_RETRY;
 use crate::{
     Engine, Millis, metrics, now,
-    run::{Phase, Record, Run, RunView, Stuck, Unreadable, to_text},
+    run::{Event, Phase, Record, Run, RunView, Start, Stuck, Unreadable, to_text},
+    trace::Span,
 };
 
 pub fn encode(records: &[Record]) -> String {
@@ -70,6 +71,19 @@ pub fn locks(run: &Run) -> Vec<store::Lock> {
     run.start.locks.iter().map(|lock| store::Lock { key: lock.key.clone(), shared: lock.shared }).collect()
 }
 
+impl Engine {
+    /// Tells the metrics, the log and the trace of records that have just been saved.
+    pub(crate) fn observe(&self, name: &RunName, start: &Start, view: &RunView, records: &[Record]) {
+        metrics::observe(name, view, records);
+        if let Some(exporter) = &self.exporter
+            && records.iter().any(|record| matches!(record.event, Event::Finished { .. }))
+            && let Some(span) = Span::of_run(name, start, view)
+        {
+            exporter.export(span);
+        }
+    }
+}
+
 /// Waits for the store. `None` if the run is not this replica's to drive, or cannot be driven.
 pub async fn load(engine: &Engine, id: RunId) -> Option<(RunName, Run, Version)> {
     let mut failures = 0;
@@ -110,16 +124,7 @@ impl RunView {
         let listed = serde_json::from_str(&found.summary).unwrap_or_else(|_| Self {
             id: found.name.name.clone(),
             saga: found.name.saga.clone(),
-            phase: Phase::Running,
-            reason: None,
-            stuck: None,
-            unconfirmed: false,
-            output: None,
-            started_at: jiff::Timestamp::default(),
-            ended_at: None,
-            steps: Vec::new(),
-            input: None,
-            history: Vec::new(),
+            ..Self::default()
         });
         let since = listed.stuck.as_ref().map_or_else(jiff::Timestamp::now, |stuck| stuck.since);
         let stuck =

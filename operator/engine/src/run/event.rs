@@ -9,7 +9,7 @@ use sagamesh_crds::{
 use sagamesh_sidecar::wire::{Answer, Digest, Identity, ServiceName};
 use serde::{Deserialize, Serialize};
 
-use crate::{Millis, ledger::entry::Activity};
+use crate::{Millis, ledger::entry::Activity, trace::Parent};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -128,6 +128,8 @@ pub struct Start {
     pub input: Json,
     pub locks: Vec<Lock>,
     pub errand: Option<Errand>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Parent>,
 }
 
 /// A request that the `enqueue` fallback left with the engine. It takes the place of the run's one call.
@@ -223,9 +225,10 @@ pub enum AwaitEnd {
     Failed(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Phase {
     Pending,
+    #[default]
     Running,
     Compensating,
     Completed,

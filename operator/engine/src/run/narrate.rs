@@ -5,11 +5,31 @@ use std::collections::BTreeSet;
 use sagamesh_crds::Json;
 
 use super::{
-    CallId, Event, HistoryItem, Record, Response, Run,
+    CallId, Event, HistoryItem, Phase, Record, Response, Run,
     event::{AwaitEnd, Finding, Outcome, Verdict},
-    view::timestamp,
+    view::{Tone, timestamp},
 };
 use crate::ledger::entry::Activity;
+
+fn tone(event: &Event) -> Tone {
+    use Event::*;
+    match event {
+        Ended { outcome: Outcome::Succeeded(_), .. }
+        | Probed { finding: Finding::Happened(_), .. }
+        | AwaitEnded { end: AwaitEnd::Passed, .. }
+        | Finished { phase: Phase::Completed, .. }
+        | Stuck(None) => Tone::Good,
+        Investigated { evidence, .. } if matches!(evidence.finding, Finding::Happened(_)) => Tone::Good,
+        Ended { outcome: Outcome::Rejected(_), .. }
+        | AwaitEnded { .. }
+        | Faulted { .. }
+        | Concluded { .. }
+        | LateEffect { .. }
+        | Stuck(_) => Tone::Bad,
+        Ended { .. } | Unconfirmed { .. } | Doomed { .. } | Finished { .. } => Tone::Doubt,
+        _ => Tone::Plain,
+    }
+}
 
 impl Run {
     /// Leaves out what the lines around it already say, and repeated looks that found nothing new.
@@ -30,6 +50,7 @@ impl Run {
                     at: timestamp(*at),
                     step,
                     message,
+                    tone: tone(event),
                     body: body.filter(|body| body.text() != "null"),
                 });
             }

@@ -5,13 +5,13 @@ use sagamesh_crds::{Json, saga::Step};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Phase, Run, Stuck,
+    Phase, Remedies, Run, Stuck,
     event::{AwaitEnd, Verdict},
     step::{Entry, StepState},
 };
 use crate::Millis;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RunView {
     pub id: String,
@@ -24,10 +24,34 @@ pub struct RunView {
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub steps: Vec<StepView>,
+    /// This and the rest are left out of listings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<Json>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waits_for: Option<LockHolder>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedies: Option<Remedies>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<HistoryItem>,
+}
+
+/// The earliest run in the way of a lock. It may itself be waiting for another.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LockHolder {
+    pub key: String,
+    pub saga: String,
+    pub id: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tone {
+    Plain,
+    Good,
+    Doubt,
+    Bad,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +69,7 @@ pub struct HistoryItem {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<String>,
     pub message: String,
+    pub tone: Tone,
     /// Of an answer or a signal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<Json>,
@@ -55,6 +80,11 @@ pub(crate) fn timestamp(at: Millis) -> Timestamp {
 }
 
 impl RunView {
+    /// Why it is stuck, and failing that why it is waiting or was undone.
+    pub fn why(&self) -> Option<&str> {
+        self.stuck.as_ref().map(|stuck| &*stuck.reason).or(self.reason.as_deref())
+    }
+
     /// The steps in progress.
     pub fn current_steps(&self) -> impl Iterator<Item = &str> {
         let is_current = |step: &&StepView| {
@@ -95,8 +125,7 @@ impl Run {
             started_at: timestamp(self.started_at),
             ended_at: self.ended_at.map(timestamp),
             steps: self.plan.steps.iter().zip(&self.steps).map(step).collect(),
-            input: None,
-            history: Vec::new(),
+            ..RunView::default()
         }
     }
 

@@ -54,8 +54,14 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, plan: Arc<Plan>) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let start =
-            Start { id: "run".into(), uid: seed.to_string(), input: Json::null(), locks: Vec::new(), errand: None };
+        let start = Start {
+            id: "run".into(),
+            uid: seed.to_string(),
+            input: Json::null(),
+            locks: Vec::new(),
+            errand: None,
+            parent: None,
+        };
         let history = vec![serde_json::to_string(&Run::new(plan.clone(), start, 0).take_unsaved()).unwrap()];
         let sidecars = *rng.choice(&[[true, true], [true, true], [true, false], [false, false]]).unwrap();
         Self {

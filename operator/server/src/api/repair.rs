@@ -20,7 +20,7 @@ use super::{
 };
 use crate::Server;
 
-const MAX_NOTE: usize = 2000;
+pub const MAX_NOTE: usize = 2000;
 
 /// What was done to one page of the runs that match.
 #[derive(Default, Serialize, Deserialize)]
@@ -72,7 +72,7 @@ pub async fn all(
     if !permitted.is_admin {
         return Err(Problem::new(Code::Forbidden, "a pod cancels runs one by one"));
     }
-    if filter.phase.is_none() && filter.step.is_none() && filter.stuck.is_none() {
+    if filter.phase.is_none() && filter.step.is_none() && filter.stuck.is_none() && filter.unconfirmed.is_none() {
         return Err(Problem::new(Code::BadRequest, "say which runs, with stuck, step or phase"));
     }
     if matches!(&command, Command::Resolve(resolution) if resolution.body.is_some()) {

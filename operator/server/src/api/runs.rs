@@ -12,6 +12,7 @@ use sagamesh_crds::Json;
 use sagamesh_engine::{
     Error, MAX_PAYLOAD,
     run::{Command, Phase, RunView},
+    trace::Parent,
 };
 use sagamesh_sidecar::{
     body::{Buffered, Shortfall},
@@ -67,7 +68,8 @@ pub async fn start(
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
-    let view = match server.engine.start(&run, plan.as_ref(), read_json(body).await?, wait(&headers)).await {
+    let (input, parent) = (read_json(body).await?, Parent::read(&headers));
+    let view = match server.engine.start(&run, plan.as_ref(), input, parent, wait(&headers)).await {
         Err(Error::NotFound) => {
             return Err(Problem::new(Code::NotFound, format!("there is no Saga {}/{}", run.namespace, run.saga)));
         }
@@ -92,7 +94,9 @@ pub async fn start_with_key(
 
 pub async fn get(State(server): State<Arc<Server>>, permitted: Permitted, headers: HeaderMap) -> Answer {
     let mut view = server.engine.get(&permitted.run, wait(&headers)).await?;
-    view.reason.take_if(|_| permitted.is_guest && view.phase == Phase::Pending);
+    if permitted.is_guest && view.phase == Phase::Pending {
+        (view.reason, view.waits_for) = (None, None);
+    }
     Ok(show(StatusCode::OK, &view))
 }
 

@@ -69,5 +69,7 @@ CREATE TABLE ledger_usage (
 
 CREATE TABLE replicas (
     id      BIGINT PRIMARY KEY,
-    seen_at BIGINT NOT NULL
+    seen_at BIGINT NOT NULL,
+    -- What the replica knows, and the others should.
+    notice  TEXT
 );

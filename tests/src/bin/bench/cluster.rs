@@ -13,9 +13,9 @@ use crate::stage::Stage;
 pub const CLUSTER: &str = "A growing cluster";
 pub const FEW: &str = "3 Services";
 pub const MANY: &str = "2,003 Services";
-pub const SIDECAR: &str = "A sidecar that calls three (MiB)";
+pub const SIDECAR: &str = "A sidecar that calls three (private MiB)";
 const STREAMS: &str = "2,003 Services and 1,000 sidecar streams";
-const OPERATOR: &str = "The operator (MiB)";
+const OPERATOR: &str = "The operator (private MiB)";
 const SERVICES: usize = 2000;
 const CALLED: [&str; 3] = ["one", "two", "three"];
 
@@ -57,7 +57,7 @@ async fn first_pod(namespace: &Namespace, selector: &str) -> String {
 
 async fn operator_size() -> f64 {
     let pod = first_pod(&Namespace("sagamesh"), "app.kubernetes.io/name=sagamesh-operator").await;
-    kubernetes::resident_mib(&pod, "sagamesh-operator").await
+    kubernetes::private_mib(&pod, "sagamesh-operator").await
 }
 
 async fn sidecar_size(stage: &Stage, namespace: &Namespace, row: &'static str) {
@@ -69,7 +69,7 @@ async fn sidecar_size(stage: &Stage, namespace: &Namespace, row: &'static str) {
             let outcomes = namespace.exec(&pod, &format!("rig load {name} 'GET /' --calls 10")).await;
             assert!(outcomes.contains(r#"{"200":40}"#), "{outcomes}");
         }
-        stage.report.record(CLUSTER, row, SIDECAR, kubernetes::resident_mib(&pod, "sagamesh-sidecar").await);
+        stage.report.record(CLUSTER, row, SIDECAR, kubernetes::private_mib(&pod, "sagamesh-sidecar").await);
     }
     stage.report.record(CLUSTER, row, OPERATOR, operator_size().await);
 }

@@ -86,6 +86,7 @@ pub async fn run(Options { layout, address }: Options) {
             quota: Settings::QUOTA,
             egress: Egress::default(),
             secret: Secret::new(b"rig"),
+            collector: None,
         },
         topology: watch::channel(topology(&layout).into()).1,
         authority: watch::channel(authority.into()).1,

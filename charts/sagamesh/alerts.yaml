@@ -1,0 +1,104 @@
+# Prometheus rules. The chart puts these in a PrometheusRule, or in its own Prometheus; any other can load the file.
+groups:
+  - name: sagamesh-runs
+    rules:
+      - alert: SagameshRunsStuck
+        expr: max by (saga) (sagamesh_stuck_runs) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Runs of {{ $labels.saga }} need a person"
+          description: "{{ $value }} are stuck. `sagamesh dashboard` shows why, and repairs them."
+          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshrunsstuck
+      - alert: SagameshRunsUnconfirmed
+        expr: sum by (saga) (increase(sagamesh_unconfirmed_steps_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A run of {{ $labels.saga }} may have left an effect"
+          description: A step was undone while its call might still have been running. See `sagamesh runs --unconfirmed`.
+          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshrunsunconfirmed
+      - alert: SagameshMostRunsUndone
+        expr: |
+          sum by (saga) (increase(sagamesh_runs_ended_total{phase="Compensated"}[10m]))
+            > clamp_min(sum by (saga) (increase(sagamesh_runs_ended_total[10m])) / 2, 10)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "More than half the runs of {{ $labels.saga }} are undone"
+          description: "`sagamesh runs --phase Compensated` gives the reasons."
+          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshmostrunsundone
+
+  - name: sagamesh-traffic
+    rules:
+      - alert: SagameshBreakerOpen
+        expr: sum by (destination) (sagamesh_open_breakers) > 0
+          and on (destination) sum by (destination) (rate(sagamesh_requests_total[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Breakers to {{ $labels.destination }} stay open"
+          description: The Services page of `sagamesh dashboard` names the pods.
+          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshbreakeropen
+      - alert: SagameshServiceFailing
+        expr: |
+          sum by (destination, direction) (rate(sagamesh_requests_total{class="5xx"}[5m]))
+            / sum by (destination, direction) (rate(sagamesh_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.destination }} fail"
+          description: "As counted by the {{ $labels.direction }} sidecars."
+          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshservicefailing
+
+  - name: sagamesh-operator
+    rules:
+      - alert: SagameshOperatorDown
+        expr: absent(sagamesh_backlog_limit_runs)
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: No Sagamesh operator is being scraped
+          description: While none is up, runs pause, new keyed calls get 503, and injected pods cannot be created.
+          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshoperatordown
+      - alert: SagameshSidecarsDisconnected
+        expr: count(sagamesh_operator_connected == 0) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} sidecars cannot reach the operator"
+          description: They work from their last configuration, and refuse new keyed calls.
+          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshsidecarsdisconnected
+      - alert: SagameshStoreFailing
+        expr: sum(rate(sagamesh_store_errors_total[2m])) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: Sagamesh's store fails
+          description: Runs pause, and starts and new keyed calls get 503. The operator's log has the cause.
+          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshstorefailing
+      - alert: SagameshBacklogNearlyFull
+        expr: max(sagamesh_backlog_runs / sagamesh_backlog_limit_runs) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The backlog of runs is {{ $value | humanizePercentage }} full"
+          description: Once it is full, starts get 429.
+          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshbacklognearlyfull
+      - alert: SagameshLedgerNearQuota
+        expr: max by (owner) (sagamesh_ledger_bytes) / scalar(max(sagamesh_ledger_quota_bytes)) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The keys of {{ $labels.owner }} take {{ $value | humanizePercentage }} of their quota"
+          description: At the quota stored answers are dropped, and then new keys are refused.
+          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshledgernearquota
+      - alert: SagameshCertificateExpiring
+        expr: |
+          min(sagamesh_certificate_expiry_timestamp_seconds) - time() < 6 * 3600
+            or min(sagamesh_root_expiry_timestamp_seconds) - time() < 30 * 86400
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A certificate of the mesh expires in {{ $value | humanizeDuration }}"
+          description: It should have been renewed by now. Once it expires, calls between sidecars fail.
+          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshcertificateexpiring

@@ -1,0 +1,84 @@
+//! `sagamesh graph`: a Saga as Markdown, with a Mermaid diagram and a table of its calls.
+
+use std::path::PathBuf;
+
+use sagamesh_crds::saga::{Call, CallSpec, Kind, Plan, Step, StepSpec};
+
+use super::Report;
+use crate::{
+    files::{self, Error, Files},
+    show::printable,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A file, a directory, or - for standard input. May be repeated.
+    #[arg(short = 'f', long = "filename", required = true)]
+    files: Vec<PathBuf>,
+    /// May be left out where the files have one Saga.
+    saga: Option<String>,
+}
+
+pub fn run(options: &Options, namespace: Option<&str>) -> Result<Report, Error> {
+    let resources = Files::read(&options.files)?.resources()?;
+    let (_, plan) = files::find_saga(&resources, namespace, options.saga.as_deref())?;
+    Ok(format!("```mermaid\n{}```\n\n{}", diagram(&plan), table(&plan)).into())
+}
+
+/// Nodes are numbered, since a step's name could be one of Mermaid's own words.
+fn diagram(plan: &Plan) -> String {
+    let mut lines = vec!["flowchart TD".to_owned()];
+    for (index, step) in plan.steps.iter().enumerate() {
+        let label = traits(step).fold(step.name.clone(), |label, word| label + "<br>" + word);
+        lines.push(match step.kind {
+            Kind::Compensable => format!("s{index}[\"{label}\"]"),
+            Kind::Pivot => format!("s{index}{{{{\"{label}\"}}}}"),
+            Kind::Retriable => format!("s{index}([\"{label}\"])"),
+        });
+        lines.extend(plan.nearest(index).map(|earlier| format!("s{earlier} --> s{index}")));
+        lines.extend(step.compensate.as_ref().map(|_| format!("s{index} -.-> u{index}[/\"undo {}\"/]", step.name)));
+    }
+    lines.join("\n    ") + "\n"
+}
+
+fn traits(step: &Step) -> impl Iterator<Item = &'static str> {
+    let all = [
+        ("pivot", step.kind == Kind::Pivot),
+        ("retriable", step.kind == Kind::Retriable),
+        ("conditional", step.when.is_some()),
+        ("for each item", step.for_each.is_some()),
+        ("optional", step.optional),
+        ("awaits", step.awaits.is_some()),
+    ];
+    all.into_iter().filter(|(_, holds)| *holds).map(|(word, _)| word)
+}
+
+/// Text that Markdown shows as it is, also in a table.
+fn code(text: &str) -> String {
+    let fence = "`".repeat(1 + text.split(|c| c != '`').map(str::len).max().unwrap_or(0));
+    let pad = if fence.len() > 1 { " " } else { "" };
+    format!("{fence}{pad}{}{pad}{fence}", printable(text).replace('|', "\\|"))
+}
+
+fn call(spec: Option<&CallSpec>, call: Option<&Call>) -> Option<String> {
+    let request = code(&format!("{} {}", call?.method, spec?.url.as_ref()?));
+    Some(if call?.idempotent { request + ", idempotent" } else { request })
+}
+
+fn row(spec: &StepSpec, step: &Step) -> String {
+    let action = [
+        spec.when.as_ref().map(|when| format!("when {}", code(when))),
+        call(spec.action.as_ref(), step.action.as_ref()),
+        spec.probe.as_ref().map(|probe| format!("probe {}", code(&probe.url))),
+        step.awaits.as_ref().map(|awaits| format!("await {}", code(&awaits.signal))),
+    ];
+    let excuse = || spec.compensate.as_ref()?.none.as_ref().map(|why| format!("none: {}", code(why)));
+    let undo = call(spec.compensate.as_ref(), step.compensate.as_ref()).or_else(excuse).unwrap_or_default();
+    let (kind, action) = (format!("{:?}", step.kind).to_lowercase(), Vec::from_iter(action.into_iter().flatten()));
+    format!("| {} | {kind} | {} | {undo} |\n", step.name, action.join("; "))
+}
+
+fn table(plan: &Plan) -> String {
+    let rows: String = plan.spec().steps.iter().zip(&plan.steps).map(|(spec, step)| row(spec, step)).collect();
+    format!("| Step | Kind | Action | Compensation |\n|---|---|---|---|\n{rows}")
+}

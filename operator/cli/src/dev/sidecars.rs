@@ -1,0 +1,41 @@
+//! Sidecars within this process.
+
+use std::{io, sync::Arc};
+
+use sagamesh_server::{Server, Workload};
+use sagamesh_sidecar::{
+    drain::Drain, inbound::Inbound, link::Link, listener::Listener, memory::Memory, tls::Credentials,
+};
+use tokio::sync::watch;
+
+use super::local::Local;
+
+pub struct Sidecars {
+    pub drain: Drain,
+    /// What they connect to. They outlive it, as in a cluster.
+    pub operator: watch::Sender<Option<Arc<Server>>>,
+}
+
+impl Sidecars {
+    /// One for each process that is to have one, on the listeners that were bound for them.
+    pub async fn start(server: &Arc<Server>, local: &Local, listeners: Vec<Listener>) -> io::Result<Self> {
+        let sidecars = Self { drain: Drain::default(), operator: watch::Sender::new(Some(server.clone())) };
+        for (process, listener) in local.processes.iter().filter(|it| it.sidecar.is_some()).zip(listeners) {
+            let link = sidecars.link(process.workload()).await?;
+            let (inbound, host) = (Inbound::new(link, Memory::default(), sidecars.drain.clone()), process.address.ip());
+            listener.spawn(&sidecars.drain, move |tcp, _| inbound.clone().serve_mesh(tcp, host));
+        }
+        Ok(sidecars)
+    }
+
+    pub async fn link(&self, workload: Workload) -> io::Result<Arc<Link>> {
+        let (link, operator) =
+            (Link::new(Credentials::generate().map_err(io::Error::other)?), self.operator.subscribe());
+        tokio::spawn(link.clone().maintain(move || {
+            let connection = operator.borrow().as_ref().map(|server| server.connect(workload.clone()));
+            std::future::ready(connection.ok_or(io::ErrorKind::NotConnected.into()))
+        }));
+        link.connected().await;
+        Ok(link)
+    }
+}

@@ -1,0 +1,164 @@
+//! A proxy right in front of each service, which does the fault to the first call that is marked for it.
+
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use http::{Request, Response, StatusCode, header};
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use sagamesh_sidecar::{
+    body::Body,
+    dial::Dial,
+    drain::Drain,
+    http::server,
+    listener::Listener,
+    memory::Memory,
+    pool::{IDLE_AT_SERVICE, Outgoing, Pool, SendError},
+};
+use tokio::sync::{Notify, RwLock, watch};
+
+use super::case::Fault;
+
+pub const MARK: &str = "x-sagamesh-drill";
+/// The name of a Service that refuses everything, and of the step that calls it.
+pub const REFUSER: &str = "drill-refusal";
+
+const LONGEST_DELIVERY: Duration = Duration::from_mins(1);
+
+#[derive(Default)]
+pub struct Saboteur {
+    /// The fault, and how many more calls are to get it.
+    armed: Mutex<Option<(Fault, u32)>>,
+    delay: Mutex<Duration>,
+    pub stage: watch::Sender<Stage>,
+    /// Each delivery holds it for reading.
+    deliveries: Arc<RwLock<()>>,
+    /// A service that did not take a connection.
+    pub unreachable: Mutex<Option<SocketAddr>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Stage {
+    #[default]
+    Waiting,
+    Struck,
+    /// An answer is held back until the stage is another.
+    AwaitsRestart,
+}
+
+fn status(status: StatusCode) -> Response<Body> {
+    let mut response = Response::new(Body::empty());
+    *response.status_mut() = status;
+    response
+}
+
+impl Saboteur {
+    pub fn arm(&self, fault: Fault, timeout: Duration) {
+        *self.armed.lock() = Some((fault, if fault == Fault::UndoFails { 2 } else { 1 }));
+        *self.delay.lock() = timeout.mul_f64(1.25);
+        self.stage.send_replace(Stage::Waiting);
+    }
+
+    /// Waits for the deliveries that are still on their way. Returns whether the fault was done.
+    pub async fn disarm(&self) -> bool {
+        self.armed.lock().take();
+        let finishing = async { drop(self.deliveries.write().await) };
+        // A run that stopped for another reason may still have an answer held back.
+        let releasing = async {
+            drop(self.stage.subscribe().wait_for(|stage| *stage == Stage::AwaitsRestart).await);
+            self.stage.send_replace(Stage::Struck);
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = finishing => {}
+            () = releasing => {}
+            () = tokio::time::sleep(LONGEST_DELIVERY) => {}
+        }
+        *self.stage.borrow() != Stage::Waiting
+    }
+
+    /// Returns the address to call in place of the service's. With no service, it refuses every call.
+    pub fn stand_before(self: &Arc<Self>, service: Option<SocketAddr>) -> io::Result<SocketAddr> {
+        let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let (address, saboteur) = (listener.address()?, self.clone());
+        listener.spawn(&Drain::default(), move |tcp, _| {
+            let (saboteur, hang_up) = (saboteur.clone(), Arc::new(Notify::new()));
+            let hung_up = hang_up.clone().notified_owned();
+            let handler = move |request| {
+                // A task of its own, so that a slow call arrives even though its caller has gone.
+                let (passing, hang_up) = (tokio::spawn(saboteur.clone().pass(service, request)), hang_up.clone());
+                async move {
+                    if let Ok(Some(response)) = passing.await {
+                        return response;
+                    }
+                    hang_up.notify_one();
+                    std::future::pending().await
+                }
+            };
+            async move {
+                let drain = Drain::default();
+                tokio::select! {
+                    _ = server::serve(Box::new(tcp), handler, &drain) => {}
+                    () = hung_up => {}
+                }
+            }
+        });
+        Ok(address)
+    }
+
+    fn strike(&self) -> Fault {
+        let Some((fault, left @ 1..)) = &mut *self.armed.lock() else { return Fault::None };
+        *left -= 1;
+        self.stage.send_replace(Stage::Struck);
+        *fault
+    }
+
+    /// `None` drops the connection.
+    async fn pass(self: Arc<Self>, service: Option<SocketAddr>, request: Request<Body>) -> Option<Response<Body>> {
+        let Some(service) = service else { return Some(status(StatusCode::UNPROCESSABLE_ENTITY)) };
+        let _delivering = self.deliveries.clone().read_owned().await;
+        let (mut head, body) = request.into_parts();
+        let fault = head.headers.remove(MARK).map_or(Fault::None, |_| self.strike());
+        let body = body.collect().await.ok()?.to_bytes();
+        let deliver = async || {
+            let outgoing =
+                Outgoing::new(Request::from_parts(head.clone(), body.clone().into()), false, &Memory::default());
+            let pool = Pool::new(Dial::endpoint(service), IDLE_AT_SERVICE);
+            let answer = pool.send(&outgoing, &mut false).await;
+            if let Err(SendError::Unsent(_)) = answer {
+                *self.unreachable.lock() = Some(service);
+            }
+            let (head, body) = answer.ok()?.into_parts();
+            Some(Response::from_parts(head, Body::from(body.collect().await.ok()?.to_bytes())))
+        };
+        match fault {
+            Fault::None | Fault::Undone => deliver().await,
+            Fault::Rejected => Some(status(StatusCode::UNPROCESSABLE_ENTITY)),
+            Fault::UndoFails => {
+                let mut declined = status(StatusCode::SERVICE_UNAVAILABLE);
+                declined.headers_mut().insert(header::RETRY_AFTER, 0.into());
+                Some(declined)
+            }
+            Fault::ReplyLost => deliver().await.and(None),
+            Fault::Slow => {
+                let delay = *self.delay.lock();
+                tokio::time::sleep(delay).await;
+                deliver().await
+            }
+            Fault::Twice | Fault::UndoTwice => {
+                deliver().await;
+                deliver().await
+            }
+            Fault::Restart => {
+                let answer = deliver().await;
+                self.stage.send_replace(Stage::AwaitsRestart);
+                drop(self.stage.subscribe().wait_for(|stage| *stage != Stage::AwaitsRestart).await);
+                answer
+            }
+        }
+    }
+}

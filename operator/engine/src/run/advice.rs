@@ -1,0 +1,79 @@
+//! What a person can do about a run, and what they should find out first.
+
+use serde::{Deserialize, Serialize};
+
+use super::{CallId, Phase, Run, event::Verdict, stuck::Impasse};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Remedies {
+    pub advice: Option<String>,
+    /// The verbs that apply, of retry, resolve, cancel and abandon.
+    pub verbs: Vec<String>,
+    /// Those that the run is waiting for.
+    pub signals: Vec<String>,
+}
+
+impl Run {
+    pub fn remedies(&self) -> Remedies {
+        let (impasse, is_stuck) = (self.impasses().first().copied(), self.stuck.is_some());
+        let is_withdrawn = matches!(impasse, Some(Impasse::Call(call)) if !call.undo && self.must_be_undone());
+        let is_forward = matches!(self.phase, Phase::Pending | Phase::Running);
+        let verbs = [
+            ("retry", is_stuck && !is_withdrawn),
+            ("resolve", is_stuck),
+            ("cancel", is_forward && self.doom.is_none() && !self.is_committed()),
+            ("abandon", is_stuck || !self.phase.is_end()),
+        ];
+        let is_wanted = |step: &usize| self.is_awaiting(*step) || impasse == Some(Impasse::Step(*step));
+        let awaited = (0..self.steps.len()).filter(is_wanted).filter_map(|step| self.plan.steps[step].awaits.as_ref());
+        Remedies {
+            advice: self.advice(impasse).map(String::from),
+            verbs: verbs.into_iter().filter(|(_, applies)| *applies).map(|(verb, _)| verb.into()).collect(),
+            signals: awaited.map(|it| it.signal.clone()).filter(|it| !self.signals.contains_key(it)).collect(),
+        }
+    }
+
+    fn advice(&self, impasse: Option<Impasse>) -> Option<&'static str> {
+        Some(match impasse {
+            Some(Impasse::Call(call)) => self.advise_on(call),
+            Some(Impasse::LateEffect(_)) => {
+                "A call took effect after the run had gone on without it. See whether that effect still stands. Retry \
+                 sends its compensation again; resolve says that you have dealt with it."
+            }
+            Some(Impasse::Step(_)) => {
+                "The step cannot go on as it is, and the run cannot go back. Send the signal that it lacks, or resolve \
+                 the step."
+            }
+            None if self.stuck.is_some() => {
+                "The run is still trying. Mend whatever makes the call fail, and it goes on by itself; retry only \
+                 hurries it."
+            }
+            None if self.call_ids().any(|id| self[id].unconfirmed) => {
+                "A step was undone while its call might still have been running. Look in that service's own records \
+                 for an effect that came late."
+            }
+            None => return None,
+        })
+    }
+
+    fn advise_on(&self, call: CallId) -> &'static str {
+        match (&self[call].verdict, call.undo) {
+            (Some(Verdict::Unknown(_)), false) => {
+                "Nobody knows whether this call took effect, so it is neither repeated nor undone. Look in the \
+                 service's own records, and resolve the step as succeeded or as rejected. A retry may act twice."
+            }
+            (Some(Verdict::Unknown(_)), true) => {
+                "Nobody knows whether this compensation took effect. Look in the service's own records. If it did, \
+                 resolve the step as succeeded; if not, retry."
+            }
+            (Some(Verdict::Unsendable(_)), _) => {
+                "The request needs something from an answer that the run does not have. Resolve the step that should \
+                 have given it as succeeded, with that answer as the body; or as rejected, if its action never happened."
+            }
+            _ => {
+                "The service refused a call that has to succeed, and its answer is in the timeline. Mend the cause and \
+                 retry, or do the work by hand and resolve the step as succeeded."
+            }
+        }
+    }
+}

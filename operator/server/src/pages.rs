@@ -1,0 +1,77 @@
+//! The pages on the admin port. They are rendered here, work without scripts, and load nothing from elsewhere.
+
+mod diagram;
+mod frame;
+mod list;
+mod overview;
+mod repair;
+mod run;
+mod services;
+mod words;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::{FromRequestParts, Query},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use http::{StatusCode, header, request::Parts};
+use maud::html;
+use sagamesh_engine::Error;
+use serde::de::DeserializeOwned;
+pub use words::age;
+
+use crate::Server;
+
+pub fn router() -> Router<Arc<Server>> {
+    let file = |kind: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
+    Router::new()
+        .route("/", get(overview::show))
+        .route("/runs", get(list::show))
+        .route("/search", get(list::search))
+        .route("/run", get(run::show).post(repair::submit))
+        .route("/services", get(services::show))
+        .route("/style.css", file("text/css", include_str!("pages/style.css")))
+        .route("/live.js", file("text/javascript", include_str!("pages/live.js")))
+        .route("/icon.svg", file("image/svg+xml", include_str!("pages/icon.svg")))
+}
+
+type Page = Result<Response, Failure>;
+
+struct Failure(StatusCode, String);
+
+impl<E: Into<Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        match error.into() {
+            Error::NotFound => {
+                Self(StatusCode::NOT_FOUND, "There is no such run. Its retention may have ended.".into())
+            }
+            Error::Store(error) => Self(StatusCode::SERVICE_UNAVAILABLE, format!("The store failed: {error}")),
+            refusal => Self(StatusCode::CONFLICT, words::sentence(&refusal.to_string())),
+        }
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let title = self.0.canonical_reason().unwrap_or_default();
+        (self.0, frame::page(title, html! { h1 { (title) } p { (self.1) } })).into_response()
+    }
+}
+
+/// A page's query. Names go there and not in the path, where a browser would resolve an id such as `..`.
+struct Asked<T>(T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Asked<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let refuse = |why: String| Failure(StatusCode::BAD_REQUEST, why);
+        if parts.uri.query().is_some_and(|query| query.contains("%00")) {
+            return Err(refuse("The address has a NUL character.".into()));
+        }
+        Query::try_from_uri(&parts.uri).map(|query| Self(query.0)).map_err(|error| refuse(error.body_text()))
+    }
+}

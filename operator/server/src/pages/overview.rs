@@ -1,0 +1,87 @@
+//! Every saga, with its runs at each step, under the runs that need a person.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use axum::extract::State;
+use maud::{Markup, html};
+use sagamesh_crds::saga::Plan;
+use sagamesh_engine::{Tally, run::Phase};
+use sagamesh_store::Filter;
+
+use super::{
+    Page, frame, list,
+    words::{colour, list_link},
+};
+use crate::{Server, api::escape};
+
+const STUCK_SHOWN: usize = 8;
+
+pub async fn show(State(server): State<Arc<Server>>) -> Page {
+    let (mut census, topology) = (server.engine.census().await?, server.topology());
+    census.extend(Vec::from_iter(
+        topology.sagas.keys().filter(|it| !census.contains_key(it)).map(|it| (it.clone(), Tally::default())),
+    ));
+    let troubled = census.iter().filter(|(_, tally)| tally.stuck > 0);
+    let mut stuck = Vec::new();
+    for namespace in BTreeSet::from_iter(troubled.map(|((namespace, _), _)| namespace)).into_iter().take(STUCK_SHOWN) {
+        let filter =
+            Filter { namespace: namespace.clone(), stuck: Some(true), limit: STUCK_SHOWN, ..Filter::default() };
+        stuck.extend(server.engine.list(filter).await?.items.into_iter().map(|run| (namespace.clone(), run)));
+    }
+    stuck.sort_by_key(|(_, run)| std::cmp::Reverse(run.started_at));
+    stuck.truncate(STUCK_SHOWN);
+    let total: i64 = census.values().map(|tally| tally.stuck).sum();
+
+    let content = html! {
+        h1 { "Sagas" }
+        div #stuck data-live {
+            @if total > 0 {
+                section.card.alarm {
+                    h2 { (total) (if total == 1 { " run needs" } else { " runs need" }) " a person" }
+                    (list::table(&stuck))
+                }
+            }
+        }
+        div #sagas data-live {
+            @for (name, tally) in &census { (saga(name, topology.sagas.get(name).map(Arc::as_ref), tally)) }
+            @if census.is_empty() { p.empty { "There is no Saga yet. Apply one, and it appears here." } }
+        }
+    };
+    Ok(frame::page("Sagas", content))
+}
+
+/// A Saga that was deleted or changed may still have runs, at steps that it no longer has.
+fn saga((namespace, name): &(String, String), plan: Option<&Plan>, tally: &Tally) -> Markup {
+    let link = |filter: &str| list_link(namespace, name, filter);
+    let mut steps: Vec<_> = plan.iter().flat_map(|plan| &plan.steps).map(|step| &step.name).collect();
+    steps.extend(Vec::from_iter(tally.by_step.keys().filter(|step| !steps.contains(step))));
+    let phases = [Phase::Pending, Phase::Running, Phase::Compensating];
+    html! {
+        section.card {
+            div.heading {
+                h2 { a href=(link("")) { span.quiet { (namespace) " / " } (name) } }
+                @for (phase, runs) in phases.iter().filter_map(|it| Some((it.to_string(), tally.by_phase.get(it)?))) {
+                    a class={ "badge " (colour(&phase)) } href=(link(&format!("phase={phase}"))) {
+                        (runs) " " (phase.to_lowercase())
+                    }
+                }
+                @for (flag, runs) in [("stuck", tally.stuck), ("unconfirmed", tally.unconfirmed)] {
+                    @if runs > 0 { a.badge.bad href=(link(&format!("{flag}=true"))) { (runs) " " (flag) } }
+                }
+                @if tally.running() == 0 { span.quiet { "No run is under way" } }
+            }
+            ol.steps {
+                @for step in steps {
+                    @let (runs, stuck) = tally.by_step.get(step).copied().unwrap_or_default();
+                    li {
+                        a class=(if stuck > 0 { "bad" } else if runs > 0 { "busy" } else { "idle" })
+                            href=(link(&format!("step={}", escape(step)))) {
+                            span { (step) }
+                            b { (runs) @if stuck > 0 { " " small { (stuck) " stuck" } } }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

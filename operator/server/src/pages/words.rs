@@ -1,0 +1,55 @@
+//! Small pieces that several pages show.
+
+use jiff::Timestamp;
+use maud::{Markup, html};
+use sagamesh_engine::run::RunView;
+
+use crate::api::escape;
+
+pub fn age(since: Timestamp) -> String {
+    match Timestamp::now().duration_since(since).as_secs().max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+/// A moment that the page's script keeps telling the age of, so that time alone changes no page.
+pub fn ago(at: Timestamp) -> Markup {
+    html! { time datetime=(at) title=(format!("{at:.0}")) { (format!("{at:.0}")) } }
+}
+
+pub fn sentence(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+}
+
+pub fn run_link(namespace: &str, saga: &str, id: &str) -> String {
+    format!("/run?namespace={}&saga={}&id={}", escape(namespace), escape(saga), escape(id))
+}
+
+/// `filter` is the rest of the query.
+pub fn list_link(namespace: &str, saga: &str, filter: &str) -> String {
+    format!("/runs?namespace={}&saga={}&{filter}", escape(namespace), escape(saga))
+}
+
+/// The class that colours a run's phase or a step's state.
+pub fn colour(state: &str) -> &'static str {
+    match state {
+        "Completed" | "Succeeded" => "good",
+        "Running" | "Awaiting" => "busy",
+        "Compensating" | "Compensated" | "Settling" | "Unknown" => "doubt",
+        "Rejected" | "Failed" | "Abandoned" => "bad",
+        _ => "idle",
+    }
+}
+
+pub fn badges(run: &RunView) -> Markup {
+    let phase = run.phase.to_string();
+    html! {
+        span class={ "badge " (colour(&phase)) } { (phase) }
+        @if run.stuck.is_some() { " " span.badge.bad { "Stuck" } }
+        @if run.unconfirmed { " " span.badge.bad { "Unconfirmed" } }
+    }
+}
