@@ -78,7 +78,8 @@ mod tests {
     async fn a_newer_operators_messages_and_fields_are_passed_over() {
         let mut stream = Vec::new();
         encode(&json!({"Novelty": {"a": 1}}), &mut stream).unwrap();
-        encode(&json!({"Certificate": {"leaf": "l", "roots": "r", "novelty": 1}}), &mut stream).unwrap();
+        encode(&json!({"Certificate": {"leaf": "l", "roots": "r", "expires_at": 1, "novelty": 1}}), &mut stream)
+            .unwrap();
         let message = read(&mut stream.as_slice(), MAX_MESSAGE).await.unwrap();
         assert!(matches!(message, ToSidecar::Certificate(certificate) if certificate.leaf == "l"));
     }
