@@ -1,10 +1,10 @@
-# Three images: build with --target operator, --target sidecar and --target checkout.
+# Build with --target operator and --target sidecar. The other targets are the examples.
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
 # By itself, since a workspace build would give the sidecar the operator's features.
 RUN cargo build --locked --profile sidecar --package sagamesh-sidecar
-RUN cargo build --locked --release --package sagamesh-operator --package checkout-services
+RUN cargo build --locked --release --package sagamesh-operator --package checkout-services --package bank-services
 
 FROM debian:bookworm-slim AS operator
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -rf /var/lib/apt/lists
@@ -22,3 +22,8 @@ FROM debian:bookworm-slim AS checkout
 COPY --from=build /source/target/release/checkout-services /usr/local/bin/
 USER 65534:65534
 ENTRYPOINT ["/usr/local/bin/checkout-services"]
+
+FROM debian:bookworm-slim AS bank
+COPY --from=build /source/target/release/bank-services /usr/local/bin/
+USER 65534:65534
+ENTRYPOINT ["/usr/local/bin/bank-services"]

@@ -28,6 +28,24 @@ groups:
           description: "`sagamesh runs --phase Compensated` gives the reasons."
           runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshmostrunsundone
 
+  - name: sagamesh-events
+    rules:
+      - alert: SagameshEventsDelayed
+        expr: max by (kind, flow) (sagamesh_flow_lag_seconds) > 120
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.kind }} {{ $labels.flow }} is {{ $value | humanizeDuration }} behind"
+          description: "`sagamesh events` shows its backlog, and what holds it up."
+          runbook_url: https://sagamesh.io/docs/runbooks.md#sagamesheventsdelayed
+      - alert: SagameshEventsSkipped
+        expr: sum by (kind, flow) (increase(sagamesh_flow_events_total{outcome="skipped"}[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.kind }} {{ $labels.flow }} passed over events"
+          description: They were malformed, reused an id, or expired unread. The operator's log names each.
+          runbook_url: https://sagamesh.io/docs/runbooks.md#sagamesheventsskipped
+
   - name: sagamesh-traffic
     rules:
       - alert: SagameshBreakerOpen

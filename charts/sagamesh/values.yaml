@@ -31,7 +31,16 @@ store:
     caFrom: {name: "", key: ca.crt}
     replicas: 2
 
-# The outside hosts that steps may call, such as api.example.com or *.example.com.
+# The broker for events. Without one, all else works.
+nats:
+  # NATS with JetStream, such as nats://nats.messaging:4222. Several go with commas between.
+  url: ""
+  # A Secret in this namespace with user and password, or token, or creds; and ca.crt for a private CA.
+  secret: ""
+  # One server for trying events out, in place of the above. Its token is in the Secret sagamesh-nats.
+  trial: {enabled: false, image: "nats:2.9-alpine", size: 5Gi}
+
+# The outside hosts that steps may call and that Outboxes may read, such as api.example.com or *.example.com.
 egress:
   allow: []
 

@@ -3,11 +3,16 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{circuit_policy::CircuitPolicy, saga::Saga, saga_run::SagaRun};
+use crate::{
+    circuit_policy::CircuitPolicy,
+    events::{Outbox, Subscription, Topic},
+    saga::Saga,
+    saga_run::SagaRun,
+};
 
 /// Each with its plural name.
-pub fn all() -> [(String, Value); 3] {
-    [Saga::crd(), SagaRun::crd(), CircuitPolicy::crd()].map(|crd| {
+pub fn all() -> [(String, Value); 6] {
+    [Saga::crd(), SagaRun::crd(), CircuitPolicy::crd(), Outbox::crd(), Subscription::crd(), Topic::crd()].map(|crd| {
         let mut definition = json!(crd);
         definition["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
         let version = &mut definition["spec"]["versions"][0];

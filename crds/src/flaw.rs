@@ -66,7 +66,7 @@ fn in_plain_words(message: &str) -> String {
         "string or map" => "one of the field's own words",
         "struct CallSpec" => "a call such as {url: ...}, or for a compensation {none: \"the reason why\"}",
         "struct ForEachSpec" => "{items: ...}",
-        "struct AwaitSpec" => "{signal: ...}",
+        "struct AwaitSpec" => "{signal: ...} or {event: ...}",
         "struct Backoff" => "{initial: ..., max: ...}",
         "struct Fallback" => "one kind with its settings, such as {lastGood: {}}",
         other if other.starts_with("struct ") => "a section with fields, or {} for its defaults",
@@ -83,7 +83,7 @@ pub fn refuse_nulls(spec: &Value) -> Result<(), Flaws> {
 }
 
 fn find_nulls(value: &Value, path: &str, flaws: &mut Flaws) {
-    const FREE_FORM: [&str; 5] = ["body", "input", "inputSchema", "items", "output"];
+    const FREE_FORM: [&str; 6] = ["body", "data", "input", "inputSchema", "items", "output"];
     match value {
         Value::Null => flaws.add(path, "is empty; give it a value ({} for a section's defaults), or remove it"),
         Value::Array(items) => {

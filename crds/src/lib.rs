@@ -3,6 +3,7 @@
 pub mod circuit_policy;
 pub mod definitions;
 mod duration;
+pub mod events;
 pub mod expression;
 mod flaw;
 mod json;

@@ -10,8 +10,14 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use crate::{
-    API_VERSION, Flaw, Flaws, READABLE_LABEL, circuit_policy::CircuitPolicySpec, saga::Plan, saga_run::SagaRunSpec,
+    API_VERSION, Flaw, Flaws, READABLE_LABEL,
+    circuit_policy::CircuitPolicySpec,
+    events::{Intake, OutboxSpec, TopicSpec},
+    saga::Plan,
+    saga_run::SagaRunSpec,
 };
+
+const KINDS: [&str; 6] = ["Saga", "SagaRun", "CircuitPolicy", "Outbox", "Subscription", "Topic"];
 
 #[derive(Debug)]
 pub struct Resource {
@@ -26,6 +32,9 @@ pub enum Content {
     Saga(Arc<Plan>),
     SagaRun(SagaRunSpec),
     CircuitPolicy(Box<CircuitPolicySpec>),
+    Outbox(Arc<OutboxSpec>),
+    Subscription(Arc<Intake>),
+    Topic(Arc<TopicSpec>),
     /// Only those that are labelled readable.
     Secret(BTreeMap<String, Vec<u8>>),
 }
@@ -37,7 +46,10 @@ impl Content {
             "Saga" => Plan::read(spec).map(|plan| Self::Saga(plan.into())),
             "SagaRun" => SagaRunSpec::read(spec).map(Self::SagaRun),
             "CircuitPolicy" => CircuitPolicySpec::read(spec).map(|policy| Self::CircuitPolicy(policy.into())),
-            _ => Err(flaw("kind", format!("{kind:?} is none of Saga, SagaRun and CircuitPolicy"))),
+            "Outbox" => OutboxSpec::read(spec).map(|outbox| Self::Outbox(outbox.into())),
+            "Subscription" => Intake::read(spec).map(|intake| Self::Subscription(intake.into())),
+            "Topic" => TopicSpec::read(spec).map(|topic| Self::Topic(topic.into())),
+            _ => Err(flaw("kind", format!("{kind:?} is none of {}", KINDS.join(", ")))),
         }
     }
 
@@ -46,6 +58,9 @@ impl Content {
             Self::Saga(_) => "Saga",
             Self::SagaRun(_) => "SagaRun",
             Self::CircuitPolicy(_) => "CircuitPolicy",
+            Self::Outbox(_) => "Outbox",
+            Self::Subscription(_) => "Subscription",
+            Self::Topic(_) => "Topic",
             Self::Secret(_) => "Secret",
         }
     }
@@ -122,9 +137,7 @@ fn resource(object: &Value, line: usize) -> Result<Option<Resource>, Flaws> {
         ("v1", "Secret") if metadata["labels"][READABLE_LABEL] == true => {
             return Err(flaw("metadata.labels", "a label's value is a string; write \"true\" in quotes"));
         }
-        _ if version.starts_with("sagamesh")
-            || (matches!(kind, "Saga" | "SagaRun" | "CircuitPolicy") && !version.contains('.')) =>
-        {
+        _ if version.starts_with("sagamesh") || (KINDS.contains(&kind) && !version.contains('.')) => {
             return Err(flaw("apiVersion", format!("must be {API_VERSION}")));
         }
         _ => return Ok(None),

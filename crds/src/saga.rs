@@ -1,19 +1,26 @@
 //! `Saga`: steps that end all done or all undone. The doc comments are what `kubectl explain` shows.
 
 mod call;
+mod delivery;
+mod listening;
+mod locks;
 mod order;
 mod plan;
 mod references;
+mod step;
 
 use std::collections::BTreeMap;
 
 pub(crate) use call::check_header_name;
-pub use call::{Call, Rendered};
+pub use call::{Call, Recipient, Rendered};
 use kube::CustomResource;
+pub use listening::{AwaitedSpec, Listen, News, StepEvents, TrackSpec, Tracked};
+pub use locks::{Lock, Locks};
 pub use order::StepSet;
-pub use plan::{Await, ForEach, Lock, Locks, MAX_ITEMS, Plan, Step};
+pub use plan::{MAX_ITEMS, Mode, Plan};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use step::{Await, ForEach, Step};
 
 use crate::{Allowed, Backoff, Duration, FreeForm, Status};
 
@@ -37,6 +44,8 @@ pub struct SagaSpec {
     pub allow: Option<Vec<Allowed>>,
     /// Taken all at once before the first step, and shared by all Sagas of the namespace.
     pub locks: Option<LocksSpec>,
+    /// Makes it a choreography: it sends nothing, and follows the services' own events.
+    pub track: Option<TrackSpec>,
     /// Up to 100.
     pub steps: Vec<StepSpec>,
     /// What a completed run answers. Strings may hold `${...}`.
@@ -95,11 +104,15 @@ pub struct StepSpec {
     pub settle_timeout: Option<Duration>,
     /// A GET that tells whether the action happened. 2xx: it did, and this is its answer. 404: it did not.
     pub probe: Option<ProbeSpec>,
-    /// Waits for a signal, after the action if there is one.
+    /// Waits for a signal or an event, after the action if there is one.
     #[serde(rename = "await")]
     pub awaits: Option<AwaitSpec>,
     /// The call that undoes the step, or `none` with the reason why there is none.
     pub compensate: Option<CallSpec>,
+    /// With `track`: the events that tell of this step.
+    pub events: Option<StepEvents>,
+    /// With `track`: the run is stuck once the step, or its undoing, has been due for this long. By default, stuckAfter.
+    pub within: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -123,10 +136,12 @@ pub struct ForEachSpec {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct AwaitSpec {
     /// The signal's name. One that comes early is kept.
-    pub signal: String,
+    pub signal: Option<String>,
+    /// An event, in place of a signal. After an action, it counts from before the action is sent.
+    pub event: Option<AwaitedSpec>,
     /// After this long the step fails, and its action is undone. By default it waits without end.
     pub timeout: Option<Duration>,
-    /// A condition on `signal`. Where it is true the step is rejected, and its action is not undone.
+    /// A condition on `signal` or `event`. Where it is true the step is rejected, and its action is not undone.
     pub reject_when: Option<String>,
 }
 
@@ -158,6 +173,22 @@ pub struct CallSpec {
     pub retry: Option<RetrySpec>,
     /// Only in `compensate`, and alone: why this step needs no undoing.
     pub none: Option<String>,
+    /// Publishes an event, in place of a request. It is resent until the broker has it, and before any compensation.
+    pub publish: Option<PublishSpec>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PublishSpec {
+    /// NAME, or NAME.NAMESPACE for one that another namespace's Topic shares.
+    pub topic: String,
+    /// The event's type.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// Events with the same key keep their order. Default "${run.id}".
+    pub key: Option<String>,
+    /// Strings may hold `${...}`.
+    pub data: Option<FreeForm>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

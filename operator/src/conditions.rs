@@ -40,6 +40,7 @@ impl Finding {
 pub struct Report {
     pub kind: ApiResource,
     pub object: Arc<DynamicObject>,
+    /// Without any, the status is left to [`figures`].
     pub findings: Vec<Finding>,
     /// The status's other fields.
     pub fields: Value,
@@ -116,7 +117,7 @@ pub async fn publish_all(client: Client, mut reports: watch::Receiver<Arc<Vec<Re
     loop {
         let latest = reports.borrow_and_update().clone();
         let mut failed = false;
-        for report in latest.iter() {
+        for report in latest.iter().filter(|report| !report.findings.is_empty()) {
             if let Err(error) = report.publish(&client).await {
                 tracing::warn!(%error, kind = report.kind.kind, name = report.object.name_any(), "cannot \
                     write a status");

@@ -1,4 +1,4 @@
-//! The figures in statuses that change by themselves: a Saga's runs, and a CircuitPolicy's open breakers.
+//! What changes by itself in statuses: a Saga's runs, a CircuitPolicy's open breakers, and how events are flowing.
 //!
 //! Two replicas would count at different moments and overwrite each other without end, so only one writes them.
 
@@ -8,12 +8,18 @@ use kube::{
     Client, ResourceExt,
     api::{Patch, PatchParams},
 };
-use sagamesh_engine::Census;
-use sagamesh_server::{Server, breakers::Reported};
+use sagamesh_engine::{
+    Census,
+    events::{Status, Trouble},
+};
+use sagamesh_server::{Server, Topology, breakers::Reported, flows::FlowView, notices::Notice};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::conditions::Report;
+use crate::{
+    conditions::{Finding, Report},
+    discovery::find_services,
+};
 
 const PERIOD: Duration = Duration::from_secs(5);
 
@@ -33,9 +39,14 @@ async fn publish(client: &Client, server: &Server, reports: &watch::Receiver<Arc
     if !server.engine.store.other_replicas().await?.is_first {
         return Ok(());
     }
-    let (census, mut open) = (server.engine.census().await?, server.open_breakers().await?);
+    let (census, Notice { breakers: mut open, flows }) = (server.engine.census().await?, server.notices().await?);
     let (topology, reports) = (server.topology(), reports.borrow().clone());
     open.retain(|it| topology.destination(&it.breaker.port).is_some_and(|destination| it.is_of(destination)));
+    for report in reports.iter().filter(|report| report.findings.is_empty()) {
+        if let Some(report) = of_flow(report, &flows, &census, &topology) {
+            report.publish(client).await?;
+        }
+    }
     for report in reports.iter() {
         let (status, figures) = (&report.object.data["status"], figures(report, &census, &open));
         if figures.as_object().into_iter().flatten().any(|(field, value)| status[field] != *value) {
@@ -47,6 +58,24 @@ async fn publish(client: &Client, server: &Server, reports: &watch::Receiver<Arc
         }
     }
     Ok(())
+}
+
+/// `None` until the flow has first looked.
+fn of_flow(report: &Report, flows: &[Status], census: &Census, topology: &Topology) -> Option<Report> {
+    let name = (report.object.namespace()?, report.object.name_any());
+    let is_its =
+        |it: &&Status| (&it.namespace, &it.name) == (&name.0, &name.1) && format!("{:?}", it.kind) == report.kind.kind;
+    let FlowView { status, failed } = FlowView::new(flows.iter().find(is_its)?.clone(), census);
+    let mut findings = vec![match &status.trouble {
+        Some(Trouble { reason, message }) => Finding::new("Ready", false, reason, message),
+        None => status.backlog.map(|_| Finding::new("Ready", true, "Flowing", "events are moving"))?,
+    }];
+    let subscription = failed.and(topology.catalog.subscriptions.get(&name));
+    findings.extend(subscription.map(|it| find_services(&it.plan, &name.0, topology)));
+    let oldest =
+        status.backlog.filter(|&rows| rows > 0 && failed.is_none()).map(|_| format!("{}s", status.lag_seconds()));
+    let fields = json!({"backlog": status.backlog, "failed": failed, "oldest": oldest});
+    Some(Report { kind: report.kind.clone(), object: report.object.clone(), findings, fields })
 }
 
 fn figures(report: &Report, census: &Census, open: &[Reported]) -> Value {

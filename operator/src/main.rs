@@ -14,7 +14,7 @@ use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use clap::Parser;
-use sagamesh_engine::{Secret, Settings, egress::Egress, trace::Collector};
+use sagamesh_engine::{Secret, Settings, egress::Egress, events::Broker, trace::Collector};
 use sagamesh_server::{Server, api};
 use sagamesh_sidecar::{
     backoff::Backoff,
@@ -63,6 +63,12 @@ struct Arguments {
     certificate_lifetime: sagamesh_crds::Duration,
     #[arg(long, default_value = "8760h")]
     root_lifetime: sagamesh_crds::Duration,
+    /// The broker: a NATS server with JetStream, or several with commas between.
+    #[arg(long, value_name = "URL", env = "SAGAMESH_NATS", hide_env_values = true)]
+    nats: Option<String>,
+    /// A directory with the broker's credentials: user and password, token, or creds; and ca.crt.
+    #[arg(long, value_name = "DIRECTORY", requires = "nats")]
+    nats_secret: Option<std::path::PathBuf>,
     /// Where to export the spans of runs, as OTLP over HTTP.
     #[arg(long)]
     otlp: Option<Collector>,
@@ -97,7 +103,7 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain)> {
     let store = open(arguments.store.as_str().into()).await?;
     let lifetimes = certificates::Lifetimes { root: arguments.root_lifetime.0, leaf: arguments.certificate_lifetime.0 };
     let (authority, key) = certificates::keep(client.clone(), namespace, lifetimes).await?;
-    let watched = watching::spawn(&client, namespace).await;
+    let watched = watching::spawn(&client, namespace, arguments.nats.is_some()).await;
     let cluster = Arc::new(cluster::Cluster { client: client.clone(), ended_pods: watched.ended_pods });
 
     let egress = Egress { hosts: arguments.egress.clone(), loopback: false };
@@ -107,6 +113,7 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain)> {
         egress: egress.clone(),
         secret: Secret::new(&key),
         collector: arguments.otlp.clone(),
+        broker: Broker::connect(arguments.nats.as_deref(), arguments.nats_secret.as_deref()).await?,
     };
     let api_url = format!("http://{API_SERVICE}.{namespace}");
     let settings =

@@ -90,7 +90,7 @@ async fn observe(object: &DynamicObject, context: &Context) -> Result<Arc<RunVie
         RunName { namespace: object.namespace().unwrap_or_default(), saga: spec.saga.clone(), name: object.name_any() };
     // Without a plan, a start only finds the run. That is what keeps one whose retention has ended from running twice.
     let has_started = !object.data["status"]["phase"].is_null();
-    let plan = context.topology.borrow().sagas.get(&(name.namespace.clone(), name.saga.clone())).cloned();
+    let plan = context.topology.borrow().catalog.saga(&name.namespace, &name.saga);
     context.engine.start(&name, plan.as_ref().filter(|_| !has_started), spec.input(), None, Duration::ZERO).await
 }
 

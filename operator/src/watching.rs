@@ -15,6 +15,7 @@ use kube::{
 use sagamesh_crds::{
     Flaws,
     circuit_policy::{CircuitPolicy, CircuitPolicySpec},
+    events::{Intake, Outbox, OutboxSpec, Subscription, Topic, TopicSpec},
     saga::{Plan, Saga},
 };
 use sagamesh_server::Topology;
@@ -38,7 +39,7 @@ pub struct Watched {
 }
 
 /// Returns once everything has been listed: a topology with a policy missing would let callers past its `allow`.
-pub async fn spawn(client: &Client, namespace: &str) -> Watched {
+pub async fn spawn(client: &Client, namespace: &str, has_broker: bool) -> Watched {
     let (changed, ended_pods) = (Arc::new(Notify::new()), Arc::<EndedPods>::default());
     let everything = watcher::Config::default;
     let services = mirror::<Service>(client, (), everything(), &changed, |_| {});
@@ -48,20 +49,31 @@ pub async fn spawn(client: &Client, namespace: &str) -> Watched {
         ended.observe(pod);
         discovery::prune(pod);
     });
-    // Ours are read as plain JSON, since one that did not fit its type would stop the whole list.
-    let policies =
-        mirror::<DynamicObject>(client, ApiResource::erase::<CircuitPolicy>(&()), everything(), &changed, |_| {});
-    let sagas = mirror::<DynamicObject>(client, ApiResource::erase::<Saga>(&()), everything(), &changed, |_| {});
-    let (services, slices, pods, policies, sagas) = tokio::join!(services, slices, pods, policies, sagas);
+    let (services, slices, pods, mut policies, mut sagas, mut outboxes, mut subscriptions, mut topics) = tokio::join!(
+        services,
+        slices,
+        pods,
+        Compiler::watch::<CircuitPolicy>(client, &changed, CircuitPolicySpec::read),
+        Compiler::watch::<Saga>(client, &changed, Plan::read),
+        Compiler::watch::<Outbox>(client, &changed, OutboxSpec::read),
+        Compiler::watch::<Subscription>(client, &changed, Intake::read),
+        Compiler::watch::<Topic>(client, &changed, TopicSpec::read),
+    );
 
-    let (namespace, mut plans, mut specs) =
-        (namespace.to_owned(), Compiler::new(Plan::read), Compiler::new(CircuitPolicySpec::read));
+    let namespace = namespace.to_owned();
     let mut rebuild = move || {
-        let (policies, sagas) = (specs.compile(policies.state()), plans.compile(sagas.state()));
-        discovery::discover(
-            &Observed { services: services.state(), slices: slices.state(), pods: pods.state(), policies, sagas },
-            &namespace,
-        )
+        let observed = Observed {
+            services: services.state(),
+            slices: slices.state(),
+            pods: pods.state(),
+            policies: policies.compile(),
+            sagas: sagas.compile(),
+            outboxes: outboxes.compile(),
+            subscriptions: subscriptions.compile(),
+            topics: topics.compile(),
+            has_broker,
+        };
+        discovery::discover(&observed, &namespace)
     };
     let (topology, reports) = rebuild();
     let ((topologies, topology), (reporter, reports)) =
@@ -116,17 +128,24 @@ type Generation = (Option<String>, Option<i64>);
 
 /// Compiles each generation of a resource once.
 struct Compiler<T> {
+    objects: reflector::Store<DynamicObject>,
     read: fn(&serde_json::Value) -> Result<T, Flaws>,
     known: HashMap<Generation, Result<Arc<T>, Flaws>>,
 }
 
 impl<T> Compiler<T> {
-    fn new(read: fn(&serde_json::Value) -> Result<T, Flaws>) -> Self {
-        Self { read, known: HashMap::new() }
+    /// Ours are read as plain JSON, since one that did not fit its type would stop the whole list.
+    async fn watch<K: Resource<DynamicType = ()>>(
+        client: &Client,
+        changed: &Arc<Notify>,
+        read: fn(&serde_json::Value) -> Result<T, Flaws>,
+    ) -> Self {
+        let objects = mirror(client, ApiResource::erase::<K>(&()), watcher::Config::default(), changed, |_| {}).await;
+        Self { objects, read, known: HashMap::new() }
     }
 
-    fn compile(&mut self, objects: Vec<Arc<DynamicObject>>) -> Vec<Compiled<T>> {
-        let mut before = std::mem::take(&mut self.known);
+    fn compile(&mut self) -> Vec<Compiled<T>> {
+        let (objects, mut before) = (self.objects.state(), std::mem::take(&mut self.known));
         let compile = |object: Arc<DynamicObject>| {
             let generation = (object.uid(), object.metadata.generation);
             let spec = before.remove(&generation).unwrap_or_else(|| (self.read)(&object.data["spec"]).map(Arc::new));

@@ -78,6 +78,7 @@ impl Webhooks {
         }
         let checked = Content::read(kind, spec).and_then(|content| match content {
             Content::Saga(plan) => self.egress.check(&plan),
+            Content::Subscription(subscription) => self.egress.check(&subscription.plan),
             _ => Ok(()),
         });
         checked.map(|()| None).map_err(|flaws| flaws.to_string())

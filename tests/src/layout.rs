@@ -22,6 +22,11 @@ pub struct Layout {
     /// Pods with a sidecar that serve nothing.
     pub callers: Vec<IpAddr>,
     pub sagas: BTreeMap<String, Value>,
+    pub outboxes: BTreeMap<String, Value>,
+    pub subscriptions: BTreeMap<String, Value>,
+    pub broker: Option<String>,
+    /// The value of every Secret.
+    pub secret: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,7 +41,8 @@ pub struct Service {
 impl Layout {
     pub fn new(store: String) -> Self {
         let roots = Authority::ephemeral().unwrap().roots;
-        Self { store, roots, services: Vec::new(), callers: Vec::new(), sagas: BTreeMap::new() }
+        let (services, callers, sagas, outboxes, subscriptions, broker, secret) = Default::default();
+        Self { store, roots, services, callers, sagas, outboxes, subscriptions, broker, secret }
     }
 
     /// Its run API is on port 7400, and sidecars connect to 7443.

@@ -4,9 +4,12 @@
 pub mod browser;
 pub mod client;
 pub mod dev;
+pub mod event_soak;
 pub mod kubernetes;
 pub mod layout;
 pub mod mock;
+pub mod nats;
+pub mod outbox;
 pub mod postgres;
 pub mod process;
 pub mod soak;

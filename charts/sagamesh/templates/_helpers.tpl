@@ -20,6 +20,10 @@ labels: {{- include "sagamesh.labels" . | nindent 2 }}
 namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
+{{- define "sagamesh.resources" -}}
+[sagas, sagaruns, circuitpolicies, outboxes, subscriptions, topics]
+{{- end }}
+
 {{- define "sagamesh.subjects" -}}
 [{kind: ServiceAccount, name: sagamesh-operator, namespace: {{ .Release.Namespace | quote }}}]
 {{- end }}

@@ -151,6 +151,29 @@ spec:
                           description: "Only in `compensate`, and alone: why this step needs no undoing."
                           nullable: true
                           type: string
+                        publish:
+                          description: >-
+                            Publishes an event, in place of a request. It is resent until the broker has
+                            it, and before any compensation.
+                          nullable: true
+                          properties:
+                            data:
+                              description: Strings may hold `${...}`.
+                              x-kubernetes-preserve-unknown-fields: true
+                            key:
+                              description: Events with the same key keep their order. Default "${run.id}".
+                              nullable: true
+                              type: string
+                            topic:
+                              description: NAME, or NAME.NAMESPACE for one that another namespace's Topic shares.
+                              type: string
+                            type:
+                              description: The event's type.
+                              type: string
+                          required:
+                          - topic
+                          - type
+                          type: object
                         rejectWhen:
                           description: A condition on `response` that tells rejection, whatever the status.
                           nullable: true
@@ -218,17 +241,40 @@ spec:
                       nullable: true
                       type: array
                     await:
-                      description: Waits for a signal, after the action if there is one.
+                      description: Waits for a signal or an event, after the action if there is one.
                       nullable: true
                       properties:
+                        event:
+                          description: >-
+                            An event, in place of a signal. After an action, it counts from before the
+                            action is sent.
+                          nullable: true
+                          properties:
+                            runId:
+                              description: Which run an event is for, such as "${event.data.runId}".
+                              type: string
+                            topic:
+                              description: NAME, or NAME.NAMESPACE for one that another namespace's Topic shares.
+                              type: string
+                            types:
+                              description: The first event of one of these types ends the wait.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - runId
+                          - topic
+                          - types
+                          type: object
                         rejectWhen:
                           description: >-
-                            A condition on `signal`. Where it is true the step is rejected, and its action
-                            is not undone.
+                            A condition on `signal` or `event`. Where it is true the step is rejected, and
+                            its action is not undone.
                           nullable: true
                           type: string
                         signal:
                           description: The signal's name. One that comes early is kept.
+                          nullable: true
                           type: string
                         timeout:
                           description: >-
@@ -236,8 +282,6 @@ spec:
                             without end.
                           nullable: true
                           type: string
-                      required:
-                      - signal
                       type: object
                     compensate:
                       description: The call that undoes the step, or `none` with the reason why there is none.
@@ -281,6 +325,29 @@ spec:
                           description: "Only in `compensate`, and alone: why this step needs no undoing."
                           nullable: true
                           type: string
+                        publish:
+                          description: >-
+                            Publishes an event, in place of a request. It is resent until the broker has
+                            it, and before any compensation.
+                          nullable: true
+                          properties:
+                            data:
+                              description: Strings may hold `${...}`.
+                              x-kubernetes-preserve-unknown-fields: true
+                            key:
+                              description: Events with the same key keep their order. Default "${run.id}".
+                              nullable: true
+                              type: string
+                            topic:
+                              description: NAME, or NAME.NAMESPACE for one that another namespace's Topic shares.
+                              type: string
+                            type:
+                              description: The event's type.
+                              type: string
+                          required:
+                          - topic
+                          - type
+                          type: object
                         rejectWhen:
                           description: A condition on `response` that tells rejection, whatever the status.
                           nullable: true
@@ -340,6 +407,24 @@ spec:
                           description: "Its host is fixed text: a Service, or an outside host in the chart's `egress.allow`."
                           nullable: true
                           type: string
+                      type: object
+                    events:
+                      description: "With `track`: the events that tell of this step."
+                      nullable: true
+                      properties:
+                        compensated:
+                          description: That it was undone. Without this, the step is taken to need no undoing.
+                          nullable: true
+                          type: string
+                        rejected:
+                          description: That it was refused.
+                          nullable: true
+                          type: string
+                        succeeded:
+                          description: The type of the event that tells that the step was done.
+                          type: string
+                      required:
+                      - succeeded
                       type: object
                     forEach:
                       description: Runs the action once for each item, each with its own key and compensation.
@@ -429,6 +514,10 @@ spec:
                       description: A condition. Where it is false, the step is skipped.
                       nullable: true
                       type: string
+                    within:
+                      description: "With `track`: the run is stuck once the step, or its undoing, has been due for this long. By default, stuckAfter."
+                      nullable: true
+                      type: string
                   required:
                   - name
                   type: object
@@ -443,6 +532,24 @@ spec:
                 description: A run that has not passed its point of no return by then is compensated.
                 nullable: true
                 type: string
+              track:
+                description: "Makes it a choreography: it sends nothing, and follows the services' own events."
+                nullable: true
+                properties:
+                  runId:
+                    description: >-
+                      Which run an event belongs to, such as "${event.data.orderId}". The first event
+                      of an id starts its run.
+                    type: string
+                  topics:
+                    description: Where the services publish.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - runId
+                - topics
+                type: object
             required:
             - steps
             type: object

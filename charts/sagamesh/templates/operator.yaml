@@ -2,6 +2,11 @@
 {{- $shared := $postgres.urlFrom.name }}
 {{- $operator := .Values.operator }}
 {{- $sidecar := .Values.sidecar }}
+{{- $nats := .Values.nats }}
+{{- if $nats.trial.enabled }}
+{{- if $nats.url }}{{ fail "set either nats.url or nats.trial.enabled" }}{{ end }}
+{{- $nats = dict "url" "nats://sagamesh-nats:4222" "secret" "sagamesh-nats" }}
+{{- end }}
 {{- $sidecarImage := printf "%s:%s" $sidecar.image.repository ($sidecar.image.tag | default .Chart.AppVersion) -}}
 apiVersion: apps/v1
 kind: {{ if $shared }}Deployment{{ else }}StatefulSet{{ end }}
@@ -66,6 +71,12 @@ spec:
             {{- with .Values.tracing.otlp }}
             - {{ print "--otlp=" . | quote }}
             {{- end }}
+            {{- with $nats.url }}
+            - {{ print "--nats=" . | quote }}
+            {{- end }}
+            {{- if $nats.secret }}
+            - --nats-secret=/etc/nats
+            {{- end }}
             {{- range .Values.egress.allow }}
             - --egress={{ . }}
             {{- end }}
@@ -95,16 +106,23 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          {{- if not $shared }}
-          volumeMounts: [{name: store, mountPath: /var/lib/sagamesh}]
-          {{- else if $postgres.caFrom.name }}
-          volumeMounts: [{name: postgres-ca, mountPath: /etc/postgres, readOnly: true}]
+          volumeMounts:
+            {{- if not $shared }}
+            - {name: store, mountPath: /var/lib/sagamesh}
+            {{- end }}
+            {{- if $postgres.caFrom.name }}
+            - {name: postgres-ca, mountPath: /etc/postgres, readOnly: true}
+            {{- end }}
+            {{- if $nats.secret }}
+            - {name: nats, mountPath: /etc/nats, readOnly: true}
+            {{- end }}
       volumes:
-        - name: postgres-ca
-          secret:
-            secretName: {{ $postgres.caFrom.name | quote }}
-            items: [{key: {{ $postgres.caFrom.key | quote }}, path: ca.crt}]
-          {{- end }}
+        {{- with $postgres.caFrom.name }}
+        - {name: postgres-ca, secret: {secretName: {{ quote . }}, items: [{key: {{ quote $postgres.caFrom.key }}, path: ca.crt}]}}
+        {{- end }}
+        {{- with $nats.secret }}
+        - {name: nats, secret: {secretName: {{ quote . }}}}
+        {{- end }}
 {{- if $shared }}
 ---
 apiVersion: policy/v1

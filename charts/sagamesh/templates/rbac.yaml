@@ -8,8 +8,10 @@ metadata: {{- include "sagamesh.metadata" . | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [pods, services], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
-  - {apiGroups: [sagamesh.io], resources: [sagas, sagaruns, circuitpolicies], verbs: [list, watch]}
-  - {apiGroups: [sagamesh.io], resources: [sagas/status, sagaruns/status, circuitpolicies/status], verbs: [patch]}
+  {{- range include "sagamesh.resources" . | fromYamlArray }}
+  - {apiGroups: [sagamesh.io], resources: [{{ . }}], verbs: [list, watch]}
+  - {apiGroups: [sagamesh.io], resources: [{{ . }}/status], verbs: [patch]}
+  {{- end }}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]
@@ -55,7 +57,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sagamesh
 subjects: {{ include "sagamesh.subjects" . }}
 {{- end }}
 ---
-# Whoever may edit a namespace may edit its sagas and policies.
+# Whoever may edit a namespace may edit its Sagamesh resources.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -65,7 +67,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [sagamesh.io]
-    resources: [sagas, sagaruns, circuitpolicies]
+    resources: {{ include "sagamesh.resources" . }}
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 # What the sagamesh command and its dashboard need. Whoever is bound to it may do anything with any run.

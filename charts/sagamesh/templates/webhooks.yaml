@@ -41,5 +41,5 @@ webhooks:
     rules:
       - apiGroups: [sagamesh.io]
         apiVersions: [v1alpha1]
-        resources: [sagas, sagaruns, circuitpolicies]
+        resources: {{ include "sagamesh.resources" . }}
         operations: [CREATE, UPDATE]

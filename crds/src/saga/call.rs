@@ -6,25 +6,27 @@ use http::HeaderName;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CallSpec, Method, ProbeSpec, SecretRef,
+    CallSpec, Method, ProbeSpec, PublishSpec, SecretRef,
     references::{Visible, condition},
 };
 use crate::{
-    Duration, Flaws,
+    Backoff, Duration, Flaws,
+    events::{CloudEvent, TopicRef},
     expression::{Expression, Scope},
-    template::{Document, Template, Url},
+    template::{Document, Origin, Template, Url},
 };
 
+const LONGEST_BACKOFF: Duration = Duration::seconds(60);
 const MAX_BODY: usize = 4 << 20;
 const MAX_HEADERS: usize = 64 << 10;
 
 #[derive(Debug)]
 pub struct Call {
     pub method: http::Method,
-    pub url: Url,
-    headers: Vec<(String, Template)>,
+    pub recipient: Recipient,
+    pub(super) headers: Vec<(String, Template)>,
     pub secret_headers: Vec<(String, SecretRef)>,
-    payload: Payload,
+    pub(super) payload: Payload,
     pub succeed_when: Option<Expression>,
     pub reject_when: Option<Expression>,
     pub idempotent: bool,
@@ -38,8 +40,17 @@ pub struct Call {
 }
 
 #[derive(Debug)]
-enum Payload {
+pub enum Recipient {
+    Url(Url),
+    Topic { topic: TopicRef, kind: String, key: Template },
+    Saga { name: String, id: Template },
+}
+
+#[derive(Debug)]
+pub(super) enum Payload {
     None,
+    /// The event that is being delivered.
+    Event,
     Json(Document),
     Form(Vec<(String, Template)>),
 }
@@ -47,6 +58,7 @@ enum Payload {
 /// A request with its values filled in, and without its secrets.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rendered {
+    /// Or an event's key, or the id of the run to start.
     pub path: String,
     pub headers: Vec<(String, String)>,
     pub body: String,
@@ -70,6 +82,13 @@ impl From<&ProbeSpec> for CallSpec {
 }
 
 impl CallSpec {
+    fn check_retry(&self, path: &str, flaws: &mut Flaws) {
+        let (retry, path) = (self.retry.unwrap_or_default(), format!("{path}.retry"));
+        let is_sensible = retry.attempts.is_none_or(|attempts| (1..=1000).contains(&attempts));
+        flaws.require(is_sensible, format!("{path}.attempts"), "must be from 1 to 1000");
+        retry.backoff.unwrap_or_default().check(&path, flaws);
+    }
+
     pub(super) fn method(&self) -> http::Method {
         match self.method.unwrap_or(Method::Post) {
             Method::Get => http::Method::GET,
@@ -90,6 +109,9 @@ impl Call {
         flaws: &mut Flaws,
     ) -> Option<Self> {
         let at = |field: &str| format!("{path}.{field}");
+        if let Some(publish) = &spec.publish {
+            return Self::publishing(spec, publish, sees, path, flaws);
+        }
         let method = spec.method();
         flaws.require(spec.none.is_none(), at("none"), "belongs in compensate, with nothing beside it");
         flaws.require(spec.body.is_none() || spec.form.is_none(), path, "has both body and form; keep one");
@@ -124,32 +146,93 @@ impl Call {
         let mut judge = |field, source: &Option<String>| flaws.note(at(field), condition(source.as_ref()?, &sees));
         let (succeed_when, reject_when) =
             (judge("succeedWhen", &spec.succeed_when), judge("rejectWhen", &spec.reject_when));
-        let retry = spec.retry.unwrap_or_default();
-        let (attempts, backoff) = (retry.attempts.unwrap_or(3), retry.backoff.unwrap_or_default());
-        flaws.require((1..=1000).contains(&attempts), at("retry.attempts"), "must be from 1 to 1000");
-        backoff.check(&at("retry"), flaws);
+        spec.check_retry(path, flaws);
         Some(Self {
             idempotent: spec.idempotent.unwrap_or(retriable || method.is_idempotent()),
             deduplicates: spec.idempotent == Some(true),
             method,
-            url: url?,
             headers,
             secret_headers,
-            payload: payload?,
             succeed_when,
             reject_when,
-            timeout: spec.timeout.unwrap_or(Duration::seconds(30)).0,
-            attempts,
-            backoff: backoff.bounds(Duration::seconds(60)),
+            ..Self::internal(Recipient::Url(url?), payload?).paced(spec)
         })
     }
 
+    fn publishing(
+        spec: &CallSpec,
+        publish: &PublishSpec,
+        sees: &Visible<'_>,
+        path: &str,
+        flaws: &mut Flaws,
+    ) -> Option<Self> {
+        let at = |field: &str| format!("{path}.publish.{field}");
+        let CallSpec { timeout, retry, .. } = *spec;
+        let bare = CallSpec { publish: spec.publish.clone(), timeout, retry, ..CallSpec::default() };
+        flaws.require(*spec == bare, path, "takes only timeout and retry beside publish");
+        spec.check_retry(path, flaws);
+        flaws.require(!publish.kind.is_empty() && !publish.kind.contains("${"), at("type"), "must be fixed text");
+        let topic = flaws.note(at("topic"), TopicRef::parse(&publish.topic));
+        let key = Template::compile(publish.key.as_deref().unwrap_or("${run.id}"));
+        let key = flaws.note(at("key"), key.and_then(|key| sees.check(key.expressions()).map(|()| key)));
+        let data = flaws.note(at("data"), publish.data.as_ref().map(|data| sees.document(data)).transpose());
+        let recipient = Recipient::Topic { topic: topic?, kind: publish.kind.clone(), key: key? };
+        Some(Self::internal(recipient, data?.map_or(Payload::None, Payload::Json)).paced(spec))
+    }
+
+    /// A call with the defaults, whose recipient knows a repeat when it sees one.
+    pub(super) fn internal(recipient: Recipient, payload: Payload) -> Self {
+        Self {
+            method: http::Method::POST,
+            recipient,
+            headers: Vec::new(),
+            secret_headers: Vec::new(),
+            payload,
+            succeed_when: None,
+            reject_when: None,
+            idempotent: true,
+            deduplicates: true,
+            timeout: Duration::seconds(30).0,
+            attempts: 3,
+            backoff: Backoff::default().bounds(LONGEST_BACKOFF),
+        }
+    }
+
+    fn paced(self, spec: &CallSpec) -> Self {
+        let retry = spec.retry.unwrap_or_default();
+        Self {
+            timeout: spec.timeout.map_or(self.timeout, |timeout| timeout.0),
+            attempts: retry.attempts.unwrap_or(self.attempts),
+            backoff: retry.backoff.unwrap_or_default().bounds(LONGEST_BACKOFF),
+            ..self
+        }
+    }
+
+    /// Of a request over HTTP.
+    pub fn origin(&self) -> Option<&Origin> {
+        if let Recipient::Url(url) = &self.recipient { Some(&url.origin) } else { None }
+    }
+
+    pub fn topic(&self) -> Option<&TopicRef> {
+        if let Recipient::Topic { topic, .. } = &self.recipient { Some(topic) } else { None }
+    }
+
     pub fn render(&self, scope: &Scope) -> Result<Rendered, String> {
-        let path = self.url.render(scope)?;
+        let path = match &self.recipient {
+            Recipient::Url(url) => url.render(scope)?,
+            Recipient::Topic { key: name, .. } | Recipient::Saga { id: name, .. } => name.text(scope)?,
+        };
         let header = |(name, template): &(String, Template)| Ok((name.clone(), template.header(scope)?));
         let mut headers = self.headers.iter().map(header).collect::<Result<Vec<_>, String>>()?;
         let (body, content_type) = match &self.payload {
             Payload::None => (String::new(), None),
+            Payload::Event => {
+                let (own, body) = CloudEvent::to_http(scope.get("event").ok_or("there is no event")?);
+                let is_free =
+                    |(name, _): &(String, String)| headers.iter().all(|(set, _)| !set.eq_ignore_ascii_case(name));
+                headers.extend(Vec::from_iter(own.into_iter().filter(is_free)));
+                (body, None)
+            }
             Payload::Json(document) => (document.render(scope)?.text().to_owned(), Some("application/json")),
             Payload::Form(fields) => {
                 let fields = fields.iter().map(|(name, template)| template.form_field(name, scope));

@@ -19,6 +19,11 @@ impl<'a> Visible<'a> {
         Self { all, steps, variables: vec!["input", "run", "steps"] }
     }
 
+    /// Where there is an event, and no run.
+    pub fn event() -> Self {
+        Self { all: &[], steps: StepSet::default(), variables: vec!["event"] }
+    }
+
     pub fn with(&self, variable: &'static str) -> Self {
         Self { variables: [&self.variables[..], &[variable]].concat(), ..*self }
     }
@@ -80,7 +85,7 @@ impl<'a> Visible<'a> {
                         "step {name:?} has forEach, so it is a list; write steps.{name}[index] or [0]"
                     ));
                 }
-                among(2 + usize::from(is_list), &["status", "headers", "body", "signal"])
+                among(2 + usize::from(is_list), &["status", "headers", "body", "signal", "event"])
             }
             _ => Ok(()),
         }

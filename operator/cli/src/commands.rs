@@ -3,6 +3,7 @@
 pub mod check;
 pub mod dashboard;
 pub mod describe;
+pub mod events;
 pub mod graph;
 pub mod repair;
 pub mod runs;

@@ -9,7 +9,7 @@ use std::{fmt, io, net::SocketAddr, sync::Arc, time::Duration};
 
 pub(crate) use local::{Local, Process};
 pub use options::{LocalService, Options, Services};
-use sagamesh_engine::{Secret, Settings, egress::Egress};
+use sagamesh_engine::{Secret, Settings, egress::Egress, events::Broker};
 use sagamesh_server::{Server, Workload, authority::Authority};
 use sagamesh_sidecar::{listener::Listener, memory::Memory, outbound::Outbound};
 use sagamesh_store::{Location, Store};
@@ -61,6 +61,7 @@ impl Dev {
             egress,
             secret: Secret::new(b"dev"),
             collector: options.otlp.clone(),
+            broker: Broker::connect(options.nats.as_deref(), options.nats_secret.as_deref()).await?,
         };
         let (_, authority) = watch::channel(Arc::new(Authority::ephemeral().map_err(io::Error::other)?));
         let api = admin.address()?;

@@ -118,9 +118,12 @@ fn refuse_what_cannot_run(options: &Options, plan: &Plan) -> anyhow::Result<()> 
     if let Some(unknown) = options.step.iter().find(|name| plan.steps.iter().all(|step| step.name != **name)) {
         bail!("the Saga has no step {unknown:?}");
     }
-    for (_, step, call) in plan.calls() {
-        let host = &call.url.origin.host;
-        let Some((service, _)) = call.url.origin.service() else {
+    if let Some((topic, _)) = plan.topics().next() {
+        bail!("the Saga uses the topic {topic}, and a drill can put faults only into requests");
+    }
+    for (_, step, origin) in plan.origins() {
+        let host = &origin.host;
+        let Some((service, _)) = origin.service() else {
             bail!(
                 "step {} calls {host}, and a drill calls no outside host; drill a copy that calls a stand-in",
                 step.name

@@ -5,7 +5,7 @@ use std::{io::Write, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 use sagamesh_cli::{
     client::Target,
-    commands::{self, check, dashboard, describe, graph, repair, runs, start},
+    commands::{self, check, dashboard, describe, events, graph, repair, runs, start},
     dev, drill,
 };
 use sagamesh_sidecar::{
@@ -63,6 +63,10 @@ enum Remote {
     Resolve(repair::Resolve),
     /// End a run as it stands, and release its locks.
     Abandon(repair::Options),
+    /// Show how events are flowing, or list those that a Subscription could not deliver.
+    Events(events::Options),
+    /// Deliver an event again that was held or dead-lettered.
+    Replay(events::Replay),
 }
 
 fn main() -> ExitCode {
@@ -111,6 +115,8 @@ async fn run(Arguments { target, command }: Arguments) -> anyhow::Result<command
         Remote::Cancel(options) => repair::run(&client, "cancel", options).await,
         Remote::Retry(options) => repair::run(&client, "retry", options).await,
         Remote::Abandon(options) => repair::run(&client, "abandon", options).await,
+        Remote::Events(options) => events::list(&client, options).await,
+        Remote::Replay(options) => events::replay(&client, options).await,
         Remote::Resolve(options) => repair::resolve(&client, options).await,
     }?)
 }

@@ -1,19 +1,24 @@
 //! Carrying out a run's effects, through the sidecar's outbound library.
 
+mod internal;
 mod request;
 mod sending;
 
 use std::{sync::Arc, time::Duration};
 
-use sagamesh_crds::saga::{self, Plan, Rendered};
+use sagamesh_crds::{
+    saga::{self, Plan, Recipient, Rendered},
+    template::Origin,
+};
 use sagamesh_sidecar::{
     backoff::Backoff,
     body::Body,
+    dial::Stream,
     link::Link,
     memory::Memory,
     outbound::{Attempt, Want},
     pool::{Outgoing, Pool},
-    wire::{Caller, EntryId, EntryKey, Protocol, ServiceName, Target},
+    wire::{Caller, EntryId, EntryKey, Protocol, Rules, ServiceName, Target},
 };
 use sagamesh_store::RunName;
 use tokio::{
@@ -34,7 +39,7 @@ const POLL: Backoff = Backoff::from_millis(10, 250);
 
 pub struct Calls {
     link: Arc<Link>,
-    surroundings: Arc<dyn Surroundings>,
+    pub surroundings: Arc<dyn Surroundings>,
     outside: Outside,
     /// The backlog bounds the engine's memory, and an answer is never dropped for want of it.
     memory: Memory,
@@ -44,6 +49,27 @@ impl Calls {
     pub fn new(link: Arc<Link>, surroundings: Arc<dyn Surroundings>, egress: Egress) -> Self {
         Self { link, surroundings, outside: Outside::new(egress), memory: Memory::new(usize::MAX) }
     }
+
+    /// A connection for another protocol than HTTP, to any place that a step could call.
+    pub async fn tunnel(&self, namespace: &str, origin: Origin) -> Result<Stream, String> {
+        let failed = |error: &dyn std::fmt::Display| format!("cannot connect to {}: {error}", origin.authority());
+        if let Some(connected) = self.outside.connect(&origin).await {
+            return connected.map_err(|error| failed(&error));
+        }
+        let upstream = self.link.subscribe(&target(namespace, &origin)?).await.upstream();
+        let view = upstream.ok_or_else(|| unknown(&origin))?.view();
+        let attempt = view.pick(&Rules::NONE, Want { avoid: &[], sidecar: false }).map_err(|it| failed(&it.detail))?;
+        attempt.open_tunnel().await.map_err(|error| failed(&error))
+    }
+}
+
+fn unknown(origin: &Origin) -> String {
+    format!("{} is neither a Service with that port nor a host in egress.allow", origin.authority())
+}
+
+fn target(own_namespace: &str, origin: &Origin) -> Result<Target, String> {
+    let (name, namespace) = origin.service().ok_or_else(|| unknown(origin))?;
+    Ok(Target::new(&ServiceName::new(namespace.unwrap_or(own_namespace), name).host(), origin.port))
 }
 
 /// One effect of one call.
@@ -62,12 +88,16 @@ pub struct Placed {
     pub request: Rendered,
     pub placement: Placement,
     job: Job,
-    outgoing: Outgoing,
-    way: Way,
+    carriage: Carriage,
     timeout: Duration,
-    secrets: Vec<String>,
     /// The id of its span, if that is exported.
     span: Option<String>,
+}
+
+enum Carriage {
+    Http { way: Way, outgoing: Box<Outgoing>, secrets: Vec<String> },
+    Event { topic: sagamesh_crds::events::TopicRef, kind: String, trace: http::HeaderMap },
+    Run { saga: String, plan: Arc<Plan> },
 }
 
 enum Way {
@@ -83,39 +113,62 @@ impl Job {
     }
 
     async fn place_as(self, spec: &saga::Call, request: Rendered, needs_sidecar: bool) -> Result<Placed, String> {
-        let (mut http, secrets) = self.build(spec, &request).await?;
-        let needs_sidecar = needs_sidecar || self.start.errand.as_ref().is_some_and(|errand| errand.key.is_some());
-        let calls = &self.engine.calls;
-        let (way, placement) = match calls.outside.pool(&spec.url.origin) {
-            Some(_) if needs_sidecar => return Err("the key has been to a sidecar, and this host has none".into()),
-            Some(pool) => (Way::Outside(pool), Placement::default()),
-            None => self.find_endpoint(spec, &mut http, needs_sidecar).await?,
+        let exports = self.engine.exporter.is_some();
+        let (carriage, placement, span) = match &spec.recipient {
+            Recipient::Url(url) => {
+                let (mut http, secrets) = self.build(spec, &url.origin, &request).await?;
+                let (way, placement) = self.find_way(spec, &url.origin, &mut http, needs_sidecar).await?;
+                let span = self.start.propagate(http.headers_mut(), exports);
+                // The run itself decides on every resend, since it must know of every delivery.
+                let outgoing = Outgoing::new(http, false, &self.engine.calls.memory).into();
+                (Carriage::Http { way, outgoing, secrets }, placement, span)
+            }
+            Recipient::Topic { topic, kind, .. } => {
+                // Each attempt must be the same event, so it cannot name a span of its own.
+                let mut trace = http::HeaderMap::new();
+                self.start.propagate(&mut trace, false);
+                (Carriage::Event { topic: topic.clone(), kind: kind.clone(), trace }, Placement::default(), None)
+            }
+            Recipient::Saga { name, .. } => {
+                let plan =
+                    self.engine.events.catalog().saga(&self.name.namespace, name).filter(|plan| !plan.is_tracked());
+                let plan = plan.ok_or_else(|| format!("there is no Saga {name} that can be started"))?;
+                (Carriage::Run { saga: name.clone(), plan }, Placement::default(), None)
+            }
         };
-        let span = self.start.propagate(http.headers_mut(), self.engine.exporter.is_some());
-        // The run itself decides on every resend, since it must know of every delivery.
-        let outgoing = Outgoing::new(http, false, &calls.memory);
-        Ok(Placed { request, placement, outgoing, way, timeout: spec.timeout, secrets, span, job: self })
+        Ok(Placed { request, placement, carriage, timeout: spec.timeout, span, job: self })
+    }
+
+    async fn find_way(
+        &self,
+        spec: &saga::Call,
+        origin: &Origin,
+        request: &mut http::Request<Body>,
+        needs_sidecar: bool,
+    ) -> Result<(Way, Placement), String> {
+        let needs_sidecar = needs_sidecar || self.start.errand.as_ref().is_some_and(|errand| errand.key.is_some());
+        match self.engine.calls.outside.pool(origin) {
+            Some(_) if needs_sidecar => Err("the key has been to a sidecar, and this host has none".into()),
+            Some(pool) => Ok((Way::Outside(pool), Placement::default())),
+            None => self.find_endpoint(spec, origin, request, needs_sidecar).await,
+        }
     }
 
     /// An open breaker, a full bulkhead or a Service without pods is waited out, within the call's timeout.
     async fn find_endpoint(
         &self,
         spec: &saga::Call,
+        origin: &Origin,
         request: &mut http::Request<Body>,
         needs_sidecar: bool,
     ) -> Result<(Way, Placement), String> {
-        let (origin, link) = (&spec.url.origin, &self.engine.calls.link);
-        let unknown =
-            || format!("{} is neither a Service with that port nor a host in egress.allow", origin.authority());
-        let (name, namespace) = origin.service().ok_or_else(unknown)?;
-        let target =
-            Target::new(&ServiceName::new(namespace.unwrap_or(&self.name.namespace), name).host(), origin.port);
+        let (link, target) = (&self.engine.calls.link, target(&self.name.namespace, origin)?);
         let deadline = Instant::now() + spec.timeout;
         let mut tries = 0;
         loop {
             let subscription = link.subscribe(&target).await;
             let refusal = match subscription.upstream().map(|upstream| upstream.view()) {
-                None if subscription.is_resolved() => return Err(unknown()),
+                None if subscription.is_resolved() => return Err(unknown(origin)),
                 None => format!("{} is not resolved yet", origin.authority()),
                 Some(view) => {
                     let rules = view.rules(request.method(), request.uri().path());

@@ -57,8 +57,7 @@ impl Egress {
     /// Refuses the calls that could never be made.
     pub fn check(&self, plan: &Plan) -> Result<(), Flaws> {
         let mut flaws = Flaws::default();
-        for (path, step, call) in plan.calls() {
-            let origin = &call.url.origin;
+        for (path, step, origin) in plan.origins() {
             if origin.service().is_none() && !self.lists(&origin.host) {
                 let message = format!(
                     "step {:?}: {} is an outside host; add it to the chart's egress.allow",
@@ -85,6 +84,15 @@ impl Outside {
     pub fn pool(&self, origin: &Origin) -> Option<Arc<Pool>> {
         let open = || Self::open(self.egress.clone(), origin.clone()).into();
         self.egress.lists(&origin.host).then(|| self.pools.lock().entry(origin.clone()).or_insert_with(open).clone())
+    }
+
+    /// `None` for a host that is not listed. Where loopback may be dialled at all, it need not be listed.
+    pub async fn connect(&self, origin: &Origin) -> Option<io::Result<Stream>> {
+        let is_local = origin.host == "localhost" || origin.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        if !(self.egress.lists(&origin.host) || (self.egress.loopback && is_local)) {
+            return None;
+        }
+        Some(dial::within(CONNECT_TIMEOUT, connect(self.egress.clone(), origin.clone())).await)
     }
 
     pub fn open(egress: Arc<Egress>, origin: Origin) -> Pool {

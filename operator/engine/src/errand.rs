@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::{
     Engine, Error, millis, now,
+    operations::Opening,
     run::{Errand, to_text},
 };
 
@@ -49,7 +50,7 @@ impl Engine {
             self.ledger.prolong(&EntryId { service: port.service, key }, ttl).await?;
         }
         let name = RunName { namespace: namespace.clone(), saga: SAGA.into(), name: id };
-        self.begin(&name, &Arc::new(plan), input, Some(errand), None).await?;
+        self.begin(&name, &Arc::new(plan), input, Opening { errand: Some(errand), ..Opening::default() }).await?;
         Ok(name)
     }
 }

@@ -4,10 +4,12 @@
 //! decided, and only then acts on it.
 
 mod calls;
+mod catalog;
 mod census;
 mod driver;
 pub mod egress;
 mod errand;
+pub mod events;
 pub mod ledger;
 mod metrics;
 mod operations;
@@ -23,6 +25,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+pub use catalog::Catalog;
 pub use census::{Census, Tally};
 use futures::future::BoxFuture;
 pub use metrics::introduce;
@@ -60,16 +63,24 @@ pub struct Settings {
     pub egress: egress::Egress,
     pub secret: Secret,
     pub collector: Option<trace::Collector>,
+    pub broker: Option<events::Broker>,
 }
 
 impl Settings {
     pub const BACKLOG: usize = 5000;
     pub const QUOTA: i64 = 1 << 30;
+
+    /// The defaults, with nothing outside to call.
+    pub fn new(secret: Secret) -> Self {
+        let (backlog, quota, egress) = (Self::BACKLOG, Self::QUOTA, egress::Egress::default());
+        Self { backlog, quota, egress, secret, collector: None, broker: None }
+    }
 }
 
 pub struct Engine {
     pub store: Arc<Store>,
     pub ledger: ledger::Ledger,
+    pub events: events::Events,
     plans: plans::Plans,
     calls: calls::Calls,
     seats: seats::Seats,
@@ -82,11 +93,18 @@ pub struct Engine {
 
 impl Engine {
     /// Resumes the runs in the store. The engine calls services over `link`, like any other member of the mesh.
-    pub fn launch(store: Store, link: Arc<Link>, surroundings: Arc<dyn Surroundings>, settings: Settings) -> Arc<Self> {
+    pub fn launch(
+        store: Store,
+        link: Arc<Link>,
+        surroundings: Arc<dyn Surroundings>,
+        catalog: tokio::sync::watch::Receiver<Arc<Catalog>>,
+        settings: Settings,
+    ) -> Arc<Self> {
         metrics::announce(&settings);
         let store = Arc::new(store);
         let engine = Arc::new(Self {
             ledger: ledger::Ledger::new(store.clone(), settings.secret.clone(), settings.quota),
+            events: events::Events::new(settings.broker, catalog),
             plans: plans::Plans::new(store.clone()),
             calls: calls::Calls::new(link, surroundings, settings.egress),
             seats: seats::Seats::new(settings.backlog),

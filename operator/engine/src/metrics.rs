@@ -13,7 +13,9 @@ use sagamesh_sidecar::telemetry::{CALL_SECONDS, Gauges, counter, gauge, histogra
 use sagamesh_store::RunName;
 
 use crate::{
-    Census, Settings, now,
+    Census, Settings,
+    events::{Kind, Status},
+    now,
     run::{Event, Outcome, Phase, Record, RunView},
 };
 
@@ -41,11 +43,14 @@ pub struct Metrics {
     pub write_seconds: HistogramVec,
     store_errors: IntCounterVec,
     pub spans: IntCounterVec,
+    events: IntCounterVec,
+    flow_backlog: Gauges<2>,
+    flow_lag: Gauges<2>,
 }
 
 impl Metrics {
     fn new() -> Self {
-        let (saga, call) = (&["saga"], &["saga", "step", "direction"]);
+        let (saga, call, flow) = (&["saga"], &["saga", "step", "direction"], ["kind", "flow"]);
         Self {
             started: counter("sagamesh_runs_started_total", "Runs started.", saga),
             ended: counter("sagamesh_runs_ended_total", "Runs ended.", &["saga", "phase"]),
@@ -78,6 +83,13 @@ impl Metrics {
             ),
             store_errors: counter("sagamesh_store_errors_total", "Operations that the store failed.", &[]),
             spans: counter("sagamesh_trace_spans_total", "Spans exported or dropped.", &["outcome"]),
+            events: counter(
+                "sagamesh_flow_events_total",
+                "Events published, read or skipped.",
+                &["kind", "flow", "outcome"],
+            ),
+            flow_backlog: Gauges::new("sagamesh_flow_backlog_events", "Rows not published, or events not read.", flow),
+            flow_lag: Gauges::new("sagamesh_flow_lag_seconds", "How long the oldest of those may have waited.", flow),
         }
     }
 }
@@ -156,6 +168,20 @@ pub fn count(census: &Census, in_memory: usize) {
     METRICS.stuck.replace(sagas().map(|(saga, tally)| ([saga], tally.stuck)));
     METRICS.unconfirmed.replace(sagas().map(|(saga, tally)| ([saga], tally.unconfirmed)));
     METRICS.in_memory.set(in_memory as i64);
+}
+
+pub fn moved(kind: Kind, namespace: &str, name: &str, outcome: &str, events: usize) {
+    METRICS.events.with_label_values(&[&format!("{kind:?}"), &label(namespace, name), outcome]).inc_by(events as u64);
+}
+
+pub fn flowing(statuses: &[Status]) {
+    let labels = |it: &Status| [format!("{:?}", it.kind), label(&it.namespace, &it.name)];
+    METRICS.flow_backlog.replace(statuses.iter().filter_map(|it| Some((labels(it), it.backlog?))));
+    // A Saga may read several topics, and is as far behind as the slowest.
+    let mut lags = Vec::from_iter(statuses.iter().map(|it| (labels(it), it.lag_seconds())));
+    lags.sort_by(|one, other| other.cmp(one));
+    lags.dedup_by(|one, other| one.0 == other.0);
+    METRICS.flow_lag.replace(lags);
 }
 
 /// An outage fails thousands of operations, so it is logged at most once a second.

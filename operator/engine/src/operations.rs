@@ -2,7 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sagamesh_crds::{Json, saga::Plan};
+use sagamesh_crds::{
+    Json,
+    events::CloudEvent,
+    saga::{Lock, Plan},
+};
 use sagamesh_sidecar::{
     backoff::Backoff,
     wire::{ClaimId, Ending, EntryId, EntryKey},
@@ -60,6 +64,14 @@ pub struct Page {
     pub next: Option<String>,
 }
 
+/// What a run may start with, beside its input.
+#[derive(Default)]
+pub(crate) struct Opening {
+    pub parent: Option<Parent>,
+    pub errand: Option<Errand>,
+    pub lock: Option<Lock>,
+}
+
 type Read = Result<(Run, Vec<Record>), Unreadable>;
 
 impl Engine {
@@ -74,7 +86,12 @@ impl Engine {
     ) -> Result<Arc<RunView>, Error> {
         let deadline = Instant::now() + wait;
         let (view, seat) = match plan {
-            Some(plan) => self.begin(name, plan, input, None, parent).await?,
+            Some(plan) if plan.is_tracked() => {
+                return Err(Error::Conflict(
+                    "this Saga tracks a choreography, so only its events start its runs".into(),
+                ));
+            }
+            Some(plan) => self.begin(name, plan, input, Opening { parent, ..Opening::default() }).await?,
             None => (self.existing(name, &input).await?.ok_or(Error::NotFound)?, None),
         };
         self.watch(name, view, seat, deadline).await
@@ -85,19 +102,18 @@ impl Engine {
         name: &RunName,
         plan: &Arc<Plan>,
         input: Json,
-        errand: Option<Errand>,
-        parent: Option<Parent>,
+        opening: Opening,
     ) -> Result<(Arc<RunView>, Option<Arc<Seat>>), Error> {
         if !(1..=MAX_ID).contains(&name.name.chars().count()) || name.name.contains('\0') {
             return Err(Error::Invalid(format!("a run's id is from 1 to {MAX_ID} characters, none of them NUL")));
         }
-        let size = input.text().len() + errand.as_ref().map_or(0, |errand| errand.sealed.len());
+        let size = input.text().len() + opening.errand.as_ref().map_or(0, |errand| errand.sealed.len());
         let refusal =
-            match (prepare(name, plan, &input, errand), self.seats.admit(size).filter(|_| !self.drain.has_begun())) {
+            match (prepare(name, plan, &input, opening), self.seats.admit(size).filter(|_| !self.drain.has_begun())) {
                 (Err(why), _) => Error::Invalid(why),
                 (_, None) => Error::Backlog,
                 (Ok(start), Some(weight)) => {
-                    let run = Run::new(plan.clone(), Start { parent, ..start }, now());
+                    let run = Run::new(plan.clone(), start, now());
                     let begun = Driver::begin(self, name.clone(), self.plans.save(plan).await?, run, weight).await;
                     match begun.unwrap_or_else(|_| Err(store::Error::Disconnected("the engine is stopping".into())))? {
                         Begun::New(view, seat) => return Ok((view, seat)),
@@ -225,6 +241,17 @@ impl Engine {
         }
     }
 
+    /// Recorded before it returns, if the run has any use for it. `listen` is the identity of what found the run.
+    pub(crate) async fn hear(&self, name: &RunName, listen: &str, event: &CloudEvent) -> Result<(), Error> {
+        let found = self.find(name).await?.ok_or(Error::NotFound)?;
+        let (listen, event) = (listen.to_owned(), event.clone());
+        let hear = move |run: &mut Run| {
+            run.hear(&listen, &event, now());
+            Ok(())
+        };
+        self.amend(&found, hear).await.map(drop)
+    }
+
     async fn amend(
         &self,
         found: &Found,
@@ -253,8 +280,10 @@ impl Engine {
             ((!records.is_empty()).then_some(update), Ok(Ok((run.start, view, records))))
         };
         let amended = self.store.amend(found.id, decide).await?.ok_or(Error::NotFound)??;
-        self.stirred.notify_one();
         Ok(amended.map(|(start, view, records)| {
+            if !records.is_empty() {
+                self.stirred.notify_one();
+            }
             self.observe(&found.name, &start, &view, &records);
             view
         }))
@@ -279,7 +308,8 @@ impl Engine {
     }
 }
 
-fn prepare(name: &RunName, plan: &Plan, input: &Json, errand: Option<Errand>) -> Result<Start, String> {
+fn prepare(name: &RunName, plan: &Plan, input: &Json, opening: Opening) -> Result<Start, String> {
+    let Opening { parent, errand, lock } = opening;
     if input.text().len() > MAX_PAYLOAD {
         return Err("the input is over the limit of 1 MiB".into());
     }
@@ -293,9 +323,9 @@ fn prepare(name: &RunName, plan: &Plan, input: &Json, errand: Option<Errand>) ->
         id: name.name.clone(),
         uid,
         input: input.clone(),
-        locks: locks.unwrap_or_default(),
+        locks: locks.into_iter().flatten().chain(lock).collect(),
         errand,
-        parent: None,
+        parent,
     })
 }
 

@@ -38,7 +38,7 @@ impl Plans {
             return Ok(Ok(plan.clone()));
         }
         let source = self.store.definition(digest.into()).await?.unwrap_or_default();
-        let plan = Plan::read(&serde_json::from_str(&source).unwrap_or_default()).map(Arc::new);
+        let plan = Plan::restore(&serde_json::from_str(&source).unwrap_or_default());
         Ok(plan
             .inspect(|plan| self.remember(digest, plan))
             .map_err(|flaws| Unreadable(format!("its definition: {flaws}"))))

@@ -9,12 +9,14 @@ mod apply;
 mod call;
 mod command;
 mod event;
+mod hearing;
 mod input;
 mod judge;
 mod narrate;
 mod resolve;
 mod step;
 mod stuck;
+mod tracking;
 mod undo;
 mod view;
 
@@ -28,7 +30,7 @@ pub use input::{Input, Reply, Ticket};
 pub use resolve::Resolution;
 use sagamesh_crds::{
     Json,
-    saga::{self, Kind, Plan},
+    saga::{self, Kind, Mode, Plan},
 };
 use step::StepState;
 pub use view::{HistoryItem, LockHolder, RunView, StepView, Tone};
@@ -124,6 +126,15 @@ impl Run {
         self.phase == Phase::Pending
     }
 
+    /// Whether no call has gone out under its present key.
+    pub fn has_sent_nothing(&self) -> bool {
+        self.call_ids().all(|id| self[id].pods.is_empty() && self[id].verdict.is_none())
+    }
+
+    fn is_delivery(&self) -> bool {
+        matches!(self.plan.mode, Mode::Delivery(_))
+    }
+
     pub fn expires_at(&self) -> Option<Millis> {
         let at_rest = self.stuck.is_none() && self.locks == LockState::Free;
         self.ended_at.filter(|_| at_rest).map(|end| end + crate::millis(self.plan.retention))
@@ -176,13 +187,17 @@ impl Run {
             ("failedStep", failed_step.map_or_else(Json::null, Json::of)),
         ];
         let steps = self.plan.steps.iter().zip(&self.steps).filter_map(|(step, state)| {
-            let signal = step.awaits.as_ref().and_then(|awaits| self.signals.get(&awaits.signal));
+            let signal = step
+                .awaits
+                .as_ref()
+                .and_then(|awaits| Some((awaits.noun(), self.signals.get(&awaits.signal)?.clone())));
             Some((step.name.as_str(), state.result(step, signal)?))
         });
         let item =
             unit.and_then(|id| Some([("item", self.steps[id.step].item(id.item)?), ("index", Json::of(&id.item))]));
         let always = [("input", self.start.input.clone()), ("run", Json::object(run)), ("steps", Json::object(steps))];
-        Json::object(always.into_iter().chain(item.into_iter().flatten()).chain(extra))
+        let event = self.is_delivery().then(|| ("event", self.start.input.clone()));
+        Json::object(always.into_iter().chain(item.into_iter().flatten()).chain(event).chain(extra))
     }
 }
 

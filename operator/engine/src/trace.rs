@@ -26,7 +26,12 @@ pub struct Parent {
 impl Parent {
     /// A header that is not valid starts a new trace, as the standard says.
     pub fn read(headers: &HeaderMap) -> Option<Self> {
-        let mut fields = headers.get(PARENT)?.to_str().ok()?.trim().split('-');
+        let state = Vec::from_iter(headers.get_all(STATE).iter().filter_map(|it| it.to_str().ok())).join(",");
+        Self::parse(headers.get(PARENT)?.to_str().ok()?, Some(&state))
+    }
+
+    pub(crate) fn parse(parent: &str, state: Option<&str>) -> Option<Self> {
+        let mut fields = parent.trim().split('-');
         let mut hex = |length| {
             fields.next().filter(|it| it.len() == length && it.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f')))
         };
@@ -35,12 +40,11 @@ impl Parent {
         if version == "ff" || (version == "00" && fields.next().is_some()) || is_zero(trace) || is_zero(span) {
             return None;
         }
-        let state = Vec::from_iter(headers.get_all(STATE).iter().filter_map(|it| it.to_str().ok())).join(",");
         Some(Self {
             trace: trace.into(),
             span: span.into(),
             sampled: u8::from_str_radix(flags, 16).ok()? & 1 == 1,
-            state: (1..=MAX_STATE).contains(&state.len()).then_some(state),
+            state: state.filter(|state| (1..=MAX_STATE).contains(&state.len())).map(String::from),
         })
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use sagamesh_store::{Result, Store};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Engine, driver::Driver, metrics, now};
+use crate::{Engine, driver::Driver, events, metrics, now};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// How late a sleeping run may wake, and how long another replica's signal may take to be seen.
@@ -17,6 +17,7 @@ pub fn spawn(engine: &Arc<Engine>) {
     until_stopped(engine, every(SECOND, engine.clone(), tidy));
     until_stopped(engine, every(5 * SECOND, engine.clone(), count));
     until_stopped(engine, adopt_strays(engine.clone()));
+    until_stopped(engine, events::supervise(engine.clone()));
     if engine.store.is_shared() {
         // The lease has to outlast the calls that are still in flight during a drain.
         tokio::spawn(keep_lease(engine.clone()));

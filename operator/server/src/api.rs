@@ -6,9 +6,10 @@ mod runs;
 
 use std::sync::Arc;
 
-use access::Access;
+use access::{Access, Permitted};
 use axum::{
     Router,
+    extract::State,
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -92,6 +93,12 @@ pub fn health() -> Router {
     Router::new().route("/metrics", get(async || metrics_page())).route("/readyz", get(async || "ok\n"))
 }
 
+async fn flows(State(server): State<Arc<Server>>, Permitted { run, .. }: Permitted) -> Result<Response, Problem> {
+    let mut flows = server.flows().await.map_err(Error::from)?;
+    flows.retain(|flow| flow.status.namespace == run.namespace);
+    Ok(axum::Json(flows).into_response())
+}
+
 impl Server {
     fn router(self: &Arc<Self>) -> Router {
         let saga = |rest: &str| format!("/v1/namespaces/{{namespace}}/sagas/{{saga}}{rest}");
@@ -104,6 +111,7 @@ impl Server {
             .route(&saga("/runs/{id}/{verb}"), post(repair::one))
             .route(&saga("/{verb}"), post(repair::all))
             .route("/v1/namespaces/{namespace}/runs", get(runs::list))
+            .route("/v1/namespaces/{namespace}/flows", get(flows))
             .fallback(unknown)
             .with_state(self.clone())
     }

@@ -6,7 +6,9 @@
 pub mod api;
 pub mod authority;
 pub mod breakers;
+pub mod flows;
 mod metrics;
+pub mod notices;
 pub mod pages;
 pub mod policy;
 mod session;
@@ -74,13 +76,13 @@ impl Server {
     ) -> io::Result<Arc<Self>> {
         let Settings { engine, topology, authority, api_url } = settings;
         let link = Link::new(Credentials::generate().map_err(io::Error::other)?);
-        let engine = Engine::launch(store, link.clone(), surroundings, engine);
+        let engine = Engine::launch(store, link.clone(), surroundings, topology::catalog(topology.clone()), engine);
         let credentials = link.credentials.clone();
         let (runtime, (drain, breakers)) = (runtime::Handle::current(), Default::default());
         let server = Arc::new(Self { engine, credentials, drain, topology, authority, api_url, breakers, runtime });
         tokio::spawn(metrics::follow(server.clone()));
         if server.engine.store.is_shared() {
-            tokio::spawn(server.clone().share_breakers());
+            tokio::spawn(server.clone().share_notices());
         }
         let (own, workload) = (server.clone(), Workload { identity: Identity::Operator, pod: String::new() });
         tokio::spawn(link.clone().maintain(move || std::future::ready(Ok(own.connect(workload.clone())))));

@@ -17,7 +17,7 @@ pub async fn follow(server: Arc<Server>) {
     loop {
         ROOT_EXPIRY.set(authority.borrow_and_update().roots.expires_at() as i64);
         let current = topology.borrow_and_update().clone();
-        current.sagas.keys().for_each(|(namespace, saga)| sagamesh_engine::introduce(namespace, saga));
+        current.catalog.sagas.keys().for_each(|(namespace, saga)| sagamesh_engine::introduce(namespace, saga));
         drop(current);
         tokio::select! {
             Ok(()) = topology.changed() => {}

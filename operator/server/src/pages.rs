@@ -1,6 +1,7 @@
 //! The pages on the admin port. They are rendered here, work without scripts, and load nothing from elsewhere.
 
 mod diagram;
+mod events;
 mod frame;
 mod list;
 mod overview;
@@ -32,6 +33,7 @@ pub fn router() -> Router<Arc<Server>> {
         .route("/runs", get(list::show))
         .route("/search", get(list::search))
         .route("/run", get(run::show).post(repair::submit))
+        .route("/events", get(events::show))
         .route("/services", get(services::show))
         .route("/style.css", file("text/css", include_str!("pages/style.css")))
         .route("/live.js", file("text/javascript", include_str!("pages/live.js")))

@@ -1,4 +1,4 @@
-//! The Services, pods and Sagas of one moment. Kubernetes and `sagamesh dev` are two sources of it.
+//! The Services, pods and resources of one moment. Kubernetes and `sagamesh dev` are two sources of it.
 
 use std::{
     collections::HashMap,
@@ -6,8 +6,9 @@ use std::{
     sync::Arc,
 };
 
-use sagamesh_crds::saga::Plan;
+use sagamesh_engine::Catalog;
 use sagamesh_sidecar::wire::{Destination, Identity, Served, ServiceName, ServicePort, Target};
+use tokio::sync::watch;
 
 #[derive(Default)]
 pub struct Topology {
@@ -19,8 +20,7 @@ pub struct Topology {
     pub served: HashMap<String, Vec<Served>>,
     /// The pods with a sidecar.
     pub identities: HashMap<IpAddr, Identity>,
-    /// By namespace and name.
-    pub sagas: HashMap<(String, String), Arc<Plan>>,
+    pub catalog: Catalog,
     /// Local processes answer on any port, and from any namespace. This is the namespace of each one's bare name.
     pub homes: HashMap<String, String>,
 }
@@ -32,6 +32,17 @@ pub struct Service {
     pub hostnames: HashMap<String, IpAddr>,
     /// Only kube-proxy knows how to balance it. The engine, which has no session or node to keep to, still does.
     pub left_to_kube_proxy: bool,
+}
+
+/// The engine's part of each topology.
+pub(crate) fn catalog(mut topology: watch::Receiver<Arc<Topology>>) -> watch::Receiver<Arc<Catalog>> {
+    let (latest, catalog) = watch::channel(topology.borrow_and_update().catalog.clone().into());
+    tokio::spawn(async move {
+        while topology.changed().await.is_ok() {
+            latest.send_replace(topology.borrow_and_update().catalog.clone().into());
+        }
+    });
+    catalog
 }
 
 impl Topology {

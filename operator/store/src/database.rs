@@ -3,7 +3,7 @@
 //! Statements use `$1` for parameters, and a few words in braces where the dialects differ.
 
 mod gather;
-mod postgres;
+pub mod postgres;
 mod sqlite;
 
 pub use sqlite::lock;

@@ -3,11 +3,13 @@
 //! The store keeps records and entries as opaque text, and knows only what it must index. A write returns once it is
 //! on disk, and all writes that are waiting share one commit. Times are milliseconds since the Unix epoch.
 
+mod cursors;
 mod database;
 mod ledger;
 mod listing;
 mod locks;
 mod migrations;
+pub mod outbox;
 mod ownership;
 mod runs;
 mod worker;

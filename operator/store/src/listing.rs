@@ -135,6 +135,28 @@ impl Store {
         self.surveyor.alone(work).await
     }
 
+    /// How many of a saga's runs are in this phase, and not stuck.
+    pub async fn unstuck(&self, namespace: &str, saga: &str, phase: &str) -> Result<i64> {
+        let sql = "SELECT count(*) FROM runs WHERE namespace = $1 AND saga = $2 AND phase = $3 AND stuck = 0";
+        let [namespace, saga, phase] = [namespace, saga, phase].map(String::from);
+        let row =
+            self.reader.alone(async move |database| database.first(sql, params![&namespace, &saga, &phase]).await);
+        Ok(row.await?.map_or(0, |mut row| row.int()))
+    }
+
+    /// The digests of the definitions that the runs of some groups have.
+    pub async fn definitions_in_use(&self, is_wanted: fn(&Group) -> bool) -> Result<Vec<(Group, String)>> {
+        let work = async move |database: &Database| {
+            let mut found = Vec::new();
+            for group in groups(database, Group::default(), |_| true).await?.into_iter().filter(is_wanted) {
+                let rows = database.query(of_group!("SELECT DISTINCT definition", ""), &group.key()).await?;
+                found.extend(rows.into_iter().map(|mut row| (group.clone(), row.text())));
+            }
+            Ok(found)
+        };
+        self.surveyor.alone(work).await
+    }
+
     /// Every group. Counting takes time for each run, so only some are counted.
     pub async fn census(&self, is_counted: fn(&Group) -> bool) -> Result<Vec<(Group, Option<i64>)>> {
         let work = async move |database: &Database| {

@@ -97,6 +97,14 @@ impl Store {
             .map(|mut row| row.text()))
     }
 
+    /// For the run's owner, who has seen that its history fits the other definition.
+    pub async fn redefine(&self, id: RunId, version: Version, digest: String) -> Result<()> {
+        let sql = "UPDATE runs SET definition = $3 WHERE id = $1 AND version = $2";
+        let work =
+            async move |database: &Database| database.execute(sql, params![id.0, version.0, &digest]).await.map(drop);
+        self.writer.run(Lane::Run(id.0), work).await
+    }
+
     pub async fn start(&self, run: NewRun) -> Result<Started> {
         let lane = if run.locks.is_empty() { Lane::Name(run.name.name.clone()) } else { Lane::Alone };
         let replica = self.replica;

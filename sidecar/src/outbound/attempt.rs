@@ -46,7 +46,7 @@ impl Attempt {
         &self.peer.endpoint
     }
 
-    pub(super) async fn open_tunnel(mut self) -> io::Result<Stream> {
+    pub async fn open_tunnel(mut self) -> io::Result<Stream> {
         let opened = self.peer.pool.dial().connect().await;
         self.health = if opened.is_ok() { Health::Good { took: self.began.elapsed() } } else { Health::Bad };
         opened

@@ -1,5 +1,6 @@
 //! With the operator up.
 
+mod bank;
 mod checkout;
 mod command_line;
 mod destinations;

@@ -1,10 +1,11 @@
 //! Everything that needs no cluster: real processes and sockets on loopback.
 //!
-//! `sagas` and `keys` run on the store that `STORE` names, and `tests/run` runs them on both.
+//! `sagas`, `keys` and `events` run on the store that `STORE` names, and `tests/run` runs them on both.
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
 mod command_line;
 mod drill;
+mod events;
 mod full_disk;
 mod keys;
 mod monitoring;

@@ -1,6 +1,9 @@
 //! The soak, in short. Its audit asserts that no start is lost, and that money and stock add up.
 
-use sagamesh_tests::soak::{Options, Services, run};
+use sagamesh_tests::{
+    event_soak,
+    soak::{Options, Services, run},
+};
 
 async fn soak(store: &str, services: Services) {
     let refuse_writes = services != Services::Idempotent;
@@ -16,6 +19,12 @@ async fn on_sqlite() {
     for services in [Services::Bare, Services::Idempotent] {
         soak("sqlite", services).await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn of_events() {
+    let options = event_soak::Options { store: "sqlite".into(), events: 2000, kill_every: 200, seed: 1 };
+    println!("{}", event_soak::run(options).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -61,6 +61,9 @@ fn code(text: &str) -> String {
 }
 
 fn call(spec: Option<&CallSpec>, call: Option<&Call>) -> Option<String> {
+    if let Some(publish) = &spec?.publish {
+        return Some(format!("publish {} to {}", code(&publish.kind), code(&publish.topic)));
+    }
     let request = code(&format!("{} {}", call?.method, spec?.url.as_ref()?));
     Some(if call?.idempotent { request + ", idempotent" } else { request })
 }
@@ -70,10 +73,16 @@ fn row(spec: &StepSpec, step: &Step) -> String {
         spec.when.as_ref().map(|when| format!("when {}", code(when))),
         call(spec.action.as_ref(), step.action.as_ref()),
         spec.probe.as_ref().map(|probe| format!("probe {}", code(&probe.url))),
-        step.awaits.as_ref().map(|awaits| format!("await {}", code(&awaits.signal))),
+        spec.awaits.as_ref().map(|awaits| {
+            let names = awaits.signal.iter().chain(awaits.event.iter().flat_map(|event| &event.types));
+            format!("await {}", Vec::from_iter(names.map(|name| code(name))).join(" or "))
+        }),
+        spec.events.as_ref().map(|events| code(&events.succeeded)),
     ];
+    let tracked = || spec.events.as_ref()?.compensated.as_deref().map(code);
     let excuse = || spec.compensate.as_ref()?.none.as_ref().map(|why| format!("none: {}", code(why)));
-    let undo = call(spec.compensate.as_ref(), step.compensate.as_ref()).or_else(excuse).unwrap_or_default();
+    let undo =
+        call(spec.compensate.as_ref(), step.compensate.as_ref()).or_else(excuse).or_else(tracked).unwrap_or_default();
     let (kind, action) = (format!("{:?}", step.kind).to_lowercase(), Vec::from_iter(action.into_iter().flatten()));
     format!("| {} | {kind} | {} | {undo} |\n", step.name, action.join("; "))
 }

@@ -12,7 +12,7 @@ use sagamesh_crds::{
     READABLE_LABEL,
     circuit_policy::CircuitPolicySpec,
     manifest::{Content, Resource},
-    saga::SecretRef,
+    saga::{Plan, SecretRef},
     saga_run::SagaRunSpec,
 };
 use sagamesh_engine::{Surroundings, egress::Egress};
@@ -103,30 +103,33 @@ impl Local {
                     policies.entry(service).or_insert(*spec);
                 }
                 Content::Saga(plan) => {
-                    let origins = plan
-                        .calls()
-                        .map(|(_, _, call)| &call.url.origin)
-                        .filter(|origin| !self.egress.lists(&origin.host));
-                    for (host, service) in
-                        origins.map(|origin| (&origin.host, origin.service())).collect::<BTreeSet<_>>()
-                    {
-                        namespaces.extend(service.and_then(|(_, namespace)| namespace.map(String::from)));
-                        if !service
-                            .is_some_and(|(service, _)| self.processes.iter().any(|process| process.name == service))
-                        {
-                            tracing::warn!(
-                                "the Saga {name} calls {host}, which no --service, --plain or --egress names"
-                            );
-                        }
-                    }
-                    topology.sagas.insert((namespace, name), plan);
+                    namespaces.extend(self.check_calls(&format!("the Saga {name}"), &plan));
+                    topology.catalog.sagas.insert((namespace, name), plan);
                 }
+                Content::Subscription(subscription) => {
+                    namespaces.extend(self.check_calls(&format!("the Subscription {name}"), &subscription.plan));
+                    topology.catalog.subscriptions.insert((namespace, name), subscription);
+                }
+                Content::Outbox(outbox) => drop(topology.catalog.outboxes.insert((namespace, name), outbox)),
+                Content::Topic(topic) => drop(topology.catalog.topics.insert((namespace, name), topic)),
             }
         }
         self.add_services(&mut topology, &namespaces, &policies);
         self.secrets.send_replace(secrets);
         self.topology.send_replace(topology.into());
         runs
+    }
+
+    /// Warns of calls that lead nowhere, and returns the namespaces that the calls name.
+    fn check_calls(&self, caller: &str, plan: &Plan) -> Vec<String> {
+        let inside = plan.origins().map(|(_, _, origin)| origin).filter(|origin| !self.egress.lists(&origin.host));
+        let called: BTreeSet<_> = inside.map(|origin| (&origin.host, origin.service())).collect();
+        for (host, service) in &called {
+            if !service.is_some_and(|(service, _)| self.processes.iter().any(|process| process.name == service)) {
+                tracing::warn!("{caller} calls {host}, which no --service, --plain or --egress names");
+            }
+        }
+        called.iter().filter_map(|(_, service)| Some(service.as_ref()?.1?.into())).collect()
     }
 
     fn add_services(

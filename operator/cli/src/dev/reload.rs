@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_millis(100);
 pub async fn start_runs(server: &Server, local: &Local, runs: Vec<(RunName, SagaRunSpec)>) -> HashSet<RunName> {
     let mut started = HashSet::new();
     for (name, spec) in runs {
-        let plan = local.topology.borrow().sagas.get(&(name.namespace.clone(), name.saga.clone())).cloned();
+        let plan = local.topology.borrow().catalog.saga(&name.namespace, &name.saga);
         match server.engine.start(&name, plan.as_ref(), spec.input(), None, Duration::ZERO).await {
             Ok(_) => drop(started.insert(name)),
             Err(_) if plan.is_none() => {

@@ -3,7 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
-use sagamesh_crds::{Json, manifest::Resource, saga::Plan};
+use sagamesh_crds::{
+    Json,
+    manifest::{Content, Resource},
+    saga::Plan,
+};
 use sagamesh_engine::{
     Secret, Settings,
     egress::Egress,
@@ -56,9 +60,9 @@ impl Premises {
                 opened => break opened?,
             }
         };
-        let (backlog, quota, egress) = (Settings::BACKLOG, Settings::QUOTA, Egress::default());
+
         let settings = sagamesh_server::Settings {
-            engine: Settings { backlog, quota, egress, secret: Secret::new(b"drill"), collector: None },
+            engine: Settings::new(Secret::new(b"drill")),
             topology: self.local.topology.subscribe(),
             authority: watch::channel(self.authority.clone()).1,
             api_url: String::new(),
@@ -75,7 +79,7 @@ impl Premises {
 }
 
 impl Rehearsal {
-    pub async fn start(saga: RunName, resources: Vec<Resource>, services: &Services) -> anyhow::Result<Self> {
+    pub async fn start(saga: RunName, mut resources: Vec<Resource>, services: &Services) -> anyhow::Result<Self> {
         let (saboteur, mut services) = (Arc::new(Saboteur::default()), services.clone());
         for address in services.service.iter_mut().chain(&mut services.plain).flat_map(|it| &mut it.addresses) {
             *address = saboteur.stand_before(Some(*address))?;
@@ -84,6 +88,8 @@ impl Rehearsal {
         services.plain.push(LocalService { name: REFUSER.into(), namespace: None, addresses });
         let (processes, listeners) = Process::all(&services)?;
         let local = Arc::new(Local::new(processes, Egress::default()));
+        // With no broker they would only complain.
+        resources.retain(|it| !matches!(it.content, Content::Outbox(_) | Content::Subscription(_)));
         local.load(resources);
         let premises = Premises { local, authority: Authority::ephemeral()?.into(), directory: tempfile::tempdir()? };
         let operator = premises.launch().await?;

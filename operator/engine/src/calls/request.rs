@@ -1,10 +1,13 @@
 //! From a rendered request to the one that is sent.
 
 use http::{HeaderName, HeaderValue, Request, Version, header};
-use sagamesh_crds::saga::{self, Rendered};
+use sagamesh_crds::{
+    saga::{self, Mode, Rendered},
+    template::Origin,
+};
 use sagamesh_sidecar::{
     body::Body,
-    wire::{Parcel, headers},
+    wire::{Digest, Parcel, headers},
 };
 
 use super::Job;
@@ -19,15 +22,14 @@ impl Job {
     pub(super) async fn build(
         &self,
         spec: &saga::Call,
+        origin: &Origin,
         rendered: &Rendered,
     ) -> Result<(Request<Body>, Vec<String>), String> {
         if let Some(errand) = &self.start.errand {
-            return Ok((self.unpack(spec, errand)?, Vec::new()));
+            return Ok((self.unpack(origin, errand)?, Vec::new()));
         }
-        let mut request = Request::builder()
-            .method(&spec.method)
-            .uri(&rendered.path)
-            .header(header::HOST, spec.url.origin.authority());
+        let mut request =
+            Request::builder().method(&spec.method).uri(&rendered.path).header(header::HOST, origin.authority());
         for (name, value) in &rendered.headers {
             request = request.header(name, value);
         }
@@ -46,14 +48,17 @@ impl Job {
             .entry(header::USER_AGENT)
             .or_insert(HeaderValue::from_static(concat!("sagamesh/", env!("CARGO_PKG_VERSION"))));
         if spec.method != http::Method::GET {
-            fields.entry(headers::IDEMPOTENCY_KEY).or_insert(value(&self.key)?);
+            // An event has one key even when it is replayed, so that a consumer that keeps keys itself acts once.
+            let name = [&self.name.namespace, &self.name.saga, &self.name.name];
+            let of_event = matches!(self.plan.mode, Mode::Delivery(_)).then(|| Digest::of(name).0);
+            fields.entry(headers::IDEMPOTENCY_KEY).or_insert(value(of_event.as_ref().unwrap_or(&self.key))?);
             // Many servers refuse a POST with no length, even an empty one.
             fields.insert(header::CONTENT_LENGTH, rendered.body.len().into());
         }
         Ok((request, secrets))
     }
 
-    fn unpack(&self, spec: &saga::Call, errand: &Errand) -> Result<Request<Body>, String> {
+    fn unpack(&self, origin: &Origin, errand: &Errand) -> Result<Request<Body>, String> {
         if errand.key.as_ref().is_some_and(|(_, remembered_until)| now() >= *remembered_until) {
             return Err("the key's ttl has passed, so the ledger could no longer tell a repeat".into());
         }
@@ -61,11 +66,9 @@ impl Job {
             self.engine.secret.unseal(&errand.sealed).and_then(|bytes| serde_json::from_slice::<Parcel>(&bytes).ok());
         let parcel = parcel.ok_or("the request was sealed with a key that this operator does not have")?;
         let request = match parcel.http2 {
-            true => Request::builder().version(Version::HTTP_2).uri(format!(
-                "http://{}{}",
-                spec.url.origin.authority(),
-                parcel.path
-            )),
+            true => {
+                Request::builder().version(Version::HTTP_2).uri(format!("http://{}{}", origin.authority(), parcel.path))
+            }
             false => Request::builder().uri(&parcel.path),
         };
         let mut request =

@@ -11,7 +11,7 @@ use sagamesh_sidecar::{
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::{Job, Placed, Way};
+use super::{Carriage, Job, Placed, Way};
 use crate::{
     egress::Outside,
     metrics, millis,
@@ -19,11 +19,24 @@ use crate::{
     trace::Span,
 };
 
+fn timed_out(timeout: Duration) -> Reply {
+    Reply::TimedOut(format!("no answer within {}", sagamesh_crds::Duration(timeout)))
+}
+
 impl Placed {
     pub async fn send(self) -> Reply {
-        let Self { job, outgoing, way, timeout, secrets, placement, span, .. } = self;
+        let Self { job, request, carriage, timeout, placement, span } = self;
         let began = Instant::now();
-        let reply = job.exchange(way, &outgoing, timeout, &secrets, placement).await;
+        let reply = match carriage {
+            Carriage::Http { way, outgoing, secrets } => {
+                job.exchange(way, &outgoing, timeout, &secrets, placement).await
+            }
+            Carriage::Event { topic, kind, trace } => {
+                let publishing = timeout_at(began + timeout, Box::pin(job.publish(&topic, &kind, &request, &trace)));
+                publishing.await.unwrap_or_else(|_| timed_out(timeout))
+            }
+            Carriage::Run { saga, plan } => job.start_run(&saga, &plan, &request).await,
+        };
         job.report(span, &reply, began.elapsed());
         reply
     }
@@ -69,11 +82,11 @@ impl Job {
             }
             Way::Outside(pool) => (Box::pin(Outside::send(&pool, outgoing, deadline)).await, Vec::new(), None),
         };
-        let timed_out = || Reply::TimedOut(format!("no answer within {}", sagamesh_crds::Duration(timeout)));
+
         let (head, body) = match result {
             Ok(response) => response.into_parts(),
             Err(Rejection { in_doubt: false, detail, .. }) => return Reply::NotDelivered(detail),
-            Err(Rejection { code: Code::Timeout, .. }) => return timed_out(),
+            Err(Rejection { code: Code::Timeout, .. }) => return timed_out(timeout),
             Err(Rejection { detail, .. }) => return Reply::Lost(detail),
         };
         let mut lease = self.engine.calls.memory.lease();
@@ -81,7 +94,7 @@ impl Job {
             Ok(Ok(whole)) => Some(whole.data),
             Ok(Err(Shortfall::TooLarge(_) | Shortfall::NoMemory(_))) => None,
             Ok(Err(Shortfall::Broken(error))) => return Reply::Lost(format!("the answer broke off: {error}")),
-            Err(_) => return timed_out(),
+            Err(_) => return timed_out(timeout),
         };
         let (status, is_whole) = (head.status.as_u16(), body.is_some());
         let mut answer =

@@ -7,7 +7,7 @@ use sagamesh_store::{self as store, Found, History, RunId, RunName, Standing, Up
 
 use super::STORE_RETRY;
 use crate::{
-    Engine, Millis, metrics, now,
+    Engine, Millis, events, metrics, now,
     run::{Event, Phase, Record, Run, RunView, Start, Stuck, Unreadable, to_text},
     trace::Span,
 };
@@ -104,6 +104,7 @@ async fn try_load(engine: &Engine, id: RunId) -> store::Result<Option<(RunName, 
         Ok((run, _)) => run,
         Err(unreadable) => return set_aside(engine, &found, history.version, &unreadable).await.map(|()| None),
     };
+    events::adopt_current_plan(engine, &found, history.version, &mut run).await?;
     if run.awaits_locks() && engine.store.blocker(id, found.name.namespace.clone(), locks(&run)).await?.is_none() {
         run.locked(now());
     }

@@ -8,7 +8,8 @@ use std::{
 
 use sagamesh_crds::{
     Duration, Json,
-    saga::{Kind, MAX_ITEMS, Rendered, Step, StepSet},
+    events::OnFailure,
+    saga::{Kind, MAX_ITEMS, Mode, Rendered, Step, StepSet},
 };
 use sagamesh_sidecar::wire::ServiceName;
 
@@ -71,10 +72,11 @@ impl Run {
         type Stage = fn(&mut Run, &mut Pass<'_>);
         const STAGES: [Stage; 7] =
             [Run::recover, Run::go_forward, Run::keep_time, Run::go_back, Run::finish, Run::linger, Run::flag];
+        let stages: &[Stage] = if self.plan.is_tracked() { &[Run::track] } else { &STAGES };
         loop {
             let (mut pass, before) = (Pass { now, busy, next: Next::default(), working: None }, self.unsaved.len());
             // A stage runs only on a state in which those before it have nothing more to record.
-            if STAGES.iter().all(|stage| {
+            if stages.iter().all(|stage| {
                 stage(self, &mut pass);
                 self.unsaved.len() == before
             }) {
@@ -159,7 +161,9 @@ impl Run {
 
     /// Otherwise the failure is passed over, or the run is stuck on it.
     pub(super) fn failure_dooms(&self, step: usize) -> bool {
-        !self.plan.steps[step].optional && !self.is_committed() && !self.pivot_is_in_doubt()
+        // An event is given up only on a person's word.
+        let is_kept = self.is_delivery() && !self.steps[step].units.iter().any(|unit| unit.action.written_off);
+        !is_kept && !self.plan.steps[step].optional && !self.is_committed() && !self.pivot_is_in_doubt()
     }
 
     /// The pivot has begun, and is not known to have come to nothing.
@@ -201,11 +205,11 @@ impl Run {
         }
         if let Some(end) = self.await_end(index) {
             self.record(Event::AwaitEnded { step: index, end }, pass.now);
-        } else if let Some(timeout) =
-            step.awaits.as_ref().and_then(|awaits| awaits.timeout).filter(|_| self.is_awaiting(index))
+        } else if let Some(awaits) = step.awaits.as_ref().filter(|_| self.is_awaiting(index))
+            && let Some(timeout) = awaits.timeout
             && pass.reached(self.steps[index].changed_at + millis(timeout))
         {
-            let end = AwaitEnd::Failed(format!("got no signal within {}", Duration(timeout)));
+            let end = AwaitEnd::Failed(format!("got no {} within {}", awaits.noun(), Duration(timeout)));
             self.record(Event::AwaitEnded { step: index, end }, pass.now);
         }
     }
@@ -217,11 +221,11 @@ impl Run {
     /// How the step's signal ends its `await`, if it is waiting and the signal has come.
     pub(super) fn await_end(&self, step: usize) -> Option<AwaitEnd> {
         let awaits = self.plan.steps[step].awaits.as_ref().filter(|_| self.is_awaiting(step))?;
-        let scope = self.scope(None, Some(("signal", self.signals.get(&awaits.signal)?.clone())));
+        let scope = self.scope(None, Some((awaits.noun(), self.signals.get(&awaits.signal)?.clone())));
         Some(match awaits.reject_when.as_ref().map(|condition| condition.holds(&scope)) {
             None | Some(Ok(false)) => AwaitEnd::Passed,
             Some(Ok(true)) => AwaitEnd::Rejected,
-            Some(Err(why)) => AwaitEnd::Failed(format!("cannot read its signal: {why}")),
+            Some(Err(why)) => AwaitEnd::Failed(format!("cannot read its {}: {why}", awaits.noun())),
         })
     }
 
@@ -229,13 +233,16 @@ impl Run {
         let (step, spec) = (&plan.steps[id.step], id.spec(plan)?);
         let mut hasher = DefaultHasher::new();
         (&self.start.uid, id, self[id].serial).hash(&mut hasher);
+        // No broker can be asked whether it has an event, so one that it may have is sent until it surely has.
+        let publishes = spec.topic().is_some();
+        let must_land = publishes && self[id].is_in_doubt();
         Some(Terms {
             spec,
             has_probe: !id.undo && step.probe.is_some(),
             settle_timeout: step.settle_timeout,
-            persistent: id.undo || (step.kind == Kind::Retriable && !step.optional),
+            persistent: id.undo || must_land || ((step.kind == Kind::Retriable || publishes) && !step.optional),
             fails_on_timeout: !id.undo && step.kind == Kind::Compensable && !spec.idempotent && !step.optional,
-            withdrawn: !id.undo && self.must_be_undone(),
+            withdrawn: !id.undo && !must_land && self.must_be_undone(),
             jitter: hasher.finish() as f64 / u64::MAX as f64,
         })
     }
@@ -294,9 +301,11 @@ impl Run {
         }
     }
 
-    /// An ended run keeps its locks for as long as one of its calls is known to be running.
+    /// A run that has ended, or is a dead letter, keeps its locks for as long as one of its calls is known to be running.
     fn linger(&mut self, pass: &mut Pass<'_>) {
-        if !self.phase.is_end() || self.locks == LockState::Free {
+        let is_dead_letter =
+            || matches!(self.plan.mode, Mode::Delivery(OnFailure::DeadLetter)) && !self.impasses().is_empty();
+        if self.locks == LockState::Free || !(self.phase.is_end() || is_dead_letter()) {
             return;
         }
         let mut is_quiet = true;

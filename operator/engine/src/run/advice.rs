@@ -18,10 +18,11 @@ impl Run {
         let (impasse, is_stuck) = (self.impasses().first().copied(), self.stuck.is_some());
         let is_withdrawn = matches!(impasse, Some(Impasse::Call(call)) if !call.undo && self.must_be_undone());
         let is_forward = matches!(self.phase, Phase::Pending | Phase::Running);
+        let acts = !self.plan.is_tracked();
         let verbs = [
-            ("retry", is_stuck && !is_withdrawn),
+            ("retry", acts && is_stuck && !is_withdrawn),
             ("resolve", is_stuck),
-            ("cancel", is_forward && self.doom.is_none() && !self.is_committed()),
+            ("cancel", acts && is_forward && self.doom.is_none() && !self.is_committed()),
             ("abandon", is_stuck || !self.phase.is_end()),
         ];
         let is_wanted = |step: &usize| self.is_awaiting(*step) || impasse == Some(Impasse::Step(*step));
@@ -29,19 +30,33 @@ impl Run {
         Remedies {
             advice: self.advice(impasse).map(String::from),
             verbs: verbs.into_iter().filter(|(_, applies)| *applies).map(|(verb, _)| verb.into()).collect(),
-            signals: awaited.map(|it| it.signal.clone()).filter(|it| !self.signals.contains_key(it)).collect(),
+            signals: awaited
+                .filter(|it| it.event.is_none())
+                .map(|it| it.signal.clone())
+                .filter(|it| !self.signals.contains_key(it))
+                .collect(),
         }
     }
 
     fn advice(&self, impasse: Option<Impasse>) -> Option<&'static str> {
         Some(match impasse {
+            None if self.stuck.is_some() && self.plan.is_tracked() => {
+                "The run only follows events. Look at the service that owes this one, and at its Outbox: the run goes \
+                 on when the event comes. If it never will, do the work by hand and resolve the step."
+            }
+            Some(Impasse::Call(call))
+                if self.is_delivery() && !matches!(self[call].verdict, Some(Verdict::Unknown(_))) =>
+            {
+                "The event was not delivered, and is kept. Mend the consumer or the Subscription and replay it, or \
+                 abandon it."
+            }
             Some(Impasse::Call(call)) => self.advise_on(call),
             Some(Impasse::LateEffect(_)) => {
                 "A call took effect after the run had gone on without it. See whether that effect still stands. Retry \
                  sends its compensation again; resolve says that you have dealt with it."
             }
             Some(Impasse::Step(_)) => {
-                "The step cannot go on as it is, and the run cannot go back. Send the signal that it lacks, or resolve \
+                "The step cannot go on as it is, and the run cannot go back. Send the signal or the event that it lacks, or resolve \
                  the step."
             }
             None if self.stuck.is_some() => {

@@ -71,6 +71,11 @@ impl Run {
                 (call.late_effect, call.unconfirmed, call.overtaken) =
                     (false, call.unconfirmed && call.might_be_running(), call.overtaken && call.might_be_running());
             }
+            Event::Heard { step, news, .. } => self.steps.get_mut(*step)?.heard.push((*news, at)),
+            Event::Turned { back } => {
+                (self.phase, self.ended_at) = (if *back { Phase::Compensating } else { Phase::Running }, None);
+                self.doom.take_if(|_| !back);
+            }
             Event::Finished { phase, output, remark } => {
                 (self.phase, self.ended_at, self.output, self.remark) =
                     (*phase, Some(at), output.clone(), remark.clone());

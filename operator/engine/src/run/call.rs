@@ -110,6 +110,10 @@ impl Call {
         self.verdict.as_ref().is_some_and(|verdict| *verdict != Verdict::Succeeded)
     }
 
+    pub fn is_in_doubt(&self) -> bool {
+        self.doubts.is_some()
+    }
+
     pub fn is_settling(&self) -> bool {
         self.settling.is_some() && self.verdict.is_none()
     }

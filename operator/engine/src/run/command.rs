@@ -57,7 +57,12 @@ impl Run {
     }
 
     fn signal(&mut self, name: &String, body: &Json, now: Millis) -> Result<(), Refusal> {
-        let awaits = |step: &usize| self.plan.steps[*step].awaits.as_ref().is_some_and(|awaits| awaits.signal == *name);
+        let awaits = |step: &usize| {
+            self.plan.steps[*step]
+                .awaits
+                .as_ref()
+                .is_some_and(|awaits| awaits.event.is_none() && awaits.signal == *name)
+        };
         let steps: Vec<_> = (0..self.steps.len()).filter(awaits).collect();
         match self.signals.get(name) {
             _ if steps.is_empty() => return Err(Refusal::Invalid(format!("no step awaits the signal {name:?}"))),
@@ -87,6 +92,9 @@ impl Run {
     fn cancel(&mut self, note: &str, now: Millis) -> Result<(), Refusal> {
         if matches!(self.phase, Phase::Completed | Phase::Abandoned) {
             return conflict(format!("the run is {}", self.phase));
+        }
+        if self.plan.is_tracked() {
+            return conflict("the run only tracks what the services do, so it cannot undo anything");
         }
         if self.is_committed() {
             return conflict("the run is past its point of no return");

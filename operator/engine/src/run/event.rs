@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use sagamesh_crds::{
     Json,
-    saga::{Lock, Rendered},
+    saga::{Lock, News, Rendered},
 };
 use sagamesh_sidecar::wire::{Answer, Digest, Identity, ServiceName};
 use serde::{Deserialize, Serialize};
@@ -113,6 +113,16 @@ pub enum Event {
     /// A late effect has been dealt with.
     Acknowledged {
         call: CallId,
+    },
+    /// News of a tracked step: from an event, or else from a person.
+    Heard {
+        step: usize,
+        news: News,
+        event: Option<Json>,
+    },
+    /// A tracked run goes on in this direction, even if it had ended.
+    Turned {
+        back: bool,
     },
     Finished {
         phase: Phase,

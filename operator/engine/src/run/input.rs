@@ -85,9 +85,9 @@ impl Run {
         Some(self.ticket(id))
     }
 
-    /// What to record of an action that is undone now.
+    /// What to record of an action that is undone now. An event that lands late is known for a repeat, and does nothing.
     fn exposure(&self, action: CallId) -> Option<Event> {
-        let spec = action.spec(&self.plan).filter(|_| self[action].might_be_running())?;
+        let spec = action.spec(&self.plan).filter(|spec| spec.origin().is_some() && self[action].might_be_running())?;
         match self[action].outlived_its_silent_claims() {
             // There was one delivery, and the probe has seen its effect.
             true if !spec.idempotent => None,

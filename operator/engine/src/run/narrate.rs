@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use sagamesh_crds::Json;
+use sagamesh_crds::{
+    Json,
+    saga::{News, Recipient},
+};
 
 use super::{
     CallId, Event, HistoryItem, Phase, Record, Response, Run,
@@ -18,6 +21,7 @@ fn tone(event: &Event) -> Tone {
         | Probed { finding: Finding::Happened(_), .. }
         | AwaitEnded { end: AwaitEnd::Passed, .. }
         | Finished { phase: Phase::Completed, .. }
+        | Heard { news: News::Succeeded, .. }
         | Stuck(None) => Tone::Good,
         Investigated { evidence, .. } if matches!(evidence.finding, Finding::Happened(_)) => Tone::Good,
         Ended { outcome: Outcome::Rejected(_), .. }
@@ -25,6 +29,7 @@ fn tone(event: &Event) -> Tone {
         | Faulted { .. }
         | Concluded { .. }
         | LateEffect { .. }
+        | Heard { news: News::Rejected, .. }
         | Stuck(_) => Tone::Bad,
         Ended { .. } | Unconfirmed { .. } | Doomed { .. } | Finished { .. } => Tone::Doubt,
         _ => Tone::Plain,
@@ -65,6 +70,7 @@ impl Run {
             | Begun { step, .. }
             | Faulted { step, .. }
             | AwaitEnded { step, .. }
+            | Heard { step, .. }
             | Waived { step } => (*step, None),
             Sent { call, .. }
             | Ended { call, .. }
@@ -84,6 +90,8 @@ impl Run {
         let answer = |words: &str, response: &Response| {
             Some((format!("{words} {}", response.status), Some(response.body.clone())))
         };
+        let heard =
+            |event: &Json| Some((format!("heard {}", event.get("type")?.as_scalar()?), event.get("data").cloned()));
         let message = match event {
             Event::Started(start) if start.locks.is_empty() => "started".into(),
             Event::Started(start) => {
@@ -97,9 +105,11 @@ impl Run {
             Event::Skipped { .. } => "skipped".into(),
             Event::Begun { items, .. } => format!("items: {}", items.as_ref()?.as_list()?.len()),
             Event::Faulted { why, .. } => format!("cannot be evaluated: {why}"),
+            Event::Signalled { name, body } if name.starts_with("event:") => return heard(body),
+            Event::Heard { event, .. } => return heard(event.as_ref()?),
             Event::Signalled { name, body } => return Some((format!("got the signal {name}"), Some(body.clone()))),
-            Event::AwaitEnded { end: AwaitEnd::Passed, .. } => "went on with its signal".into(),
-            Event::AwaitEnded { end: AwaitEnd::Rejected, .. } => "was rejected by its signal".into(),
+            Event::AwaitEnded { end: AwaitEnd::Passed, .. } => "went on with what it awaited".into(),
+            Event::AwaitEnded { end: AwaitEnd::Rejected, .. } => "was rejected by what it awaited".into(),
             Event::AwaitEnded { end: AwaitEnd::Failed(why), .. } => why.clone(),
             Event::Sent { call, request, placement } => {
                 self.tell_sent(*call, request.as_ref().map(|it| it.path.as_str()), placement.ledger.is_some())?
@@ -144,6 +154,7 @@ impl Run {
             Event::Concluded { .. }
             | Event::Overtaken { .. }
             | Event::Undoing
+            | Event::Turned { .. }
             | Event::Hurried { .. }
             | Event::Vouched { .. }
             | Event::Reopened { .. }
@@ -154,16 +165,16 @@ impl Run {
 
     fn tell_sent(&self, call: CallId, path: Option<&str>, ledgered: bool) -> Option<String> {
         let spec = call.spec(&self.plan)?;
-        let request = match path {
-            Some(_) if self.start.errand.is_some() => format!("sent to {}", spec.url.origin.authority()),
-            Some(path) => format!("{} {}{path}", spec.method, spec.url.origin.authority()),
-            None => "sent again with the same key".into(),
+        let request = match (path, &spec.recipient) {
+            (None, _) => "sent again with the same key".into(),
+            (_, Recipient::Url(url)) if self.start.errand.is_some() => format!("sent to {}", url.origin.authority()),
+            (Some(path), Recipient::Url(url)) => format!("{} {}{path}", spec.method, url.origin.authority()),
+            (_, Recipient::Topic { topic, kind, .. }) => format!("publish {kind} to {topic}"),
+            (Some(id), Recipient::Saga { name, .. }) => format!("start run {id} of {name}"),
         };
-        let unledgered = if ledgered || spec.method == http::Method::GET || self.start.errand.is_some() {
-            ""
-        } else {
-            " (no sidecar)"
-        };
+        let could_be_ledgered =
+            spec.origin().is_some() && spec.method != http::Method::GET && self.start.errand.is_none();
+        let unledgered = if could_be_ledgered && !ledgered { " (no sidecar)" } else { "" };
         Some(format!("{}{request}{unledgered}", if call.undo { "undo: " } else { "" }))
     }
 }

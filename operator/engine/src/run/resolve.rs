@@ -37,6 +37,9 @@ impl Run {
             "rejected" => false,
             other => return invalid(format!("`as` is \"succeeded\" or \"rejected\", not {other:?}")),
         };
+        if self.plan.is_tracked() {
+            return self.resolve_tracked(step, succeeded, now);
+        }
         let impasses = self.impasses_at(step, resolution.item);
         if impasses.is_empty() {
             let action = CallId { step, item: resolution.item.unwrap_or(0), undo: false };
@@ -65,8 +68,12 @@ impl Run {
     fn impasses_at(&self, step: usize, item: Option<usize>) -> Vec<Impasse> {
         let mut impasses = self.impasses();
         // A call that is retried without end can be stopped too, by doing its work by hand.
-        let persistent =
-            |id: &CallId| self[*id].is_open() && (id.undo || self.plan.steps[id.step].kind == Kind::Retriable);
+        let persistent = |id: &CallId| {
+            self[*id].is_open()
+                && self
+                    .terms(&self.plan, *id)
+                    .is_some_and(|terms| terms.persistent || self.plan.steps[id.step].kind == Kind::Retriable)
+        };
         if self.stuck.is_some() && (item.is_some() || impasses.iter().all(|impasse| impasse.step() != step)) {
             impasses.extend(self.call_ids().filter(persistent).map(Impasse::Call));
         }

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use sagamesh_crds::{
     Json,
-    saga::{Kind, Step},
+    saga::{Kind, News, Step},
 };
 
 use super::{
@@ -23,6 +23,8 @@ pub struct StepState {
     pub changed_at: Millis,
     pub await_end: Option<AwaitEnd>,
     pub waived: bool,
+    /// Of a tracked step: each kind of news, and when it first came.
+    pub heard: Vec<(News, Millis)>,
     /// The results of a `forEach`, kept until an action changes, since each item's expressions may read them all.
     pub shown: OnceLock<Json>,
 }
@@ -73,7 +75,7 @@ impl StepState {
         };
         match (&self.entry, &self.await_end) {
             (Entry::Faulted(why), _) => Some(format!("cannot be evaluated: {why}")),
-            (_, Some(AwaitEnd::Rejected)) => Some("was rejected by its signal".into()),
+            (_, Some(AwaitEnd::Rejected)) => Some("was rejected by what it awaited".into()),
             (_, Some(AwaitEnd::Failed(why))) => Some(why.clone()),
             _ => self.units.iter().enumerate().find_map(of_unit),
         }
@@ -112,12 +114,12 @@ impl StepState {
     }
 
     /// `steps.<name>`: absent unless the step took effect.
-    pub fn result(&self, step: &Step, signal: Option<&Json>) -> Option<Json> {
+    pub fn result(&self, step: &Step, signal: Option<(&'static str, Json)>) -> Option<Json> {
         let of_unit = |unit: &Unit| {
             let fields = unit.action.response.as_ref().map(|response| response.fields());
-            let signal = signal.map(|signal| ("signal", signal.clone()));
+
             (fields.is_some() || step.action.is_none())
-                .then(|| Json::object(fields.into_iter().flatten().chain(signal)))
+                .then(|| Json::object(fields.into_iter().flatten().chain(signal.clone())))
         };
         let of_item = |unit: &Unit| unit.shown.get_or_init(|| of_unit(unit).unwrap_or_else(Json::null)).clone();
         match self.items {

@@ -8,7 +8,7 @@ use super::{
     event::{Outcome, Verdict},
     view::timestamp,
 };
-use crate::millis;
+use crate::{Millis, millis};
 
 const NO_PROGRESS: &str = "no progress for ";
 
@@ -73,11 +73,16 @@ impl Run {
                 format!("{NO_PROGRESS}{} in {}{last}", Duration(self.plan.stuck_after), self.subject(call)),
             ));
         }
+        self.set_stuck(cause, pass.now);
+    }
+
+    /// `cause` is a step and a reason.
+    pub(super) fn set_stuck(&mut self, cause: Option<(usize, String)>, now: Millis) {
         if cause.as_ref().map(|(_, reason)| reason) != self.stuck.as_ref().map(|stuck| &stuck.reason) {
-            let since = self.stuck.as_ref().map_or_else(|| timestamp(pass.now), |stuck| stuck.since);
+            let since = self.stuck.as_ref().map_or_else(|| timestamp(now), |stuck| stuck.since);
             let stuck =
                 cause.map(|(step, reason)| Stuck { since, step: Some(self.plan.steps[step].name.clone()), reason });
-            self.record(Event::Stuck(stuck), pass.now);
+            self.record(Event::Stuck(stuck), now);
         }
     }
 

@@ -105,9 +105,10 @@ impl RunView {
 impl Run {
     pub fn view(&self, saga: &str) -> RunView {
         let doom = self.doom.as_ref().filter(|_| !self.is_committed()).map(|doom| doom.reason.clone());
-        let step = |(step, state): (&Step, &StepState)| StepView {
+        let tracked = self.plan.is_tracked().then(|| self.tracked_states());
+        let step = |(index, (step, state)): (usize, (&Step, &StepState))| StepView {
             name: step.name.clone(),
-            state: self.state_of(step, state).into(),
+            state: tracked.as_ref().map_or_else(|| self.state_of(step, state), |states| states[index]).into(),
             attempts: state
                 .units
                 .iter()
@@ -124,7 +125,7 @@ impl Run {
             output: self.output.clone(),
             started_at: timestamp(self.started_at),
             ended_at: self.ended_at.map(timestamp),
-            steps: self.plan.steps.iter().zip(&self.steps).map(step).collect(),
+            steps: self.plan.steps.iter().zip(&self.steps).enumerate().map(step).collect(),
             ..RunView::default()
         }
     }

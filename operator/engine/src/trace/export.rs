@@ -85,8 +85,10 @@ impl Span {
         took: Duration,
         answer: Result<u16, &str>,
     ) -> Self {
-        let mut attributes =
-            vec![("http.request.method", json!(call.method.as_str())), ("server.address", json!(call.url.origin.host))];
+        let mut attributes = vec![
+            ("http.request.method", json!(call.method.as_str())),
+            ("server.address", json!(call.origin().map_or("", |origin| &origin.host))),
+        ];
         attributes.extend(answer.ok().map(|status| ("http.response.status_code", json!(status))));
         let failure = answer.map_or_else(|why| Some(why.into()), |it| (it >= 400).then(|| format!("answered {it}")));
         let (ids, now) = ([start.trace_id().into(), id, start.span_id().into()], SystemTime::now());

@@ -44,7 +44,7 @@ impl FromRequestParts<Arc<Server>> for Permitted {
         let mut take = |name: &str| path.remove(name).unwrap_or_default();
         let run = RunName { namespace: take("namespace"), saga: take("saga"), name: take("id") };
         let last = take("signal") + &take("verb");
-        let plan = server.topology().sagas.get(&(run.namespace.clone(), run.saga.clone())).cloned();
+        let plan = server.topology().catalog.saga(&run.namespace, &run.saga);
 
         let access = parts.extensions.get::<Access>();
         let is_admin = matches!(access, Some(Access::Admin));

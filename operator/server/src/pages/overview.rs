@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use axum::extract::State;
 use maud::{Markup, html};
-use sagamesh_crds::saga::Plan;
+use sagamesh_crds::{events::DELIVERIES, saga::Plan};
 use sagamesh_engine::{Tally, run::Phase};
 use sagamesh_store::Filter;
 
@@ -19,7 +19,7 @@ const STUCK_SHOWN: usize = 8;
 pub async fn show(State(server): State<Arc<Server>>) -> Page {
     let (mut census, topology) = (server.engine.census().await?, server.topology());
     census.extend(Vec::from_iter(
-        topology.sagas.keys().filter(|it| !census.contains_key(it)).map(|it| (it.clone(), Tally::default())),
+        topology.catalog.sagas.keys().filter(|it| !census.contains_key(it)).map(|it| (it.clone(), Tally::default())),
     ));
     let troubled = census.iter().filter(|(_, tally)| tally.stuck > 0);
     let mut stuck = Vec::new();
@@ -43,7 +43,9 @@ pub async fn show(State(server): State<Arc<Server>>) -> Page {
             }
         }
         div #sagas data-live {
-            @for (name, tally) in &census { (saga(name, topology.sagas.get(name).map(Arc::as_ref), tally)) }
+            @for (name, tally) in census.iter().filter(|((_, saga), _)| !saga.starts_with(DELIVERIES)) {
+                (saga(name, topology.catalog.sagas.get(name).map(Arc::as_ref), tally))
+            }
             @if census.is_empty() { p.empty { "There is no Saga yet. Apply one, and it appears here." } }
         }
     };
@@ -77,7 +79,7 @@ fn saga((namespace, name): &(String, String), plan: Option<&Plan>, tally: &Tally
                         a class=(if stuck > 0 { "bad" } else if runs > 0 { "busy" } else { "idle" })
                             href=(link(&format!("step={}", escape(step)))) {
                             span { (step) }
-                            b { (runs) @if stuck > 0 { " " small { (stuck) " stuck" } } }
+                            b { (runs) @if stuck > 0 { " " small { "(" (stuck) " stuck)" } } }
                         }
                     }
                 }

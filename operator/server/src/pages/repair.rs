@@ -9,7 +9,7 @@ use axum::{
 };
 use http::StatusCode;
 use maud::{Markup, html};
-use sagamesh_crds::Json;
+use sagamesh_crds::{Json, events::DELIVERIES};
 use sagamesh_engine::{
     Error, MAX_PAYLOAD,
     run::{Command, Resolution, RunView},
@@ -51,6 +51,7 @@ pub fn forms(run: &RunView) -> Markup {
     };
     let body = |label: &str| html! { label { (label) textarea name="body" rows="2" spellcheck="false" {} } };
     let stuck_at = run.stuck.as_ref().and_then(|stuck| stuck.step.as_ref());
+    let again = if run.saga.starts_with(DELIVERIES) { "Replay" } else { "Retry" };
     let signal = html! {
         label { "Signal" select name="signal" { @for name in &remedies.signals { option { (name) } } } }
         (body("Its body, as JSON"))
@@ -65,13 +66,15 @@ pub fn forms(run: &RunView) -> Markup {
             label { input type="radio" name="outcome" value="rejected"; "was rejected: it had no effect" }
         }
         (body("The answer that later steps should read, as JSON, if they need one"))
-        label { "One item of a forEach; by default, all that are stuck" input name="item" type="number" min="0"; }
+        @if run.history.iter().any(|item| item.step.as_ref().is_some_and(|step| step.ends_with(']'))) {
+            label { "One item of a forEach; by default, all that are stuck" input name="item" type="number" min="0"; }
+        }
     };
     html! {
         div.repairs {
             @if !remedies.signals.is_empty() { (form("signal", "Signal", "Gives the run what it waits for.", signal)) }
             @for (verb, title, meaning, fields) in [
-                ("retry", "Retry", "Sends the call again. One whose outcome is unknown may take effect twice.", html! {}),
+                ("retry", again, "Sends the call again. One whose outcome is unknown may take effect twice.", html! {}),
                 ("resolve", "Resolve", "Takes your word for what became of the call, and goes on from there.", resolution),
                 ("cancel", "Cancel the run", "Undoes the steps that were done.", html! {}),
                 ("abandon", "Abandon", "Ends the run as it stands, for good. Nothing more is done or undone.", html! {}),

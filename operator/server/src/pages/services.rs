@@ -13,7 +13,7 @@ use super::{Page, frame};
 use crate::{Server, breakers::Reported};
 
 pub async fn show(State(server): State<Arc<Server>>) -> Page {
-    let (topology, open) = (server.topology(), server.open_breakers().await?);
+    let (topology, open) = (server.topology(), server.notices().await?.breakers);
     let is_ours = |it: &&Destination| {
         let mut sidecars = it.endpoints.iter().filter_map(|endpoint| endpoint.sidecar.as_ref());
         it.policy.is_some() || sidecars.any(|sidecar| sidecar.identity != Identity::Operator)

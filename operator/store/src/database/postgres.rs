@@ -59,7 +59,11 @@ impl Connection {
         let (url, root_file) = without_verification_settings(url);
         let mut config: Config = url.parse()?;
         config.application_name("sagamesh").connect_timeout(Duration::from_secs(5));
-        let (client, socket) = config.connect(tls(root_file.as_deref())?).await?;
+        let read = |path: String| {
+            let certificates = CertificateDer::pem_file_iter(&path).and_then(Iterator::collect);
+            certificates.map_err(|error| Error::Failed(format!("cannot read sslrootcert {path}: {error}")))
+        };
+        let (client, socket) = config.connect(tls(root_file.map(read).transpose()?)).await?;
         let (socket, (statements, gatherer)) = (tokio::spawn(socket).abort_handle(), Default::default());
         let connection = Self { client, socket, statements, gatherer };
         connection.script(SESSION).await?;
@@ -118,7 +122,7 @@ impl Drop for Connection {
 }
 
 /// The client library knows neither `sslrootcert` nor the `verify-*` modes.
-fn without_verification_settings(url: &str) -> (String, Option<String>) {
+pub fn without_verification_settings(url: &str) -> (String, Option<String>) {
     let Some((base, query)) = url.rsplit_once('?') else { return (url.into(), None) };
     let mut root_file = None;
     let kept = query.split('&').filter_map(|setting| match setting.split_once('=') {
@@ -132,19 +136,14 @@ fn without_verification_settings(url: &str) -> (String, Option<String>) {
     (format!("{base}?{}", kept.collect::<Vec<_>>().join("&")), root_file)
 }
 
-fn tls(root_file: Option<&str>) -> Result<MakeRustlsConnect> {
-    let certificates = match root_file {
-        Some(path) => CertificateDer::pem_file_iter(path)
-            .and_then(Iterator::collect)
-            .map_err(|error| Error::Failed(format!("cannot read sslrootcert {path}: {error}")))?,
-        None => rustls_native_certs::load_native_certs().certs,
-    };
+/// Trusts these certificates, or else the system's.
+pub fn tls(certificates: Option<Vec<CertificateDer<'static>>>) -> MakeRustlsConnect {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
+    roots.add_parsable_certificates(certificates.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs));
     #[expect(deprecated, reason = "ring is the one provider in this workspace")]
     let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let config = config.with_safe_default_protocol_versions().map_err(|error| Error::Failed(error.to_string()))?;
-    Ok(MakeRustlsConnect::new(config.with_root_certificates(roots).with_no_client_auth()))
+    let config = config.with_safe_default_protocol_versions().expect("ring has TLS 1.2 and 1.3");
+    MakeRustlsConnect::new(config.with_root_certificates(roots).with_no_client_auth())
 }
 
 impl ToSql for Param<'_> {

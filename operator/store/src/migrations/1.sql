@@ -73,3 +73,9 @@ CREATE TABLE replicas (
     -- What the replica knows, and the others should.
     notice  TEXT
 );
+
+-- How far each reader of a topic has come.
+CREATE TABLE cursors (
+    reader TEXT PRIMARY KEY,
+    place  TEXT NOT NULL
+);

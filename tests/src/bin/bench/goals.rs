@@ -2,6 +2,7 @@
 
 use crate::{
     cluster::{CLUSTER, FEW, MANY, SIDECAR},
+    events::{EVENTS, LATENCY, RELAYED},
     growth::{EMPTY, GROWN, GROWTH, LISTING, RESTART},
     keyed::{self, ADDED, FSYNC, KEYED},
     proxies::{CPU, MEMORY, ONE_HOP, TWO_HOPS},
@@ -31,6 +32,8 @@ pub fn table(report: &Report) -> String {
         ("Sagas on PostgreSQL: rate, to Restate's", ratio(SAGAS, ON_POSTGRES, "Restate", RATE), AtLeast(6.0)),
         ("Keyed calls a second", get(KEYED, "SQLite", keyed::RATE), AtLeast(5000.0)),
         ("One keyed call: ms added beyond two fsyncs", beyond_syncs, AtMost(1.0)),
+        ("Events relayed a second", get(EVENTS, "SQLite", RELAYED), AtLeast(10_000.0)),
+        ("One event, from commit to consumer: ms", get(EVENTS, "SQLite", LATENCY), AtMost(50.0)),
         ("Grown store: rate, to an empty one's", ratio(GROWTH, GROWN, EMPTY, RATE), AtLeast(0.8)),
         ("Grown store: slowest listing, ms", get(GROWTH, GROWN, LISTING), AtMost(100.0)),
         ("Grown store: restart, s", get(GROWTH, GROWN, RESTART), AtMost(5.0)),

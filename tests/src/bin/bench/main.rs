@@ -3,6 +3,7 @@
 
 mod cluster;
 mod engines;
+mod events;
 mod goals;
 mod growth;
 mod keyed;
@@ -22,6 +23,7 @@ enum Part {
     Proxies,
     Sagas,
     Keyed,
+    Events,
     Growth,
     Cluster,
 }
@@ -59,6 +61,7 @@ async fn main() {
                 Part::Proxies => proxies::round(&stage).await,
                 Part::Sagas => sagas::round(&stage).await,
                 Part::Keyed => keyed::round(&stage).await,
+                Part::Events => events::round(&stage).await,
                 Part::Growth | Part::Cluster => {}
             }
         }

@@ -127,14 +127,15 @@ impl Stage {
     /// The hardware, the versions, and what was left out.
     pub async fn conditions(&self) -> String {
         let script = r#"
+            peers=$1
             say() { found=$(eval "$2" 2>&1 | grep -oE '[0-9]+(\.[0-9]+)+' | head -n 1); echo -n "${found:+, $1 $found}"; }
             echo -n "$(nproc) cores of $(sed -n 's/^model name\s*: //p;T;q' /proc/cpuinfo), "
             echo -n "$(awk '/MemTotal/ {printf "%.0f", $2 / 2^20}' /proc/meminfo) GiB, $(findmnt -no FSTYPE -T .)"
             say Linux 'uname -r'; say HAProxy '/usr/sbin/haproxy -v'; say nginx '/usr/sbin/nginx -v'
-            say Envoy '$1/envoy --version'; say Traefik '$1/conda/bin/traefik version'
-            say Restate '$1/restate-server --version'; say 'on Node' '$1/conda/bin/node --version'
-            say 'Temporal CLI' '$1/conda/bin/temporal --version'; say DBOS '$1/python/bin/pip list | grep ^dbos'
-            say PostgreSQL 'psql --version'"#;
+            say Envoy '$peers/envoy --version'; say Traefik '$peers/conda/bin/traefik version'
+            say Restate '$peers/restate-server --version'; say 'on Node' '$peers/conda/bin/node --version'
+            say 'Temporal CLI' '$peers/conda/bin/temporal --version'; say DBOS '$peers/python/bin/pip list | grep ^dbos'
+            say NATS '/usr/sbin/nats-server -v'; say PostgreSQL 'psql --version'"#;
         let mut shell = command("bash");
         shell.args(["-c", script, "-"]).arg(peer("")).current_dir(self.directory());
         let Options { rounds, seconds, .. } = self.options;

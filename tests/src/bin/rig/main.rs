@@ -8,7 +8,7 @@ mod shop;
 mod streams;
 
 use clap::Parser;
-use sagamesh_tests::soak;
+use sagamesh_tests::{event_soak, soak};
 
 /// The operator's, since `rig operator` is measured in its place.
 #[global_allocator]
@@ -26,6 +26,8 @@ enum Command {
     Shop(shop::Options),
     /// Checkouts while processes are killed at random.
     Soak(soak::Options),
+    /// Events from an outbox to two consumers, while processes are killed at random.
+    EventSoak(event_soak::Options),
     /// Many sidecars' streams, from one pod.
     Streams(streams::Options),
 }
@@ -41,6 +43,7 @@ async fn run(command: Command) {
         Command::Operator(options) => operator::run(options).await,
         Command::Shop(options) => shop::run(options).await,
         Command::Streams(options) => streams::run(options).await,
+        Command::EventSoak(options) => println!("{}", event_soak::run(options).await),
         Command::Soak(options) => println!("{}", soak::run(options).await),
     }
 }

@@ -5,9 +5,10 @@ use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 use futures::future::BoxFuture;
 use sagamesh_crds::{
     circuit_policy::CircuitPolicySpec,
+    events::{Intake, OutboxSpec},
     saga::{Plan, SecretRef},
 };
-use sagamesh_engine::{Secret, Settings, Surroundings, egress::Egress};
+use sagamesh_engine::{Catalog, Secret, Settings, Surroundings, egress::Egress, events::Broker};
 use sagamesh_server::{Authenticator, Server, Topology, Workload, authority::Authority, policy, topology::Service};
 use sagamesh_sidecar::{
     drain::termination,
@@ -26,7 +27,8 @@ pub struct Options {
     address: IpAddr,
 }
 
-struct Fixed;
+/// With the value of every Secret.
+struct Fixed(String);
 
 fn identity() -> Identity {
     Identity::account("default", "default")
@@ -40,7 +42,7 @@ impl Authenticator for Fixed {
 
 impl Surroundings for Fixed {
     fn secret<'a>(&'a self, _: &'a str, _: &'a SecretRef) -> BoxFuture<'a, Result<Vec<u8>, String>> {
-        Box::pin(async { Err("there are no Secrets here".into()) })
+        Box::pin(async { Ok(self.0.clone().into()) })
     }
 
     fn pod_has_ended(&self, _: &str) -> bool {
@@ -68,9 +70,12 @@ fn topology(layout: &Layout) -> Topology {
         topology.services.insert(port.service, Service { ports: vec![destination], ..Service::default() });
     }
     topology.served.extend(layout.callers.iter().map(|pod| (pod.to_string(), Vec::new())));
-    topology.sagas.extend(
-        layout.sagas.iter().map(|(name, spec)| (("default".into(), name.clone()), Plan::read(spec).unwrap().into())),
-    );
+    let named = |name: &String| ("default".to_owned(), name.clone());
+    let Catalog { sagas, outboxes, subscriptions, .. } = &mut topology.catalog;
+    sagas.extend(layout.sagas.iter().map(|(name, spec)| (named(name), Plan::read(spec).unwrap().into())));
+    outboxes.extend(layout.outboxes.iter().map(|(name, spec)| (named(name), OutboxSpec::read(spec).unwrap().into())));
+    subscriptions
+        .extend(layout.subscriptions.iter().map(|(name, spec)| (named(name), Intake::read(spec).unwrap().into())));
     topology
 }
 
@@ -82,18 +87,17 @@ pub async fn run(Options { layout, address }: Options) {
         Authority { roots: layout.roots.clone(), leaf_lifetime: Duration::from_hours(24), operator_names: Vec::new() };
     let settings = sagamesh_server::Settings {
         engine: Settings {
-            backlog: Settings::BACKLOG,
-            quota: Settings::QUOTA,
-            egress: Egress::default(),
-            secret: Secret::new(b"rig"),
-            collector: None,
+            broker: Broker::connect(layout.broker.as_deref(), None).await.unwrap(),
+            egress: Egress { hosts: Vec::new(), loopback: true },
+            ..Settings::new(Secret::new(b"rig"))
         },
         topology: watch::channel(topology(&layout).into()).1,
         authority: watch::channel(authority.into()).1,
         api_url: String::new(),
     };
-    let server = Server::launch(store, Arc::new(Fixed), settings).await.unwrap();
-    server.accept_sidecars(Listener::bind((address, 7443).into()).unwrap(), Arc::new(Fixed));
+    let fixed = Arc::new(Fixed(layout.secret));
+    let server = Server::launch(store, fixed.clone(), settings).await.unwrap();
+    server.accept_sidecars(Listener::bind((address, 7443).into()).unwrap(), fixed);
     server.serve_admin(Listener::bind((address, 7400).into()).unwrap());
     println!("ready");
     termination().await.unwrap();

@@ -1,6 +1,6 @@
 //! The chart's own Prometheus, while the example is under load and has faults.
 
-use sagamesh_tests::{eventually, repository};
+use sagamesh_tests::{dev::resource, eventually, repository};
 use serde_json::Value;
 
 use super::*;
@@ -50,11 +50,14 @@ async fn every_query_of_every_dashboard_has_data_and_kubectl_shows_the_figures()
     shop::add_client().await;
     let namespace = Namespace::injected("watched").await;
     let locking = "{locks: {keys: ['${run.id}']}, steps: [{name: lose, kind: retriable, action: {url: 'http://orders.shop/none'}}]}";
+    let telling = "{steps: [{name: tell, kind: pivot, action: {publish: {topic: news, type: Told}}}]}";
+    let heard = resource("Subscription", "heard", "{topic: news, deliver: {url: 'http://orders.shop/none'}}");
     let sections = "retry: {statuses: [500]}, breaker: {consecutiveFailures: 5, openFor: 1h}";
     let failing = echo("failing", 1) + &service("failing", "failing", json!({})) + &policy("failing", sections);
-    namespace.apply(&[client(), failing, saga("locking", locking)]).await;
+    namespace.apply(&[client(), failing, saga("locking", locking), heard, saga("telling", telling)]).await;
     namespace.condition("saga/locking", "Ready", "Accepted").await;
     namespace.status("http://failing/status/500").await;
+    namespace.curl("-X POST http://sagas.sagamesh/v1/namespaces/watched/sagas/telling/runs").await;
 
     let (mut missing, mut round) = (queries(), 0);
     assert!(missing.len() > 30);
@@ -116,7 +119,7 @@ async fn the_chart_renders_the_prometheus_operators_resources() {
     let rendered = sh(&render).await;
     assert_eq!(
         ["kind: PodMonitor", "kind: ConfigMap", r#""release":"ours""#].map(|it| rendered.matches(it).count()),
-        [2, 2, 5]
+        [2, 3, 6]
     );
     assert!(rendered.contains("runbook_url: http://wiki/r#sagameshrunsstuck"));
     sh(&format!("{render} | sed -n '/^  groups:/,/^---/{{/^---/!p}}' | promtool check rules /dev/stdin")).await;

@@ -41,6 +41,14 @@ tests:
     input_series:
       - {series: 'sagamesh_store_errors_total', values: 0x19 1+50x19 951x99}
     promql_expr_test: *quiet-fires-clears
+  - name: SagameshEventsDelayed
+    interval: 1m
+    input_series: [{series: 'sagamesh_flow_lag_seconds{kind="Outbox",flow="bank/accounts"}', values: 1x19 60+60x19 0x99}]
+    promql_expr_test: *quiet-fires-clears
+  - name: SagameshEventsSkipped
+    interval: 1m
+    input_series: [{series: 'sagamesh_flow_events_total{kind="Saga",flow="a/b",outcome="skipped"}', values: 0x29 1x109}]
+    promql_expr_test: *quiet-fires-clears
   - name: SagameshBacklogNearlyFull
     interval: 1m
     input_series:

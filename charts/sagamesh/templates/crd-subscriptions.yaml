@@ -1,0 +1,335 @@
+# Generated from crds/src by: UPDATE=1 cargo test -p sagamesh-crds
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: subscriptions.sagamesh.io
+spec:
+  group: sagamesh.io
+  names:
+    categories:
+    - sagamesh
+    kind: Subscription
+    plural: subscriptions
+    singular: subscription
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.topic
+      name: Topic
+      type: string
+    - jsonPath: .status.backlog
+      name: Backlog
+      type: integer
+    - jsonPath: .status.failed
+      name: Failed
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Delivers a topic's events to a Service, or starts a saga for each.
+        properties:
+          spec:
+            description: >-
+              Starts at the oldest event that is kept. Keys go side by side, and each key's
+              events in order.
+            properties:
+              deliver:
+                description: >-
+                  A call, as in a step, whose expressions see `event`. Without a body or a form,
+                  it is the event in CloudEvents' binary mode. It has 20 attempts by default.
+                nullable: true
+                properties:
+                  body:
+                    description: Sent as JSON. A string that is only `${...}` keeps its value's type.
+                    x-kubernetes-preserve-unknown-fields: true
+                  form:
+                    additionalProperties:
+                      type: string
+                    description: Sent as application/x-www-form-urlencoded, in place of a body.
+                    nullable: true
+                    type: object
+                  headers:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      Values may hold `${...}`. An Idempotency-Key here is what the service sees in
+                      place of Sagamesh's.
+                    nullable: true
+                    type: object
+                  idempotent:
+                    description: >-
+                      Whether the service may safely get the call twice. True for GET, PUT, DELETE
+                      and retriable steps. A POST or PATCH compensation must state it.
+                    nullable: true
+                    type: boolean
+                  method:
+                    description: Default POST.
+                    enum:
+                    - GET
+                    - POST
+                    - PUT
+                    - PATCH
+                    - DELETE
+                    - null
+                    nullable: true
+                    type: string
+                  none:
+                    description: "Only in `compensate`, and alone: why this step needs no undoing."
+                    nullable: true
+                    type: string
+                  publish:
+                    description: >-
+                      Publishes an event, in place of a request. It is resent until the broker has
+                      it, and before any compensation.
+                    nullable: true
+                    properties:
+                      data:
+                        description: Strings may hold `${...}`.
+                        x-kubernetes-preserve-unknown-fields: true
+                      key:
+                        description: Events with the same key keep their order. Default "${run.id}".
+                        nullable: true
+                        type: string
+                      topic:
+                        description: NAME, or NAME.NAMESPACE for one that another namespace's Topic shares.
+                        type: string
+                      type:
+                        description: The event's type.
+                        type: string
+                    required:
+                    - topic
+                    - type
+                    type: object
+                  rejectWhen:
+                    description: A condition on `response` that tells rejection, whatever the status.
+                    nullable: true
+                    type: string
+                  retry:
+                    description: How often, and how soon, the call is sent again.
+                    nullable: true
+                    properties:
+                      attempts:
+                        description: >-
+                          Including the first. Default 3. Compensations and retriable steps that are safe
+                          to resend never run out.
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      backoff:
+                        description: The wait between attempts.
+                        nullable: true
+                        properties:
+                          initial:
+                            description: >-
+                              The wait before the first retry. It doubles each time, less up to half at
+                              random. Default 100ms.
+                            nullable: true
+                            type: string
+                          max:
+                            description: The longest wait. Default 5s in a CircuitPolicy, and 1m in a Saga.
+                            nullable: true
+                            type: string
+                        type: object
+                    type: object
+                  secretHeaders:
+                    additionalProperties:
+                      properties:
+                        key:
+                          description: The key in it whose value is the header's.
+                          type: string
+                        name:
+                          description: A Secret in the Saga's namespace.
+                          type: string
+                      required:
+                      - key
+                      - name
+                      type: object
+                    description: "Headers read, for each attempt, from Secrets labelled sagamesh.io/readable: \"true\"."
+                    nullable: true
+                    type: object
+                  succeedWhen:
+                    description: A condition on `response` that tells success, in place of a 2xx status.
+                    nullable: true
+                    type: string
+                  timeout:
+                    description: For each attempt. Default 30s.
+                    nullable: true
+                    type: string
+                  url:
+                    description: "Its host is fixed text: a Service, or an outside host in the chart's `egress.allow`."
+                    nullable: true
+                    type: string
+                type: object
+              onFailure:
+                description: "For an event that is refused, out of attempts, or of unknown outcome. hold (the default): later events of its key wait. deadLetter: they go on. Either way it is kept, and can be replayed."
+                enum:
+                - hold
+                - deadLetter
+                - null
+                nullable: true
+                type: string
+              probe:
+                description: As in a step.
+                nullable: true
+                properties:
+                  headers:
+                    additionalProperties:
+                      type: string
+                    description: As in an action.
+                    nullable: true
+                    type: object
+                  rejectWhen:
+                    description: A condition on `response` that tells that it did not.
+                    nullable: true
+                    type: string
+                  secretHeaders:
+                    additionalProperties:
+                      properties:
+                        key:
+                          description: The key in it whose value is the header's.
+                          type: string
+                        name:
+                          description: A Secret in the Saga's namespace.
+                          type: string
+                      required:
+                      - key
+                      - name
+                      type: object
+                    description: As in an action.
+                    nullable: true
+                    type: object
+                  succeedWhen:
+                    description: A condition on `response` that tells that the action happened.
+                    nullable: true
+                    type: string
+                  timeout:
+                    description: For each poll. Default 30s.
+                    nullable: true
+                    type: string
+                  url:
+                    description: As in an action.
+                    type: string
+                required:
+                - url
+                type: object
+              settleTimeout:
+                description: As in a step. Default 1m.
+                nullable: true
+                type: string
+              start:
+                description: Starts a run, in place of a call.
+                nullable: true
+                properties:
+                  id:
+                    description: The run's id. Default "${event.id}".
+                    nullable: true
+                    type: string
+                  input:
+                    description: Default "${event.data}".
+                    x-kubernetes-preserve-unknown-fields: true
+                  saga:
+                    description: A Saga of this namespace.
+                    type: string
+                required:
+                - saga
+                type: object
+              topic:
+                description: NAME, or NAME.NAMESPACE for one that another namespace's Topic shares.
+                type: string
+              types:
+                description: By default, all.
+                items:
+                  type: string
+                nullable: true
+                type: array
+            required:
+            - topic
+            type: object
+          status:
+            nullable: true
+            properties:
+              backlog:
+                description: >-
+                  The events that have been neither delivered nor given up on, as of a few
+                  seconds ago.
+                format: int64
+                nullable: true
+                type: integer
+              conditions:
+                description: "`Ready` tells whether the resource is in force, and if not, why."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              failed:
+                description: The events that are held or dead-lettered, or have kept failing for ten minutes.
+                format: int64
+                nullable: true
+                type: integer
+              observedGeneration:
+                description: The generation that the conditions describe.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Subscription
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,11 @@
+//! `Outbox`, `Subscription` and `Topic`, and the events that pass between them.
+
+mod cloud_event;
+mod outbox;
+mod subscription;
+mod topic;
+
+pub use cloud_event::CloudEvent;
+pub use outbox::{Columns, Outbox, OutboxSpec};
+pub use subscription::{DELIVERIES, Intake, OnFailure, Subscription, SubscriptionSpec};
+pub use topic::{Topic, TopicName, TopicRef, TopicSpec};

@@ -1,0 +1,111 @@
+//! `Outbox`: a table whose committed rows become events.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::TopicRef;
+use crate::{Duration, Flaws, Status, flaw::read_spec, saga::SecretRef};
+
+/// Each committed row is published at least once, and in order for each key.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "sagamesh.io",
+    version = "v1alpha1",
+    kind = "Outbox",
+    plural = "outboxes",
+    namespaced,
+    category = "sagamesh"
+)]
+#[kube(status = "OutboxStatus", doc = "Publishes the rows that a service commits to a table of its own database.")]
+#[kube(printcolumn = r#"{"name": "Topic", "type": "string", "jsonPath": ".spec.topic"}"#)]
+#[kube(printcolumn = r#"{"name": "Backlog", "type": "integer", "jsonPath": ".status.backlog"}"#)]
+#[kube(printcolumn = r#"{"name": "Oldest", "type": "string", "jsonPath": ".status.oldest"}"#)]
+#[serde(deny_unknown_fields)]
+pub struct OutboxSpec {
+    /// Where the table is.
+    pub postgres: Postgres,
+    /// The table's columns, spelled as PostgreSQL has them.
+    #[serde(default)]
+    pub columns: Columns,
+    /// NAME, or NAME.NAMESPACE for one that another namespace's Topic shares.
+    pub topic: String,
+    /// How long a sent row is kept. Default 1h.
+    pub retention: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Postgres {
+    /// A postgres:// URL, in a Secret labelled sagamesh.io/readable: "true". Its host is a Service, or an outside host in
+    /// the chart's `egress.allow`.
+    pub url_from: SecretRef,
+    /// The server's CA in PEM, in such a Secret, where the system's roots do not cover it.
+    pub ca_from: Option<SecretRef>,
+    /// TABLE or SCHEMA.TABLE.
+    #[serde(default = "default_table")]
+    pub table: String,
+}
+
+fn default_table() -> String {
+    "outbox".into()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Columns {
+    /// The event's id. It needs a unique index of its own, and a value must never be used again.
+    pub id: String,
+    /// The event's type.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// Events with the same key keep their order. Null asks for no order.
+    pub key: String,
+    /// The event's data: json, jsonb or text.
+    pub data: String,
+    /// Rises with each row.
+    pub order: String,
+    /// A timestamp that is null until the row has been published.
+    pub sent_at: String,
+}
+
+impl Default for Columns {
+    fn default() -> Self {
+        let [id, kind, key, data, order, sent_at] =
+            ["id", "type", "aggregateid", "payload", "seq", "sent_at"].map(String::from);
+        Self { id, kind, key, data, order, sent_at }
+    }
+}
+
+impl Columns {
+    pub fn all(&self) -> [&String; 6] {
+        [&self.id, &self.kind, &self.key, &self.data, &self.order, &self.sent_at]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct OutboxStatus {
+    #[serde(flatten)]
+    pub conditions: Status,
+    /// The rows that have not been published, as of a few seconds ago.
+    pub backlog: Option<i64>,
+    /// How long the oldest of them may have waited: the time since the relay last caught up.
+    pub oldest: Option<String>,
+}
+
+impl OutboxSpec {
+    pub fn read(spec: &serde_json::Value) -> Result<Self, Flaws> {
+        let (spec, mut flaws): (Self, _) = (read_spec(spec)?, Flaws::default());
+        flaws.note("spec.topic", TopicRef::parse(&spec.topic));
+        // PostgreSQL would cut a longer name short, and so could find another table.
+        let is_name = |name: &str| (1..=63).contains(&name.len()) && !name.contains('\0');
+        let rule = "a name in PostgreSQL has from 1 to 63 bytes";
+        flaws.require(spec.postgres.table.splitn(2, '.').all(is_name), "spec.postgres.table", rule);
+        flaws.require(spec.columns.all().into_iter().all(|name| is_name(name)), "spec.columns", rule);
+        flaws.or(spec)
+    }
+
+    pub fn topic(&self) -> TopicRef {
+        TopicRef::parse(&self.topic).expect("the spec was validated")
+    }
+}

@@ -1,0 +1,102 @@
+//! `Subscription`: a topic's events, delivered to a Service or made into runs.
+
+use std::sync::Arc;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::TopicRef;
+use crate::{
+    Duration, Flaws, FreeForm, Status,
+    flaw::read_spec,
+    saga::{CallSpec, Plan, ProbeSpec},
+};
+
+/// Each delivery is a run of one step, of the saga whose name is this and the Subscription's.
+pub const DELIVERIES: &str = "subscription:";
+
+/// Starts at the oldest event that is kept. Keys go side by side, and each key's events in order.
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "sagamesh.io", version = "v1alpha1", kind = "Subscription", namespaced, category = "sagamesh")]
+#[kube(status = "SubscriptionStatus", doc = "Delivers a topic's events to a Service, or starts a saga for each.")]
+#[kube(printcolumn = r#"{"name": "Topic", "type": "string", "jsonPath": ".spec.topic"}"#)]
+#[kube(printcolumn = r#"{"name": "Backlog", "type": "integer", "jsonPath": ".status.backlog"}"#)]
+#[kube(printcolumn = r#"{"name": "Failed", "type": "integer", "jsonPath": ".status.failed"}"#)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SubscriptionSpec {
+    /// NAME, or NAME.NAMESPACE for one that another namespace's Topic shares.
+    pub topic: String,
+    /// By default, all.
+    pub types: Option<Vec<String>>,
+    /// A call, as in a step, whose expressions see `event`. Without a body or a form, it is the event in CloudEvents'
+    /// binary mode. It has 20 attempts by default.
+    pub deliver: Option<CallSpec>,
+    /// Starts a run, in place of a call.
+    pub start: Option<StartSpec>,
+    /// As in a step.
+    pub probe: Option<ProbeSpec>,
+    /// As in a step. Default 1m.
+    pub settle_timeout: Option<Duration>,
+    /// For an event that is refused, out of attempts, or of unknown outcome. hold (the default): later events of its key
+    /// wait. deadLetter: they go on. Either way it is kept, and can be replayed.
+    pub on_failure: Option<OnFailure>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StartSpec {
+    /// A Saga of this namespace.
+    pub saga: String,
+    /// The run's id. Default "${event.id}".
+    pub id: Option<String>,
+    /// Default "${event.data}".
+    pub input: Option<FreeForm>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum OnFailure {
+    Hold,
+    DeadLetter,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SubscriptionStatus {
+    #[serde(flatten)]
+    pub conditions: Status,
+    /// The events that have been neither delivered nor given up on, as of a few seconds ago.
+    pub backlog: Option<i64>,
+    /// The events that are held or dead-lettered, or have kept failing for ten minutes.
+    pub failed: Option<i64>,
+}
+
+/// A Subscription, validated.
+#[derive(Debug)]
+pub struct Intake {
+    pub topic: TopicRef,
+    types: Option<Vec<String>>,
+    pub plan: Arc<Plan>,
+}
+
+impl Intake {
+    pub fn read(source: &Value) -> Result<Self, Flaws> {
+        let (spec, mut flaws): (SubscriptionSpec, _) = (read_spec(source)?, Flaws::default());
+        let topic = flaws.note("spec.topic", TopicRef::parse(&spec.topic));
+        flaws.require(
+            spec.types.as_ref().is_none_or(|it| !it.is_empty()),
+            "spec.types",
+            "is empty; remove it to get all",
+        );
+        let plan = Plan::of_delivery(&spec, json!({"subscription": source}).to_string(), &mut flaws);
+        match topic {
+            Some(topic) => flaws.or(Self { topic, types: spec.types, plan: plan.into() }),
+            None => Err(flaws),
+        }
+    }
+
+    pub fn takes(&self, kind: &str) -> bool {
+        self.types.as_ref().is_none_or(|types| types.iter().any(|it| it == kind))
+    }
+}

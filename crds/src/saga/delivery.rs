@@ -1,0 +1,73 @@
+//! The plan by which a Subscription delivers one event.
+
+use std::time;
+
+use super::{
+    Call, CallSpec, Kind, Mode, Plan, RetrySpec, Step, StepSet,
+    call::{Payload, Recipient},
+    references::Visible,
+};
+use crate::{
+    Duration, Flaws, FreeForm,
+    events::{OnFailure, SubscriptionSpec},
+    template::Template,
+};
+
+/// With the default backoff, these ride out about ten minutes.
+const ATTEMPTS: u32 = 20;
+/// An event's repeat is known by its delivery's run, which must outlast the week for which a topic keeps the event.
+const RETENTION: time::Duration = time::Duration::from_hours(8 * 24);
+
+impl Plan {
+    pub(crate) fn of_delivery(spec: &SubscriptionSpec, source: String, flaws: &mut Flaws) -> Self {
+        let sees = Visible::event();
+        flaws.require(spec.deliver.is_some() != spec.start.is_some(), "spec", "needs either deliver or start");
+        flaws.require(spec.probe.is_none() || spec.start.is_none(), "spec.probe", "goes only with deliver");
+        let call = spec.deliver.as_ref().and_then(|call| {
+            flaws.require(call.publish.is_none(), "spec.deliver.publish", "belongs in a Saga; use start");
+            let retry = call.retry.unwrap_or_default();
+            let retry = Some(RetrySpec { attempts: retry.attempts.or(Some(ATTEMPTS)), ..retry });
+            let mut call = Call::compile(&CallSpec { retry, ..call.clone() }, false, &sees, "spec.deliver", flaws)?;
+            if matches!(call.payload, Payload::None) && call.method != http::Method::GET {
+                call.payload = Payload::Event;
+            }
+            Some(call)
+        });
+        let start = spec.start.as_ref().and_then(|start| {
+            let id = Template::compile(start.id.as_deref().unwrap_or("${event.id}"));
+            let id = flaws.note("spec.start.id", id.and_then(|id| sees.check(id.expressions()).map(|()| id)));
+            let input = sees.document(start.input.as_ref().unwrap_or(&FreeForm("${event.data}".into())));
+            let (payload, name) = (Payload::Json(flaws.note("spec.start.input", input)?), start.saga.clone());
+            Some(Call { attempts: ATTEMPTS, ..Call::internal(Recipient::Saga { name, id: id? }, payload) })
+        });
+        let step = Step {
+            name: if spec.start.is_some() { "start" } else { "deliver" }.into(),
+            kind: Kind::Pivot,
+            after: StepSet::default(),
+            when: None,
+            for_each: None,
+            optional: false,
+            action: call.or(start),
+            settle_timeout: spec.settle_timeout.unwrap_or(Duration::seconds(60)).0,
+            probe: spec
+                .probe
+                .as_ref()
+                .and_then(|probe| Call::compile(&probe.into(), false, &sees, "spec.probe", flaws)),
+            awaits: None,
+            compensate: None,
+            tracked: None,
+        };
+        Self {
+            source,
+            mode: Mode::Delivery(spec.on_failure.unwrap_or(OnFailure::Hold)),
+            input_schema: None,
+            timeout: None,
+            stuck_after: Duration::seconds(600).0,
+            retention: RETENTION,
+            allow: Vec::new(),
+            locks: None,
+            steps: vec![step],
+            output: None,
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! A Saga's locks, compiled.
+
+use std::time;
+
+use serde::{Deserialize, Serialize};
+
+use super::{LocksSpec, MAX_ITEMS, OnConflict, StepSet, StepSpec, references::Visible};
+use crate::{
+    Duration, Flaws,
+    expression::Scope,
+    template::{Template, without_controls},
+};
+
+const MAX_LOCK_KEY: usize = 512;
+
+#[derive(Debug)]
+pub struct Locks {
+    /// Each with whether it is shared.
+    keys: Vec<(Template, bool)>,
+    pub waits: bool,
+    pub timeout: time::Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Lock {
+    pub key: String,
+    pub shared: bool,
+}
+
+impl Locks {
+    pub(super) fn compile(spec: &LocksSpec, steps: &[StepSpec], flaws: &mut Flaws) -> Self {
+        let sees = Visible::new(steps, StepSet::default());
+        let mut keys = Vec::new();
+        flaws.require(
+            spec.keys.iter().chain(&spec.shared).any(|list| !list.is_empty()),
+            "spec.locks",
+            "needs keys or shared",
+        );
+        for (field, texts, shared) in [("keys", &spec.keys, false), ("shared", &spec.shared, true)] {
+            for (index, text) in texts.iter().flatten().enumerate() {
+                let template =
+                    Template::compile(text).and_then(|it| sees.check(it.expressions()).map(|()| (it, shared)));
+                keys.extend(flaws.note(format!("spec.locks.{field}[{index}]"), template));
+            }
+        }
+        let timeout = spec.timeout.unwrap_or(Duration::seconds(600)).0;
+        Self { keys, waits: spec.on_conflict != Some(OnConflict::Reject), timeout }
+    }
+
+    /// Each key once. One that is wanted both ways is exclusive.
+    pub fn render(&self, scope: &Scope) -> Result<Vec<Lock>, String> {
+        let mut locks = Vec::new();
+        for (template, shared) in &self.keys {
+            let keys = template.each(scope, MAX_ITEMS)?;
+            locks.extend(keys.iter().map(|key| Lock { key: without_controls(key), shared: *shared }));
+        }
+        locks.sort();
+        locks.dedup_by(|later, earlier| later.key == earlier.key);
+        if locks.len() > MAX_ITEMS || locks.iter().any(|lock| lock.key.len() > MAX_LOCK_KEY) {
+            return Err(format!("a run may take {MAX_ITEMS} locks, with keys of up to {MAX_LOCK_KEY} bytes"));
+        }
+        Ok(locks)
+    }
+}

@@ -1,0 +1,110 @@
+//! `sagamesh events` and `sagamesh replay`
+
+use http::Method;
+use sagamesh_crds::{Json, events::DELIVERIES};
+use sagamesh_engine::{Page, run::RunView};
+use sagamesh_server::{api::escape, flows::FlowView, pages::age};
+
+use super::{Output, Report};
+use crate::{
+    client::{Client, Error},
+    show,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// List the events that this Subscription could not deliver.
+    subscription: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+pub struct Replay {
+    subscription: String,
+    /// As `sagamesh events SUBSCRIPTION` lists it.
+    #[arg(required_unless_present = "all")]
+    id: Option<String>,
+    /// Every event that it could not deliver.
+    #[arg(long, conflicts_with = "id")]
+    all: bool,
+    /// Also an event whose outcome is unknown, and which the consumer may therefore act on twice.
+    #[arg(long)]
+    force: bool,
+    /// Why. It is kept in the delivery's history.
+    #[arg(long, default_value = "")]
+    note: String,
+}
+
+pub async fn list(client: &Client, Options { subscription, output }: Options) -> Result<Report, Error> {
+    if let Some(subscription) = subscription {
+        return Ok(output.render(&failed(client, &subscription).await?, |runs| failures(runs)).into());
+    }
+    let path = format!("/v1/namespaces/{}/flows", escape(&client.namespace));
+    let all: Vec<FlowView> = client.call(Method::GET, &path, String::new(), 0).await?;
+    Ok(output.render(&all, |all| flows(all, &client.namespace)).into())
+}
+
+fn flows(all: &[FlowView], namespace: &str) -> String {
+    if all.is_empty() {
+        return format!("Nothing relays or reads events in the namespace {namespace}.\n");
+    }
+    let number = |number: Option<i64>| number.map(|it| it.to_string()).unwrap_or_default();
+    let rows = all.iter().map(|FlowView { status, failed }| {
+        let state = match &status.trouble {
+            Some(trouble) => format!("{}: {trouble}", trouble.reason),
+            None => if status.backlog.is_some() { "Ready" } else { "Starting" }.into(),
+        };
+        [
+            format!("{:?}", status.kind),
+            status.name.clone(),
+            status.topic.clone(),
+            number(status.backlog),
+            number(*failed),
+            state,
+        ]
+    });
+    let heading = ["KIND", "NAME", "TOPIC", "BACKLOG", "FAILED", "STATE"].map(String::from);
+    show::table("", &Vec::from_iter([heading].into_iter().chain(rows)))
+}
+
+fn failures(runs: &[RunView]) -> String {
+    if runs.is_empty() {
+        return "No event has failed.\n".into();
+    }
+    let rows = runs.iter().map(|run| [run.id.clone(), age(run.started_at), run.why().unwrap_or_default().into()]);
+    show::table("", &Vec::from_iter([["ID", "AGE", "REASON"].map(String::from)].into_iter().chain(rows)))
+}
+
+/// Oldest first.
+async fn failed(client: &Client, subscription: &str) -> Result<Vec<RunView>, Error> {
+    let (saga, mut runs, mut after) = (client.saga(&format!("{DELIVERIES}{subscription}")), Vec::new(), String::new());
+    loop {
+        let path = format!("{saga}/runs?stuck=true&limit=1000&continue={after}");
+        let Page { items, next } = client.call(Method::GET, &path, String::new(), 0).await?;
+        runs.extend(items);
+        let Some(next) = next else { return Ok(runs.into_iter().rev().collect()) };
+        after = next;
+    }
+}
+
+pub async fn replay(client: &Client, options: Replay) -> Result<Report, Error> {
+    let path = |id: &str| client.run(&format!("{DELIVERIES}{}", options.subscription), id);
+    let runs = match &options.id {
+        Some(id) => vec![client.call(Method::GET, &path(id), String::new(), 0).await?],
+        None => failed(client, &options.subscription).await?,
+    };
+    let (note, mut rows, mut succeeded) = (Json::object([("note", Json::of(&options.note))]), Vec::new(), true);
+    for run in runs {
+        let result = if run.steps.iter().any(|step| step.state == "Unknown") && !options.force {
+            Err(Error::Usage(
+                "its outcome is unknown, so the consumer may act twice; pass --force to accept that".into(),
+            ))
+        } else {
+            client.call::<RunView>(Method::POST, &format!("{}/retry", path(&run.id)), note.text().into(), 0).await
+        };
+        succeeded &= result.is_ok();
+        rows.push([run.id, result.map_or_else(|error| format!("not replayed: {error}"), |_| "replayed".into())]);
+    }
+    Ok(Report { text: if rows.is_empty() { failures(&[]) } else { show::table("", &rows) }, succeeded })
+}

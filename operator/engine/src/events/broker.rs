@@ -1,0 +1,101 @@
+//! The broker, as a log for each topic. Nothing else knows that it is NATS JetStream.
+
+mod connection;
+mod reader;
+
+use std::{io, path::Path, time::Duration};
+
+use async_nats::{
+    Client, HeaderMap,
+    connection::State,
+    header::NATS_MESSAGE_ID,
+    jetstream::{
+        self,
+        context::{PublishError, PublishErrorKind},
+        stream,
+    },
+};
+pub use reader::{Batch, Place, Reader};
+use sagamesh_crds::events::{CloudEvent, TopicName};
+use sagamesh_sidecar::wire::Digest;
+
+use super::Trouble;
+
+const RETENTION: Duration = Duration::from_hours(7 * 24);
+
+#[derive(Clone)]
+pub struct Broker {
+    client: Client,
+    jetstream: jetstream::Context,
+}
+
+pub enum Unpublished {
+    /// No other attempt could succeed.
+    TooLarge,
+    Unsent(Trouble),
+    InDoubt(Trouble),
+}
+
+fn subject(TopicName { namespace, name }: &TopicName) -> String {
+    format!("sagamesh.{namespace}.{name}")
+}
+
+impl Broker {
+    /// Does not wait for the server. `secret` is a directory with any of `user`, `password`, `token`, `creds`, `ca.crt`.
+    pub async fn connect(urls: Option<&str>, secret: Option<&Path>) -> io::Result<Option<Self>> {
+        let Some(urls) = urls else { return Ok(None) };
+        let client = connection::open(urls, secret).await?;
+        Ok(Some(Self { jetstream: jetstream::new(client.clone()), client }))
+    }
+
+    fn connected(&self) -> Result<(), Trouble> {
+        match self.client.connection_state() {
+            State::Connected => Ok(()),
+            _ => Err(Trouble::broker("it cannot be reached, or refuses the credentials")),
+        }
+    }
+
+    /// A stream that someone has made beforehand keeps its own settings.
+    async fn stream(&self, topic: &TopicName) -> Result<stream::Stream, Trouble> {
+        self.connected()?;
+        let config = stream::Config {
+            name: subject(topic).replace('.', "_"),
+            subjects: vec![subject(topic)],
+            max_age: RETENTION,
+            num_replicas: if self.client.server_info().cluster.is_some() { 3 } else { 1 },
+            ..stream::Config::default()
+        };
+        self.jetstream.get_or_create_stream(config).await.map_err(Trouble::broker)
+    }
+
+    /// Makes sure that the topic can take events.
+    pub(crate) async fn prepare(&self, topic: &TopicName) -> Result<(), Trouble> {
+        self.stream(topic).await.map(drop)
+    }
+
+    /// Returns once the broker has stored the event.
+    pub(crate) async fn publish(&self, topic: &TopicName, event: &CloudEvent) -> Result<(), Unpublished> {
+        self.connected().map_err(Unpublished::Unsent)?;
+        let mut sent = self.send(topic, event).await;
+        if sent.as_ref().is_err_and(|error| error.kind() == PublishErrorKind::StreamNotFound) {
+            self.prepare(topic).await.map_err(Unpublished::Unsent)?;
+            sent = self.send(topic, event).await;
+        }
+        sent.map_err(|error| match error.kind() {
+            PublishErrorKind::MaxPayloadExceeded => Unpublished::TooLarge,
+            _ => Unpublished::InDoubt(Trouble::broker(error)),
+        })
+    }
+
+    async fn send(&self, topic: &TopicName, event: &CloudEvent) -> Result<(), PublishError> {
+        let mut headers = HeaderMap::new();
+        headers.insert(NATS_MESSAGE_ID, Digest::of(event.identity()).0);
+        headers.insert("Content-Type", "application/cloudevents+json");
+        let payload = event.json().text().to_owned().into();
+        self.jetstream.publish_with_headers(subject(topic), headers, payload).await?.await.map(drop)
+    }
+
+    pub(crate) async fn read(&self, topic: &TopicName, after: Place) -> Result<Reader, Trouble> {
+        Reader::open(self.stream(topic).await?, after).await
+    }
+}

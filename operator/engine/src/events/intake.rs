@@ -1,0 +1,87 @@
+//! A Subscription: each event becomes a run of one step, which delivers it.
+//!
+//! The run's id comes from the event's, so a repeat finds its run and starts none. The run's lock comes from the
+//! event's key, and locks are granted in the order of starting.
+
+use std::{convert::Infallible, sync::Arc};
+
+use futures::future::try_join_all;
+use sagamesh_crds::{
+    events::{CloudEvent, DELIVERIES, Intake},
+    saga::{Lock, Plan},
+};
+use sagamesh_sidecar::{backoff::Backoff, wire::Digest};
+use sagamesh_store::{Found, RunName, Version};
+
+use super::{Trouble, broker::Place, chains, flows::Flow, reading::Reading};
+use crate::{Engine, Error, MAX_ID, operations::Opening, run::Run, trace::Parent};
+
+/// No more is read while this many deliveries are being tried. One that has failed, or waits its turn, does not count.
+const WINDOW: i64 = 256;
+const POLL: Backoff = Backoff::from_millis(5, 500);
+
+pub async fn run(flow: &Flow, subscription: &Intake) -> Result<Infallible, Trouble> {
+    let saga = format!("{DELIVERIES}{}", flow.name);
+    let mut reading = Reading::open(flow, "", Place::Oldest).await?;
+    loop {
+        let mut events = reading.next().await?;
+        events.retain(|event| subscription.takes(event.kind()));
+        let mut looks = 0;
+        while !events.is_empty() && flow.engine.store.unstuck(&flow.namespace, &saga, "Running").await? >= WINDOW {
+            looks += 1;
+            POLL.sleep(looks).await;
+        }
+        let chains = chains(events, |event| event.key().map(String::from));
+        try_join_all(chains.into_iter().map(|chain| take_in_order(flow, &saga, &subscription.plan, chain))).await?;
+    }
+}
+
+async fn take_in_order(flow: &Flow, saga: &str, plan: &Arc<Plan>, events: Vec<CloudEvent>) -> Result<(), Trouble> {
+    for event in events {
+        take(flow, saga, plan, &event).await?;
+    }
+    Ok(())
+}
+
+/// The text itself where it is fit to show, and otherwise a digest of its parts.
+fn readable(text: String, parts: [&str; 2]) -> String {
+    if text.len() <= MAX_ID && !text.contains(char::is_control) { text } else { Digest::of(parts).0 }
+}
+
+async fn take(flow: &Flow, saga: &str, plan: &Arc<Plan>, event: &CloudEvent) -> Result<(), Trouble> {
+    let identity @ [id, source] = event.identity();
+    let id = if source.contains('@') { Digest::of(identity).0 } else { readable(format!("{id}@{source}"), identity) };
+    let name = RunName { namespace: flow.namespace.clone(), saga: saga.into(), name: id };
+    let lock = event.key().map(|key| Lock { key: readable(format!("{saga}/{key}"), [saga, key]), shared: false });
+    let parent = event.attribute("traceparent").and_then(|text| Parent::parse(text, event.attribute("tracestate")));
+    let mut tries = 0;
+    loop {
+        let opening = Opening { lock: lock.clone(), parent: parent.clone(), errand: None };
+        match flow.engine.begin(&name, plan, event.json().clone(), opening).await {
+            Ok(_) => break flow.count("read", 1),
+            Err(Error::Backlog) => tries += 1,
+            Err(Error::Conflict(_)) => {
+                break flow.skip(&format!("{} has the id of an earlier, other event", name.name));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        POLL.sleep(tries).await;
+    }
+    Ok(())
+}
+
+/// A delivery that has nothing out follows its Subscription as it is now, so that a mended URL mends a replay.
+pub async fn adopt_current_plan(
+    engine: &Engine,
+    found: &Found,
+    version: Version,
+    run: &mut Run,
+) -> sagamesh_store::Result<()> {
+    let Some(name) = found.name.saga.strip_prefix(DELIVERIES).filter(|_| run.has_sent_nothing()) else { return Ok(()) };
+    let current = engine.events.catalog().subscriptions.get(&(found.name.namespace.clone(), name.into())).cloned();
+    if let Some(current) = current.filter(|current| current.plan.source != run.plan.source) {
+        engine.store.redefine(found.id, version, engine.plans.save(&current.plan).await?).await?;
+        run.plan = current.plan.clone();
+    }
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! Bringing events to the runs that await them, and to those that track them.
+
+use std::{convert::Infallible, sync::Arc};
+
+use futures::future::try_join_all;
+use sagamesh_crds::{
+    Json,
+    events::CloudEvent,
+    saga::{Listen, Plan},
+};
+use sagamesh_store::RunName;
+
+use super::{Trouble, broker::Place, chains, flows::Flow, reading::Reading};
+use crate::{Error, Millis, now, operations::Opening};
+
+/// No run awaited anything before its Saga did. This allows for the broker's clock, and for a late start.
+const MARGIN: Millis = 3_600_000;
+
+pub async fn run(flow: &Flow, listen: &Listen, tracks: bool) -> Result<Infallible, Trouble> {
+    let first = if tracks { Place::Oldest } else { Place::Time(now() - MARGIN) };
+    let mut reading = Reading::open(flow, &listen.identity, first).await?;
+    loop {
+        let events = reading.next().await?;
+        let plan = flow.engine.events.catalog().saga(&flow.namespace, &flow.name).filter(|_| tracks);
+        let listener = Listener { flow, listen, tracked: plan };
+        let addressed = Vec::from_iter(events.into_iter().filter_map(|event| Some((listener.run_of(&event)?, event))));
+        let chains = chains(addressed, |(run, _)| Some(run.name.clone()));
+        try_join_all(chains.into_iter().map(|chain| listener.bring_in_order(chain))).await?;
+    }
+}
+
+struct Listener<'a> {
+    flow: &'a Flow,
+    listen: &'a Listen,
+    tracked: Option<Arc<Plan>>,
+}
+
+impl Listener<'_> {
+    /// The plan of the run that this event starts, if it is the first of its id.
+    fn starts(&self, event: &CloudEvent) -> Option<&Arc<Plan>> {
+        self.tracked.as_ref().filter(|plan| plan.tracks(event.kind()))
+    }
+
+    /// Others may use the same topic and types, so an event that names no run is news only where it should start one.
+    fn run_of(&self, event: &CloudEvent) -> Option<RunName> {
+        let id = self.listen.run_of(event)?;
+        if let (Err(why), Some(_)) = (&id, self.starts(event)) {
+            self.flow.skip(&format!("the runId of {}: {why}", event.identity()[0]));
+        }
+        Some(RunName { namespace: self.flow.namespace.clone(), saga: self.flow.name.clone(), name: id.ok()? })
+    }
+
+    async fn bring_in_order(&self, events: Vec<(RunName, CloudEvent)>) -> Result<(), Error> {
+        for (run, event) in events {
+            match self.bring(&run, &event).await {
+                Ok(()) => self.flow.count("read", 1),
+                Err(Error::NotFound) => {}
+                Err(Error::Invalid(why)) => self.flow.skip(&format!("{}: {why}", event.identity()[0])),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn bring(&self, run: &RunName, event: &CloudEvent) -> Result<(), Error> {
+        let (engine, identity) = (&self.flow.engine, &self.listen.identity);
+        match (engine.hear(run, identity, event).await, self.starts(event)) {
+            (Err(Error::NotFound), Some(plan)) => {
+                engine.begin(run, plan, Json::object::<&str>([]), Opening::default()).await?;
+                engine.hear(run, identity, event).await
+            }
+            (heard, _) => heard,
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Outboxes, Subscriptions and listening Sagas, as people see them.
+
+use sagamesh_crds::events::DELIVERIES;
+use sagamesh_engine::{
+    Census,
+    events::{Kind, Status},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::Server;
+
+#[derive(Serialize, Deserialize)]
+pub struct FlowView {
+    /// A Subscription's backlog here includes the events that it has read and not yet delivered.
+    #[serde(flatten)]
+    pub status: Status,
+    /// Of a Subscription: its deliveries that need a person.
+    pub failed: Option<i64>,
+}
+
+impl FlowView {
+    pub fn new(mut status: Status, census: &Census) -> Self {
+        let deliveries = (status.namespace.clone(), format!("{DELIVERIES}{}", status.name));
+        let tally = (status.kind == Kind::Subscription).then(|| census.get(&deliveries).cloned().unwrap_or_default());
+        let undelivered = tally.as_ref().map_or(0, |tally| (tally.running() - tally.stuck).max(0));
+        status.backlog = status.backlog.map(|unread| unread + undelivered);
+        Self { status, failed: tally.map(|tally| tally.stuck) }
+    }
+}
+
+impl Server {
+    pub async fn flows(&self) -> sagamesh_store::Result<Vec<FlowView>> {
+        let census = self.engine.census().await?;
+        Ok(self.notices().await?.flows.into_iter().map(|status| FlowView::new(status, &census)).collect())
+    }
+}

@@ -1,0 +1,44 @@
+//! What only one replica knows, and tells the others through the store. It is shown to people, and decides nothing.
+
+use std::{sync::Arc, time::Duration};
+
+use sagamesh_engine::events::Status;
+use serde::{Deserialize, Serialize};
+
+use crate::{Server, breakers::Reported};
+
+const SHARE_EVERY: Duration = Duration::from_secs(2);
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Notice {
+    pub breakers: Vec<Reported>,
+    pub flows: Vec<Status>,
+}
+
+impl Server {
+    fn own_notice(&self) -> Notice {
+        Notice { breakers: self.breakers.own(), flows: self.engine.events.statuses() }
+    }
+
+    /// Of all replicas together.
+    pub async fn notices(&self) -> sagamesh_store::Result<Notice> {
+        let mut all = self.own_notice();
+        for text in self.engine.store.other_replicas().await?.notices {
+            let Notice { breakers, flows } = serde_json::from_str(&text).unwrap_or_default();
+            all.breakers.extend(breakers);
+            if all.flows.is_empty() {
+                all.flows = flows;
+            }
+        }
+        Ok(all)
+    }
+
+    pub(crate) async fn share_notices(self: Arc<Self>) {
+        loop {
+            // The engine reports a store that fails.
+            drop(self.engine.store.post_notice(serde_json::json!(self.own_notice()).to_string()).await);
+            tokio::time::sleep(SHARE_EVERY).await;
+        }
+    }
+}

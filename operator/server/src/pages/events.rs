@@ -1,0 +1,58 @@
+//! Where events are on their way, and the ones that could not be delivered.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use maud::{Markup, html};
+use sagamesh_crds::events::DELIVERIES;
+use sagamesh_engine::events::{Kind, Status};
+
+use super::{
+    Page, frame,
+    words::{list_link, sentence},
+};
+use crate::{Server, flows::FlowView};
+
+pub async fn show(State(server): State<Arc<Server>>) -> Page {
+    let mut flows = server.flows().await?;
+    flows.sort_by_key(|flow| (flow.status.trouble.is_none(), flow.failed.unwrap_or(0) == 0));
+    let content = html! {
+        h1 { "Events" }
+        div #flows data-live {
+            @if flows.is_empty() {
+                p.empty { "There is no Outbox, no Subscription, and no Saga that listens for events." }
+            } @else {
+                section.card { div.scrolls { table {
+                    thead { tr { @for name in ["Name", "Kind", "Topic", "Backlog", "State"] { th scope="col" { (name) } } } }
+                    tbody { @for flow in &flows { (row(flow)) } }
+                } } }
+            }
+        }
+    };
+    Ok(frame::page("Events", content))
+}
+
+fn row(FlowView { status, failed }: &FlowView) -> Markup {
+    let Status { kind, namespace, name, topic, trouble, backlog, .. } = status;
+    let runs = |filter| match kind {
+        Kind::Outbox => None,
+        Kind::Subscription => Some(list_link(namespace, &format!("{DELIVERIES}{name}"), filter)),
+        Kind::Saga => Some(list_link(namespace, name, filter)),
+    };
+    html! {
+        tr {
+            td.tight { a href=[runs("")] { span.quiet { (namespace) " / " } b { (name) } } }
+            td.tight { (format!("{kind:?}")) }
+            td.tight { code { (topic) } }
+            td.tight { @if let Some(backlog) = backlog { (backlog) } }
+            td {
+                @if let Some(failed @ 1..) = failed { a.badge.bad href=[runs("stuck=true")] { (failed) " failed" } " " }
+                @if let Some(trouble) = trouble {
+                    span.badge.bad { (trouble.reason) } div.quiet { (sentence(&trouble.message)) }
+                } @else if backlog.is_some() {
+                    span.badge.good { "Ready" }
+                }
+            }
+        }
+    }
+}

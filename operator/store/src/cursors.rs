@@ -1,0 +1,16 @@
+//! How far each reader of a topic has come.
+
+use crate::{Result, Store, database::params};
+
+impl Store {
+    pub async fn cursor(&self, reader: String) -> Result<Option<String>> {
+        let sql = "SELECT place FROM cursors WHERE reader = $1";
+        let row = self.reader.alone(async move |database| database.first(sql, params![&reader]).await).await?;
+        Ok(row.map(|mut row| row.text()))
+    }
+
+    pub async fn set_cursor(&self, reader: String, place: String) -> Result<()> {
+        let sql = "INSERT INTO cursors VALUES ($1, $2) ON CONFLICT (reader) DO UPDATE SET place = excluded.place";
+        self.writer.alone(async move |database| database.execute(sql, params![&reader, &place]).await.map(drop)).await
+    }
+}

@@ -1,0 +1,188 @@
+//! Events from concurrent transactions to two consumers, while the operator, the broker and the consumers' sidecars
+//! are killed at random.
+
+mod consumer;
+
+use std::{
+    collections::BTreeSet,
+    net::SocketAddr,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use consumer::{Consumer, Numbered};
+use futures::future::join_all;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    PATIENCE,
+    client::Call,
+    layout::{Layout, Service},
+    nats::Nats,
+    outbox,
+    postgres::Postgres,
+    private_address,
+    process::Process,
+    store::TestStore,
+};
+
+const WRITERS: u64 = 8;
+const KEYS: i32 = 200;
+/// How far the writers may be ahead of the consumers, so that the kills meet every stage.
+const LEAD: u64 = 1000;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long, default_value = "sqlite")]
+    pub store: String,
+    /// How many are committed. About a tenth as many are rolled back.
+    #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
+    pub events: u64,
+    #[arg(long, default_value_t = 1000)]
+    pub kill_every: u64,
+    #[arg(long, default_value_t = 1)]
+    pub seed: u64,
+}
+
+#[derive(Default)]
+struct Written {
+    begun: AtomicU64,
+    rolled_back: AtomicU64,
+    highest: AtomicU64,
+    out_of_order: AtomicU64,
+}
+
+/// Each key counts its own events, in a row that is locked until the commit.
+async fn write(postgres: &Postgres, written: &Written, heard: &Consumer, events: u64, mut random: fastrand::Rng) {
+    let mut client = outbox::connect(postgres).await;
+    let sql = "WITH counted AS (UPDATE keys SET number = number + 1 WHERE key = $1 RETURNING *)
+        INSERT INTO outbox (type, aggregateid, payload)
+        SELECT 'Counted', key, jsonb_build_object('key', key, 'number', number, 'committed', $2::bool) FROM counted RETURNING seq";
+    let statement = client.prepare(sql).await.unwrap();
+    loop {
+        let commits = random.u8(..10) > 0;
+        let begun = written.begun.fetch_add(commits.into(), Relaxed);
+        if begun >= events {
+            return;
+        }
+        crate::until("the consumers keep up", async || heard.count() + LEAD > begun).await;
+        let transaction = client.transaction().await.unwrap();
+        let sequence: i64 = transaction.query_one(&statement, &[&random.i32(0..KEYS), &commits]).await.unwrap().get(0);
+        if random.u8(..50) == 0 {
+            sleep(Duration::from_millis(60)).await;
+        }
+        if commits {
+            transaction.commit().await.unwrap();
+            let is_late = written.highest.fetch_max(sequence as u64, Relaxed) > sequence as u64;
+            written.out_of_order.fetch_add(is_late.into(), Relaxed);
+        } else {
+            written.rolled_back.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+async fn ask(api: SocketAddr, line: &str, body: &str) -> Option<Value> {
+    let call = Call::new(api, "localhost", &line.replacen(' ', " /v1/namespaces/default/sagas/subscription:", 1));
+    call.body(body).try_send().await.ok().filter(|answer| answer.status < 300).map(|answer| answer.json())
+}
+
+/// Does what the person on call would: looks in the consumer's own records, and says what became of each held event.
+async fn attend_to_held(api: SocketAddr, plain: &Consumer, held: &mut BTreeSet<Numbered>) -> Option<()> {
+    for listed in ask(api, "GET plain/runs?stuck=true", "").await?["items"].as_array()? {
+        let path = format!("plain/runs/{}", sagamesh_server::api::escape(listed["id"].as_str()?));
+        let run = ask(api, &format!("GET {path}"), "").await?;
+        if run["stuck"].is_null() {
+            continue;
+        }
+        assert_eq!(run["steps"][0]["state"], "Unknown", "{run:#}");
+        let event: Numbered = serde_json::from_value(run["input"]["data"].clone()).unwrap();
+        held.insert(event);
+        let outcome = if plain.has(event) { "succeeded" } else { "rejected" };
+        ask(api, &format!("POST {path}/resolve"), &json!({"step": "deliver", "as": outcome}).to_string()).await?;
+    }
+    Some(())
+}
+
+pub async fn run(Options { store, events, kill_every, seed }: Options) -> String {
+    let (began, directory, address) = (Instant::now(), tempfile::tempdir().unwrap(), private_address());
+    let (store, (postgres, database), mut nats) =
+        (TestStore::of_kind(&store).await, outbox::database().await, Nats::start(&[]).await);
+    let keys = format!("CREATE TABLE keys AS SELECT key, 0 AS number FROM generate_series(0, {}) key", KEYS - 1);
+    database.batch_execute(&keys).await.unwrap();
+    let (idempotent, plain) = (Consumer::start().await, Consumer::start().await);
+
+    let mut layout = Layout { broker: Some(nats.url()), secret: postgres.url(), ..Layout::new(store.location()) };
+    layout.outboxes.insert("news".into(), outbox::spec());
+    for (name, consumer) in [("idempotent", &idempotent), ("plain", &plain)] {
+        let retry = json!({"attempts": 1000, "backoff": {"max": "500ms"}});
+        let deliver = json!({"url": format!("http://{name}/"), "idempotent": name == "idempotent", "retry": retry});
+        layout.subscriptions.insert(name.into(), json!({"topic": "news", "deliver": deliver, "settleTimeout": "1s"}));
+        layout.services.push(Service {
+            name: name.into(),
+            pods: vec![consumer.address],
+            has_sidecars: true,
+            policy: None,
+        });
+    }
+    let sidecar = |consumer: &Consumer| layout.sidecar(directory.path(), consumer.address.ip(), address);
+    let mut commands = [layout.operator(directory.path(), address), sidecar(&idempotent), sidecar(&plain)];
+    let mut processes = commands.each_mut().map(Process::spawn);
+
+    let (written, mut random, mut kills) = (Written::default(), fastrand::Rng::with_seed(seed), [0; 4]);
+    let writers = join_all((0..WRITERS).map(|_| write(&postgres, &written, &idempotent, events, random.fork())));
+    let killer = async {
+        for due in (1..).map(|kill| kill * kill_every).take_while(|&due| due < events) {
+            crate::until("the next kill is due", async || idempotent.count() >= due).await;
+            // Each in turn at first, so that even a short soak kills them all.
+            let victim = kills.iter().position(|&kills| kills == 0).unwrap_or_else(|| random.usize(..4));
+            kills[victim] += 1;
+            if let Some(process) = processes.get_mut(victim) {
+                process.stop("KILL").await;
+                *process = Process::spawn(&mut commands[victim]);
+            } else {
+                nats.server.stop("KILL").await;
+                nats.start_again().await;
+            }
+        }
+    };
+    let (api, mut held) = (SocketAddr::new(address, 7400), BTreeSet::new());
+    let on_call = async {
+        let (mut progress, mut since) = (0, Instant::now());
+        loop {
+            attend_to_held(api, &plain, &mut held).await;
+            let dropped = held.iter().filter(|&&event| !plain.has(event)).count() as u64;
+            match idempotent.count() + plain.count() + dropped {
+                settled if settled == 2 * events => return,
+                settled if settled != progress => (progress, since) = (settled, Instant::now()),
+                _ => assert!(
+                    since.elapsed() < PATIENCE,
+                    "{} and {} of {events} were heard",
+                    idempotent.count(),
+                    plain.count()
+                ),
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
+    };
+    tokio::join!(writers, killer, on_call);
+
+    let counted = database.query("SELECT key, generate_series(1, number) FROM keys", &[]).await.unwrap();
+    let committed = BTreeSet::from_iter(counted.iter().map(|row| Numbered { key: row.get(0), number: row.get(1) }));
+    let (repeats, none) = (idempotent.audit(&committed, &BTreeSet::new()), plain.audit(&committed, &held));
+    assert_eq!((committed.len() as u64, none), (events, 0), "the plain consumer acts on no event twice");
+    let (rolled_back, out_of_order) = (written.rolled_back.into_inner(), written.out_of_order.into_inner());
+    assert!(rolled_back > 0 && out_of_order > 0);
+    format!(
+        "{events} events committed, {out_of_order} of them out of order, and {rolled_back} rolled back, in {:.0?}\n\
+         killed: the operator {} times, the sidecars {}, the broker {}\n\
+         the idempotent consumer got all, and {repeats} repeats\n\
+         the plain consumer got {} and no repeat; {} were held as unknown",
+        began.elapsed(),
+        kills[0],
+        kills[1] + kills[2],
+        kills[3],
+        plain.count(),
+        held.len()
+    )
+}

@@ -1,0 +1,92 @@
+//! Steps that publish and await.
+
+use super::*;
+
+const BY_MESSAGES: &str = "steps:
+  - name: stock
+    action: {publish: {topic: stock, type: ReserveStock, data: '${input}'}, timeout: 200ms, retry: {backoff: {max: 200ms}}}
+    await:
+      event: {topic: stock, types: [StockReserved, OutOfStock], runId: '${event.data.runId}'}
+      rejectWhen: event.type == 'OutOfStock'
+      timeout: 1h
+    compensate: {publish: {topic: stock, type: ReleaseStock}}
+output: '${steps.stock.event.data.shelf}'";
+
+async fn answer(nats: &Nats, id: &str, kind: &str, run: &str) {
+    nats.publish("stock", event(id, kind, run, json!({"runId": run, "shelf": id}))).await;
+}
+
+async fn published(nats: &Nats, run: &str) -> Vec<Value> {
+    let own = nats
+        .events("stock")
+        .await
+        .into_iter()
+        .filter(|it| it["partitionkey"] == run && it["source"] == "default/sagas/s");
+    own.map(|mut event| event["type"].take()).collect()
+}
+
+#[tokio::test]
+async fn a_step_goes_on_with_its_answer_and_is_undone_by_a_timeout_but_not_by_a_rejection() {
+    let nats = Nats::start(&[]).await;
+    let mut dev = on(&nats, saga("s", BY_MESSAGES)).start().await;
+    for (run, kind) in [("good", "StockReserved"), ("bad", "OutOfStock")] {
+        dev.begin(&format!("s/{run}"), r#"{"sku": 1}"#).await;
+        answer(&nats, &format!("{run}-other"), "Unrelated", run).await;
+        answer(&nats, &format!("{run}-shelf"), kind, run).await;
+    }
+    assert_eq!(dev.ended("s/good").await["output"], "good-shelf");
+    assert_eq!(phase(&dev.ended("s/bad").await), "Compensated");
+    assert_eq!(
+        (published(&nats, "bad").await, &nats.events("stock").await[0]["data"]),
+        (vec![json!("ReserveStock")], &json!({"sku": 1}))
+    );
+    assert_eq!(dev.post("s/good", "signals/event:stock", "{}").await, "422 invalid-input");
+
+    dev.edit(&saga("s", &BY_MESSAGES.replace("1h", "50ms"))).await;
+    assert_eq!(dev.run("s/silent", "{}").await["reason"], "step stock got no event within 50ms");
+    assert_eq!(published(&nats, "silent").await, ["ReserveStock", "ReleaseStock"]);
+}
+
+#[tokio::test]
+async fn an_answer_that_comes_while_the_engine_is_down_reaches_a_run_whose_saga_is_gone() {
+    let nats = Nats::start(&[]).await;
+    let mut dev = on(&nats, saga("s", BY_MESSAGES)).start().await;
+    dev.begin("s/1", "{}").await;
+    dev.when("s/1", |run| states(run) == ["Awaiting"]).await;
+    dev.edit(&saga("other", "steps: [{name: a, await: {signal: go}}]")).await;
+    dev.process.stop("KILL").await;
+    answer(&nats, "shelf", "StockReserved", "1").await;
+    dev.start_again().await;
+    assert_eq!(dev.ended("s/1").await["output"], "shelf");
+}
+
+#[tokio::test]
+async fn a_publish_in_doubt_is_sent_until_the_broker_has_it_and_only_then_undone() {
+    let nats = Nats::start(&[]).await;
+    let dev = on(&nats, saga("s", BY_MESSAGES)).start().await;
+    flow(&dev, "default", "s", "Ready").await;
+    nats.server.signal("STOP");
+    dev.begin("s/1", "{}").await;
+    dev.when("s/1", |run| tells(run, "outcome unknown")).await;
+    dev.post("s/1", "cancel", "").await;
+    let waiting = dev.when("s/1", |run| run["steps"][0]["attempts"].as_u64() > Some(4)).await;
+    assert!(!tells(&waiting, "undo:"));
+    nats.server.signal("CONT");
+    assert_eq!(phase(&dev.ended("s/1").await), "Compensated");
+    assert_eq!(published(&nats, "1").await, ["ReserveStock", "ReleaseStock"]);
+}
+
+#[tokio::test]
+async fn one_event_ends_one_wait_however_often_it_comes() {
+    let nats = Nats::start(&[]).await;
+    let awaits = "await: {event: {topic: stock, types: [Approved], runId: '${event.data.runId}'}}";
+    let twice = format!(
+        "steps: [{{name: a, {awaits}}}, {{name: b, {awaits}}}]\noutput: '${{steps.a.event.id + steps.b.event.id}}'"
+    );
+    let dev = on(&nats, saga("s", &twice)).start().await;
+    dev.begin("s/1", "{}").await;
+    for id in ["x", "x", "y"] {
+        answer(&nats, id, "Approved", "1").await;
+    }
+    assert_eq!(dev.ended("s/1").await["output"], "xy");
+}
