@@ -4,11 +4,12 @@ WORKDIR /source
 COPY . .
 # By itself, since a workspace build would give the sidecar the operator's features.
 RUN cargo build --locked --profile sidecar --package sagamesh-sidecar
-RUN cargo build --locked --release --package sagamesh-operator --package checkout-services --package bank-services
+RUN cargo build --locked --release --package sagamesh-operator --package sagamesh-gateway \
+  --package checkout-services --package bank-services --package delivery-services
 
 FROM debian:bookworm-slim AS operator
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -rf /var/lib/apt/lists
-COPY --from=build /source/target/release/sagamesh-operator /usr/local/bin/
+COPY --from=build /source/target/release/sagamesh-operator /source/target/release/sagamesh-gateway /usr/local/bin/
 USER 7400:7400
 ENTRYPOINT ["/usr/local/bin/sagamesh-operator"]
 
@@ -27,3 +28,8 @@ FROM debian:bookworm-slim AS bank
 COPY --from=build /source/target/release/bank-services /usr/local/bin/
 USER 65534:65534
 ENTRYPOINT ["/usr/local/bin/bank-services"]
+
+FROM debian:bookworm-slim AS delivery
+COPY --from=build /source/target/release/delivery-services /usr/local/bin/
+USER 65534:65534
+ENTRYPOINT ["/usr/local/bin/delivery-services"]

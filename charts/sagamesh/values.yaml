@@ -18,6 +18,12 @@ sidecar:
     limits: {memory: 512Mi}
   log: info
 
+# The pods of ApiGateways. They run from the operator's image.
+gateway:
+  resources:
+    requests: {cpu: 50m, memory: 32Mi}
+    limits: {memory: 512Mi}
+
 store:
   # The default: one replica, and a volume that outlives `helm uninstall`.
   sqlite:

@@ -6,13 +6,23 @@ use serde_json::{Value, json};
 use crate::{
     circuit_policy::CircuitPolicy,
     events::{Outbox, Subscription, Topic},
+    gateway::ApiGateway,
     saga::Saga,
     saga_run::SagaRun,
 };
 
 /// Each with its plural name.
-pub fn all() -> [(String, Value); 6] {
-    [Saga::crd(), SagaRun::crd(), CircuitPolicy::crd(), Outbox::crd(), Subscription::crd(), Topic::crd()].map(|crd| {
+pub fn all() -> [(String, Value); 7] {
+    [
+        Saga::crd(),
+        SagaRun::crd(),
+        CircuitPolicy::crd(),
+        Outbox::crd(),
+        Subscription::crd(),
+        Topic::crd(),
+        ApiGateway::crd(),
+    ]
+    .map(|crd| {
         let mut definition = json!(crd);
         definition["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
         let version = &mut definition["spec"]["versions"][0];

@@ -83,7 +83,7 @@ pub fn refuse_nulls(spec: &Value) -> Result<(), Flaws> {
 }
 
 fn find_nulls(value: &Value, path: &str, flaws: &mut Flaws) {
-    const FREE_FORM: [&str; 6] = ["body", "data", "input", "inputSchema", "items", "output"];
+    const FREE_FORM: [&str; 7] = ["body", "data", "default", "input", "inputSchema", "items", "output"];
     match value {
         Value::Null => flaws.add(path, "is empty; give it a value ({} for a section's defaults), or remove it"),
         Value::Array(items) => {

@@ -6,6 +6,7 @@ mod duration;
 pub mod events;
 pub mod expression;
 mod flaw;
+pub mod gateway;
 mod json;
 pub mod manifest;
 pub mod saga;

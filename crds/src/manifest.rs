@@ -13,11 +13,12 @@ use crate::{
     API_VERSION, Flaw, Flaws, READABLE_LABEL,
     circuit_policy::CircuitPolicySpec,
     events::{Intake, OutboxSpec, TopicSpec},
+    gateway::Gateway,
     saga::Plan,
     saga_run::SagaRunSpec,
 };
 
-const KINDS: [&str; 6] = ["Saga", "SagaRun", "CircuitPolicy", "Outbox", "Subscription", "Topic"];
+const KINDS: [&str; 7] = ["Saga", "SagaRun", "CircuitPolicy", "Outbox", "Subscription", "Topic", "ApiGateway"];
 
 #[derive(Debug)]
 pub struct Resource {
@@ -35,6 +36,7 @@ pub enum Content {
     Outbox(Arc<OutboxSpec>),
     Subscription(Arc<Intake>),
     Topic(Arc<TopicSpec>),
+    ApiGateway(Arc<Gateway>),
     /// Only those that are labelled readable.
     Secret(BTreeMap<String, Vec<u8>>),
 }
@@ -48,6 +50,7 @@ impl Content {
             "CircuitPolicy" => CircuitPolicySpec::read(spec).map(|policy| Self::CircuitPolicy(policy.into())),
             "Outbox" => OutboxSpec::read(spec).map(|outbox| Self::Outbox(outbox.into())),
             "Subscription" => Intake::read(spec).map(|intake| Self::Subscription(intake.into())),
+            "ApiGateway" => Gateway::read(spec).map(|gateway| Self::ApiGateway(gateway.into())),
             "Topic" => TopicSpec::read(spec).map(|topic| Self::Topic(topic.into())),
             _ => Err(flaw("kind", format!("{kind:?} is none of {}", KINDS.join(", ")))),
         }
@@ -61,6 +64,7 @@ impl Content {
             Self::Outbox(_) => "Outbox",
             Self::Subscription(_) => "Subscription",
             Self::Topic(_) => "Topic",
+            Self::ApiGateway(_) => "ApiGateway",
             Self::Secret(_) => "Secret",
         }
     }

@@ -18,6 +18,7 @@ use sagamesh_crds::{
     Flaws,
     circuit_policy::CircuitPolicySpec,
     events::{Intake, OutboxSpec, TopicSpec},
+    gateway::Gateway,
     saga::Plan,
 };
 use sagamesh_server::Topology;
@@ -36,6 +37,7 @@ pub struct Observed {
     pub outboxes: Vec<Compiled<OutboxSpec>>,
     pub subscriptions: Vec<Compiled<Intake>>,
     pub topics: Vec<Compiled<TopicSpec>>,
+    pub gateways: Vec<Compiled<Gateway>>,
     pub has_broker: bool,
 }
 

@@ -5,6 +5,7 @@ mod cluster;
 mod conditions;
 mod discovery;
 mod figures;
+mod gateways;
 mod inject;
 mod saga_runs;
 mod watching;
@@ -50,6 +51,9 @@ struct Arguments {
     /// The sidecar's image, pull policy, resources and log level, as JSON.
     #[arg(long, value_parser = |json: &str| serde_json::from_str::<inject::Sidecar>(json))]
     sidecar: inject::Sidecar,
+    /// The image, pull policy and resources of gateways' pods, as JSON.
+    #[arg(long, value_parser = |json: &str| serde_json::from_str::<gateways::Pods>(json))]
+    gateway: gateways::Pods,
     /// An outside host that steps may call. May be repeated.
     #[arg(long)]
     egress: Vec<String>,
@@ -121,15 +125,25 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain)> {
     let server = Server::launch(store, cluster.clone(), settings).await?;
 
     let drain = Drain::default();
-    let injector =
-        inject::Injector { sidecar: sidecar.clone(), operator: format!("{NAME}.{namespace}.svc:{SIDECARS_PORT}") };
-    let webhooks = webhooks::Webhooks { injector, authority, egress };
+    let operator = format!("{NAME}.{namespace}.svc:{SIDECARS_PORT}");
+    let injector = inject::Injector { sidecar: sidecar.clone(), operator: operator.clone() };
+    let webhooks = webhooks::Webhooks { injector, authority: authority.clone(), egress };
     webhooks.serve(Listener::bind_everywhere(WEBHOOK_PORT)?, server.credentials.clone(), &drain);
     server.accept_sidecars(Listener::bind_everywhere(SIDECARS_PORT)?, cluster);
     server.serve_pods(Listener::bind_everywhere(MESH_PORT)?, Listener::bind_everywhere(API_PORT)?);
     server.serve_admin(Listener::bind((Ipv4Addr::LOCALHOST, PEOPLES_PORT).into())?);
     api::Site::from(api::health()).listen(Listener::bind_everywhere(ADMIN_PORT)?, &drain);
     tokio::spawn(figures::publish_all(client.clone(), server.clone(), watched.reports));
+    tokio::spawn(
+        gateways::Reconciler {
+            client: client.clone(),
+            server: server.clone(),
+            authority,
+            pods: arguments.gateway,
+            operator,
+        }
+        .run(),
+    );
     tokio::spawn(saga_runs::reconcile_all(client, server.engine.clone(), watched.topology));
     Ok((server, drain))
 }

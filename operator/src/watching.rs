@@ -16,6 +16,7 @@ use sagamesh_crds::{
     Flaws,
     circuit_policy::{CircuitPolicy, CircuitPolicySpec},
     events::{Intake, Outbox, OutboxSpec, Subscription, Topic, TopicSpec},
+    gateway::{ApiGateway, Gateway},
     saga::{Plan, Saga},
 };
 use sagamesh_server::Topology;
@@ -49,7 +50,7 @@ pub async fn spawn(client: &Client, namespace: &str, has_broker: bool) -> Watche
         ended.observe(pod);
         discovery::prune(pod);
     });
-    let (services, slices, pods, mut policies, mut sagas, mut outboxes, mut subscriptions, mut topics) = tokio::join!(
+    let (services, slices, pods, mut policies, mut sagas, mut outboxes, mut subscriptions, mut topics, mut gateways) = tokio::join!(
         services,
         slices,
         pods,
@@ -58,6 +59,7 @@ pub async fn spawn(client: &Client, namespace: &str, has_broker: bool) -> Watche
         Compiler::watch::<Outbox>(client, &changed, OutboxSpec::read),
         Compiler::watch::<Subscription>(client, &changed, Intake::read),
         Compiler::watch::<Topic>(client, &changed, TopicSpec::read),
+        Compiler::watch::<ApiGateway>(client, &changed, Gateway::read),
     );
 
     let namespace = namespace.to_owned();
@@ -71,6 +73,7 @@ pub async fn spawn(client: &Client, namespace: &str, has_broker: bool) -> Watche
             outboxes: outboxes.compile(),
             subscriptions: subscriptions.compile(),
             topics: topics.compile(),
+            gateways: gateways.compile(),
             has_broker,
         };
         discovery::discover(&observed, &namespace)

@@ -13,7 +13,9 @@ use std::{
 };
 
 pub use access::Visitor;
+pub use delivery::{Courier, Unanswered};
 use http::{HeaderMap, Request, Response, header};
+pub use keyed::Keyed;
 use parking_lot::Mutex;
 use tokio::{
     net::TcpStream,
@@ -189,7 +191,7 @@ impl server::Handler for Visit {
             .unwrap_or_else(|rejection| rejection.to_response(as_grpc));
         };
         let traffic = self.inbound.traffic(&served.port.service);
-        let response = self.admit(request, &ours, served, &all, &traffic).await.unwrap_or_else(|rejection| {
+        let response = self.admit(request, &ours, served, &all).await.unwrap_or_else(|rejection| {
             traffic.rejected(rejection.code);
             rejection.to_response(as_grpc)
         });
@@ -216,7 +218,6 @@ impl Visit {
         ours: &HeaderMap,
         served: &Served,
         all: &[Served],
-        traffic: &Arc<Traffic>,
     ) -> Result<Response<Body>, Rejection> {
         let visitor = Visitor::new(&self.caller, ours);
         // A second Service on the same port, such as a headless one, is no way round the first one's `allow`.
@@ -226,8 +227,8 @@ impl Visit {
             return Err(Rejection::new(Code::Forbidden, detail));
         }
         let rules = rules(served, &request);
-        match keyed::Keyed::recognize(&request, ours, &visitor, served, rules)? {
-            Some(keyed) => Box::pin(keyed.deliver_once(self, request, traffic.clone())).await,
+        match Keyed::recognize(&request, ours, &visitor, served, rules)? {
+            Some(keyed) => Box::pin(keyed.deliver_once(&self.inbound, self.pool.clone(), request)).await,
             None => self.forward(request, rules).await,
         }
     }

@@ -17,7 +17,7 @@ use crate::{
     backoff::Backoff,
     dial::Stream,
     tls::Credentials,
-    wire::{Ask, Destination, Reply, Served, Target},
+    wire::{Ask, Destination, GatewaySettings, Reply, Served, Target},
 };
 
 const RECONNECT: Backoff = Backoff::from_millis(50, 1000);
@@ -28,6 +28,7 @@ pub struct Link {
     pub credentials: Arc<Credentials>,
     subscriptions: Subscriptions,
     served: watch::Sender<Option<Arc<[Served]>>>,
+    gateway: watch::Sender<Option<Arc<GatewaySettings>>>,
     session: watch::Sender<Option<Arc<Session>>>,
     learned: Notify,
 }
@@ -60,6 +61,7 @@ impl Link {
             subscriptions: Subscriptions::new(credentials.clone()),
             credentials,
             served: watch::Sender::default(),
+            gateway: watch::Sender::default(),
             session: watch::Sender::default(),
             learned: Notify::new(),
         })
@@ -96,6 +98,10 @@ impl Link {
 
     pub fn served(&self) -> watch::Receiver<Option<Arc<[Served]>>> {
         self.served.subscribe()
+    }
+
+    pub fn gateway(&self) -> watch::Receiver<Option<Arc<GatewaySettings>>> {
+        self.gateway.subscribe()
     }
 
     pub async fn ask(&self, ask: Ask) -> Result<Reply, AskError> {

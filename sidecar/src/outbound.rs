@@ -75,7 +75,7 @@ impl Outbound {
         }
     }
 
-    async fn send(&self, subscription: &Subscription, mut request: Request<Body>) -> Response<Body> {
+    pub async fn send(&self, subscription: &Subscription, mut request: Request<Body>) -> Response<Body> {
         if let Some(response) = hop::last_hop(&mut request) {
             return response;
         }

@@ -1,6 +1,7 @@
 //! The sidecar in a Kubernetes pod: its ports, its settings, and its start and end.
 
-mod admin;
+pub mod admin;
+mod operator;
 pub mod probe;
 pub mod redirect;
 mod state;
@@ -13,6 +14,7 @@ use std::{
     time::Duration,
 };
 
+pub use operator::Operator;
 use socket2::SockRef;
 use tokio::net::TcpStream;
 
@@ -20,11 +22,9 @@ use crate::{
     dial,
     drain::{Drain, termination},
     inbound::Inbound,
-    link::{Connection, Link},
     listener::Listener,
     memory::Memory,
     outbound::Outbound,
-    tls,
     wire::Target,
 };
 
@@ -52,15 +52,8 @@ pub enum Mode {
 pub struct Settings {
     #[arg(long, env = "SAGAMESH_MODE")]
     mode: Mode,
-    /// The operator's host and port.
-    #[arg(long, env = "SAGAMESH_OPERATOR")]
-    operator: String,
-    /// The roots to trust until the operator has sent newer ones, in PEM.
-    #[arg(long, env = "SAGAMESH_ROOTS", allow_hyphen_values = true)]
-    roots: String,
-    /// The pod's bound ServiceAccount token.
-    #[arg(long, env = "SAGAMESH_TOKEN_FILE")]
-    token_file: PathBuf,
+    #[command(flatten)]
+    operator: Operator,
     /// Keeps the key, the certificate and the configuration across a restart.
     #[arg(long, env = "SAGAMESH_STATE_FILE")]
     state_file: PathBuf,
@@ -74,16 +67,13 @@ pub struct Settings {
 
 /// Runs until the pod is told to stop and its calls have ended.
 pub async fn run(settings: Settings) -> io::Result<()> {
-    let settings = Arc::new(settings);
     let link = state::restore(&settings.state_file)?;
     tokio::spawn(state::keep(link.clone(), settings.state_file.clone()));
-    tokio::spawn(link.clone().maintain({
-        let (link, settings) = (link.clone(), settings.clone());
-        move || connect(link.clone(), settings.clone())
-    }));
+    settings.operator.clone().follow(&link);
     let public =
         |port| settings.bind.map_or_else(|| Listener::bind_everywhere(port), |ip| Listener::bind((ip, port).into()));
-    admin::spawn(public(ADMIN_PORT)?, link.clone(), serde_json::from_str(&settings.probes)?);
+    let own = link.clone();
+    admin::spawn(public(ADMIN_PORT)?, move || own.is_configured(), serde_json::from_str(&settings.probes)?);
 
     let (memory, drain) = (Memory::default(), Drain::default());
     let mut terminated = std::pin::pin!(termination());
@@ -101,14 +91,6 @@ pub async fn run(settings: Settings) -> io::Result<()> {
     terminated.await?;
     drain.finish(DRAIN_DEADLINE).await;
     Ok(())
-}
-
-async fn connect(link: Arc<Link>, settings: Arc<Settings>) -> io::Result<Connection> {
-    let token = std::fs::read_to_string(&settings.token_file)?;
-    let roots =
-        link.credentials.certificate().map(|certificate| certificate.roots).unwrap_or_default() + &settings.roots;
-    let stream = async { tls::connect_to_operator(dial::tcp(settings.operator.as_str()).await?, &roots).await };
-    Ok(Connection { stream: dial::within(dial::ENDPOINT_TIMEOUT, stream).await?, token })
 }
 
 struct Listeners {

@@ -29,8 +29,9 @@ codes! {
     BadRequest = "bad-request", 400, INVALID_ARGUMENT, "The request is malformed";
     KeyMissing = "key-missing", 400, INVALID_ARGUMENT, "An Idempotency-Key is required";
     KeyInvalid = "key-invalid", 400, INVALID_ARGUMENT, "The Idempotency-Key is not valid";
+    Unauthorized = "unauthorized", 401, UNAUTHENTICATED, "A valid token is required";
     Forbidden = "forbidden", 403, PERMISSION_DENIED, "The caller is not allowed";
-    NotFound = "not-found", 404, NOT_FOUND, "There is no such saga or run";
+    NotFound = "not-found", 404, NOT_FOUND, "There is no such saga, run or route";
     TooSlow = "too-slow", 408, DEADLINE_EXCEEDED, "The request arrived too slowly";
     Conflict = "conflict", 409, ABORTED, "The run's state does not permit this";
     Locked = "locked", 409, ABORTED, "Another run holds a lock that this one needs";
@@ -43,6 +44,7 @@ codes! {
     KeyReused = "key-reused", 422, INVALID_ARGUMENT, "The key was first used for another request";
     InvalidInput = "invalid-input", 422, INVALID_ARGUMENT, "The saga does not accept this input";
     Backlog = "backlog", 429, RESOURCE_EXHAUSTED, "Too many runs are in flight";
+    RateLimited = "rate-limited", 429, RESOURCE_EXHAUSTED, "The client is over its rate";
     UpstreamFailed = "upstream-failed", 502, UNAVAILABLE, "The connection to the service failed";
     CircuitOpen = "circuit-open", 503, UNAVAILABLE, "The circuit breaker is open";
     NoEndpoints = "no-endpoints", 503, UNAVAILABLE, "The Service has no ready endpoint";
@@ -97,6 +99,9 @@ impl Rejection {
         }
         if matches!(self.code, Code::Backlog | Code::StoreUnavailable) {
             headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        if self.code == Code::Unauthorized {
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         if let Some(to) = &self.diverted_to
             && let Ok(to) = HeaderValue::try_from(serde_json::json!(to).to_string())

@@ -15,7 +15,7 @@ mod policy;
 pub use answer::{Answer, Fields, Parcel};
 pub use discovery::{Destination, Endpoint, Preface, Protocol, Served, Sidecar, Target};
 pub use ledger::{Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Fingerprint};
-pub use messages::{Ask, Certificate, Enqueue, OpenBreaker, Reply, ToOperator, ToSidecar};
+pub use messages::{Ask, Certificate, Enqueue, GatewaySettings, OpenBreaker, Reply, ToOperator, ToSidecar};
 pub use names::{Identity, ServiceName, ServicePort};
 pub use policy::{
     Allowed, BreakerRule, BudgetRule, BulkheadRule, Fallback, Idempotency, Keys, Policy, RetryRule, Route, Rules,

@@ -25,6 +25,8 @@ pub struct Layout {
     pub outboxes: BTreeMap<String, Value>,
     pub subscriptions: BTreeMap<String, Value>,
     pub broker: Option<String>,
+    /// The spec of the ApiGateway `door`.
+    pub gateway: Option<Value>,
     /// The value of every Secret.
     pub secret: String,
 }
@@ -41,8 +43,8 @@ pub struct Service {
 impl Layout {
     pub fn new(store: String) -> Self {
         let roots = Authority::ephemeral().unwrap().roots;
-        let (services, callers, sagas, outboxes, subscriptions, broker, secret) = Default::default();
-        Self { store, roots, services, callers, sagas, outboxes, subscriptions, broker, secret }
+        let (services, callers, sagas, outboxes, subscriptions, broker, gateway, secret) = Default::default();
+        Self { store, roots, services, callers, sagas, outboxes, subscriptions, broker, gateway, secret }
     }
 
     /// Its run API is on port 7400, and sidecars connect to 7443.
@@ -52,6 +54,15 @@ impl Layout {
         let mut operator = command(binary("rig"));
         operator.arg("operator").arg(file).arg(address.to_string());
         operator
+    }
+
+    /// The shipped gateway.
+    pub fn gateway(&self, directory: &Path, pod: IpAddr, operator: IpAddr) -> Command {
+        std::fs::write(directory.join("gateway-token"), "door-gateway").unwrap();
+        let mut gateway = command(binary("sagamesh-gateway"));
+        gateway.args([format!("--bind={pod}"), format!("--operator={operator}:7443")]);
+        gateway.arg("--token-file").arg(directory.join("gateway-token")).env("SAGAMESH_ROOTS", self.roots.bundle());
+        gateway
     }
 
     /// The shipped sidecar, in explicit mode.

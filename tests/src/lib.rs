@@ -5,6 +5,7 @@ pub mod browser;
 pub mod client;
 pub mod dev;
 pub mod event_soak;
+pub mod issuer;
 pub mod kubernetes;
 pub mod layout;
 pub mod mock;

@@ -21,7 +21,7 @@ namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
 {{- define "sagamesh.resources" -}}
-[sagas, sagaruns, circuitpolicies, outboxes, subscriptions, topics]
+[sagas, sagaruns, circuitpolicies, outboxes, subscriptions, topics, apigateways]
 {{- end }}
 
 {{- define "sagamesh.subjects" -}}

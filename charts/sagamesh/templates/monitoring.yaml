@@ -1,6 +1,6 @@
 {{- $monitoring := .Values.monitoring }}
 {{- if $monitoring.podMonitor }}
-{{- range $name, $selector := dict "operator" "{key: app.kubernetes.io/name, operator: In, values: [sagamesh-operator]}" "sidecars" "{key: sagamesh.io/sidecar, operator: Exists}" }}
+{{- range $name, $selector := dict "operator" "{key: app.kubernetes.io/name, operator: In, values: [sagamesh-operator]}" "gateways" "{key: sagamesh.io/gateway, operator: Exists}" "sidecars" "{key: sagamesh.io/sidecar, operator: Exists}" }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

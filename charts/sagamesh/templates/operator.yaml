@@ -7,6 +7,7 @@
 {{- if $nats.url }}{{ fail "set either nats.url or nats.trial.enabled" }}{{ end }}
 {{- $nats = dict "url" "nats://sagamesh-nats:4222" "secret" "sagamesh-nats" }}
 {{- end }}
+{{- $image := printf "%s:%s" $operator.image.repository ($operator.image.tag | default .Chart.AppVersion) }}
 {{- $sidecarImage := printf "%s:%s" $sidecar.image.repository ($sidecar.image.tag | default .Chart.AppVersion) -}}
 apiVersion: apps/v1
 kind: {{ if $shared }}Deployment{{ else }}StatefulSet{{ end }}
@@ -58,11 +59,12 @@ spec:
       {{- end }}
       containers:
         - name: operator
-          image: "{{ $operator.image.repository }}:{{ $operator.image.tag | default .Chart.AppVersion }}"
+          image: {{ quote $image }}
           imagePullPolicy: {{ $operator.image.pullPolicy }}
           args:
             - --namespace={{ .Release.Namespace }}
             - {{ dict "image" $sidecarImage "pullPolicy" $sidecar.image.pullPolicy "resources" $sidecar.resources "log" $sidecar.log "scrapeAnnotations" .Values.monitoring.annotations | toJson | printf "--sidecar=%s" | quote }}
+            - {{ dict "image" $image "pullPolicy" $operator.image.pullPolicy "resources" .Values.gateway.resources "scrapeAnnotations" .Values.monitoring.annotations | toJson | printf "--gateway=%s" | quote }}
             - --backlog={{ int .Values.limits.backlog }}
             - --ledger-quota-mib={{ int .Values.limits.ledgerQuotaMiB }}
             - --certificate-lifetime={{ .Values.certificates.lifetime }}

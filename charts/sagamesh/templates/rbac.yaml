@@ -12,6 +12,9 @@ rules:
   - {apiGroups: [sagamesh.io], resources: [{{ . }}], verbs: [list, watch]}
   - {apiGroups: [sagamesh.io], resources: [{{ . }}/status], verbs: [patch]}
   {{- end }}
+  # For the pods of ApiGateways.
+  - {apiGroups: [""], resources: [services, serviceaccounts], verbs: [get, create, patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]

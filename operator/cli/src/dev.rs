@@ -26,11 +26,14 @@ pub enum Error {
     Store(String, sagamesh_store::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error("--gateway {0} must name just one ApiGateway of the manifests, as NAME or NAME.NAMESPACE")]
+    Gateway(String),
 }
 
 pub struct Dev {
     pub api: SocketAddr,
     pub proxy: SocketAddr,
+    gateways: Vec<(String, SocketAddr)>,
     server: Arc<Server>,
     sidecars: Sidecars,
     store: Location,
@@ -76,7 +79,8 @@ impl Dev {
         let sidecars = Sidecars::start(&server, &local, mesh_listeners).await?;
         let caller = sidecars.link(Workload { identity: options.caller.clone(), pod: String::new() }).await?;
         let outbound = Outbound::new(caller, Memory::default(), sidecars.drain.clone());
-        let dev = Self { api, proxy: proxy.address()?, server, sidecars, store: location, scratch };
+        let gateways = sidecars.start_gateways(&server.topology(), &options.gateway).await?;
+        let dev = Self { api, proxy: proxy.address()?, gateways, server, sidecars, store: location, scratch };
         proxy.spawn(&dev.sidecars.drain, move |tcp, _| outbound.clone().serve_proxy(Box::new(tcp)));
         let started = reload::start_runs(&dev.server, &local, runs).await;
         dev.server.serve_admin(admin);
@@ -97,6 +101,9 @@ impl fmt::Display for Dev {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "api    http://{}  (and the dashboard)", self.api)?;
         writeln!(f, "proxy  http://{}", self.proxy)?;
+        for (name, address) in &self.gateways {
+            writeln!(f, "{name}  http://{address}  (gateway)")?;
+        }
         match self.scratch {
             Some(_) => writeln!(f, "store  temporary; pass --store to keep runs and keys"),
             None => writeln!(f, "store  {}", self.store),

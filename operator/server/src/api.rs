@@ -26,6 +26,7 @@ use sagamesh_sidecar::{
     listener::Listener,
     rejection::{Code, Rejection},
     telemetry::metrics_page,
+    wire::{Answer, Identity, Parcel, frames::MAX_MESSAGE},
 };
 use sagamesh_store::RunName;
 use tower::ServiceExt;
@@ -123,6 +124,18 @@ impl Server {
             access: Some(Access::Admin),
         }
         .listen(listener, &self.drain);
+    }
+
+    /// For a gateway, which asks over its stream.
+    pub(crate) async fn answer_as(self: &Arc<Self>, pod: Identity, parcel: Parcel) -> Result<Answer, Error> {
+        let request = Request::builder().method(parcel.method.as_str()).uri(parcel.path).body(parcel.body.into());
+        let mut request = request.map_err(|error| Error::Invalid(error.to_string()))?;
+        *request.headers_mut() = parcel.headers.to_map();
+        let site = Site { router: self.router(), access: Some(Access::Pod(pod)) };
+        let (head, body) = server::Handler::handle(&site, request).await.into_parts();
+        let body = axum::body::to_bytes(axum::body::Body::new(body), MAX_MESSAGE / 2).await;
+        let body = body.map_err(|error| Error::Invalid(error.to_string()))?;
+        Ok(Answer { status: head.status.as_u16(), headers: (&head.headers).into(), body, trailers: None })
     }
 
     /// To a pod's sidecar, the operator looks like one more sidecar. Its certificate tells who is calling.

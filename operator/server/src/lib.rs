@@ -62,6 +62,7 @@ pub struct Server {
     pub drain: Drain,
     topology: watch::Receiver<Arc<Topology>>,
     authority: watch::Receiver<Arc<Authority>>,
+    surroundings: Arc<dyn Surroundings>,
     api_url: String,
     breakers: breakers::Breakers,
     runtime: runtime::Handle,
@@ -76,10 +77,21 @@ impl Server {
     ) -> io::Result<Arc<Self>> {
         let Settings { engine, topology, authority, api_url } = settings;
         let link = Link::new(Credentials::generate().map_err(io::Error::other)?);
-        let engine = Engine::launch(store, link.clone(), surroundings, topology::catalog(topology.clone()), engine);
+        let engine =
+            Engine::launch(store, link.clone(), surroundings.clone(), topology::catalog(topology.clone()), engine);
         let credentials = link.credentials.clone();
         let (runtime, (drain, breakers)) = (runtime::Handle::current(), Default::default());
-        let server = Arc::new(Self { engine, credentials, drain, topology, authority, api_url, breakers, runtime });
+        let server = Arc::new(Self {
+            engine,
+            credentials,
+            drain,
+            topology,
+            authority,
+            surroundings,
+            api_url,
+            breakers,
+            runtime,
+        });
         tokio::spawn(metrics::follow(server.clone()));
         if server.engine.store.is_shared() {
             tokio::spawn(server.clone().share_notices());

@@ -1,6 +1,7 @@
 //! The operator's end of a sidecar's stream.
 
 mod asks;
+mod gateway;
 mod publisher;
 
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
@@ -93,6 +94,7 @@ impl Server {
         tokio::select! {
             Err(error) = session.listen(BufReader::new(reader), interests) => Err(error),
             Err(error) = session.publish(&signing_request, interested) => Err(error),
+            Err(error) = session.publish_gateway() => Err(error),
             Err(error) = frames::write_all(&mut writer, &mut outgoing) => Err(error),
         }
     }

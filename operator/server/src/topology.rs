@@ -1,11 +1,12 @@
 //! The Services, pods and resources of one moment. Kubernetes and `sagamesh dev` are two sources of it.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
+use sagamesh_crds::gateway::Gateway;
 use sagamesh_engine::Catalog;
 use sagamesh_sidecar::wire::{Destination, Identity, Served, ServiceName, ServicePort, Target};
 use tokio::sync::watch;
@@ -21,6 +22,8 @@ pub struct Topology {
     /// The pods with a sidecar.
     pub identities: HashMap<IpAddr, Identity>,
     pub catalog: Catalog,
+    /// By namespace and name.
+    pub gateways: BTreeMap<(String, String), Arc<Gateway>>,
     /// Local processes answer on any port, and from any namespace. This is the namespace of each one's bare name.
     pub homes: HashMap<String, String>,
 }

@@ -46,6 +46,7 @@ pub fn add(observed: &Observed, topology: &mut Topology) -> Vec<Report> {
         subscriptions: valid(subscriptions),
         topics: valid(topics),
     };
+    topology.gateways = valid(&observed.gateways);
     let of_saga = |plan: &Plan, namespace: &str| {
         let reach = |(topic, writes)| match observed.has_broker {
             true => topology.catalog.reach(namespace, topic, writes).err(),

@@ -28,6 +28,25 @@ const CACHE_FOR: Duration = Duration::from_mins(1);
 
 type Outcome = Result<Response<Body>, Rejection>;
 
+/// What the caller gets, and what the ledger does, where the service itself has not answered.
+pub type Unanswered = (Outcome, Ending);
+
+/// Takes a claimed call to its service.
+pub trait Courier: Send + Sync + 'static {
+    fn carry(&self, outgoing: &mut Outgoing) -> impl Future<Output = Result<Response<Body>, Unanswered>> + Send;
+}
+
+impl Courier for Pool {
+    async fn carry(&self, outgoing: &mut Outgoing) -> Result<Response<Body>, Unanswered> {
+        let mut response = self.send(outgoing, &mut false).await.map_err(|error| {
+            let ending = if matches!(error, SendError::Unsent(_)) { Ending::Released } else { Ending::Died };
+            (Err(error.into()), ending)
+        })?;
+        headers::disown(response.headers_mut());
+        Ok(response)
+    }
+}
+
 pub struct Delivery {
     pub inbound: Arc<Inbound>,
     pub keyed: Keyed,
@@ -37,10 +56,10 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    pub async fn run(mut self, pool: &Pool, outgoing: Outgoing, mut caller: oneshot::Sender<Outcome>) {
+    pub async fn run(mut self, courier: &impl Courier, outgoing: Outgoing, mut caller: oneshot::Sender<Outcome>) {
         let (began, link) = (Instant::now(), self.inbound.link.clone());
         let (mut outcome, ending) = {
-            let exchange = exchange(&self.keyed, pool, outgoing, &mut self.lease);
+            let exchange = exchange(&self.keyed, courier, outgoing, &mut self.lease);
             let vigil = async {
                 let renewals = async {
                     loop {
@@ -85,15 +104,18 @@ impl Delivery {
 }
 
 /// What the caller gets, and what the ledger does.
-async fn exchange(keyed: &Keyed, pool: &Pool, outgoing: Outgoing, lease: &mut Lease) -> (Outcome, Ending) {
-    let mut response = match pool.send(&outgoing, &mut false).await {
+async fn exchange(
+    keyed: &Keyed,
+    courier: &impl Courier,
+    mut outgoing: Outgoing,
+    lease: &mut Lease,
+) -> (Outcome, Ending) {
+    let mut response = match courier.carry(&mut outgoing).await {
         Ok(response) => response,
-        Err(error @ SendError::Unsent(_)) => return (Err(error.into()), Ending::Released),
-        Err(error) => return (Err(error.into()), Ending::Died),
+        Err(unanswered) => return unanswered,
     };
     hop::answer(&mut response, outgoing.head.version);
     drop(outgoing);
-    headers::disown(response.headers_mut());
     let mut status = status::of(&response);
     if status::declines(status, response.headers(), &keyed.rule.declined_statuses) {
         return (Ok(response), Ending::Released);

@@ -5,12 +5,16 @@ use std::{sync::Arc, time::Duration};
 use http::{HeaderMap, Request, Response, header};
 use tokio::{sync::oneshot, time::timeout};
 
-use super::{Visit, access::Visitor, claim, delivery::Delivery};
+use super::{
+    Inbound,
+    access::Visitor,
+    claim,
+    delivery::{Courier, Delivery},
+};
 use crate::{
     body::{Body, Buffered, Shortfall},
     http::{key, server::Consent},
     memory::Lease,
-    metrics::Traffic,
     pool::Outgoing,
     rejection::{Code, Rejection},
     wire::{Digest, EntryId, EntryKey, Fingerprint, Idempotency, Keys, Rules, Served, headers},
@@ -73,11 +77,11 @@ impl Keyed {
 
     pub async fn deliver_once(
         mut self,
-        visit: &Visit,
+        inbound: &Arc<Inbound>,
+        courier: Arc<impl Courier>,
         request: Request<Body>,
-        traffic: Arc<Traffic>,
     ) -> Result<Response<Body>, Rejection> {
-        let (inbound, pool) = (visit.inbound.clone(), visit.pool.clone());
+        let (inbound, traffic) = (inbound.clone(), inbound.traffic(&self.entry.service));
         let mut lease = inbound.memory.lease();
         let (mut head, body) = request.into_parts();
         Consent::give_to(&mut head);
@@ -99,11 +103,11 @@ impl Keyed {
         // One claim is one delivery, even of an idempotent call: the ledger must know of each.
         let outgoing = Outgoing::new(Request::from_parts(head, body.into()), false, &inbound.memory);
         let (caller, answer) = oneshot::channel();
-        visit.inbound.drain.spawn(async move {
+        inbound.drain.clone().spawn(async move {
             match claim::claim(&inbound, &mut self, &fingerprint, &caller).await {
                 Ok(claim::Claimed::Granted(id)) => {
                     traffic.keyed("delivered");
-                    Delivery { inbound, keyed: self, id, fingerprint, lease }.run(&pool, outgoing, caller).await;
+                    Delivery { inbound, keyed: self, id, fingerprint, lease }.run(&*courier, outgoing, caller).await;
                 }
                 Ok(claim::Claimed::Replay(answer)) => {
                     traffic.keyed("replayed");

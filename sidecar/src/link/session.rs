@@ -105,6 +105,7 @@ async fn listen(link: &Link, session: &Arc<Session>, mut reader: impl AsyncRead 
                     drop(replier.send(reply));
                 }
             }
+            ToSidecar::Gateway(settings) => drop(link.gateway.send_replace(Some(settings.into()))),
             ToSidecar::Pong => {}
         }
     }

@@ -5,10 +5,10 @@ use std::{net::SocketAddr, sync::Arc};
 use http::{Request, Response, StatusCode};
 
 use super::probe::Probe;
-use crate::{body::Body, drain::Drain, http::server, link::Link, listener::Listener, telemetry::metrics_page};
+use crate::{body::Body, drain::Drain, http::server, listener::Listener, telemetry::metrics_page};
 
-pub fn spawn(listener: Listener, link: Arc<Link>, probes: Vec<Probe>) {
-    let admin = Arc::new(Admin { link, probes });
+pub fn spawn(listener: Listener, is_ready: impl Fn() -> bool + Send + Sync + 'static, probes: Vec<Probe>) {
+    let admin = Arc::new(Admin { is_ready: Box::new(is_ready), probes });
     // This port serves to the last moment.
     let never = Drain::default();
     listener.limit(512).spawn(&never.clone(), move |tcp, _| {
@@ -22,7 +22,7 @@ pub fn spawn(listener: Listener, link: Arc<Link>, probes: Vec<Probe>) {
 }
 
 struct Admin {
-    link: Arc<Link>,
+    is_ready: Box<dyn Fn() -> bool + Send + Sync>,
     probes: Vec<Probe>,
 }
 
@@ -31,8 +31,8 @@ impl Admin {
         let probe = self.probes.iter().find(|probe| probe.path == path);
         let verdict = match (path.as_str(), probe) {
             ("/metrics", _) => return metrics_page(),
-            ("/readyz", _) if self.link.is_configured() => Ok(()),
-            ("/readyz", _) => Err((StatusCode::SERVICE_UNAVAILABLE, "waiting for the operator".into())),
+            ("/readyz", _) if (self.is_ready)() => Ok(()),
+            ("/readyz", _) => Err((StatusCode::SERVICE_UNAVAILABLE, "waiting for its settings".into())),
             (_, Some(probe)) => probe
                 .run(pod.ip().to_canonical())
                 .await

@@ -8,8 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Claim, ClaimId, Decision, Destination, Digest, Ending, EntryId, Identity, Parcel, Served, ServiceName, ServicePort,
-    Target,
+    Answer, Claim, ClaimId, Decision, Destination, Digest, Ending, EntryId, Identity, Parcel, Served, ServiceName,
+    ServicePort, Target,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,7 +44,18 @@ pub enum ToSidecar {
         id: u64,
         reply: Reply,
     },
+    Gateway(Box<GatewaySettings>),
     Pong,
+}
+
+/// For the pods of an ApiGateway.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GatewaySettings {
+    pub name: ServiceName,
+    /// As JSON.
+    pub spec: String,
+    /// The chain and the key, in PEM. Absent also while they cannot be read.
+    pub certificate: Option<[String; 2]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -99,6 +110,8 @@ pub enum Ask {
         ttl: Duration,
     },
     Enqueue(Enqueue),
+    /// A request to the run API.
+    Runs(Parcel),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -124,6 +137,7 @@ pub enum Reply {
     Enqueued {
         location: String,
     },
+    Answer(Answer),
     /// The store failed, perhaps after committing.
     Unavailable(String),
     Forbidden(String),

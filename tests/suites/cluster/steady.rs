@@ -3,6 +3,7 @@
 mod bank;
 mod checkout;
 mod command_line;
+mod delivery;
 mod destinations;
 mod load;
 mod monitoring;

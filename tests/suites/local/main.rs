@@ -7,6 +7,7 @@ mod command_line;
 mod drill;
 mod events;
 mod full_disk;
+mod gateway;
 mod keys;
 mod monitoring;
 mod pages;

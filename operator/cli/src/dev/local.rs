@@ -111,6 +111,7 @@ impl Local {
                     topology.catalog.subscriptions.insert((namespace, name), subscription);
                 }
                 Content::Outbox(outbox) => drop(topology.catalog.outboxes.insert((namespace, name), outbox)),
+                Content::ApiGateway(gateway) => drop(topology.gateways.insert((namespace, name), gateway)),
                 Content::Topic(topic) => drop(topology.catalog.topics.insert((namespace, name), topic)),
             }
         }

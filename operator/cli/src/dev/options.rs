@@ -27,6 +27,9 @@ pub struct Options {
     /// The caller's sidecar: use it as an HTTP proxy, or send `Host: payments`.
     #[arg(long, default_value = "127.0.0.1:7401")]
     pub proxy: SocketAddr,
+    /// Serves an ApiGateway of the manifests. May be repeated.
+    #[arg(long, value_name = "NAME[.NAMESPACE]=ADDR", value_parser = service)]
+    pub gateway: Vec<LocalService>,
     /// Who the proxy's calls come from, for a policy's `allow`.
     #[arg(long = "as", value_name = "NAMESPACE/SERVICEACCOUNT", default_value = "default/default", value_parser = identity)]
     pub caller: Identity,

@@ -1,14 +1,16 @@
-//! Sidecars within this process.
+//! Sidecars and gateways within this process.
 
-use std::{io, sync::Arc};
+use std::{io, net::SocketAddr, sync::Arc};
 
-use sagamesh_server::{Server, Workload};
+use sagamesh_crds::gateway::SUFFIX;
+use sagamesh_gateway::Gateway;
+use sagamesh_server::{Server, Topology, Workload};
 use sagamesh_sidecar::{
-    drain::Drain, inbound::Inbound, link::Link, listener::Listener, memory::Memory, tls::Credentials,
+    drain::Drain, inbound::Inbound, link::Link, listener::Listener, memory::Memory, tls::Credentials, wire::Identity,
 };
 use tokio::sync::watch;
 
-use super::local::Local;
+use super::{Error, LocalService, local::Local};
 
 pub struct Sidecars {
     pub drain: Drain,
@@ -26,6 +28,29 @@ impl Sidecars {
             listener.spawn(&sidecars.drain, move |tcp, _| inbound.clone().serve_mesh(tcp, host));
         }
         Ok(sidecars)
+    }
+
+    /// Returns each one's name and address.
+    pub async fn start_gateways(
+        &self,
+        topology: &Topology,
+        wanted: &[LocalService],
+    ) -> Result<Vec<(String, SocketAddr)>, Error> {
+        let mut started = Vec::new();
+        for LocalService { name, namespace, addresses } in wanted {
+            let is_meant = |it: &&(String, String)| it.1 == *name && namespace.as_ref().is_none_or(|own| *own == it.0);
+            let [(namespace, _)] = Vec::from_iter(topology.gateways.keys().filter(is_meant))[..] else {
+                return Err(Error::Gateway(name.clone()));
+            };
+            for &address in addresses {
+                let (listener, identity) =
+                    (Listener::bind(address)?, Identity::account(namespace, format!("{name}{SUFFIX}")));
+                started.push((name.clone(), listener.address()?));
+                let link = self.link(Workload { identity, pod: String::new() }).await?;
+                Gateway::start(link, self.drain.clone()).await.listen(listener);
+            }
+        }
+        Ok(started)
     }
 
     pub async fn link(&self, workload: Workload) -> io::Result<Arc<Link>> {

@@ -32,7 +32,13 @@ impl Session {
                 .is_some_and(|all| all.iter().any(|served| served.port.service == *service))
         };
         match ask {
-            Ask::Claim { entry, .. } => serves(&entry.service),
+            Ask::Claim { entry, .. } => {
+                // A gateway keeps its clients' keys under its own name.
+                let is_own =
+                    || self.workload.identity == Identity::account(&entry.service.namespace, &entry.service.name);
+                serves(&entry.service) || (is_own() && self.gateway(&topology).is_some())
+            }
+            Ask::Runs(_) => self.gateway(&topology).is_some(),
             // A pod that has left its Service still has to report on what it was given.
             Ask::Renew { entry, .. } | Ask::Record { entry, .. } => {
                 let Identity::Account { namespace, .. } = &self.workload.identity else { return false };
@@ -82,6 +88,9 @@ impl Session {
             Ask::Enqueue(request) => {
                 let run = Box::pin(engine.enqueue(&self.workload.identity, request)).await?;
                 Reply::Enqueued { location: format!("{}{}", self.server.api_url, location(&run)) }
+            }
+            Ask::Runs(parcel) => {
+                Reply::Answer(Box::pin(self.server.answer_as(self.workload.identity.clone(), parcel)).await?)
             }
             Ask::Identify(address) => Reply::Identity(self.server.topology().identities.get(&address).cloned()),
         })

@@ -5,7 +5,7 @@ use crate::{
     events::{EVENTS, LATENCY, RELAYED},
     growth::{EMPTY, GROWN, GROWTH, LISTING, RESTART},
     keyed::{self, ADDED, FSYNC, KEYED},
-    proxies::{CPU, MEMORY, ONE_HOP, TWO_HOPS},
+    proxies::{CPU, GATEWAY, MEMORY, ONE_HOP, TWO_HOPS},
     report::{Report, number},
     sagas::{ALONE, ON_POSTGRES, ON_SQLITE, RATE, SAGAS, WITH_LEDGER},
 };
@@ -25,6 +25,7 @@ pub fn table(report: &Report) -> String {
         ("One hop: CPU, to Envoy's", ratio(ONE_HOP, "Sagamesh", "Envoy", CPU), AtMost(0.3)),
         ("One hop: MiB", get(ONE_HOP, "Sagamesh", MEMORY), AtMost(12.0)),
         ("Two hops with mutual TLS: CPU, to HAProxy's", ratio(TWO_HOPS, "Sagamesh", "HAProxy", CPU), AtMost(1.1)),
+        ("A gateway's plain route: CPU, to HAProxy's", ratio(ONE_HOP, GATEWAY, "HAProxy", CPU), AtMost(1.2)),
         ("Sagas on SQLite: rate, to Restate's", ratio(SAGAS, ON_SQLITE, "Restate", RATE), AtLeast(10.0)),
         ("Sagas on SQLite: one alone, to Restate's", ratio(SAGAS, ON_SQLITE, "Restate", ALONE), AtMost(0.5)),
         ("Sagas on SQLite: MiB", get(SAGAS, ON_SQLITE, MEMORY), AtMost(100.0)),

@@ -14,7 +14,7 @@ use sagamesh_tests::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::stage::{Stage, pinned};
+use crate::stage::{Stage, listening, pinned};
 
 pub struct Mesh {
     pub operator: Process,
@@ -60,6 +60,9 @@ impl Mesh {
         layout.sagas.insert("checkout".into(), json!({"steps": steps()}));
         layout.sagas.insert("reviewed".into(), json!({"steps": [steps()[0], review, steps()[2]]}));
 
+        layout.gateway = Some(
+            json!({"routes": [{"match": {"pathPrefix": "/bench.Echo"}, "backends": [{"name": "grpc"}]}, {"backends": [{"name": "service"}]}]}),
+        );
         let (directory, address) = (tempfile::tempdir().unwrap(), private_address());
         let operator = Process::spawn(&mut layout.operator(directory.path(), address));
         let mut mesh = Self { operator, sidecars: Vec::new(), layout, address, directory };
@@ -72,6 +75,15 @@ impl Mesh {
             until("the sidecar is ready", async || ask().await.is_ok_and(|answer| answer.status == 200)).await;
         }
         mesh
+    }
+
+    /// On the second core.
+    pub async fn start_gateway(&self) -> (SocketAddr, Process) {
+        let address = SocketAddr::new(private_address(), 8080);
+        let gateway =
+            Process::spawn(&mut pinned(1, &self.layout.gateway(self.directory.path(), address.ip(), self.address)));
+        listening(address).await;
+        (address, gateway)
     }
 
     pub fn api(&self) -> SocketAddr {

@@ -18,6 +18,7 @@ pub const ONE_HOP: &str = "One HTTP/1.1 hop";
 pub const TWO_HOPS: &str = "Two hops with mutual TLS";
 pub const CPU: &str = "CPU per request (µs)";
 pub const MEMORY: &str = "Peak memory (MiB)";
+pub const GATEWAY: &str = "Sagamesh's gateway";
 const HAPROXY: &str = "/usr/sbin/haproxy";
 
 pub struct Subject<'a> {
@@ -40,6 +41,12 @@ pub async fn round(stage: &Stage) {
             let subject = Subject { stage, table, name: "Sagamesh", address: mesh.proxy(), processes: &mesh.sidecars };
             subject.http1().await;
             subject.grpc().await;
+            if !callee {
+                let (address, gateway) = mesh.start_gateway().await;
+                let subject = Subject { stage, table, name: GATEWAY, address, processes: &[gateway] };
+                subject.http1().await;
+                subject.grpc().await;
+            }
             mesh.stop().await;
         }
         let peers = [

@@ -28,6 +28,9 @@ pub struct Options {
     key: Option<String>,
     #[arg(long, default_value = "")]
     body: String,
+    /// NAME: VALUE
+    #[arg(long)]
+    header: Option<String>,
 }
 
 pub async fn run(options: Options) {
@@ -39,6 +42,9 @@ pub async fn run(options: Options) {
             let mut call = Call::new(address, &options.host, &options.line)
                 .header("content-type", "application/json")
                 .body(&options.body);
+            if let Some((name, value)) = options.header.as_ref().and_then(|header| header.split_once(": ")) {
+                call = call.header(name, value);
+            }
             if let Some(key) = &options.key {
                 call = call.key(&key.replace("unique", &fastrand::u64(..).to_string()));
             }

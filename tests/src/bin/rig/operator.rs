@@ -1,4 +1,4 @@
-//! `rig operator`. A sidecar's token is its pod's address.
+//! `rig operator`. A sidecar's token is its pod's address, and a gateway's its ServiceAccount.
 
 use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 
@@ -6,6 +6,7 @@ use futures::future::BoxFuture;
 use sagamesh_crds::{
     circuit_policy::CircuitPolicySpec,
     events::{Intake, OutboxSpec},
+    gateway::{Gateway, SUFFIX},
     saga::{Plan, SecretRef},
 };
 use sagamesh_engine::{Catalog, Secret, Settings, Surroundings, egress::Egress, events::Broker};
@@ -36,7 +37,8 @@ fn identity() -> Identity {
 
 impl Authenticator for Fixed {
     fn authenticate<'a>(&'a self, token: &'a str) -> BoxFuture<'a, Result<Workload, String>> {
-        Box::pin(async move { Ok(Workload { identity: identity(), pod: token.into() }) })
+        let identity = if token.ends_with(SUFFIX) { Identity::account("default", token) } else { identity() };
+        Box::pin(async move { Ok(Workload { identity, pod: token.into() }) })
     }
 }
 
@@ -71,6 +73,9 @@ fn topology(layout: &Layout) -> Topology {
     }
     topology.served.extend(layout.callers.iter().map(|pod| (pod.to_string(), Vec::new())));
     let named = |name: &String| ("default".to_owned(), name.clone());
+    topology
+        .gateways
+        .extend(layout.gateway.iter().map(|spec| (named(&"door".into()), Gateway::read(spec).unwrap().into())));
     let Catalog { sagas, outboxes, subscriptions, .. } = &mut topology.catalog;
     sagas.extend(layout.sagas.iter().map(|(name, spec)| (named(name), Plan::read(spec).unwrap().into())));
     outboxes.extend(layout.outboxes.iter().map(|(name, spec)| (named(name), OutboxSpec::read(spec).unwrap().into())));

@@ -119,7 +119,7 @@ async fn the_chart_renders_the_prometheus_operators_resources() {
     let rendered = sh(&render).await;
     assert_eq!(
         ["kind: PodMonitor", "kind: ConfigMap", r#""release":"ours""#].map(|it| rendered.matches(it).count()),
-        [2, 3, 6]
+        [3, 3, 7]
     );
     assert!(rendered.contains("runbook_url: http://wiki/r#sagameshrunsstuck"));
     sh(&format!("{render} | sed -n '/^  groups:/,/^---/{{/^---/!p}}' | promtool check rules /dev/stdin")).await;

@@ -1,0 +1,113 @@
+//! One answer from several calls. Each starts as soon as those that it refers to have ended.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use http::{HeaderValue, Request, header};
+use sagamesh_crds::{
+    Json,
+    gateway::{Aggregate, Fetch},
+};
+use sagamesh_sidecar::{
+    body::{Body, Buffered},
+    memory::Lease,
+    rejection::{Code, Rejection},
+    wire::headers::FALLBACK,
+};
+use tokio::time::timeout;
+
+use crate::exchange::{Exchange, Outcome, json_answer};
+
+const MAX_ANSWER: usize = 4 << 20;
+
+fn result(status: u16, body: Json) -> Json {
+    Json::object([("status", Json::of(&status)), ("body", body)])
+}
+
+impl Exchange<'_> {
+    pub async fn aggregate(self, aggregate: &Aggregate) -> Outcome {
+        let variables = self.variables(None);
+        let scope = |results: &BTreeMap<&str, Json>| {
+            Json::object(variables.iter().cloned().chain([("calls", Json::object(results.clone()))]))
+        };
+        let (mut waiting, mut running) = (Vec::from_iter(&aggregate.calls), FuturesUnordered::new());
+        let (mut results, mut leases, mut is_partial) = (BTreeMap::new(), Vec::new(), false);
+        loop {
+            for call in waiting.extract_if(.., |call| call.after.iter().all(|name| results.contains_key(name.as_str())))
+            {
+                running.push(self.fetch(call, call.url.render(&scope(&results))));
+            }
+            let Some((call, fetched)) = running.next().await else { break };
+            let value = match (fetched, &call.default) {
+                (Ok((value, lease)), _) => {
+                    leases.push(lease);
+                    value
+                }
+                (Err(failure), Some(default)) => {
+                    is_partial = true;
+                    result(failure.code.status(), default.clone())
+                }
+                (Err(failure), None) => return Err(failure),
+            };
+            results.insert(&call.name, value);
+        }
+        let body = aggregate.body.render(&scope(&results)).map_err(|why| self.misfit(&why))?;
+        let mut response = json_answer(200, &body);
+        response.body_mut().hold(std::sync::Arc::new(leases));
+        response.headers_mut().extend(is_partial.then_some((FALLBACK, HeaderValue::from_static("default"))));
+        Ok(response)
+    }
+
+    /// The cause may quote an answer that the client was not meant to see whole.
+    fn misfit(&self, why: &str) -> Rejection {
+        tracing::warn!(route = self.route().name, why, "an answer does not fit its aggregate");
+        Rejection::new(Code::UpstreamFailed, "an answer does not fit its aggregate")
+    }
+
+    async fn fetch<'c>(
+        &self,
+        call: &'c Fetch,
+        path: Result<String, String>,
+    ) -> (&'c Fetch, Result<(Json, Lease), Rejection>) {
+        let fetched = match path {
+            Ok(path) => timeout(call.timeout, self.get(call, path))
+                .await
+                .unwrap_or_else(|_| Err(Rejection::new(Code::Timeout, &call.name))),
+            Err(why) if call.after.is_empty() => Err(Rejection::new(Code::BadRequest, why)),
+            Err(why) => Err(self.misfit(&why)),
+        };
+        (call, fetched)
+    }
+
+    async fn get(&self, call: &Fetch, path: String) -> Result<(Json, Lease), Rejection> {
+        let failed = |code| Rejection::new(code, format!("the call {} failed", call.name));
+        let mut request = Request::get(path)
+            .header(header::HOST, call.url.origin.authority())
+            .header(header::ACCEPT, "application/json");
+        // Who is asking goes along. What the client asked of the whole answer, such as a range, does not.
+        for (name, value) in &self.head.headers {
+            let is_claim = self.site.verifier.iter().flat_map(|it| &it.claim_headers).any(|(header, _)| header == name);
+            let is_context = ["accept-language", "authorization", "cookie", "traceparent", "tracestate", "user-agent"]
+                .contains(&name.as_str());
+            if is_claim || is_context || name.as_str().starts_with("x-forwarded-") {
+                request = request.header(name, value);
+            }
+        }
+        let request = request.body(Body::empty()).map_err(|_| failed(Code::BadRequest))?;
+        let (head, body) = self.mesh.outbound.send(&self.site.services[&call.url.origin], request).await.into_parts();
+        match (Code::of(&head.headers), head.status.as_u16()) {
+            (Some(code), _) => return Err(failed(code)),
+            (_, 200..300) => {}
+            (_, 400 | 422) => return Err(failed(Code::BadRequest)),
+            (_, 401 | 403) => return Err(failed(Code::Forbidden)),
+            (_, 404 | 410) => {
+                return Err(Rejection::new(Code::NotFound, format!("the call {} found nothing", call.name)));
+            }
+            _ => return Err(failed(Code::UpstreamFailed)),
+        }
+        let mut lease = self.mesh.memory.lease();
+        let data = Buffered::read(body, MAX_ANSWER, &mut lease).await.map_err(|_| failed(Code::UpstreamFailed))?.data;
+        let text = |_| Json::of(&Some(String::from_utf8_lossy(&data)).filter(|text| !text.is_empty()));
+        Ok((result(head.status.as_u16(), Json::parse(&data).unwrap_or_else(text)), lease))
+    }
+}

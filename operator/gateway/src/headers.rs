@@ -1,0 +1,91 @@
+//! What a backend is told of the client, and what a client may not say.
+
+use std::net::IpAddr;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Uri, Version, header, request::Parts};
+use sagamesh_sidecar::http::{grpc, hop};
+
+const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+/// Frameworks take these for the client's address, or for the request's real method or path.
+const BELIEVED: [&str; 9] = [
+    "forwarded",
+    "true-client-ip",
+    "x-client-ip",
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
+    "x-original-url",
+    "x-real-ip",
+    "x-rewrite-url",
+];
+
+#[derive(Clone)]
+pub struct Client {
+    pub address: IpAddr,
+    pub is_secure: bool,
+    text: HeaderValue,
+}
+
+impl Client {
+    pub fn new(address: IpAddr, is_secure: bool) -> Self {
+        Self { address, is_secure, text: address.to_string().try_into().expect("an address is ASCII") }
+    }
+
+    /// The client as the outermost of this many proxies saw it. Whatever stands before that, anyone may have written.
+    pub fn behind(&self, hops: usize, headers: &HeaderMap) -> Self {
+        let seen = Vec::from_iter(hop::tokens(headers, FOR)).into_iter().nth_back(hops - 1);
+        let address =
+            seen.and_then(|it| it.parse().or_else(|_| it.parse().map(|it: std::net::SocketAddr| it.ip())).ok());
+        Self::new(
+            address.unwrap_or(self.address),
+            self.is_secure || hop::tokens(headers, PROTO).last() == Some("https"),
+        )
+    }
+
+    /// Replaces all that the request says of its own origin. `reserved` are further names that only the gateway sets.
+    pub fn introduce(&self, headers: &mut HeaderMap, reserved: &[(HeaderName, String)]) {
+        // To CGI and its heirs, an underscore is a hyphen.
+        let is_forged = |name: &&HeaderName| {
+            let name = if name.as_str().contains('_') { &name.as_str().replace('_', "-") } else { name.as_str() };
+            name.starts_with("x-forwarded-")
+                || BELIEVED.contains(&name)
+                || reserved.iter().any(|(it, _)| it.as_str().replace('_', "-") == name)
+        };
+        for name in Vec::from_iter(headers.keys().filter(is_forged).cloned()) {
+            headers.remove(name);
+        }
+        if let Some(host) = headers.get(header::HOST).cloned() {
+            headers.insert(HOST, host);
+        }
+        headers.insert(FOR, self.text.clone());
+        headers.insert(PROTO, HeaderValue::from_static(if self.is_secure { "https" } else { "http" }));
+    }
+}
+
+/// Leaves the host in the Host header alone, as HTTP/1.1 has it. Few services speak HTTP/2, so only gRPC stays that.
+pub fn level(head: &mut Parts) {
+    let Some(authority) = head.uri.authority() else { return };
+    if let Some(Ok(host)) = authority.as_str().rsplit('@').next().map(HeaderValue::try_from) {
+        head.headers.insert(header::HOST, host);
+    }
+    if head.version == Version::HTTP_2 && grpc::is_grpc(&head.headers) {
+        return;
+    }
+    head.uri = head.uri.path_and_query().cloned().map_or_else(Uri::default, Uri::from);
+    if head.version == Version::HTTP_2 {
+        head.version = Version::HTTP_11;
+        let cookies = Vec::from_iter(head.headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes));
+        if let (2.., Ok(joined)) = (cookies.len(), HeaderValue::try_from(cookies.join(&b"; "[..]))) {
+            head.headers.insert(header::COOKIE, joined);
+        }
+    }
+}
+
+pub fn with_path(uri: &Uri, path: &str) -> Option<Uri> {
+    let mut parts = uri.clone().into_parts();
+    parts.path_and_query =
+        Some(uri.query().map_or_else(|| path.parse(), |query| format!("{path}?{query}").parse()).ok()?);
+    Uri::from_parts(parts).ok()
+}

@@ -1,0 +1,147 @@
+//! The issuer's keys. The last good set is kept for as long as no newer one can be had.
+
+use std::{io, sync::Arc, time::Duration};
+
+use http::{Request, header};
+use jsonwebtoken::{
+    DecodingKey,
+    jwk::{Jwk, PublicKeyUse},
+};
+use rustls::{RootCertStore, pki_types::ServerName};
+use sagamesh_crds::{
+    Json,
+    template::{Origin, Url},
+};
+use sagamesh_sidecar::{
+    body::{Body, Buffered},
+    dial::{self, Dial, Stream},
+    link::Subscription,
+    pool::{IDLE_AT_SERVICE, Outgoing, Pool},
+    rejection::{Code, Rejection},
+    tls,
+};
+use tokio::{
+    sync::{Notify, watch},
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsConnector;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::Mesh;
+
+/// And so how long a key that was withdrawn stays good.
+const REFRESH: Duration = Duration::from_mins(1);
+/// However many tokens name keys that are not known.
+const LEAST_PAUSE: Duration = Duration::from_secs(1);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_BYTES: usize = 1 << 20;
+
+type Set = Vec<(Option<String>, DecodingKey)>;
+
+pub struct Keys {
+    pub url: String,
+    /// Marked as changed after each fetch, good or bad.
+    known: watch::Receiver<Option<Set>>,
+    wanted: Arc<Notify>,
+    _follower: AbortOnDropHandle<()>,
+}
+
+struct Source {
+    mesh: Arc<Mesh>,
+    service: Option<Arc<Subscription>>,
+    origin: Origin,
+    path: String,
+}
+
+impl Keys {
+    pub async fn follow(text: String, url: &Url, namespace: &str, mesh: &Arc<Mesh>) -> Self {
+        let (origin, path) = (url.origin.clone(), url.render(&Json::null()).unwrap_or_default());
+        let service = mesh.service(namespace, &origin).await.filter(|_| origin.host != "localhost");
+        let ((latest, known), wanted) = (watch::channel(None), Arc::new(Notify::new()));
+        let follower =
+            tokio::spawn(Source { mesh: mesh.clone(), service, origin, path }.follow(latest, wanted.clone()));
+        Self { url: text, known, wanted, _follower: AbortOnDropHandle::new(follower) }
+    }
+
+    pub fn are_known(&self) -> bool {
+        self.known.borrow().is_some()
+    }
+
+    /// An id that is not known may be that of a new key, so the set is fetched again for it.
+    pub async fn named(&self, id: Option<&str>) -> Result<Vec<DecodingKey>, Rejection> {
+        let mut known = self.known.clone();
+        let find = |known: &mut watch::Receiver<Option<Set>>| {
+            let set = known.borrow_and_update();
+            let fitting = set.as_ref()?.iter().filter(|(own, _)| id.is_none() || own.is_none() || own.as_deref() == id);
+            Some(Vec::from_iter(fitting.map(|(_, key)| key.clone())))
+        };
+        if let Some(keys) = find(&mut known).filter(|keys| !keys.is_empty()) {
+            return Ok(keys);
+        }
+        self.wanted.notify_one();
+        drop(known.changed().await);
+        find(&mut known).ok_or_else(|| Rejection::new(Code::UpstreamFailed, "the issuer's keys cannot be fetched"))
+    }
+}
+
+impl Source {
+    async fn follow(self, latest: watch::Sender<Option<Set>>, wanted: Arc<Notify>) {
+        loop {
+            let fetched =
+                timeout(FETCH_TIMEOUT, self.fetch()).await.unwrap_or_else(|_| Err("no answer in time".into()));
+            let fetched = fetched.inspect_err(|why| tracing::warn!(why, "cannot fetch the issuer's keys")).ok();
+            latest.send_modify(|set| *set = fetched.or(set.take()));
+            sleep(LEAST_PAUSE).await;
+            if latest.borrow().is_some() {
+                drop(timeout(REFRESH, wanted.notified()).await);
+            }
+        }
+    }
+
+    async fn fetch(&self) -> Result<Set, String> {
+        let request = Request::get(&self.path)
+            .header(header::HOST, self.origin.authority())
+            .header(header::USER_AGENT, "sagamesh");
+        let request = request.body(Body::empty()).map_err(|error| error.to_string())?;
+        let answer = match &self.service {
+            Some(service) => self.mesh.outbound.send(service, request).await,
+            None => {
+                let origin = self.origin.clone();
+                let pool = Pool::new(Dial::new(move || connect(origin.clone())), IDLE_AT_SERVICE);
+                pool.send(&Outgoing::new(request, false, &self.mesh.memory), &mut false)
+                    .await
+                    .map_err(|error| error.to_string())?
+            }
+        };
+        if !answer.status().is_success() {
+            return Err(format!("it answered {}", answer.status()));
+        }
+        let body = Buffered::read(answer.into_body(), MAX_BYTES, &mut self.mesh.memory.lease()).await;
+        let set = Json::parse(&body.map_err(|_| "the answer broke off, or is over 1 MiB")?.data)?;
+        // A set may have keys of other kinds and uses, beside those that sign tokens.
+        let read = |key: &Json| {
+            let key = serde_json::from_str::<Jwk>(key.text())
+                .ok()
+                .filter(|it| it.common.public_key_use != Some(PublicKeyUse::Encryption))?;
+            Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?))
+        };
+        let keys = Vec::from_iter(set.get("keys").and_then(Json::as_list).into_iter().flatten().filter_map(read));
+        if keys.is_empty() { Err("the answer has no key that could sign".into()) } else { Ok(keys) }
+    }
+}
+
+async fn connect(origin: Origin) -> io::Result<Stream> {
+    let host = origin.host.trim_matches(['[', ']']).to_owned();
+    let tcp = dial::tcp((host.as_str(), origin.port)).await?;
+    if !origin.tls {
+        return Ok(Box::new(tcp));
+    }
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    let config = tls::client().map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth();
+    Ok(Box::new(
+        TlsConnector::from(Arc::new(config))
+            .connect(ServerName::try_from(host).map_err(io::Error::other)?, tcp)
+            .await?,
+    ))
+}

@@ -1,0 +1,107 @@
+//! A request with an Idempotency-Key. The gateway itself claims and records it, so that a repeat is caught whichever
+//! backend it would go to, and whether or not that backend has a sidecar.
+
+use std::sync::Arc;
+
+use http::{Request, Response};
+use parking_lot::Mutex;
+use sagamesh_sidecar::{
+    backoff::Backoff,
+    body::Body,
+    http::key,
+    inbound::{Courier, Keyed, Unanswered},
+    pool::Outgoing,
+    rejection::{Code, Rejection},
+    wire::{Caller, Digest, Ending, EntryId, EntryKey, Identity, headers},
+};
+use tokio::sync::oneshot;
+
+use crate::{
+    Mesh,
+    exchange::{Exchange, Outcome},
+    forward::Backend,
+};
+
+/// About five minutes of asking.
+const ASKS: u32 = 40;
+const PAUSE: Backoff = Backoff::from_millis(100, 10_000);
+
+impl Exchange<'_> {
+    /// All clients reach a backend as one caller, so each subject's keys are made its own.
+    pub fn scope_key(&mut self) -> Result<Option<Digest>, Rejection> {
+        let Some(key) = key::read(&self.head.headers)? else { return Ok(None) };
+        let scoped = Digest::of([self.subject(), &key]);
+        self.head.headers.insert(headers::IDEMPOTENCY_KEY, scoped.0.parse().expect("a digest is ASCII"));
+        Ok(Some(scoped))
+    }
+
+    pub async fn deliver_once(self, key: Digest, backend: &Backend, body: Body) -> Outcome {
+        let (name, matched) = (&self.site.name, self.route().pattern.parts.len());
+        let mut rewritten = self.head.clone();
+        backend.rewrite(&mut rewritten, matched);
+        let view = backend.service.upstream().map(|upstream| upstream.view());
+        let own_rule =
+            view.as_ref().and_then(|view| view.rules(&rewritten.method, rewritten.uri.path()).idempotency.clone());
+        let deduplicates = own_rule.is_some() && view.is_some_and(|view| view.has_ledger());
+        let mut rule = own_rule.unwrap_or_default();
+        if self.claims.is_some() {
+            rule.credential_headers.clear();
+        }
+        // Two backends may differ on these, so another value must get a refusal, and not an entry of its own.
+        rule.credential_headers.append(&mut rule.scope_headers);
+
+        let caller = Caller::Known(Identity::account(&name.namespace, &name.name));
+        let entry = EntryId { service: name.clone(), key: EntryKey::Client { caller, key } };
+        let keyed = Keyed { entry, rule, idempotent: false, from_engine: false, secrets: Vec::new() };
+        let (tell, doubt) = oneshot::channel();
+        let courier = ToBackend {
+            mesh: self.mesh.clone(),
+            backend: backend.clone(),
+            matched,
+            deduplicates,
+            tell: Mutex::new(Some(tell)),
+        };
+        tokio::select! {
+            biased;
+            outcome = keyed.deliver_once(&self.mesh.inbound, Arc::new(courier), Request::from_parts(self.head, body)) => outcome,
+            Ok(failure) = doubt => Ok(failure),
+        }
+    }
+}
+
+struct ToBackend {
+    mesh: Arc<Mesh>,
+    backend: Backend,
+    matched: usize,
+    deduplicates: bool,
+    /// Answers the client, while the question goes on.
+    tell: Mutex<Option<oneshot::Sender<Response<Body>>>>,
+}
+
+impl Courier for ToBackend {
+    /// Where the backend's own sidecar will learn what became of a call in doubt, it is asked until it has.
+    async fn carry(&self, outgoing: &mut Outgoing) -> Result<Response<Body>, Unanswered> {
+        outgoing.allow_resending();
+        let (mut in_doubt, mut asks) = (false, 0);
+        loop {
+            let Some(body) = outgoing.body.reader() else {
+                return Err((Err(Rejection::in_doubt(Code::UpstreamFailed, "the request was not kept")), Ending::Died));
+            };
+            let response = self.backend.send(&self.mesh, outgoing.head.clone(), body, self.matched).await;
+            let code = Code::of(response.headers());
+            if code.is_none() && response.headers().get(headers::FALLBACK).is_none_or(|kind| kind != "respond") {
+                return Ok(response);
+            }
+            in_doubt |= code.is_some() && !response.headers().contains_key(headers::EFFECT);
+            let may_clear = code.is_some_and(|code| code.status() >= 500 || code == Code::InProgress);
+            asks += 1;
+            if !(in_doubt && self.deduplicates && may_clear && asks < ASKS) {
+                return Err((Ok(response), if in_doubt { Ending::Died } else { Ending::Released }));
+            }
+            if let Some(tell) = self.tell.lock().take() {
+                drop(tell.send(response));
+            }
+            PAUSE.sleep(asks).await;
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The front door. It is a member of the mesh like any sidecar: its settings come over the same stream, and its calls
+//! go through the same outbound library.
+
+mod aggregate;
+mod cors;
+mod exchange;
+mod forward;
+mod headers;
+mod jwt;
+mod keyed;
+mod limiter;
+mod metrics;
+mod mirror;
+mod path;
+mod routing;
+mod site;
+mod start;
+
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use exchange::Visit;
+use parking_lot::RwLock;
+use sagamesh_sidecar::{
+    dial::{self, Stream},
+    drain::Drain,
+    http::server::{self, Remainder},
+    inbound::Inbound,
+    link::Link,
+    listener::Listener,
+    memory::Memory,
+    outbound::Outbound,
+};
+use site::Site;
+pub use site::acceptor;
+
+/// For HTTP and HTTPS alike.
+pub const PORT: u16 = 8080;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What outlives a change of the settings.
+struct Mesh {
+    link: Arc<Link>,
+    outbound: Arc<Outbound>,
+    /// Only for its way with the ledger.
+    inbound: Arc<Inbound>,
+    memory: Memory,
+    drain: Drain,
+    limiter: limiter::Limiter,
+    mirrors: mirror::Mirrors,
+}
+
+pub struct Gateway {
+    mesh: Arc<Mesh>,
+    site: RwLock<Arc<Site>>,
+    has_been_ready: AtomicBool,
+}
+
+impl Gateway {
+    /// Returns once the operator has told it what to serve.
+    pub async fn start(link: Arc<Link>, drain: Drain) -> Arc<Self> {
+        let (memory, mut settings) = (Memory::default(), link.gateway());
+        let mesh = Arc::new(Mesh {
+            outbound: Outbound::new(link.clone(), memory.clone(), drain.clone()),
+            inbound: Inbound::new(link.clone(), memory.clone(), drain.clone()),
+            link,
+            memory,
+            drain,
+            limiter: limiter::Limiter::default(),
+            mirrors: mirror::Mirrors::default(),
+        });
+        settings.mark_changed();
+        let site = Site::next(&mut settings, &mesh, None).await.into();
+        let gateway = Arc::new(Self { mesh, site, has_been_ready: false.into() });
+        let own = gateway.clone();
+        tokio::spawn(async move {
+            loop {
+                let next = Site::next(&mut settings, &own.mesh, Some(own.site())).await;
+                *own.site.write() = next;
+                tracing::info!("the gateway's settings have changed");
+            }
+        });
+        gateway
+    }
+
+    fn site(&self) -> Arc<Site> {
+        self.site.read().clone()
+    }
+
+    /// A new pod that lacks the issuer's keys or its own certificate must not replace an old one that has them.
+    pub fn is_ready(&self) -> bool {
+        let is_complete = self.site().is_complete();
+        self.has_been_ready.fetch_or(is_complete, Relaxed) || is_complete
+    }
+
+    pub fn listen(self: Arc<Self>, listener: Listener) {
+        // Behind a load balancer all connections may come from one address, which gets half.
+        let listener = listener.limit(2 * Listener::MAX_CONNECTIONS);
+        listener.spawn(&self.mesh.drain.clone(), move |tcp, peer| self.clone().serve(Box::new(tcp), peer));
+    }
+
+    async fn serve(self: Arc<Self>, stream: Stream, peer: IpAddr) {
+        let drain = &self.mesh.drain;
+        if let Some(Remainder::Tls(stream)) = server::serve(stream, Visit::new(self.clone(), peer, false), drain).await
+            && let Some(acceptor) = self.site().acceptor.clone()
+            && let Ok(stream) = dial::within(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await
+        {
+            server::serve(Box::new(stream), Visit::new(self.clone(), peer, true), drain).await;
+        }
+    }
+}

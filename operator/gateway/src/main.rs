@@ -1,0 +1,53 @@
+//! `sagamesh-gateway`
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use clap::Parser;
+use sagamesh_gateway::{Gateway, PORT};
+use sagamesh_sidecar::{
+    drain::{Drain, termination},
+    link::Link,
+    listener::Listener,
+    pod::{self, ADMIN_PORT},
+    telemetry::{self, LogFormat},
+    tls::Credentials,
+};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Serves one ApiGateway. The operator runs it and gives it its settings.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(flatten)]
+    operator: pod::Operator,
+    /// Listen on this one address.
+    #[arg(long)]
+    bind: Option<IpAddr>,
+    #[arg(long, env = "SAGAMESH_LOG", default_value = "info")]
+    log: tracing::Level,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let Arguments { operator, bind, log } = Arguments::parse();
+    telemetry::log(log, LogFormat::Json);
+    rlimit::increase_nofile_limit(1 << 18).context("cannot raise the limit of open files")?;
+    let listen = |port| bind.map_or_else(|| Listener::bind_everywhere(port), |ip| Listener::bind((ip, port).into()));
+    let (link, drain) = (Link::new(Credentials::generate()?), Drain::default());
+    operator.follow(&link);
+
+    let mut terminated = std::pin::pin!(termination());
+    let gateway = tokio::select! {
+        gateway = Gateway::start(link, drain.clone()) => gateway,
+        result = &mut terminated => return Ok(result?),
+    };
+    Arc::clone(&gateway).listen(listen(PORT)?);
+    pod::admin::spawn(listen(ADMIN_PORT)?, move || gateway.is_ready(), Vec::new());
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "serving");
+    terminated.await?;
+    drain.finish(Duration::from_secs(20)).await;
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! Which route a request takes. Pure.
+
+use http::{HeaderMap, Method};
+use sagamesh_crds::gateway::{Action, Part, Route};
+use sagamesh_sidecar::rejection::{Code, Rejection};
+
+use crate::path;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Choice {
+    pub route: usize,
+    /// It asks after a run that the route has started.
+    pub follows: bool,
+}
+
+pub struct Asked<'a> {
+    pub method: &'a Method,
+    /// As in the Host header.
+    pub host: &'a str,
+    pub headers: &'a HeaderMap,
+}
+
+fn fits<'a>(parts: &[Part], segments: &mut impl Iterator<Item = &'a str>, leniently: bool) -> bool {
+    parts.iter().all(|part| match (part, segments.next()) {
+        (_, None) => false,
+        (Part::Parameter(_), _) => true,
+        (Part::Fixed(name), Some(segment)) => name == segment || (leniently && name.eq_ignore_ascii_case(segment)),
+    })
+}
+
+impl Asked<'_> {
+    fn is_for(&self, route: &Route) -> bool {
+        let is_host = |wanted: &str| {
+            let host = self.host.split(':').next().unwrap_or_default().trim_end_matches('.').to_ascii_lowercase();
+            wanted.strip_prefix('*').map_or(host == wanted, |suffix| host.ends_with(suffix))
+        };
+        let has = |(name, wanted): (&String, &String)| self.headers.get_all(name).iter().any(|value| value == wanted);
+        route.matches.host.as_deref().is_none_or(is_host) && route.matches.headers.iter().flatten().all(has)
+    }
+
+    fn has_method(&self, wanted: &str) -> bool {
+        let is = |name: &str| self.method.as_str().eq_ignore_ascii_case(name);
+        is(wanted) || (wanted == "GET" && is("HEAD"))
+    }
+
+    fn first<'s>(
+        &self,
+        routes: &[Route],
+        segments: impl Iterator<Item = &'s str> + Clone,
+        leniently: bool,
+    ) -> Option<Choice> {
+        routes.iter().enumerate().find_map(|(index, route)| {
+            let mut rest = segments.clone();
+            if !fits(&route.pattern.parts, &mut rest, leniently) || !self.is_for(route) {
+                return None;
+            }
+            let has_method = route.matches.method.as_deref().is_none_or(|it| self.has_method(it));
+            if has_method && (route.pattern.is_prefix || rest.clone().next().is_none()) {
+                return Some(Choice { route: index, follows: false });
+            }
+            let is_run = rest.next().is_some_and(crate::start::is_run_id) && rest.next().is_none();
+            (matches!(route.action, Action::Start(_)) && is_run && self.has_method("GET"))
+                .then_some(Choice { route: index, follows: true })
+        })
+    }
+
+    /// Also gives the path's normal form, where that is another.
+    pub fn choose(&self, routes: &[Route], spelled: &str) -> Result<(Choice, Option<String>), Rejection> {
+        let unclear = || Rejection::new(Code::BadRequest, "servers differ on what this path means; spell it plainly");
+        let is_plain = path::is_plain(spelled);
+        let normal = if is_plain { None } else { Some(path::normalize(spelled).ok_or_else(unclear)?) };
+        let path = normal.as_deref().unwrap_or(spelled);
+        let choice = self.first(routes, path::segments(path), false).filter(|_| spelled.starts_with('/'));
+        let choice = choice.ok_or_else(|| Rejection::new(Code::NotFound, "no route takes this request"))?;
+
+        // Where no backend gets the path, only a route that comes earlier could be got round.
+        let is_passed_on = matches!(routes[choice.route].action, Action::Forward { .. });
+        let agrees = |other: Option<Choice>| {
+            other == Some(choice) || (!is_passed_on && other.is_none_or(|it| it.route >= choice.route))
+        };
+        let is_clear = if is_plain {
+            agrees(self.first(&routes[..=choice.route], path::segments(path), true))
+        } else {
+            let readings = path::readings(path).ok_or_else(unclear)?;
+            readings.iter().all(|reading| agrees(self.first(routes, reading.iter().map(String::as_str), true)))
+        };
+        if is_clear { Ok((choice, normal)) } else { Err(unclear()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sagamesh_crds::gateway::Gateway;
+
+    use super::*;
+
+    fn taken(line: &str, host: &str) -> String {
+        let spec = "routes:
+          - {name: tenant, match: {host: '*.shop.example', headers: {X-Beta: 'yes'}}, backends: [{name: a}]}
+          - {name: admin, match: {pathPrefix: /admin}, backends: [{name: a}]}
+          - {name: secret, match: {method: GET, path: '/users/{id}/apiKeys'}, backends: [{name: a}]}
+          - {name: open, backends: [{name: a}]}";
+        let gateway = Gateway::read(&serde_saphyr::from_str(spec).unwrap()).unwrap();
+        let (method, path) = line.split_once(' ').unwrap();
+        let headers = HeaderMap::from_iter([("x-beta".parse().unwrap(), "yes".parse().unwrap())]);
+        let choice = Asked { method: &method.parse().unwrap(), host, headers: &headers }.choose(&gateway.routes, path);
+        choice
+            .map_or_else(|refusal| refusal.code.name().into(), |(choice, _)| gateway.routes[choice.route].name.clone())
+    }
+
+    #[test]
+    fn the_first_match_is_taken_and_ordinary_paths_pass() {
+        assert_eq!(taken("GET /admin", "A.Shop.Example.:443"), "tenant");
+        assert_eq!(taken("GET /", "notshop.example"), "open");
+        for line in
+            ["GET /administrator", "GET /Files/a%2Fb;v=1", "POST /users/1/apiKeys", "GET /100%25", "GET /x/etc."]
+        {
+            assert_eq!(taken(line, ""), "open", "{line}");
+        }
+        for line in ["HEAD /users/1/apiKeys/", "get /users/1/apiKeys", "GET //users/./x/../A%20B/%61piKeys"] {
+            assert_eq!(taken(line, ""), "secret", "{line}");
+        }
+    }
+
+    #[test]
+    fn no_spelling_gets_round_a_route() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let slashes = [
+            "/",
+            "//",
+            "/./",
+            "%2f",
+            "%252F",
+            "\\",
+            "%5c",
+            ";a=b/",
+            "/;/",
+            "./",
+            "%20/",
+            "/x/../",
+            "/x/..;/",
+            "/x/%2e%2e%2f",
+            "%00/",
+        ];
+        for _ in 0..20_000 {
+            let mut spelled = String::from("GET /");
+            for letter in
+                random.choice(["admin", "admin/users", "users/1/apiKeys", "users/1/apiKeys/"]).unwrap().chars()
+            {
+                spelled += &match (letter, random.u8(..12)) {
+                    ('/', _) => random.choice(slashes).unwrap().into(),
+                    (_, 0) => format!("%{:02x}", letter as u8),
+                    (_, 1) => format!("%25{:02x}", letter as u8),
+                    (_, 2) => letter.to_ascii_uppercase().to_string(),
+                    (_, 3) => letter.to_ascii_lowercase().to_string(),
+                    _ => letter.to_string(),
+                };
+            }
+            // A real slash and two dots take back the segment before them, whatever that holds.
+            let route = taken(&spelled, "");
+            assert!(
+                route != "open"
+                    || path::normalize(&spelled[4..])
+                        .is_some_and(|it| !it.contains("dmin") && spelled.contains("/../")),
+                "{spelled}"
+            );
+        }
+    }
+}

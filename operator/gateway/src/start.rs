@@ -1,0 +1,135 @@
+//! Starting a run for a client, and letting that client follow it.
+//!
+//! A run's id begins with a digest of its subject, so nothing need be kept to know whose it is.
+
+use std::time::Duration;
+
+use http::{HeaderMap, header};
+use sagamesh_crds::{Json, gateway::Start};
+use sagamesh_sidecar::{
+    body::{Body, Buffered, Shortfall},
+    http::{key, server::Consent},
+    rejection::{Code, Rejection},
+    wire::{Ask, Digest, Fields, Parcel, Reply},
+};
+use tokio::time::{Instant, timeout};
+
+use crate::{
+    exchange::{Exchange, Outcome, json_answer},
+    path,
+};
+
+const MAX_BODY: usize = 1 << 20;
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// Within the time for which one question to the operator stays open.
+const LONGEST_ASK: u64 = 3;
+const HALF: usize = 24;
+
+pub fn is_run_id(segment: &str) -> bool {
+    segment.len() == 2 * HALF + 1 && segment.as_bytes()[HALF] == b'-' && segment.is_ascii()
+}
+
+fn half(parts: [&str; 3]) -> String {
+    // Letters and digits only, so that no id looks like an option on a command line.
+    Digest::of(parts).0[..HALF].replace(['-', '_'], "0")
+}
+
+fn phase(run: &Json) -> &str {
+    run.get("phase").and_then(Json::as_scalar).unwrap_or_default()
+}
+
+fn is_at_rest(run: &Json) -> bool {
+    let steps = run.get("steps").and_then(Json::as_list).unwrap_or_default();
+    ["endedAt", "stuck"].iter().any(|field| run.get(field).is_some_and(|it| it.text() != "null"))
+        || steps.iter().any(|step| step.get("state").and_then(Json::as_scalar) == Some("Awaiting"))
+}
+
+/// The rest of a run is about the services behind the gateway.
+fn shown(run: &Json) -> Json {
+    Json::object(["id", "phase", "output"].map(|field| (field, run.get(field).cloned().unwrap_or_else(Json::null))))
+}
+
+impl Exchange<'_> {
+    /// Subjects of two issuers may have one name, and be two people.
+    fn owner(&self) -> String {
+        let issuer = self.site.plan.spec.jwt.as_ref().filter(|_| self.claims.is_some()).map_or("", |jwt| &jwt.issuer);
+        half(["owner", issuer, self.subject()])
+    }
+
+    pub async fn start(mut self, start: &Start, body: Body) -> Outcome {
+        let key = key::read(&self.head.headers)?.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+        let id = format!("{}-{}", self.owner(), half(["key", self.subject(), &key]));
+        Consent::give_to(&mut self.head);
+        let mut lease = self.mesh.memory.lease();
+        let data = match timeout(READ_TIMEOUT, Buffered::read(body, MAX_BODY, &mut lease)).await {
+            Ok(Ok(whole)) => whole.data,
+            Ok(Err(Shortfall::TooLarge(_))) => {
+                return Err(Rejection::new(Code::TooLarge, "the body may be 1 MiB at most"));
+            }
+            Ok(Err(Shortfall::NoMemory(_))) => {
+                return Err(Rejection::new(Code::Overloaded, "the gateway has no memory left"));
+            }
+            _ => return Err(Rejection::new(Code::TooSlow, "the whole body must arrive within 30 s")),
+        };
+        let body = Json::parse(if data.trim_ascii().is_empty() { b"{}" } else { &data });
+        let body =
+            body.map_err(|why| Rejection::new(Code::BadRequest, format!("the body cannot be read as JSON: {why}")))?;
+        let input = start
+            .input
+            .render(&Json::object(self.variables(Some(body))))
+            .map_err(|why| Rejection::new(Code::InvalidInput, why))?;
+
+        let deadline = Instant::now() + start.wait;
+        let wait = || (deadline - Instant::now()).as_secs_f64().round() as u64;
+        let mut run = self.ask("PUT", start, &id, input.text(), wait()).await?;
+        while !is_at_rest(&run) && wait() > 0 {
+            let asked_at = Instant::now();
+            // The run is on disk, so a failure now is only the end of the wait. So is an answer that did not wait.
+            let Ok(later) = self.ask("PUT", start, &id, input.text(), wait()).await else { break };
+            run = later;
+            if asked_at.elapsed() < Duration::from_millis(500) {
+                break;
+            }
+        }
+        let status = match phase(&run) {
+            "Completed" => 200,
+            "Compensated" | "Abandoned" => start.compensated_status,
+            _ => 202,
+        };
+        let (mut response, location) =
+            (json_answer(status, &shown(&run)), format!("{}/{id}", self.head.uri.path().trim_end_matches('/')));
+        response.headers_mut().extend(location.parse().map(|location: http::HeaderValue| (header::LOCATION, location)));
+        Ok(response)
+    }
+
+    pub async fn follow(self, start: &Start) -> Outcome {
+        let id = path::segments(self.head.uri.path()).last().unwrap_or_default();
+        if !id.starts_with(&self.owner()) || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+            return Err(Rejection::new(Code::NotFound, "there is no such run"));
+        }
+        Ok(json_answer(200, &shown(&self.ask("GET", start, id, "", 0).await?)))
+    }
+
+    async fn ask(&self, method: &str, start: &Start, id: &str, body: &str, wait: u64) -> Result<Json, Rejection> {
+        let trace = self.head.headers.iter().filter(|(name, _)| ["traceparent", "tracestate"].contains(&name.as_str()));
+        let mut headers = Fields::from(&HeaderMap::from_iter(trace.map(|(name, value)| (name.clone(), value.clone()))));
+        headers.0.push(("prefer".into(), format!("wait={}", wait.min(LONGEST_ASK))));
+        let path = format!("/v1/namespaces/{}/sagas/{}/runs/{id}", self.site.name.namespace, start.saga);
+        let parcel = Parcel { method: method.into(), path, http2: false, headers, body: body.to_owned().into() };
+        let unavailable = || Rejection::in_doubt(Code::StoreUnavailable, "the operator does not answer");
+        let Ok(Reply::Answer(answer)) = self.mesh.link.ask(Ask::Runs(parcel)).await else { return Err(unavailable()) };
+        let body = Json::parse(&answer.body).map_err(|_| unavailable())?;
+        let detail = body.get("detail").and_then(Json::as_scalar).unwrap_or_default();
+        Err(match Code::of(&answer.headers.to_map()) {
+            None => return Ok(body),
+            Some(Code::NotFound) if method == "GET" => Rejection::new(Code::NotFound, "there is no such run"),
+            Some(Code::NotFound) => Rejection::new(Code::NoEndpoints, detail),
+            Some(Code::Conflict) => {
+                Rejection::in_doubt(Code::KeyReused, "this key has started a run with another input")
+            }
+            Some(Code::Locked) => Rejection::new(Code::Locked, "another run holds one of its locks"),
+            Some(Code::StoreUnavailable) => unavailable(),
+            Some(code) => Rejection::new(code, detail),
+        })
+    }
+}

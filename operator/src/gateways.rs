@@ -1,0 +1,132 @@
+//! Reconciles ApiGateways: gives each its pods and its Service. What they serve reaches them over their streams.
+
+mod workload;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Service, ServiceAccount},
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, Patch, PatchParams},
+    runtime::{Controller, controller::Action, watcher},
+};
+use sagamesh_crds::gateway::{ApiGateway, Gateway, SUFFIX};
+use sagamesh_server::{Server, authority::Authority};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+pub use workload::Pods;
+
+use crate::{
+    NAME,
+    conditions::{Finding, Report},
+};
+
+/// A Secret or a root may change, and neither is watched here.
+const RECHECK: Duration = Duration::from_secs(20);
+
+pub struct Reconciler {
+    pub client: Client,
+    pub server: Arc<Server>,
+    pub authority: watch::Receiver<Arc<Authority>>,
+    pub pods: Pods,
+    /// The operator's host and port.
+    pub operator: String,
+}
+
+fn kind() -> ApiResource {
+    ApiResource::erase::<ApiGateway>(&())
+}
+
+fn not_ready(reason: &str, message: impl Into<String>) -> Finding {
+    Finding::new("Ready", false, reason, message)
+}
+
+impl Reconciler {
+    pub async fn run(self) {
+        let (client, ours) = (self.client.clone(), watcher::Config::default().labels(workload::LABEL));
+        let on_failure = |object: Arc<DynamicObject>, error: &kube::Error, _| {
+            tracing::warn!(%error, name = object.name_any(), "cannot reconcile an ApiGateway");
+            Action::requeue(Duration::from_secs(2))
+        };
+        Controller::new_with(Api::all_with(client.clone(), &kind()), watcher::Config::default(), kind())
+            .owns(Api::<Deployment>::all(client.clone()), ours.clone())
+            .owns(Api::<Service>::all(client), ours)
+            .run(Self::reconcile, on_failure, Arc::new(self))
+            .for_each(async |_| {})
+            .await;
+    }
+
+    async fn reconcile(object: Arc<DynamicObject>, this: Arc<Self>) -> kube::Result<Action> {
+        if object.metadata.deletion_timestamp.is_some() {
+            return Ok(Action::await_change());
+        }
+        let (ready, address) = match tokio::task::block_in_place(|| Gateway::read(&object.data["spec"])) {
+            Ok(gateway) => match this.provide(&object, &gateway).await {
+                Err(kube::Error::Api(status)) if matches!(status.code, 403 | 422) => {
+                    (not_ready("Refused", status.message), None)
+                }
+                provided => provided?,
+            },
+            Err(flaws) => (not_ready("Invalid", flaws.to_string()), None),
+        };
+        Report { kind: kind(), object, findings: vec![ready], fields: json!({"address": address}) }
+            .publish(&this.client)
+            .await?;
+        Ok(Action::requeue(RECHECK))
+    }
+
+    /// Returns how it stands, and its address.
+    async fn provide(&self, object: &DynamicObject, gateway: &Gateway) -> kube::Result<(Finding, Option<String>)> {
+        let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any() + SUFFIX);
+        let roots = self.authority.borrow().roots.bundle();
+        let kinds = [
+            ApiResource::erase::<ServiceAccount>(&()),
+            ApiResource::erase::<Service>(&()),
+            ApiResource::erase::<Deployment>(&()),
+        ];
+        let apis =
+            kinds.each_ref().map(|kind| Api::<DynamicObject>::namespaced_with(self.client.clone(), &namespace, kind));
+        for (api, kind) in apis.iter().zip(&kinds) {
+            let is_ours = |found: &DynamicObject| {
+                found.owner_references().iter().any(|owner| Some(&owner.uid) == object.metadata.uid.as_ref())
+            };
+            if api.get_opt(&name).await?.is_some_and(|found| !is_ours(&found)) {
+                return Ok((
+                    not_ready(
+                        "NameTaken",
+                        format!("there is a {} {name} already; rename it or the gateway", kind.kind),
+                    ),
+                    None,
+                ));
+            }
+        }
+        let mut applied = Vec::new();
+        for (api, desired) in apis.iter().zip(self.pods.desired(object, &gateway.spec, &self.operator, &roots)) {
+            applied.push(api.patch(&name, &PatchParams::apply(NAME).force(), &Patch::Apply(desired)).await?.data);
+        }
+
+        let certificate = self.server.certificate(&namespace, gateway).await;
+        let usable = certificate.and_then(|pems| {
+            pems.as_ref().map(sagamesh_gateway::acceptor).transpose().map_err(|error| error.to_string())
+        });
+        let ready = match (usable, applied[2]["status"]["availableReplicas"].as_u64()) {
+            (Err(why), _) => not_ready("SecretUnfit", why),
+            (_, Some(1..)) => Finding::new("Ready", true, "Serving", "its pods are serving"),
+            _ => not_ready(
+                "Starting",
+                format!("no pod of {name} is ready; with jwt, each first needs the issuer's keys"),
+            ),
+        };
+        let ingress = &applied[1]["status"]["loadBalancer"]["ingress"][0];
+        let outside = [&ingress["hostname"], &ingress["ip"]].into_iter().find_map(Value::as_str);
+        let host = outside.map_or_else(
+            || format!("{name}.{namespace}.svc"),
+            |it| if it.contains(':') { format!("[{it}]") } else { it.into() },
+        );
+        Ok((ready, Some(format!("{}://{host}", if gateway.spec.tls.is_some() { "https" } else { "http" }))))
+    }
+}
