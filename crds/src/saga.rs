@@ -185,7 +185,7 @@ pub struct PublishSpec {
     /// The event's type.
     #[serde(rename = "type")]
     pub kind: String,
-    /// Events with the same key keep their order. Default "${run.id}".
+    /// Events with the same key keep their order. Default "${run.id}", and in a compensation its action's.
     pub key: Option<String>,
     /// Strings may hold `${...}`.
     pub data: Option<FreeForm>,

@@ -17,6 +17,15 @@ impl Drain {
         self.tasks.spawn(task);
     }
 
+    /// Begins when this one does, or earlier by itself.
+    pub fn part(&self) -> Self {
+        Self { begun: self.begun.child_token(), tasks: self.tasks.clone() }
+    }
+
+    pub fn begin(&self) {
+        self.begun.cancel();
+    }
+
     pub async fn begun(&self) {
         self.begun.cancelled().await;
     }
@@ -27,7 +36,7 @@ impl Drain {
 
     /// Begins at once, and resolves when the tasks have ended.
     pub fn finish(&self, deadline: Duration) -> impl Future<Output = ()> {
-        self.begun.cancel();
+        self.begin();
         self.tasks.close();
         async move {
             if tokio::time::timeout(deadline, self.tasks.wait()).await.is_err() {

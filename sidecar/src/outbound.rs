@@ -14,8 +14,9 @@ mod window;
 
 use std::sync::Arc;
 
-pub use attempt::{Attempt, may_have_had_effect};
+pub use attempt::{Attempt, OnTrial, may_have_had_effect};
 pub use balance::Want;
+pub use fallback::{FellBack, NoFallback};
 use http::{Request, Response};
 pub use upstream::{Upstream, View};
 

@@ -1,5 +1,6 @@
 -- Arguments: the method, the path, the body, and text that every answer must have, if any. "{id}" in the path or in
 -- a header is random in each request. Prints one line of JSON.
+-- luacheck: globals wrk setup init request response done wrong
 local threads = {}
 
 function setup(thread)

@@ -107,7 +107,7 @@ spec:
                 - urlFrom
                 type: object
               retention:
-                description: How long a sent row is kept. Default 1h.
+                description: How long a sent row is kept. Default 1h, and 168h at most.
                 nullable: true
                 type: string
               topic:

@@ -161,7 +161,9 @@ spec:
                               description: Strings may hold `${...}`.
                               x-kubernetes-preserve-unknown-fields: true
                             key:
-                              description: Events with the same key keep their order. Default "${run.id}".
+                              description: >-
+                                Events with the same key keep their order. Default "${run.id}", and in a
+                                compensation its action's.
                               nullable: true
                               type: string
                             topic:
@@ -335,7 +337,9 @@ spec:
                               description: Strings may hold `${...}`.
                               x-kubernetes-preserve-unknown-fields: true
                             key:
-                              description: Events with the same key keep their order. Default "${run.id}".
+                              description: >-
+                                Events with the same key keep their order. Default "${run.id}", and in a
+                                compensation its action's.
                               nullable: true
                               type: string
                             topic:

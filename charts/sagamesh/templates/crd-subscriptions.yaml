@@ -98,7 +98,9 @@ spec:
                         description: Strings may hold `${...}`.
                         x-kubernetes-preserve-unknown-fields: true
                       key:
-                        description: Events with the same key keep their order. Default "${run.id}".
+                        description: >-
+                          Events with the same key keep their order. Default "${run.id}", and in a
+                          compensation its action's.
                         nullable: true
                         type: string
                       topic:
@@ -232,7 +234,7 @@ spec:
                 nullable: true
                 properties:
                   id:
-                    description: The run's id. Default "${event.id}".
+                    description: The run's id. Default "${event.id}@${event.source}".
                     nullable: true
                     type: string
                   input:

@@ -30,7 +30,7 @@ pub struct OutboxSpec {
     pub columns: Columns,
     /// NAME, or NAME.NAMESPACE for one that another namespace's Topic shares.
     pub topic: String,
-    /// How long a sent row is kept. Default 1h.
+    /// How long a sent row is kept. Default 1h, and 168h at most.
     pub retention: Option<Duration>,
 }
 
@@ -97,6 +97,8 @@ impl OutboxSpec {
     pub fn read(spec: &serde_json::Value) -> Result<Self, Flaws> {
         let (spec, mut flaws): (Self, _) = (read_spec(spec)?, Flaws::default());
         flaws.note("spec.topic", TopicRef::parse(&spec.topic));
+        // A row that is published again must still be known for a repeat.
+        flaws.require(spec.retention <= Some(Duration::seconds(168 * 3600)), "spec.retention", "may be 168h at most");
         // PostgreSQL would cut a longer name short, and so could find another table.
         let is_name = |name: &str| (1..=63).contains(&name.len()) && !name.contains('\0');
         let rule = "a name in PostgreSQL has from 1 to 63 bytes";

@@ -49,7 +49,7 @@ pub struct SubscriptionSpec {
 pub struct StartSpec {
     /// A Saga of this namespace.
     pub saga: String,
-    /// The run's id. Default "${event.id}".
+    /// The run's id. Default "${event.id}@${event.source}".
     pub id: Option<String>,
     /// Default "${event.data}".
     pub input: Option<FreeForm>,

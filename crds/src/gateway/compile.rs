@@ -126,7 +126,17 @@ impl Gateway {
             .iter()
             .enumerate()
             .filter_map(|(index, it)| route(it, spec.jwt.is_some(), &format!("spec.routes[{index}]"), &mut flaws));
-        let routes = routes.collect();
+        let routes: Vec<Route> = routes.collect();
+        let claimed =
+            Vec::from_iter(spec.jwt.iter().flat_map(|jwt| jwt.claim_headers.iter().flatten()).map(|(name, _)| name));
+        for (name, _) in routes.iter().flat_map(|route| route.matches.headers.iter().flatten()) {
+            let is_claim = claimed.iter().any(|it| it.eq_ignore_ascii_case(name));
+            flaws.require(
+                !is_claim,
+                "spec.routes",
+                &format!("cannot match on {name}, which is filled only once the route is chosen"),
+            );
+        }
         flaws.or(Self { source, spec, jwks, limit, routes })
     }
 }

@@ -34,7 +34,7 @@ impl Plan {
             Some(call)
         });
         let start = spec.start.as_ref().and_then(|start| {
-            let id = Template::compile(start.id.as_deref().unwrap_or("${event.id}"));
+            let id = Template::compile(start.id.as_deref().unwrap_or("${event.id}@${event.source}"));
             let id = flaws.note("spec.start.id", id.and_then(|id| sees.check(id.expressions()).map(|()| id)));
             let input = sees.document(start.input.as_ref().unwrap_or(&FreeForm("${event.data}".into())));
             let (payload, name) = (Payload::Json(flaws.note("spec.start.input", input)?), start.saga.clone());

@@ -70,7 +70,8 @@ impl Step {
         let undo = spec
             .compensate
             .as_ref()
-            .filter(|undo| **undo != CallSpec { none: undo.none.clone(), ..CallSpec::default() });
+            .filter(|undo| **undo != CallSpec { none: undo.none.clone(), ..CallSpec::default() })
+            .map(|undo| following(undo, spec.action.as_ref()));
         Self {
             name: spec.name.clone(),
             kind,
@@ -119,7 +120,7 @@ impl Step {
                 Await { signal, event, timeout: awaits.timeout.map(|timeout| timeout.0), reject_when }
             }),
             compensate: undo
-                .and_then(|it| Call::compile(it, false, &in_call.with_step(index), &at("compensate"), flaws)),
+                .and_then(|it| Call::compile(&it, false, &in_call.with_step(index), &at("compensate"), flaws)),
             tracked: spec.events.clone().map(|events| Tracked { events, within: spec.within.map(|it| it.0) }),
         }
     }
@@ -128,6 +129,15 @@ impl Step {
     pub fn is_compensate_only(&self) -> bool {
         self.action.is_none() && self.awaits.is_none()
     }
+}
+
+/// Under another key than its action's, a compensation's event could reach the consumer first.
+fn following(undo: &CallSpec, action: Option<&CallSpec>) -> CallSpec {
+    let mut undo = undo.clone();
+    if let Some(publish) = undo.publish.as_mut().filter(|publish| publish.key.is_none()) {
+        publish.key = action.and_then(|action| action.publish.as_ref()?.key.clone());
+    }
+    undo
 }
 
 /// Which fields go together.

@@ -13,7 +13,10 @@ use std::{
 
 use entry::{Activity, Clock, Entry, Reading};
 use parking_lot::RwLock;
-use sagamesh_sidecar::wire::{Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, ServicePort};
+use sagamesh_crds::gateway::SUFFIX;
+use sagamesh_sidecar::wire::{
+    Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Identity, ServicePort,
+};
 use sagamesh_store::{self as store, RunName, Store};
 
 use crate::{Millis, Secret, metrics::METRICS, millis, now};
@@ -108,7 +111,7 @@ impl Ledger {
 
     /// Runs in flight can always finish.
     fn is_full(&self, id: &EntryId) -> bool {
-        matches!(id.key, EntryKey::Client { .. }) && self.full.read().contains(&id.service.namespace)
+        matches!(id.key, EntryKey::Client { .. }) && self.full.read().contains(&owner(id))
     }
 
     /// Silence does not count against a sidecar that could not have been heard.
@@ -146,7 +149,7 @@ impl Ledger {
         self.store.update_entry(self.key(id), decide).await.inspect_err(|_| self.note_outage())?
     }
 
-    fn key(&self, EntryId { service, key }: &EntryId) -> store::EntryKey {
+    fn key(&self, id @ EntryId { service, key }: &EntryId) -> store::EntryKey {
         let key = match key {
             EntryKey::Saga(key) => format!("{key}@{service}"),
             EntryKey::Client { caller, key } => {
@@ -155,7 +158,7 @@ impl Ledger {
                 format!("~{}", Digest::of([&service.to_string(), &caller, &key.0]).0)
             }
         };
-        store::EntryKey { key, namespace: service.namespace.clone() }
+        store::EntryKey { key, namespace: owner(id) }
     }
 
     /// Deletes what has expired. In a namespace over its quota it drops answers, and failing that refuses new keys.
@@ -173,6 +176,17 @@ impl Ledger {
         *self.full.write() = usage.iter().filter(|(_, used)| **used > self.quota).map(|(it, _)| it.clone()).collect();
         METRICS.ledger_bytes.replace(usage.into_iter().map(|(namespace, used)| ([namespace], used)));
         Ok(())
+    }
+}
+
+/// Whose quota an entry counts against. A gateway has its own, or the public could use up that of its namespace.
+fn owner(EntryId { service, key }: &EntryId) -> String {
+    let is_own = |caller: &Identity| *caller == Identity::account(&service.namespace, &service.name);
+    match key {
+        EntryKey::Client { caller: Caller::Known(caller), .. } if service.name.ends_with(SUFFIX) && is_own(caller) => {
+            service.to_string()
+        }
+        _ => service.namespace.clone(),
     }
 }
 

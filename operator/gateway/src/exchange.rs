@@ -1,6 +1,13 @@
 //! One request, from its arrival to its route's action.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, header, request::Parts};
 use sagamesh_crds::{
@@ -12,7 +19,7 @@ use sagamesh_sidecar::{
     body::Body,
     http::{grpc, server::Handler, status},
     rejection::{Code, Rejection},
-    wire::headers::EFFECT,
+    wire::headers::{EFFECT, FALLBACK},
 };
 use tokio::time::Instant;
 
@@ -30,6 +37,7 @@ pub type Outcome = Result<Response<Body>, Rejection>;
 pub struct Visit {
     gateway: Arc<Gateway>,
     client: Client,
+    was_used: Arc<AtomicBool>,
 }
 
 pub struct Exchange<'a> {
@@ -42,7 +50,10 @@ pub struct Exchange<'a> {
 }
 
 impl Handler for Visit {
+    const WINDOW: u32 = 1 << 20;
+
     async fn handle(&self, request: Request<Body>) -> Response<Body> {
+        self.was_used.store(true, Relaxed);
         let (site, as_grpc) = (self.gateway.site(), grpc::is_grpc(request.headers()));
         let origin = site.plan.spec.cors.as_ref().map(|cors| (cors, request.headers().get(header::ORIGIN).cloned()));
         let mut route = site.plan.routes.len();
@@ -50,7 +61,12 @@ impl Handler for Visit {
         let mut response = outcome.unwrap_or_else(|rejection| rejection.to_response(as_grpc));
         let status = status::of(&response);
         // The mesh's own words name Services and pods, which are no business of the public's.
-        if let Some(code) = (status >= 500 || status == 403).then(|| Code::of(response.headers())).flatten() {
+        let names_names = |code: &Code| code.status() >= 500 || matches!(code, Code::Forbidden | Code::KeyMissing);
+        if status == 202 && response.headers().contains_key(FALLBACK) {
+            response.headers_mut().remove(header::LOCATION);
+        } else if status >= 400
+            && let Some(code) = Code::of(response.headers()).filter(names_names)
+        {
             let in_doubt = !response.headers().contains_key(EFFECT);
             response =
                 Rejection { in_doubt, ..Rejection::new(code, "a service behind the gateway did not take the request") }
@@ -65,8 +81,8 @@ impl Handler for Visit {
 }
 
 impl Visit {
-    pub fn new(gateway: Arc<Gateway>, peer: IpAddr, is_secure: bool) -> Self {
-        Self { gateway, client: Client::new(peer, is_secure) }
+    pub fn new(gateway: Arc<Gateway>, client: Client, was_used: Arc<AtomicBool>) -> Self {
+        Self { gateway, client, was_used }
     }
 
     async fn answer(&self, site: &Arc<Site>, request: Request<Body>, route: &mut usize) -> Outcome {
@@ -78,7 +94,9 @@ impl Visit {
         let proxied =
             spec.trusted_hops.filter(|&hops| hops > 0).map(|hops| self.client.behind(hops.into(), &head.headers));
         let client = proxied.as_ref().unwrap_or(&self.client);
-        let host = head.headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+        client.introduce(&mut head.headers, site.verifier.as_ref().map_or(&[], |it| &it.claim_headers));
+        let host = headers::host(&head.headers)
+            .ok_or_else(|| Rejection::new(Code::BadRequest, "the Host is not a name with an optional port"))?;
         if spec.tls.is_some() && !client.is_secure {
             return to_https(host, &head);
         }
@@ -92,7 +110,6 @@ impl Visit {
             head.uri = headers::with_path(&head.uri, &path)
                 .ok_or_else(|| Rejection::new(Code::BadRequest, "the path is not valid"))?;
         }
-        client.introduce(&mut head.headers, site.verifier.as_ref().map_or(&[], |it| &it.claim_headers));
 
         let mut exchange = Exchange { mesh: &self.gateway.mesh, site, index, head, claims: None };
         let verified = match site.verifier.as_ref().filter(|_| exchange.route().needs_token) {

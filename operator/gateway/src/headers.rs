@@ -3,7 +3,10 @@
 use std::net::IpAddr;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, Version, header, request::Parts};
-use sagamesh_sidecar::http::{grpc, hop};
+use sagamesh_sidecar::{
+    http::{grpc, hop},
+    outbound::OnTrial,
+};
 
 const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -66,14 +69,21 @@ impl Client {
 
 /// Leaves the host in the Host header alone, as HTTP/1.1 has it. Few services speak HTTP/2, so only gRPC stays that.
 pub fn level(head: &mut Parts) {
-    let Some(authority) = head.uri.authority() else { return };
-    if let Some(Ok(host)) = authority.as_str().rsplit('@').next().map(HeaderValue::try_from) {
+    if let Some(Ok(host)) = head.uri.authority().map(|authority| HeaderValue::try_from(authority.as_str())) {
         head.headers.insert(header::HOST, host);
     }
+    // After an upgrade to anything else, further requests might pass unseen.
+    if head.headers.get_all(header::UPGRADE).iter().any(|it| !it.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+        head.headers.remove(header::UPGRADE);
+        head.headers.remove(header::CONNECTION);
+    }
     if head.version == Version::HTTP_2 && grpc::is_grpc(&head.headers) {
+        head.extensions.insert(OnTrial);
         return;
     }
-    head.uri = head.uri.path_and_query().cloned().map_or_else(Uri::default, Uri::from);
+    if head.uri.authority().is_some() {
+        head.uri = head.uri.path_and_query().cloned().map_or_else(Uri::default, Uri::from);
+    }
     if head.version == Version::HTTP_2 {
         head.version = Version::HTTP_11;
         let cookies = Vec::from_iter(head.headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes));
@@ -81,6 +91,18 @@ pub fn level(head: &mut Parts) {
             head.headers.insert(header::COOKIE, joined);
         }
     }
+}
+
+/// `None` for one that a backend might read as another.
+pub fn host(headers: &HeaderMap) -> Option<&str> {
+    let host = headers.get(header::HOST).map_or(Some(""), |host| host.to_str().ok())?;
+    let name = host
+        .rsplit_once(':')
+        .filter(|(_, port)| port.bytes().all(|b| b.is_ascii_digit()))
+        .map_or(host, |(name, _)| name);
+    let is_address =
+        || name.strip_prefix('[').and_then(|it| it.strip_suffix(']')).is_some_and(|it| it.parse::<IpAddr>().is_ok());
+    (name.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'.' | b'-' | b'_')) || is_address()).then_some(host)
 }
 
 pub fn with_path(uri: &Uri, path: &str) -> Option<Uri> {

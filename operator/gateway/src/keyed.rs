@@ -10,6 +10,7 @@ use sagamesh_sidecar::{
     body::Body,
     http::key,
     inbound::{Courier, Keyed, Unanswered},
+    outbound::FellBack,
     pool::Outgoing,
     rejection::{Code, Rejection},
     wire::{Caller, Digest, Ending, EntryId, EntryKey, Identity, headers},
@@ -89,7 +90,7 @@ impl Courier for ToBackend {
             };
             let response = self.backend.send(&self.mesh, outgoing.head.clone(), body, self.matched).await;
             let code = Code::of(response.headers());
-            if code.is_none() && response.headers().get(headers::FALLBACK).is_none_or(|kind| kind != "respond") {
+            if code.is_none() && response.extensions().get() != Some(&FellBack("respond")) {
                 return Ok(response);
             }
             in_doubt |= code.is_some() && !response.headers().contains_key(headers::EFFECT);

@@ -26,6 +26,7 @@ use std::{
 };
 
 use exchange::Visit;
+use headers::Client;
 use parking_lot::RwLock;
 use sagamesh_sidecar::{
     dial::{self, Stream},
@@ -39,10 +40,14 @@ use sagamesh_sidecar::{
 };
 use site::Site;
 pub use site::acceptor;
+use tokio_util::task::AbortOnDropHandle;
 
 /// For HTTP and HTTPS alike.
 pub const PORT: u16 = 8080;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Longer than that of common load balancers, which should be the ones to close.
+const IDLE: Duration = Duration::from_secs(620);
 
 /// What outlives a change of the settings.
 struct Mesh {
@@ -106,12 +111,23 @@ impl Gateway {
     }
 
     async fn serve(self: Arc<Self>, stream: Stream, peer: IpAddr) {
-        let drain = &self.mesh.drain;
-        if let Some(Remainder::Tls(stream)) = server::serve(stream, Visit::new(self.clone(), peer, false), drain).await
+        let (drain, was_used) = (&self.mesh.drain.part(), Arc::new(AtomicBool::new(false)));
+        let _watch = AbortOnDropHandle::new(tokio::spawn(close_when_idle(drain.clone(), was_used.clone())));
+        let visit = |is_secure| Visit::new(self.clone(), Client::new(peer, is_secure), was_used.clone());
+        if let Some(Remainder::Tls(stream)) = server::serve(stream, visit(false), drain).await
             && let Some(acceptor) = self.site().acceptor.clone()
             && let Ok(stream) = dial::within(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await
         {
-            server::serve(Box::new(stream), Visit::new(self.clone(), peer, true), drain).await;
+            server::serve(Box::new(stream), visit(true), drain).await;
         }
     }
+}
+
+/// Answers that are still streaming, and WebSockets, go on.
+async fn close_when_idle(connection: Drain, was_used: Arc<AtomicBool>) {
+    tokio::time::sleep(IDLE).await;
+    while was_used.swap(false, Relaxed) {
+        tokio::time::sleep(IDLE).await;
+    }
+    connection.begin();
 }

@@ -11,6 +11,7 @@ use sagamesh_sidecar::{
     body::{Body, Buffered, Shortfall},
     http::server::Consent,
     memory::Lease,
+    outbound::NoFallback,
     rejection::{Code, Rejection},
     wire::headers,
 };
@@ -75,19 +76,27 @@ impl Exchange<'_> {
         // Two servers would compress differently.
         self.head.headers.remove(header::ACCEPT_ENCODING);
         let mut head = self.head.clone();
+        // Interim answers to the copy are not for the client.
         head.extensions.clear();
+        head.extensions.insert(NoFallback);
 
         let ((tell, original), mirror, copy) = (oneshot::channel(), mirror.clone(), data.clone());
         let (comparison, ignored) = (Comparison(tell, mesh.memory.lease()), spec.ignore.clone().unwrap_or_default());
         tokio::spawn(async move {
             let (route, path) = (&site.plan.routes[index], head.uri.path().to_owned());
-            let asking = ask(&mesh, &mirror, head, copy, route.pattern.parts.len(), &mut lease);
-            let outcome = match tokio::join!(timeout(PATIENCE, original), timeout(PATIENCE, asking)) {
-                (Ok(Ok(old)), Ok(Some(new))) => difference(&old, &new, &ignored).map_or("same", |difference| {
-                    mesh.mirrors.sample(&route.name, &path, &difference);
-                    "different"
-                }),
-                (Ok(Ok(_)), _) => "failed",
+            // The copy goes last, so that a write that was refused, or only replayed, is not done there.
+            let outcome = match timeout(PATIENCE, original).await {
+                Ok(Ok(old)) => {
+                    match timeout(PATIENCE, ask(&mesh, &mirror, head, copy, route.pattern.parts.len(), &mut lease))
+                        .await
+                    {
+                        Ok(Some(new)) => difference(&old, &new, &ignored).map_or("same", |difference| {
+                            mesh.mirrors.sample(&route.name, &path, &difference);
+                            "different"
+                        }),
+                        _ => "failed",
+                    }
+                }
                 _ => "skipped",
             };
             site.metrics[index].mirrored(outcome);
@@ -124,7 +133,8 @@ impl Comparison {
     /// Copies the answer as it streams to the client.
     pub fn observe(self, response: Response<Body>) -> Response<Body> {
         let status = response.status().as_u16();
-        let mut copy = Some((self, Vec::new())).filter(|_| !response.headers().contains_key(headers::ERROR));
+        let mut copy = Some((self, Vec::new()))
+            .filter(|_| ![headers::ERROR, headers::REPLAYED].iter().any(|name| response.headers().contains_key(name)));
         let mut observer = move |frame: Option<&Frame<Bytes>>| match frame
             .map(|it| it.data_ref().map_or(&[][..], |data| data))
         {

@@ -4,7 +4,7 @@ use http::{HeaderMap, Method};
 use sagamesh_crds::gateway::{Action, Part, Route};
 use sagamesh_sidecar::rejection::{Code, Rejection};
 
-use crate::path;
+use crate::{path, start::is_run_id};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Choice {
@@ -49,19 +49,23 @@ impl Asked<'_> {
         segments: impl Iterator<Item = &'s str> + Clone,
         leniently: bool,
     ) -> Option<Choice> {
-        routes.iter().enumerate().find_map(|(index, route)| {
-            let mut rest = segments.clone();
-            if !fits(&route.pattern.parts, &mut rest, leniently) || !self.is_for(route) {
-                return None;
-            }
-            let has_method = route.matches.method.as_deref().is_none_or(|it| self.has_method(it));
-            if has_method && (route.pattern.is_prefix || rest.clone().next().is_none()) {
-                return Some(Choice { route: index, follows: false });
-            }
-            let is_run = rest.next().is_some_and(crate::start::is_run_id) && rest.next().is_none();
-            (matches!(route.action, Action::Start(_)) && is_run && self.has_method("GET"))
-                .then_some(Choice { route: index, follows: true })
-        })
+        let find = |follows: bool| {
+            let takes = |route: &Route| {
+                let mut rest = segments.clone();
+                let begins = fits(&route.pattern.parts, &mut rest, leniently) && self.is_for(route);
+                begins
+                    && match follows {
+                        true => matches!(route.action, Action::Start(_)) && rest.count() == 1 && self.has_method("GET"),
+                        false => {
+                            route.matches.method.as_deref().is_none_or(|it| self.has_method(it))
+                                && (route.pattern.is_prefix || rest.next().is_none())
+                        }
+                    }
+            };
+            routes.iter().position(takes).map(|route| Choice { route, follows })
+        };
+        // A run's Location holds even where an earlier route has a parameter in that place.
+        segments.clone().last().filter(|last| is_run_id(last)).and_then(|_| find(true)).or_else(|| find(false))
     }
 
     /// Also gives the path's normal form, where that is another.

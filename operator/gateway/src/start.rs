@@ -26,7 +26,11 @@ const LONGEST_ASK: u64 = 3;
 const HALF: usize = 24;
 
 pub fn is_run_id(segment: &str) -> bool {
-    segment.len() == 2 * HALF + 1 && segment.as_bytes()[HALF] == b'-' && segment.is_ascii()
+    segment.len() == 2 * HALF + 1
+        && segment
+            .bytes()
+            .enumerate()
+            .all(|(at, byte)| if at == HALF { byte == b'-' } else { byte.is_ascii_alphanumeric() })
 }
 
 fn half(parts: [&str; 3]) -> String {
@@ -104,7 +108,7 @@ impl Exchange<'_> {
 
     pub async fn follow(self, start: &Start) -> Outcome {
         let id = path::segments(self.head.uri.path()).last().unwrap_or_default();
-        if !id.starts_with(&self.owner()) || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+        if !id.starts_with(&self.owner()) {
             return Err(Rejection::new(Code::NotFound, "there is no such run"));
         }
         Ok(json_answer(200, &shown(&self.ask("GET", start, id, "", 0).await?)))

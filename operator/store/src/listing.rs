@@ -135,13 +135,13 @@ impl Store {
         self.surveyor.alone(work).await
     }
 
-    /// How many of a saga's runs are in this phase, and not stuck.
-    pub async fn unstuck(&self, namespace: &str, saga: &str, phase: &str) -> Result<i64> {
-        let sql = "SELECT count(*) FROM runs WHERE namespace = $1 AND saga = $2 AND phase = $3 AND stuck = 0";
+    /// How many of a saga's runs are in this phase, and not stuck; and the least of their uids.
+    pub async fn unstuck(&self, namespace: &str, saga: &str, phase: &str) -> Result<(i64, Option<String>)> {
+        let sql = "SELECT count(*), min(uid) FROM runs WHERE namespace = $1 AND saga = $2 AND phase = $3 AND stuck = 0";
         let [namespace, saga, phase] = [namespace, saga, phase].map(String::from);
         let row =
             self.reader.alone(async move |database| database.first(sql, params![&namespace, &saga, &phase]).await);
-        Ok(row.await?.map_or(0, |mut row| row.int()))
+        Ok(row.await?.map_or((0, None), |mut row| (row.int(), row.maybe_text())))
     }
 
     /// The digests of the definitions that the runs of some groups have.

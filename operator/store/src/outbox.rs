@@ -57,11 +57,11 @@ impl Source {
     }
 }
 
+/// Each field is cut off just past the limit, so that it is known to be too large.
 pub struct Row {
     pub id: String,
     pub kind: String,
     pub key: Option<String>,
-    /// Cut off just past the limit, so that it is known to be too large.
     pub data: Option<String>,
 }
 

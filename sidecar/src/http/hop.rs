@@ -9,7 +9,9 @@ use crate::{
 
 /// The items of a field that is a list.
 pub fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok()).flat_map(|v| v.split(',')).map(str::trim)
+    let items = headers.get_all(name).into_iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    // An item that is not text keeps its place, and hides no other.
+    items.map(|item| str::from_utf8(item).unwrap_or_default().trim())
 }
 
 pub fn has_token(headers: &HeaderMap, name: HeaderName, wanted: &str) -> bool {

@@ -41,6 +41,9 @@ const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 const TLS_HANDSHAKE: u8 = 0x16;
 
 pub trait Handler: Send + Sync + 'static {
+    /// How much one HTTP/2 client may send that has not been read.
+    const WINDOW: u32 = CONNECTION_WINDOW;
+
     fn handle(&self, request: Request<Body>) -> impl Future<Output = Response<Body>> + Send;
 }
 
@@ -80,7 +83,7 @@ pub async fn serve(mut stream: Stream, handler: impl Handler, drain: &Drain) -> 
     }
 }
 
-async fn serve_http2(client: Client, handler: Arc<impl Handler>, drain: &Drain) {
+async fn serve_http2<H: Handler>(client: Client, handler: Arc<H>, drain: &Drain) {
     let service = service_fn(|request: Request<Incoming>| {
         let handler = handler.clone();
         // Boxed, since hyper moves it several times on its way into a task.
@@ -93,7 +96,7 @@ async fn serve_http2(client: Client, handler: Arc<impl Handler>, drain: &Drain) 
         .max_concurrent_streams(1000)
         .max_header_list_size(MAX_HEAD_BYTES as u32)
         .initial_stream_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
+        .initial_connection_window_size(H::WINDOW)
         .serve_connection(TokioIo::new(client), service);
     run(connection, |connection| connection.graceful_shutdown(), drain).await;
 }
@@ -156,12 +159,16 @@ enum FarEnd {
 }
 
 async fn exchange(handler: &impl Handler, mut request: Request<Body>) -> Response<Body> {
-    let version = request.version();
+    let (version, is_head) = (request.version(), request.method() == Method::HEAD);
     let mut response = match hop::receive(&mut request) {
         Ok(()) => handler.handle(request).await,
         Err(rejection) => rejection.to_response(false),
     };
     hop::answer(&mut response, version);
+    // hyper sees to this only in HTTP/1.
+    if is_head && version == Version::HTTP_2 {
+        *response.body_mut() = Body::empty();
+    }
     response
 }
 

@@ -1,8 +1,13 @@
 //! One try at one endpoint, and what it tells of that endpoint's health.
 
-use std::{io, pin::pin, sync::Arc, time::Duration};
+use std::{
+    io,
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
-use http::Response;
+use http::{Response, Version};
 use http_body::Frame;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -23,11 +28,17 @@ use crate::{
 /// How long a gRPC answer's head is held back to see whether a status follows it at once.
 const GRPC_PEEK: Duration = Duration::from_millis(100);
 
+/// In the extensions of a request that is HTTP/2 on a stranger's word. Until the endpoint has answered such a request,
+/// its failure to may mean only that it speaks HTTP/1, and must not open its breaker.
+#[derive(Clone)]
+pub struct OnTrial;
+
 /// Reports to the balancer and the breaker when it is dropped.
 pub struct Attempt {
     peer: Arc<Peer>,
     ticket: Option<(BreakerRule, Ticket)>,
     may_be_retried: bool,
+    is_excused: bool,
     began: Instant,
     pub(super) health: Health,
 }
@@ -39,7 +50,7 @@ impl Attempt {
         may_be_retried: bool,
         now: Instant,
     ) -> Self {
-        Self { peer, ticket, may_be_retried, began: now, health: Health::Untold }
+        Self { peer, ticket, may_be_retried, is_excused: false, began: now, health: Health::Untold }
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -55,6 +66,9 @@ impl Attempt {
     /// The deadline is for the answer's head.
     pub async fn send(mut self, outgoing: &Outgoing, deadline: Option<Instant>) -> Result<Response<Body>, Rejection> {
         self.began = Instant::now();
+        let is_on_trial =
+            outgoing.head.version == Version::HTTP_2 && outgoing.head.extensions.get::<OnTrial>().is_some();
+        self.is_excused = is_on_trial && !self.peer.speaks_http2.load(Relaxed);
         let mut sent = false;
         let result = {
             let sending = pin!(self.peer.pool.send(outgoing, &mut sent));
@@ -73,6 +87,10 @@ impl Attempt {
         };
         if !self.peer.is_mediated {
             headers::disown(response.headers_mut());
+        }
+        if self.is_excused && !response.headers().contains_key(headers::ERROR) {
+            self.peer.speaks_http2.store(true, Relaxed);
+            self.is_excused = false;
         }
         let took = self.began.elapsed();
         let status_follows = grpc::is_grpc(response.headers()) && !response.headers().contains_key(grpc::STATUS);
@@ -103,7 +121,7 @@ impl Attempt {
 
 impl Drop for Attempt {
     fn drop(&mut self) {
-        self.peer.finish(self.ticket, self.health, self.began);
+        self.peer.finish(self.ticket, if self.is_excused { Health::Untold } else { self.health }, self.began);
     }
 }
 

@@ -3,7 +3,10 @@
 //! Two are drawn, and each is taken with a chance inverse to its latency times its calls in flight. A slow or failing
 //! endpoint so gets little, but never nothing, which is how its recovery is noticed.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    net::SocketAddr,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use parking_lot::Mutex;
 use prometheus::IntGauge;
@@ -40,6 +43,7 @@ pub struct Peer {
     pub pool: Pool,
     /// Whether a sidecar reads the requests, and does not merely pass their bytes on. Only then are errors its own.
     pub is_mediated: bool,
+    pub speaks_http2: AtomicBool,
     service: ServiceName,
     condition: Mutex<Condition>,
     open_breakers: IntGauge,
@@ -76,6 +80,7 @@ impl Peer {
             endpoint,
             pool: Pool::new(dial, idle),
             is_mediated,
+            speaks_http2: false.into(),
             service: destination.port.service.clone(),
             condition: Mutex::new(Condition { in_flight: 0, latency: None, breakers }),
             open_breakers: traffic.open_breakers(),

@@ -19,8 +19,19 @@ use crate::{
     wire::{Ask, Digest, Enqueue, Fallback, Parcel, Reply, ServicePort, Target, headers},
 };
 
+/// In an answer's extensions, with the fallback's kind. The header could be one that a service has passed on.
+#[derive(Clone, PartialEq)]
+pub struct FellBack(pub &'static str);
+
+/// In the extensions of a request that must reach its own Service or none.
+#[derive(Clone)]
+pub struct NoFallback;
+
 impl Outbound {
     pub(super) async fn conclude(&self, call: Call<'_>, outcome: Outcome) -> Outcome {
+        if call.outgoing.head.extensions.get::<NoFallback>().is_some() {
+            return outcome;
+        }
         if call.key.is_some()
             && let Some(backup) = diversion(&outcome)
             && self.deduplicates(&backup, &call).await
@@ -139,6 +150,7 @@ impl Outbound {
 
 fn marked(mut response: Response<Body>, kind: &'static str) -> Response<Body> {
     response.headers_mut().insert(headers::FALLBACK, HeaderValue::from_static(kind));
+    response.extensions_mut().insert(FellBack(kind));
     response
 }
 

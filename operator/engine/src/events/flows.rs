@@ -93,6 +93,7 @@ fn start(engine: &Arc<Engine>, (kind, namespace, name, _): Id, work: Work) -> (A
         trouble: None,
         backlog: None,
         current_to: now(),
+        delivering_from: None,
     });
     let flow = Arc::new(Flow { engine: engine.clone(), kind, namespace, name, topic, status });
     (flow.clone(), AbortOnDropHandle::new(tokio::spawn(flow.keep_up(work))))

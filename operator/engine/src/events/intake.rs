@@ -27,13 +27,22 @@ pub async fn run(flow: &Flow, subscription: &Intake) -> Result<Infallible, Troub
         let mut events = reading.next().await?;
         events.retain(|event| subscription.takes(event.kind()));
         let mut looks = 0;
-        while !events.is_empty() && flow.engine.store.unstuck(&flow.namespace, &saga, "Running").await? >= WINDOW {
+        while under_way(flow, &saga).await? >= WINDOW && !events.is_empty() {
             looks += 1;
             POLL.sleep(looks).await;
         }
         let chains = chains(events, |event| event.key().map(String::from));
         try_join_all(chains.into_iter().map(|chain| take_in_order(flow, &saga, &subscription.plan, chain))).await?;
     }
+}
+
+/// A consumer that is slow makes its Subscription lag, however promptly the events were read.
+async fn under_way(flow: &Flow, saga: &str) -> Result<i64, Trouble> {
+    let (count, oldest) = flow.engine.store.unstuck(&flow.namespace, saga, "Running").await?;
+    let (seconds, _) =
+        oldest.and_then(|uid| uuid::Uuid::parse_str(&uid).ok()?.get_timestamp()).map(|it| it.to_unix()).unzip();
+    flow.report(|status| status.delivering_from = seconds.map(|seconds| seconds as i64 * 1000));
+    Ok(count)
 }
 
 async fn take_in_order(flow: &Flow, saga: &str, plan: &Arc<Plan>, events: Vec<CloudEvent>) -> Result<(), Trouble> {

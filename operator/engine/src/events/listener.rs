@@ -21,8 +21,10 @@ pub async fn run(flow: &Flow, listen: &Listen, tracks: bool) -> Result<Infallibl
     let mut reading = Reading::open(flow, &listen.identity, first).await?;
     loop {
         let events = reading.next().await?;
-        let plan = flow.engine.events.catalog().saga(&flow.namespace, &flow.name).filter(|_| tracks);
-        let listener = Listener { flow, listen, tracked: plan };
+        let plan = flow.engine.events.catalog().saga(&flow.namespace, &flow.name);
+        // What only older runs listen for starts no new one.
+        let tracked = plan.filter(|plan| tracks && plan.listens().any(|it| it.identity == listen.identity));
+        let listener = Listener { flow, listen, tracked };
         let addressed = Vec::from_iter(events.into_iter().filter_map(|event| Some((listener.run_of(&event)?, event))));
         let chains = chains(addressed, |(run, _)| Some(run.name.clone()));
         try_join_all(chains.into_iter().map(|chain| listener.bring_in_order(chain))).await?;

@@ -19,7 +19,7 @@ use publisher::{Publisher, Stop};
 
 /// Between looks at a table that had nothing, and so the most that an event waits for its relay.
 const POLL: Backoff = Backoff::from_millis(4, 40);
-const BATCH: std::ops::RangeInclusive<usize> = 64..=1000;
+const BATCH: std::ops::RangeInclusive<usize> = 16..=1000;
 /// Between counts and clean-ups, and between tries at the rows that are held.
 const CHORES: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(25);
@@ -61,7 +61,7 @@ pub async fn run(flow: &Flow, spec: &OutboxSpec) -> Result<Infallible, Trouble> 
     events.reach(&flow.namespace, &flow.topic, true)?;
     let table = open(flow, spec).await?;
     let (mut held, mut refusal, mut limit) = (Held::default(), None, *BATCH.start());
-    let (mut next_chores, mut published, mut idle) = (Instant::now(), 0, 0);
+    let (mut next_chores, mut published, mut idle, mut is_behind) = (Instant::now(), 0, 0, false);
     loop {
         let (broker, topic) = events.reach(&flow.namespace, &flow.topic, true)?;
         if Instant::now() >= next_chores {
@@ -69,13 +69,19 @@ pub async fn run(flow: &Flow, spec: &OutboxSpec) -> Result<Infallible, Trouble> 
             flow.report(|status| status.backlog = Some(backlog));
             broker.prepare(&topic).await?;
             // Cleaning keeps pace with publishing, whatever that pace is.
-            ask(table.clean(spec.retention.map_or(RETENTION, |it| it.0), 10_000 + published)).await?;
-            (held, refusal, published, next_chores) = (Held::default(), None, 0, Instant::now() + CHORES);
+            if let Err(why) = ask(table.clean(spec.retention.map_or(RETENTION, |it| it.0), 10_000 + published)).await {
+                tracing::warn!(namespace = flow.namespace, name = flow.name, "cannot delete sent rows: {why}");
+            }
+            (published, next_chores) = (0, Instant::now() + CHORES);
+            // Not before the rows behind them have had their turn.
+            if !is_behind {
+                (held, refusal) = (Held::default(), None);
+            }
         }
 
         let asked_at = now();
         let (rows, is_full) = ask(table.unsent(limit, CloudEvent::MAX_BYTES, &held)).await?;
-        limit = (2 * rows.len()).clamp(*BATCH.start(), *BATCH.end());
+        (limit, is_behind) = ((2 * rows.len()).clamp(*BATCH.start(), *BATCH.end()), is_full);
         let source = format!("{}/outboxes/{}", flow.namespace, flow.name);
         let (sent, stops) = Publisher { broker, topic, source, holds_json: table.holds_json }.publish_all(rows).await;
         if !sent.is_empty() {
@@ -87,7 +93,7 @@ pub async fn run(flow: &Flow, spec: &OutboxSpec) -> Result<Infallible, Trouble> 
                 Stop::Broker(trouble) => return Err(trouble),
                 Stop::Row(why) => why,
             };
-            refusal.get_or_insert(Trouble::new("RowRefused", format!("the row {id} holds up its key: {why}")));
+            refusal.get_or_insert(Trouble::new("RowRefused", format!("the row {id:.100} holds up its key: {why}")));
             if let Some(key) = key { held.keys.push(key) } else { held.ids.push(id) }
         }
         flow.report(|status| {

@@ -29,13 +29,15 @@ pub struct Status {
     pub trouble: Option<Trouble>,
     /// Rows not published, or events not read. Absent until the flow has first looked.
     pub backlog: Option<i64>,
-    /// All that came before this has been dealt with.
+    /// All that came before this has been published, or read.
     pub current_to: Millis,
+    /// When the oldest event that is being delivered was read.
+    pub delivering_from: Option<Millis>,
 }
 
 impl Status {
     pub fn lag_seconds(&self) -> i64 {
-        (now() - self.current_to).max(0) / 1000
+        (now() - self.current_to.min(self.delivering_from.unwrap_or(Millis::MAX))).max(0) / 1000
     }
 }
 

@@ -16,7 +16,7 @@ impl Run {
             let awaits = step.awaits.as_ref().filter(|it| it.event.as_ref().is_some_and(|it| it.identity == listen))?;
             Some((index, step, &awaits.signal))
         });
-        let is_repeat = awaiting.clone().filter_map(|(_, _, name)| self.signals.get(name)).any(|earlier| {
+        let is_repeat = self.signals.values().any(|earlier| {
             ["id", "source"].into_iter().all(|attribute| earlier.get(attribute) == event.json().get(attribute))
         });
         // What comes before a step has begun cannot be the answer to its action.

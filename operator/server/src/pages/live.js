@@ -31,7 +31,9 @@ function replace(part, markup) {
 }
 
 async function refresh() {
-  const answer = await fetch(location.href, { signal: AbortSignal.timeout(10 * PERIOD) });
+  const patience = new AbortController();
+  setTimeout(() => patience.abort(), 10 * PERIOD);
+  const answer = await fetch(location.href, { signal: patience.signal });
   if (!answer.ok) throw new Error(answer.statusText);
   for (const fresh of liveParts(new DOMParser().parseFromString(await answer.text(), "text/html"))) {
     const part = document.getElementById(fresh.id);

@@ -58,15 +58,17 @@ impl Shape {
         [
             // Without its table's name, the order would be that of the selected text of the same name.
             format!(
-                "SELECT {id}::text, coalesce({kind}::text, ''), nullif({key}::text, ''), left({data}::text, $4)
-                FROM {table} AS outbox WHERE {sent_at} IS NULL AND coalesce({key}::text, '') <> ALL ($1) AND {id}::text <> ALL ($2)
+                "SELECT left({id}::text, $4), left(coalesce({kind}::text, ''), $4), nullif(left({key}::text, $4), ''),
+                    left({data}::text, $4)
+                FROM {table} AS outbox WHERE {sent_at} IS NULL
+                    AND left(coalesce({key}::text, ''), $4) <> ALL ($1) AND left({id}::text, $4) <> ALL ($2)
                 ORDER BY outbox.{order} LIMIT $3"
             ),
             format!("UPDATE {table} SET {sent_at} = now() WHERE {id} = ANY ($1::text[]::{id_type}[])"),
             format!("SELECT count(*) FROM {table} WHERE {sent_at} IS NULL"),
             format!(
-                "DELETE FROM {table} WHERE {id} = ANY (ARRAY(
-                    SELECT {id} FROM {table} WHERE {sent_at} < now() - make_interval(secs => $1) LIMIT $2))"
+                "DELETE FROM {table} WHERE {sent_at} IS NOT NULL AND {id} = ANY (ARRAY(SELECT {id} FROM {table}
+                    WHERE {sent_at} < now() - make_interval(secs => $1) LIMIT $2 FOR UPDATE SKIP LOCKED))"
             ),
         ]
     }

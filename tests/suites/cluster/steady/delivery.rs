@@ -42,7 +42,7 @@ async fn notifications_move_out_and_back_under_load_and_the_mirror_finds_the_pla
     let run = DELIVERY.curl(&checkout).await;
     let id = run["id"].as_str().unwrap();
     assert_eq!(run["output"]["amount"], 1850);
-    assert_eq!(DELIVERY.status(&format!("couriers-gateway/deliveries -H '{customer}'")).await, "401 unauthorized");
+    assert_eq!(DELIVERY.status(&format!("couriers-gateway/deliveries -H '{customer}'")).await, "401");
     assert_eq!(DELIVERY.status(&format!("-X PUT couriers-gateway/deliveries/{id} -H '{courier}'")).await, "200");
     assert_eq!(DELIVERY.status("monolith/deliveries").await, "403 forbidden");
     let order = DELIVERY.curl(&format!("customers-gateway/orders/{id} -H '{customer}'")).await;

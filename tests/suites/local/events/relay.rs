@@ -113,6 +113,18 @@ async fn a_row_that_is_too_large_holds_its_own_key_until_it_is_mended() {
 }
 
 #[tokio::test]
+async fn a_clean_up_that_fails_holds_nothing_up() {
+    let Scene { dev, svc, database, .. } = &mut scene().await;
+    let pinned = "INSERT INTO outbox (type, sent_at) VALUES ('Old', now() - interval '1 day');
+        CREATE TABLE pins AS SELECT id FROM outbox; ALTER TABLE pins ADD FOREIGN KEY (id) REFERENCES outbox";
+    database.batch_execute(pinned).await.unwrap();
+    dev.process.says("cannot delete sent rows").await;
+    insert(database, "a", "1").await;
+    svc.gets("POST /events", 1).await;
+    assert_eq!(bodies(svc), ["1"]);
+}
+
+#[tokio::test]
 async fn the_status_names_what_is_missing_and_odd_names_stay_names() {
     let mut scene = scene().await;
     let Scene { dev, svc, database, postgres, .. } = &mut scene;

@@ -4,7 +4,7 @@ use super::*;
 
 const BY_MESSAGES: &str = "steps:
   - name: stock
-    action: {publish: {topic: stock, type: ReserveStock, data: '${input}'}, timeout: 200ms, retry: {backoff: {max: 200ms}}}
+    action: {publish: {topic: stock, type: ReserveStock, key: 'of-${run.id}', data: '${input}'}, timeout: 200ms, retry: {backoff: {max: 200ms}}}
     await:
       event: {topic: stock, types: [StockReserved, OutOfStock], runId: '${event.data.runId}'}
       rejectWhen: event.type == 'OutOfStock'
@@ -21,7 +21,7 @@ async fn published(nats: &Nats, run: &str) -> Vec<Value> {
         .events("stock")
         .await
         .into_iter()
-        .filter(|it| it["partitionkey"] == run && it["source"] == "default/sagas/s");
+        .filter(|it| it["partitionkey"] == format!("of-{run}") && it["source"] == "default/sagas/s");
     own.map(|mut event| event["type"].take()).collect()
 }
 
@@ -80,13 +80,15 @@ async fn a_publish_in_doubt_is_sent_until_the_broker_has_it_and_only_then_undone
 async fn one_event_ends_one_wait_however_often_it_comes() {
     let nats = Nats::start(&[]).await;
     let awaits = "await: {event: {topic: stock, types: [Approved], runId: '${event.data.runId}'}}";
+    let wider = awaits.replace("[Approved]", "[Approved, Denied]");
     let twice = format!(
-        "steps: [{{name: a, {awaits}}}, {{name: b, {awaits}}}]\noutput: '${{steps.a.event.id + steps.b.event.id}}'"
+        "steps: [{{name: a, {awaits}}}, {{name: b, {wider}}}]\noutput: '${{steps.a.event.id + steps.b.event.id}}'"
     );
     let dev = on(&nats, saga("s", &twice)).start().await;
     dev.begin("s/1", "{}").await;
     for id in ["x", "x", "y"] {
         answer(&nats, id, "Approved", "1").await;
     }
-    assert_eq!(dev.ended("s/1").await["output"], "xy");
+    // Two readers race for the first event.
+    assert!(["xy", "yx"].contains(&dev.ended("s/1").await["output"].as_str().unwrap()));
 }

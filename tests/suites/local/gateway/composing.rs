@@ -46,7 +46,8 @@ async fn an_optional_call_may_be_down_or_slow_and_a_required_one_may_not() {
 
 #[tokio::test]
 async fn a_start_runs_once_for_a_subject_and_key_and_only_that_subject_can_follow_it() {
-    let route = "routes: [{match: {method: POST, path: /checkout}, start: {saga: buy, input: {cart: '${request.body}', user: '${jwt.sub}'}, wait: 1m, compensatedStatus: 402}}]";
+    let route = "routes: [{match: {method: GET, path: '/checkout/{id}'}, backends: [{name: old}]},
+  {match: {method: POST, path: /checkout}, start: {saga: buy, input: {cart: '${request.body}', user: '${jwt.sub}'}, wait: 1m, compensatedStatus: 402}}]";
     let buy = "inputSchema: {properties: {cart: {required: [item]}}}
 steps:
   - {name: review, when: 'input.cart.item == \"large\"', await: {signal: go}}

@@ -48,6 +48,40 @@ async fn a_client_cannot_forge_where_it_comes_from_and_a_connection_outlives_a_c
 }
 
 #[tokio::test]
+async fn a_client_can_neither_open_a_breaker_with_http2_nor_slip_past_with_an_odd_host_or_upgrade() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let manifests = gateway("routes: [{match: {path: /h1}, backends: [{name: h1}]}, {backends: [{name: new}]}]");
+    let door = door_with(
+        dev(manifests + &policy("h1", "breaker: {consecutiveFailures: 1}")).at("h1", listener.local_addr().unwrap()),
+    )
+    .await;
+    tokio::spawn(async move {
+        while let Ok((mut stream, _)) = listener.accept().await {
+            read_until(&mut stream, "\r\n\r\n").await;
+            drop(stream.write_all(b"HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n").await);
+        }
+    });
+    let curl = async |arguments: &[&str], path: &str| {
+        succeed(
+            command("curl")
+                .args(["-si", "--http2-prior-knowledge", &format!("{}{path}", door.address)])
+                .args(arguments),
+        )
+        .await
+    };
+    assert!(curl(&["-HContent-Type: application/grpc", "-dm"], "/h1").await.contains("upstream-failed"));
+    assert_eq!(door.call("GET /h1").send().await.status, 204);
+    assert!(curl(&["--head", "--path-as-is"], "/%zz").await.starts_with("HTTP/2 400"));
+
+    assert_eq!(
+        Call::new(door.address, "shop.example:x@admin.example", "GET /").send().await.brief(),
+        "400 bad-request"
+    );
+    door.call("GET /").header("connection", "upgrade").header("upgrade", "websocket, TLS/1.2").send().await;
+    assert!(!door.new.seen()[0].headers.contains_key("upgrade"));
+}
+
+#[tokio::test]
 async fn only_a_listed_origin_is_permitted_and_a_preflight_needs_no_token() {
     let door =
         door(gateway(&format!("{JWT}\ncors: {{origins: ['https://shop.example'], credentials: true}}\n{PLAIN}"))).await;

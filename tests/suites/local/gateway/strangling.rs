@@ -13,18 +13,18 @@ fn split(percent: u32, further: &str) -> String {
 #[tokio::test]
 async fn a_keyed_post_takes_effect_once_across_weights_tokens_and_a_restart_and_users_do_not_collide() {
     let mut door = door(split(0, "")).await;
-    door.old.on("POST /notes", [reply(201).body("first"), hang_up()]);
+    door.old.on("POST /notes", [reply(201).body("first").header("sagamesh-fallback", "respond"), hang_up()]);
     let post =
         async |door: &Door, subject, key| door.call_as(subject, "POST /notes").await.key(key).body("text").send().await;
     assert_eq!(
         [post(&door, "u1", "k").await.brief(), post(&door, "u1", "lost").await.brief()],
-        ["201", "502 upstream-failed"]
+        ["201 respond", "502 upstream-failed"]
     );
 
     door.edit(&split(100, "")).await;
     door.dev.restart("KILL").await;
     let repeat = post(&door, "u1", "k").await;
-    assert_eq!((repeat.brief().as_str(), repeat.text()), ("201 replayed", "first"));
+    assert_eq!((repeat.brief().as_str(), repeat.text()), ("201 respond replayed", "first"));
     assert_eq!(post(&door, "u1", "lost").await.brief(), "409 outcome-unknown");
     assert_eq!(door.call_as("u1", "POST /notes").await.key("k").body("other").send().await.brief(), "422 key-reused");
     assert_eq!(door.new.lines().len(), 0);
@@ -46,6 +46,20 @@ async fn a_keyed_post_that_timed_out_gets_the_answer_that_the_backends_sidecar_r
     slow.open();
     until("the repeat has the answer", async || post().await.text() == "late").await;
     assert_eq!(door.new.count("POST /v2"), 1);
+}
+
+#[tokio::test]
+async fn a_mirrored_write_is_copied_once_and_never_to_the_mirrors_fallback() {
+    let mirrored = split(0, "public: true, mirror: {name: new, methods: [POST]}");
+    let door = door(mirrored + &policy("new", "fallback: {service: {name: old}}")).await;
+    door.new.on("POST /notes/declined", [reply(503).header("retry-after", "1")]);
+    for call in
+        [door.call("POST /notes").key("k"), door.call("POST /notes").key("k"), door.call("POST /notes/declined")]
+    {
+        call.send().await;
+    }
+    until("all three are counted", async || door.dev.metric("sagamesh_gateway_mirrored_total").await == 3.0).await;
+    assert_eq!((door.old.lines().len(), door.new.lines().len()), (2, 2));
 }
 
 #[tokio::test]
