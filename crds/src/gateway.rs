@@ -3,12 +3,14 @@
 mod compile;
 mod pattern;
 mod references;
+mod route;
 
 use std::collections::BTreeMap;
 
-pub use compile::{Action, Aggregate, Fetch, Gateway, Limit, Route, Start};
+pub use compile::Gateway;
 use kube::CustomResource;
 pub use pattern::{Part, Pattern};
+pub use route::{Action, Aggregate, Fetch, Limit, Route, Start};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

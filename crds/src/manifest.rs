@@ -141,6 +141,9 @@ fn resource(object: &Value, line: usize) -> Result<Option<Resource>, Flaws> {
         ("v1", "Secret") if metadata["labels"][READABLE_LABEL] == true => {
             return Err(flaw("metadata.labels", "a label's value is a string; write \"true\" in quotes"));
         }
+        _ if version == "v1" && kind != "Secret" && !metadata["labels"][READABLE_LABEL].is_null() => {
+            return Err(flaw("kind", format!("must be Secret, since only a Secret can be {READABLE_LABEL}")));
+        }
         _ if version.starts_with("sagamesh") || (KINDS.contains(&kind) && !version.contains('.')) => {
             return Err(flaw("apiVersion", format!("must be {API_VERSION}")));
         }

@@ -50,10 +50,8 @@ pub async fn spawn(client: &Client, namespace: &str, has_broker: bool) -> Watche
         ended.observe(pod);
         discovery::prune(pod);
     });
-    let (services, slices, pods, mut policies, mut sagas, mut outboxes, mut subscriptions, mut topics, mut gateways) = tokio::join!(
-        services,
-        slices,
-        pods,
+    let (services, slices, pods) = tokio::join!(services, slices, pods);
+    let (mut policies, mut sagas, mut outboxes, mut subscriptions, mut topics, mut gateways) = tokio::join!(
         Compiler::watch::<CircuitPolicy>(client, &changed, CircuitPolicySpec::read),
         Compiler::watch::<Saga>(client, &changed, Plan::read),
         Compiler::watch::<Outbox>(client, &changed, OutboxSpec::read),

@@ -23,6 +23,7 @@ impl Pattern {
         let segments = text.strip_prefix('/').ok_or("must start with /")?.split('/').filter(|it| !it.is_empty());
         let part = |segment: &str| match segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
             Some(name) if !name.is_empty() && is_plain(name) => Ok(Part::Parameter(name.into())),
+            _ if let Some(name) = segment.strip_prefix(':') => Err(format!("write a parameter as {{{name}}}")),
             _ if is_plain(segment) => Ok(Part::Fixed(segment.into())),
             _ => Err(format!(
                 "the segment {segment:?} is neither plain text nor a {{name}}; for a wildcard, use pathPrefix"

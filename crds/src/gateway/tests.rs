@@ -10,6 +10,7 @@ fn what_would_be_unsafe_or_could_not_work_is_refused_with_its_remedy() {
         ("routes: [{}]".into(), "just one of"),
         ("routes: [{public: false, backends: [{name: a}]}]".into(), "no token is checked"),
         ("routes: [{match: {path: '/admin/*'}, backends: [{name: a}]}]".into(), "use pathPrefix"),
+        ("routes: [{match: {path: '/o/:id'}, backends: [{name: a}]}]".into(), "as {id}"),
         ("routes: [{backends: [{name: a}, {name: b, weight: 10}]}]".into(), "a weight on each"),
         ("routes: [{backends: [{name: a, weight: 0}]}]".into(), "above 0"),
         ("routes: [{backends: [{name: a}], stickyBy: jwt.sub}]".into(), "needs an expression"),

@@ -66,3 +66,9 @@ fn each_problem_has_its_line_and_remedy() {
         assert!(at == line && message.contains(expected), "{to}: line {at}: {message}");
     }
 }
+
+#[test]
+fn a_readable_secret_whose_kind_is_misspelt_is_not_passed_over() {
+    let secret = "{apiVersion: v1, kind: secret, metadata: {name: s, labels: {sagamesh.io/readable: 'true'}}}";
+    assert!(read(secret.as_bytes()).unwrap_err()[0].message.contains("must be Secret"));
+}

@@ -83,9 +83,12 @@ fn remedies(run: &RunView, namespace: &str) -> String {
     text.extend(remedies.signals.iter().map(|signal| command("signal", "", signal)));
     if let Some(step) = run.stuck.as_ref().and_then(|stuck| stuck.step.as_ref()) {
         let resolution = format!(" --step {step} --as OUTCOME");
-        text.extend(
-            remedies.verbs.iter().map(|verb| command(verb, if verb == "resolve" { &resolution } else { "" }, "")),
-        );
+        let is_delivery = run.saga.starts_with(sagamesh_crds::events::DELIVERIES);
+        text.extend(remedies.verbs.iter().map(|verb| match verb.as_str() {
+            "resolve" => command(verb, &resolution, ""),
+            "retry" if is_delivery => command("replay", "", ""),
+            _ => command(verb, "", ""),
+        }));
     }
     if text.is_empty() { text } else { format!("\n{text}") }
 }

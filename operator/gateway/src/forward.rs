@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{Request, Response, request::Parts};
+use http::{Request, Response, Version, header, request::Parts};
 use sagamesh_crds::{gateway::RouteSpec, template::Template};
 use sagamesh_sidecar::{body::Body, http::key, link::Subscription, wire::Digest};
 
@@ -67,6 +67,10 @@ impl Backend {
 
     pub async fn send(&self, mesh: &Mesh, mut head: Parts, body: Body, matched: usize) -> Response<Body> {
         self.rewrite(&mut head, matched);
+        if head.version == Version::HTTP_2 {
+            // It is in the URL, and some servers refuse to be told twice.
+            head.headers.remove(header::HOST);
+        }
         mesh.outbound.send(&self.service, Request::from_parts(head, body)).await
     }
 }

@@ -62,9 +62,10 @@ impl Exchange<'_> {
             deduplicates,
             tell: Mutex::new(Some(tell)),
         };
+        let delivery = keyed.deliver_once(&self.mesh.inbound, Arc::new(courier), Request::from_parts(self.head, body));
         tokio::select! {
             biased;
-            outcome = keyed.deliver_once(&self.mesh.inbound, Arc::new(courier), Request::from_parts(self.head, body)) => outcome,
+            outcome = delivery => outcome,
             Ok(failure) = doubt => Ok(failure),
         }
     }

@@ -15,6 +15,7 @@ mod path;
 mod routing;
 mod site;
 mod start;
+mod visit;
 
 use std::{
     net::IpAddr,
@@ -25,7 +26,6 @@ use std::{
     time::Duration,
 };
 
-use exchange::Visit;
 use headers::Client;
 use parking_lot::RwLock;
 use sagamesh_sidecar::{
@@ -41,6 +41,7 @@ use sagamesh_sidecar::{
 use site::Site;
 pub use site::acceptor;
 use tokio_util::task::AbortOnDropHandle;
+use visit::Visit;
 
 /// For HTTP and HTTPS alike.
 pub const PORT: u16 = 8080;
@@ -80,6 +81,8 @@ impl Gateway {
             limiter: limiter::Limiter::default(),
             mirrors: mirror::Mirrors::default(),
         });
+        // Until then, no backend could be resolved.
+        mesh.link.connected().await;
         settings.mark_changed();
         let site = Site::next(&mut settings, &mesh, None).await.into();
         let gateway = Arc::new(Self { mesh, site, has_been_ready: false.into() });

@@ -43,6 +43,15 @@ impl Asked<'_> {
         is(wanted) || (wanted == "GET" && is("HEAD"))
     }
 
+    /// Whether the method fits, and the segments that are left after the route's own.
+    fn ends<'s>(&self, route: &Route, mut rest: impl Iterator<Item = &'s str>, follows: bool) -> bool {
+        if follows {
+            return matches!(route.action, Action::Start(_)) && rest.count() == 1 && self.has_method("GET");
+        }
+        let has_method = route.matches.method.as_deref().is_none_or(|it| self.has_method(it));
+        has_method && (route.pattern.is_prefix || rest.next().is_none())
+    }
+
     fn first<'s>(
         &self,
         routes: &[Route],
@@ -52,15 +61,9 @@ impl Asked<'_> {
         let find = |follows: bool| {
             let takes = |route: &Route| {
                 let mut rest = segments.clone();
-                let begins = fits(&route.pattern.parts, &mut rest, leniently) && self.is_for(route);
-                begins
-                    && match follows {
-                        true => matches!(route.action, Action::Start(_)) && rest.count() == 1 && self.has_method("GET"),
-                        false => {
-                            route.matches.method.as_deref().is_none_or(|it| self.has_method(it))
-                                && (route.pattern.is_prefix || rest.next().is_none())
-                        }
-                    }
+                fits(&route.pattern.parts, &mut rest, leniently)
+                    && self.is_for(route)
+                    && self.ends(route, rest, follows)
             };
             routes.iter().position(takes).map(|route| Choice { route, follows })
         };
@@ -160,14 +163,7 @@ mod tests {
                     _ => letter.to_string(),
                 };
             }
-            // A real slash and two dots take back the segment before them, whatever that holds.
-            let route = taken(&spelled, "");
-            assert!(
-                route != "open"
-                    || path::normalize(&spelled[4..])
-                        .is_some_and(|it| !it.contains("dmin") && spelled.contains("/../")),
-                "{spelled}"
-            );
+            assert_ne!(taken(&spelled, ""), "open", "{spelled}");
         }
     }
 }

@@ -127,7 +127,10 @@ impl Exchange<'_> {
         Err(match Code::of(&answer.headers.to_map()) {
             None => return Ok(body),
             Some(Code::NotFound) if method == "GET" => Rejection::new(Code::NotFound, "there is no such run"),
-            Some(Code::NotFound) => Rejection::new(Code::NoEndpoints, detail),
+            Some(Code::NotFound) => {
+                tracing::warn!(route = self.route().name, "{detail}");
+                Rejection::new(Code::NoEndpoints, detail)
+            }
             Some(Code::Conflict) => {
                 Rejection::in_doubt(Code::KeyReused, "this key has started a run with another input")
             }

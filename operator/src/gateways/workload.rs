@@ -28,7 +28,13 @@ impl Pods {
     /// Its ServiceAccount, Service and Deployment.
     pub fn desired(&self, object: &DynamicObject, spec: &ApiGatewaySpec, operator: &str, roots: &str) -> [Value; 3] {
         let (name, selector) = (object.name_any() + SUFFIX, json!({LABEL: object.name_any()}));
-        let owner = json!({"apiVersion": API_VERSION, "kind": "ApiGateway", "name": object.name_any(), "uid": object.uid(), "controller": true});
+        let owner = json!({
+            "apiVersion": API_VERSION,
+            "kind": "ApiGateway",
+            "name": object.name_any(),
+            "uid": object.uid(),
+            "controller": true,
+        });
         let metadata = json!({"name": name, "labels": selector, "ownerReferences": [owner]});
 
         let ports =
@@ -47,14 +53,24 @@ impl Pods {
             "template": self.template(&name, selector.clone(), operator, roots),
         });
         [
-            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata, "automountServiceAccountToken": false}),
+            json!({
+                "apiVersion": "v1",
+                "kind": "ServiceAccount",
+                "metadata": metadata,
+                "automountServiceAccountToken": false,
+            }),
             json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service}),
             json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment}),
         ]
     }
 
     fn template(&self, account: &str, mut labels: Value, operator: &str, roots: &str) -> Value {
-        let spread = json!({"topologyKey": "kubernetes.io/hostname", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": labels}});
+        let spread = json!({
+            "topologyKey": "kubernetes.io/hostname",
+            "maxSkew": 1,
+            "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": {"matchLabels": labels},
+        });
         labels["sagamesh.io/inject"] = json!("disabled");
         let scrape = json!({"prometheus.io/scrape": "true", "prometheus.io/port": ADMIN_PORT.to_string()});
         let token = json!({"serviceAccountToken": {"audience": AUDIENCE, "expirationSeconds": 3600, "path": "token"}});
@@ -62,21 +78,31 @@ impl Pods {
             "name": "gateway",
             "image": self.image,
             "imagePullPolicy": self.pull_policy,
-            "command": ["/usr/local/bin/sagamesh-gateway", format!("--operator={operator}"), "--token-file=/var/run/sagamesh/token"],
+            "command": ["/usr/local/bin/sagamesh-gateway"],
+            "args": [format!("--operator={operator}"), "--token-file=/var/run/sagamesh/token"],
             "env": [{"name": "SAGAMESH_ROOTS", "value": roots}],
             "ports": [{"name": "http", "containerPort": PORT}, {"name": "sagamesh-admin", "containerPort": ADMIN_PORT}],
             "readinessProbe": {"httpGet": {"path": "/readyz", "port": ADMIN_PORT}, "periodSeconds": 2, "timeoutSeconds": 2},
             // Lets callers and load balancers turn away before it stops listening.
             "lifecycle": {"preStop": {"sleep": {"seconds": 5}}},
             "resources": self.resources,
-            "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+            "securityContext": {
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": {"drop": ["ALL"]},
+            },
             "volumeMounts": [{"name": "token", "mountPath": "/var/run/sagamesh", "readOnly": true}],
         });
         json!({
             "metadata": {"labels": labels, "annotations": if self.scrape_annotations { scrape } else { json!({}) }},
             "spec": {
                 "serviceAccountName": account,
-                "securityContext": {"runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER, "seccompProfile": {"type": "RuntimeDefault"}},
+                "securityContext": {
+                    "runAsNonRoot": true,
+                    "runAsUser": USER,
+                    "runAsGroup": USER,
+                    "seccompProfile": {"type": "RuntimeDefault"},
+                },
                 "topologySpreadConstraints": [spread],
                 "containers": [container],
                 "volumes": [{"name": "token", "projected": {"sources": [token]}}],

@@ -62,7 +62,8 @@ async fn record(transaction: &Transaction<'_>, account: &str, reference: &str, a
         return Ok(None);
     }
     // The account's row is locked before its event gets a number, so an account's events are numbered in order.
-    let add = "INSERT INTO accounts VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET balance = accounts.balance + $2 RETURNING balance";
+    let add = "INSERT INTO accounts VALUES ($1, $2)
+        ON CONFLICT (id) DO UPDATE SET balance = accounts.balance + $2 RETURNING balance";
     let balance = transaction.query_one(add, &[&account, &amount]).await.map_err(failed)?.get(0);
     let data = json!({"account": account, "reference": reference, "amount": amount, "balance": balance});
     announce(transaction, "MovementRecorded", account, data).await.map(|()| Some(balance))

@@ -22,7 +22,7 @@ pub struct Options {
 #[derive(clap::Args)]
 pub struct Replay {
     subscription: String,
-    /// As `sagamesh events SUBSCRIPTION` lists it.
+    /// As `sagamesh events SUBSCRIPTION` lists it, or the event's own id.
     #[arg(required_unless_present = "all")]
     id: Option<String>,
     /// Every event that it could not deliver.
@@ -38,11 +38,24 @@ pub struct Replay {
 
 pub async fn list(client: &Client, Options { subscription, output }: Options) -> Result<Report, Error> {
     if let Some(subscription) = subscription {
-        return Ok(output.render(&failed(client, &subscription).await?, |runs| failures(runs)).into());
+        return Ok(output
+            .render(&failed(client, &deliveries(client, &subscription).await?).await?, |runs| failures(runs))
+            .into());
     }
-    let path = format!("/v1/namespaces/{}/flows", escape(&client.namespace));
-    let all: Vec<FlowView> = client.call(Method::GET, &path, String::new(), 0).await?;
-    Ok(output.render(&all, |all| flows(all, &client.namespace)).into())
+    Ok(output.render(&all_flows(client).await?, |all| flows(all, &client.namespace)).into())
+}
+
+async fn all_flows(client: &Client) -> Result<Vec<FlowView>, Error> {
+    client.call(Method::GET, &format!("/v1/namespaces/{}/flows", escape(&client.namespace)), String::new(), 0).await
+}
+
+/// The saga of a Subscription's deliveries. A misspelt name must not pass for one that has no failures.
+async fn deliveries(client: &Client, subscription: &str) -> Result<String, Error> {
+    let name = subscription.trim_start_matches(DELIVERIES);
+    match all_flows(client).await?.iter().any(|flow| flow.failed.is_some() && flow.status.name == name) {
+        true => Ok(format!("{DELIVERIES}{name}")),
+        false => Err(Error::Usage(format!("there is no Subscription {name} in the namespace {}", client.namespace))),
+    }
 }
 
 fn flows(all: &[FlowView], namespace: &str) -> String {
@@ -77,8 +90,8 @@ fn failures(runs: &[RunView]) -> String {
 }
 
 /// Oldest first.
-async fn failed(client: &Client, subscription: &str) -> Result<Vec<RunView>, Error> {
-    let (saga, mut runs, mut after) = (client.saga(&format!("{DELIVERIES}{subscription}")), Vec::new(), String::new());
+async fn failed(client: &Client, saga: &str) -> Result<Vec<RunView>, Error> {
+    let (saga, mut runs, mut after) = (client.saga(saga), Vec::new(), String::new());
     loop {
         let path = format!("{saga}/runs?stuck=true&limit=1000&continue={after}");
         let Page { items, next } = client.call(Method::GET, &path, String::new(), 0).await?;
@@ -89,11 +102,18 @@ async fn failed(client: &Client, subscription: &str) -> Result<Vec<RunView>, Err
 }
 
 pub async fn replay(client: &Client, options: Replay) -> Result<Report, Error> {
-    let path = |id: &str| client.run(&format!("{DELIVERIES}{}", options.subscription), id);
-    let runs = match &options.id {
-        Some(id) => vec![client.call(Method::GET, &path(id), String::new(), 0).await?],
-        None => failed(client, &options.subscription).await?,
-    };
+    let saga = deliveries(client, &options.subscription).await?;
+    let (mut runs, path) = (failed(client, &saga).await?, |id: &str| client.run(&saga, id));
+    if let Some(id) = &options.id {
+        runs.retain(|run| run.id == *id || run.id.rsplit_once('@').is_some_and(|(own, _)| own == id));
+        if runs.len() != 1 {
+            return Err(Error::Usage(format!(
+                "{} failed events have this id; give one as `sagamesh events {}` lists it",
+                runs.len(),
+                options.subscription
+            )));
+        }
+    }
     let (note, mut rows, mut succeeded) = (Json::object([("note", Json::of(&options.note))]), Vec::new(), true);
     for run in runs {
         let result = if run.steps.iter().any(|step| step.state == "Unknown") && !options.force {
@@ -104,7 +124,10 @@ pub async fn replay(client: &Client, options: Replay) -> Result<Report, Error> {
             client.call::<RunView>(Method::POST, &format!("{}/retry", path(&run.id)), note.text().into(), 0).await
         };
         succeeded &= result.is_ok();
-        rows.push([run.id, result.map_or_else(|error| format!("not replayed: {error}"), |_| "replayed".into())]);
+        rows.push([
+            run.id,
+            result.map_or_else(|error| format!("not replayed: {error}"), |_| "is being delivered again".into()),
+        ]);
     }
     Ok(Report { text: if rows.is_empty() { failures(&[]) } else { show::table("", &rows) }, succeeded })
 }

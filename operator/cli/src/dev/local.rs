@@ -115,6 +115,7 @@ impl Local {
                 Content::Topic(topic) => drop(topology.catalog.topics.insert((namespace, name), topic)),
             }
         }
+        self.check_gateways(&topology);
         self.add_services(&mut topology, &namespaces, &policies);
         self.secrets.send_replace(secrets);
         self.topology.send_replace(topology.into());
@@ -131,6 +132,23 @@ impl Local {
             }
         }
         called.iter().filter_map(|(_, service)| Some(service.as_ref()?.1?.into())).collect()
+    }
+
+    fn check_gateways(&self, topology: &Topology) {
+        for ((namespace, name), gateway) in &topology.gateways {
+            for route in &gateway.spec.routes {
+                let backends =
+                    route.backends.iter().flatten().map(|it| &it.name).chain(route.mirror.iter().map(|it| &it.name));
+                for backend in backends.filter(|backend| self.processes.iter().all(|process| process.name != **backend))
+                {
+                    tracing::warn!("the ApiGateway {name} calls {backend}, which no --service or --plain names");
+                }
+                for start in route.start.iter().filter(|start| topology.catalog.saga(namespace, &start.saga).is_none())
+                {
+                    tracing::warn!("the ApiGateway {name} starts the Saga {}, which is not here", start.saga);
+                }
+            }
+        }
     }
 
     fn add_services(

@@ -36,6 +36,9 @@ impl Sidecars {
         topology: &Topology,
         wanted: &[LocalService],
     ) -> Result<Vec<(String, SocketAddr)>, Error> {
+        for (_, name) in topology.gateways.keys().filter(|(_, name)| wanted.iter().all(|it| it.name != *name)) {
+            tracing::warn!("the ApiGateway {name} is not served; pass --gateway {name}=127.0.0.1:8000");
+        }
         let mut started = Vec::new();
         for LocalService { name, namespace, addresses } in wanted {
             let is_meant = |it: &&(String, String)| it.1 == *name && namespace.as_ref().is_none_or(|own| *own == it.0);

@@ -41,10 +41,12 @@ fn subject(TopicName { namespace, name }: &TopicName) -> String {
 }
 
 impl Broker {
-    /// Does not wait for the server. `secret` is a directory with any of `user`, `password`, `token`, `creds`, `ca.crt`.
+    /// The server need not be up. `secret` is a directory with any of `user`, `password`, `token`, `creds`, `ca.crt`.
     pub async fn connect(urls: Option<&str>, secret: Option<&Path>) -> io::Result<Option<Self>> {
         let Some(urls) = urls else { return Ok(None) };
         let client = connection::open(urls, secret).await?;
+        // Or every start would begin with warnings.
+        drop(tokio::time::timeout(Duration::from_millis(500), client.flush()).await);
         Ok(Some(Self { jetstream: jetstream::new(client.clone()), client }))
     }
 

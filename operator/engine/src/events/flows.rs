@@ -43,7 +43,10 @@ impl Flow {
         let before = status.trouble.clone();
         change(&mut status);
         if let Some(trouble) = status.trouble.as_ref().filter(|&it| Some(it) != before.as_ref()) {
-            tracing::warn!(kind = ?self.kind, namespace = self.namespace, name = self.name, "events are held up: {trouble}");
+            tracing::warn!(kind = ?self.kind, namespace = self.namespace, name = self.name, "events are held up: {trouble}"
+            );
+        } else if before.is_some() && status.trouble.is_none() {
+            tracing::info!(kind = ?self.kind, namespace = self.namespace, name = self.name, "events are moving again");
         }
     }
 

@@ -56,8 +56,8 @@ impl Run {
                  sends its compensation again; resolve says that you have dealt with it."
             }
             Some(Impasse::Step(_)) => {
-                "The step cannot go on as it is, and the run cannot go back. Send the signal or the event that it lacks, or resolve \
-                 the step."
+                "The step cannot go on as it is, and the run cannot go back. Send the signal or the event that it \
+                 lacks, or resolve the step."
             }
             None if self.stuck.is_some() => {
                 "The run is still trying. Mend whatever makes the call fail, and it goes on by itself; retry only \

@@ -52,7 +52,7 @@ impl Run {
             }
             Event::Undoing => (self.phase, self.ended_at) = (Phase::Compensating, None),
             Event::Stuck(stuck) => self.stuck = stuck.clone(),
-            Event::Repaired { .. } => {}
+            Event::Repaired { .. } | Event::Excerpt(_) => {}
             Event::Hurried { call } => self.call_mut(*call)?.last_at = None,
             Event::Vouched { call, response } => {
                 let call = self.call_mut(*call)?;

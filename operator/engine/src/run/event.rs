@@ -54,6 +54,8 @@ pub enum Event {
         call: CallId,
         outcome: Outcome,
     },
+    /// The start of an answer that settled nothing, for people to read. It belongs to the `Ended` before it.
+    Excerpt(Json),
     Investigated {
         call: CallId,
         evidence: Evidence,

@@ -1,6 +1,6 @@
 //! What the world answers to a run's effects.
 
-use sagamesh_crds::saga::Rendered;
+use sagamesh_crds::{Json, saga::Rendered};
 
 use super::{
     CallId, Event, Placement, Response, Run,
@@ -8,6 +8,8 @@ use super::{
     event::{Evidence, Outcome},
 };
 use crate::{Millis, ledger::entry::Reading};
+
+const EXCERPT: usize = 300;
 
 /// A call at one moment. An input whose call has moved on since is ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,13 +106,26 @@ impl Run {
             }
             Input::Unplaced(_) => return,
             _ if !self.is_current(ticket) => return,
-            Input::Replied(reply) => Event::Ended { call, outcome: self.judge_reply(call, reply) },
+            Input::Replied(reply) => return self.end_attempt(call, reply, now),
             Input::Probed { reply, quiet } => Event::Probed { call, finding: self.judge_probe(call, reply, quiet) },
             Input::Investigated { reading, pods_ended } => {
                 Event::Investigated { call, evidence: self.evidence(call, &reading, pods_ended) }
             }
         };
         self.record(event, now);
+    }
+
+    fn end_attempt(&mut self, call: CallId, reply: Reply, now: Millis) {
+        let body = if let Reply::Answer { response, .. } = &reply { Some(response.body.clone()) } else { None };
+        let outcome = self.judge_reply(call, reply);
+        let body = body.filter(|body| {
+            matches!(outcome, Outcome::Declined { .. } | Outcome::Unknown { .. }) && body.text() != "null"
+        });
+        self.record(Event::Ended { call, outcome }, now);
+        if let Some(body) = body {
+            let shortened = || Json::of(&format!("{:.EXCERPT$}…", body.as_scalar().unwrap_or(body.text())));
+            self.record(Event::Excerpt(if body.text().len() > EXCERPT { shortened() } else { body.clone() }), now);
+        }
     }
 
     /// The ledger got a record for a key that was already closed. `effect` tells that it is of a success.

@@ -45,6 +45,9 @@ impl Run {
             match event {
                 Event::Ended { call, outcome: Outcome::Succeeded(_) } => drop(succeeded.insert(call)),
                 Event::Investigated { call, .. } if succeeded.contains(call) => continue,
+                Event::Excerpt(body) => {
+                    items.last_mut().into_iter().for_each(|attempt| attempt.body = Some(body.clone()))
+                }
                 _ => {}
             }
             let Some((message, body)) = self.tell(event) else { continue };
@@ -153,6 +156,7 @@ impl Run {
             Event::Finished { phase, .. } => phase.to_string(),
             Event::Concluded { .. }
             | Event::Overtaken { .. }
+            | Event::Excerpt(_)
             | Event::Undoing
             | Event::Turned { .. }
             | Event::Hurried { .. }

@@ -89,7 +89,9 @@ impl Source {
         loop {
             let fetched =
                 timeout(FETCH_TIMEOUT, self.fetch()).await.unwrap_or_else(|_| Err("no answer in time".into()));
-            let fetched = fetched.inspect_err(|why| tracing::warn!(why, "cannot fetch the issuer's keys")).ok();
+            let fetched = fetched
+                .inspect_err(|why| tracing::warn!(host = self.origin.host, why, "cannot fetch the issuer's keys"))
+                .ok();
             latest.send_modify(|set| *set = fetched.or(set.take()));
             sleep(LEAST_PAUSE).await;
             if latest.borrow().is_some() {

@@ -7,7 +7,8 @@ use super::Error;
 const TABLE: &str = "SELECT c.oid, format('%I.%I', n.nspname, c.relname)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = to_regclass($1)";
 const COLUMN: &str = "SELECT format_type(atttypid, atttypmod), attnotnull, atthasdef, EXISTS (SELECT FROM pg_index
-        WHERE indrelid = attrelid AND indisunique AND indisvalid AND indnkeyatts = 1 AND indkey[0] = attnum AND indpred IS NULL)
+        WHERE indrelid = attrelid AND indisunique AND indisvalid
+            AND indnkeyatts = 1 AND indkey[0] = attnum AND indpred IS NULL)
     FROM pg_attribute WHERE attrelid = $1 AND attname = $2 AND NOT attisdropped";
 const FIELDS: [&str; 6] = ["id", "type", "key", "data", "order", "sentAt"];
 

@@ -16,10 +16,10 @@ async fn tell(nats: &Nats, events: &[(&str, &str)]) {
 #[tokio::test]
 async fn an_event_that_always_fails_holds_only_its_key_until_it_is_replayed() {
     let (nats, svc) = (Nats::start(&[]).await, Mock::start().await);
-    svc.on("POST /poison", [reply(429)]);
+    svc.on("POST /poison", [reply(429).body("too busy")]);
     let mut dev = on(&nats, by_path("")).service("svc", &svc).start().await;
     tell(&nats, &[("a", "poison"), ("a", "later"), ("b", "other")]).await;
-    dev.stuck("subscription:sub/poison@test").await;
+    assert!(dev.stuck("subscription:sub/poison@test").await["history"].to_string().contains("too busy"));
     dev.ended("subscription:sub/other@test").await;
     dev.restart("KILL").await;
     assert_eq!(dev.get("subscription:sub/later@test").await["waitsFor"]["id"], "poison@test");
@@ -30,7 +30,7 @@ async fn an_event_that_always_fails_holds_only_its_key_until_it_is_replayed() {
     assert!(page.text().contains("1 failed"));
 
     dev.edit(&by_path("").replace("svc/", "svc/mended/")).await;
-    assert!(dev.cli(&["replay", "sub", "--all"]).await.unwrap().contains("replayed"));
+    assert!(dev.cli(&["replay", "sub", "--all"]).await.unwrap().contains("delivered again"));
     dev.ended("subscription:sub/later@test").await;
     assert_eq!(svc.lines()[3..], ["POST /mended/poison", "POST /mended/later"]);
     let keys = ["POST /poison", "POST /mended/poison", "POST /other"]
@@ -45,7 +45,10 @@ async fn a_dead_letter_lets_its_key_go_on_and_is_kept() {
     let dev = on(&nats, by_path("onFailure: deadLetter")).service("svc", &svc).start().await;
     tell(&nats, &[("a", "poison"), ("a", "later")]).await;
     dev.ended("subscription:sub/later@test").await;
-    dev.cli(&["replay", "sub", "poison@test"]).await.unwrap();
+    assert!(dev.cli(&["replay", "sup", "--all"]).await.unwrap_err().contains("no Subscription sup"));
+    flow(&dev, "default", "sub", "Ready").await;
+    dev.stuck("subscription:sub/poison@test").await;
+    dev.cli(&["replay", "subscription:sub", "poison"]).await.unwrap();
     assert_eq!(phase(&dev.ended("subscription:sub/poison@test").await), "Completed");
     assert_eq!(svc.lines(), ["POST /poison", "POST /later", "POST /poison"]);
 }

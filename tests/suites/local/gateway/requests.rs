@@ -133,6 +133,7 @@ async fn tls_is_reloaded_and_carries_http2_to_a_plain_backend_and_grpc_as_it_is(
             .unwrap()
             .ends_with("grpc-status: 0\r\n")
     );
+    assert!(!door.new.seen()[1].headers.contains_key("host"));
     assert_eq!(door.call("GET /a?b").send().await.header("location"), "https://shop.example/a?b");
 
     door.edit(&manifests("second").await).await;
