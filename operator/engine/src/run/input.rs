@@ -116,7 +116,11 @@ impl Run {
     }
 
     fn end_attempt(&mut self, call: CallId, reply: Reply, now: Millis) {
-        let body = if let Reply::Answer { response, .. } = &reply { Some(response.body.clone()) } else { None };
+        let body = match &reply {
+            // A refusal of a credential tends to quote it, and not always in a form that could be overwritten.
+            Reply::Answer { response, .. } if response.status != 401 => Some(response.body.clone()),
+            _ => None,
+        };
         let outcome = self.judge_reply(call, reply);
         let body = body.filter(|body| {
             matches!(outcome, Outcome::Declined { .. } | Outcome::Unknown { .. }) && body.text() != "null"

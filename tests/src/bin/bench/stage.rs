@@ -134,7 +134,8 @@ impl Stage {
             say Linux 'uname -r'; say HAProxy '/usr/sbin/haproxy -v'; say nginx '/usr/sbin/nginx -v'
             say Envoy '$peers/envoy --version'; say Traefik '$peers/conda/bin/traefik version'
             say Restate '$peers/restate-server --version'; say 'on Node' '$peers/conda/bin/node --version'
-            say 'Temporal CLI' '$peers/conda/bin/temporal --version'; say DBOS '$peers/python/bin/pip list | grep ^dbos'
+            say Temporal '$peers/conda/bin/temporal --version | grep -o Server.*'
+            say DBOS '$peers/python/bin/pip list | grep ^dbos'
             say NATS '/usr/sbin/nats-server -v'; say PostgreSQL 'psql --version'"#;
         let mut shell = command("bash");
         shell.args(["-c", script, "-"]).arg(peer("")).current_dir(self.directory());
