@@ -69,7 +69,10 @@ async fn a_relay_that_dies_between_publishing_and_marking_publishes_twice_and_th
     let refuse = "ALTER TABLE outbox ADD CONSTRAINT unmarked CHECK (sent_at IS NULL)";
     database.batch_execute(refuse).await.unwrap();
     insert(database, "a", "1").await;
-    svc.gets("POST /events", 1).await;
+    // The sidecar dies with `dev`, and must not be in the middle of the delivery.
+    let delivered =
+        async || dev.api("GET subscription:sub/runs?phase=Completed").send().await.json()["items"] != json!([]);
+    until("it has been delivered", delivered).await;
     dev.restart("KILL").await;
     until("it has been published twice", async || nats.count("news").await >= 2).await;
     database.batch_execute("ALTER TABLE outbox DROP CONSTRAINT unmarked").await.unwrap();

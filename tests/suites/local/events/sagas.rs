@@ -37,7 +37,10 @@ async fn a_step_goes_on_with_its_answer_and_is_undone_by_a_timeout_but_not_by_a_
     assert_eq!(dev.ended("s/good").await["output"], "good-shelf");
     assert_eq!(phase(&dev.ended("s/bad").await), "Compensated");
     assert_eq!(
-        (published(&nats, "bad").await, &nats.events("stock").await[0]["data"]),
+        (
+            published(&nats, "bad").await,
+            &nats.events("stock").await.iter().find(|it| it["type"] == "ReserveStock").unwrap()["data"]
+        ),
         (vec![json!("ReserveStock")], &json!({"sku": 1}))
     );
     assert_eq!(dev.post("s/good", "signals/event:stock", "{}").await, "422 invalid-input");

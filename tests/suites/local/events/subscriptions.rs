@@ -93,6 +93,7 @@ async fn a_broker_that_lost_its_disk_reuses_numbers_and_no_new_event_is_missed()
     let (mut nats, svc) = (Nats::start(&[]).await, Mock::start().await);
     let mut dev = on(&nats, by_path("")).service("svc", &svc).start().await;
     tell(&nats, &[("a", "1"), ("a", "2")]).await;
+    dev.ended("subscription:sub/2@test").await;
     until("the cursor is saved", async || dev.store.sql("SELECT place FROM cursors").await.concat().contains("[2,"))
         .await;
     dev.process.stop("KILL").await;

@@ -41,7 +41,12 @@ async fn a_keyed_post_that_timed_out_gets_the_answer_that_the_backends_sidecar_r
         (door(split(100, "") + &policy("new", "timeout: 300ms, idempotency: {}")).await, Gate::default());
     door.new.on("POST /v2", [reply(201).body("late").after(&slow)]);
     let post = async || door.call_as("u1", "POST /notes").await.key("k").body("text").send().await;
-    assert_eq!(post().await.brief(), "504 timeout");
+    until("it has timed out after it was sent", async || {
+        let answer = post().await;
+        assert_eq!(answer.brief(), "504 timeout");
+        answer.header("sagamesh-effect").is_empty()
+    })
+    .await;
     door.new.gets("POST /v2", 1).await;
     slow.open();
     until("the repeat has the answer", async || post().await.text() == "late").await;
