@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "in a test's support, as in a test, a failure is a panic")]
 
 mod echo;
+mod freeze;
 mod load;
 mod operator;
 mod shop;
@@ -18,6 +19,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// A server for pods, which tells who it is and what it was sent.
     Echo(echo::Options),
+    /// Writes the fixtures of a release: its stores and its frames.
+    Freeze(freeze::Options),
     /// Steady calls from within a pod.
     Load(load::Options),
     /// The operator's server and engine, with a fixed topology in place of Kubernetes.
@@ -39,6 +42,7 @@ fn main() {
 async fn run(command: Command) {
     match command {
         Command::Echo(options) => echo::run(options).await,
+        Command::Freeze(options) => freeze::run(options).await,
         Command::Load(options) => load::run(options).await,
         Command::Operator(options) => operator::run(options).await,
         Command::Shop(options) => shop::run(options).await,

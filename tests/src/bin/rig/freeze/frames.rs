@@ -1,0 +1,112 @@
+//! One of each message between a sidecar and the operator, as it goes over the wire.
+
+use std::{sync::Arc, time::Duration};
+
+use sagamesh_crds::circuit_policy::CircuitPolicySpec;
+use sagamesh_sidecar::wire::*;
+use serde_json::json;
+
+const TTL: Duration = Duration::from_hours(24);
+
+fn port() -> ServicePort {
+    ServicePort { service: ServiceName::new("shop", "payments"), port: 80 }
+}
+
+fn answer() -> Answer {
+    let headers = Fields(vec![("content-type".into(), "text/plain".into())]);
+    Answer { status: 201, headers, body: "receipt".into(), trailers: None }
+}
+
+fn policy() -> Option<Arc<Policy>> {
+    let route = |name: &str, fallback| json!({"name": name, "match": {"pathPrefix": format!("/{name}")}, "fallback": {name: fallback}});
+    let spec = json!({
+        "targetRef": {"name": "payments"}, "timeout": "10s", "retry": {}, "breaker": {"slowCall": {"longerThan": "2s"}},
+        "bulkhead": {}, "idempotency": {"keys": "required"}, "allow": [{"namespace": "shop", "saga": "checkout"}],
+        "routes": [route("respond", json!({"body": "none"})), route("service", json!({"name": "backup"})), route("enqueue", json!({})),
+                   {"name": "rates", "match": {"method": "GET"}, "fallback": {"lastGood": {}}}],
+    });
+    Some(sagamesh_server::policy::compile(&CircuitPolicySpec::read(&spec).unwrap(), &port()).into())
+}
+
+fn to_operator() -> Vec<ToOperator> {
+    let (service, key, claim) = (port().service, Digest::of(["key"]), ClaimId::random());
+    let caller = Caller::Known(Identity::account("shop", "orders"));
+    let entry = EntryId { service: service.clone(), key: EntryKey::Client { caller, key: key.clone() } };
+    let fingerprint = Fingerprint { request: Digest::of(["request"]), credential: Some(Digest::of(["credential"])) };
+    let Answer { headers, body, .. } = answer();
+    let parcel = Parcel { method: "POST".into(), path: "/charges".into(), http2: false, headers, body };
+    let endings =
+        [Ending::Released, Ending::Died, Ending::Overran, Ending::Answered { status: 201, answer: Some(answer()) }];
+    let records = endings.map(|ending| Ask::Record { entry: entry.clone(), claim, ending, ttl: TTL });
+    let asks = [
+        Ask::Identify([192, 0, 2, 1].into()),
+        Ask::Claim { entry, claim: Claim { id: claim, fingerprint, idempotent: false, ttl: TTL } },
+        Ask::Renew { entry: EntryId { service: service.clone(), key: EntryKey::Saga("u.a.0.do.0".into()) }, claim },
+        Ask::Inspect { service: service.clone(), key: key.clone() },
+        Ask::Divert { service, key: key.clone(), to: port(), ttl: TTL },
+        Ask::Runs(parcel.clone()),
+        Ask::Enqueue(Enqueue {
+            port: port(),
+            parcel,
+            idempotent: false,
+            key: Some((key.clone(), TTL)),
+            credential: key,
+        }),
+    ];
+    let mut messages = vec![
+        ToOperator::Hello { token: "token".into(), signing_request: "request".into() },
+        ToOperator::Watch(Target::new("payments", 80)),
+        ToOperator::Unwatch(Target::new("192.0.2.2", 80)),
+        ToOperator::Breakers(vec![OpenBreaker { port: port(), endpoint: ([192, 0, 2, 3], 8080).into() }]),
+        ToOperator::Ping,
+    ];
+    messages
+        .extend((1..).zip(asks.into_iter().chain(records)).map(|(id, ask)| ToOperator::Ask { id, ask: ask.into() }));
+    messages
+}
+
+fn to_sidecar() -> Vec<ToSidecar> {
+    let identity = Identity::account("shop", "payments");
+    let sidecar = Some(Sidecar { address: ([192, 0, 2, 3], 7411).into(), identity: identity.clone() });
+    let endpoints = vec![Endpoint { address: ([192, 0, 2, 3], 8080).into(), pod: Some("uid".into()), sidecar }];
+    let destination = Destination { port: port(), pinned: None, protocol: Protocol::Http, endpoints, policy: policy() };
+    let decisions = [
+        Decision::Deliver,
+        Decision::Running,
+        Decision::Replay(answer()),
+        Decision::AnswerNotStored,
+        Decision::OutcomeUnknown,
+        Decision::Closed { diverted_to: Some(port()) },
+        Decision::KeyReused,
+        Decision::CredentialChanged,
+        Decision::QuotaReached,
+    ];
+    let replies = [
+        Reply::Identity(Some(identity)),
+        Reply::Recorded { replays: true },
+        Reply::NoEffect(true),
+        Reply::Enqueued { location: "/v1".into() },
+        Reply::Answer(answer()),
+        Reply::Unavailable("why".into()),
+        Reply::Forbidden("why".into()),
+    ];
+    let certificate = Some(["chain".into(), "key".into()]);
+    let mut messages = vec![
+        ToSidecar::Refused("why".into()),
+        ToSidecar::Certificate(Certificate { leaf: "leaf".into(), roots: "roots".into(), expires_at: 1 }),
+        ToSidecar::Served(vec![Served { port: port(), target_port: 8080, protocol: Protocol::Tcp, policy: None }]),
+        ToSidecar::Resolved { target: Target::new("payments", 80), destination: Some(destination) },
+        ToSidecar::Resolved { target: Target::new("192.0.2.2", 80), destination: None },
+        ToSidecar::Gateway(GatewaySettings { name: port().service, spec: "{}".into(), certificate }.into()),
+        ToSidecar::Pong,
+    ];
+    let replies = decisions.map(Reply::Decision).into_iter().chain(replies);
+    messages.extend((1..).zip(replies).map(|(id, reply)| ToSidecar::Reply { id, reply }));
+    messages
+}
+
+/// Each frame's JSON, by who reads it.
+pub fn all() -> String {
+    let preface = Preface { port: port(), target_port: 8080, protocol: Protocol::Http };
+    format!("{:#}\n", json!({"operator": to_operator(), "sidecar": to_sidecar(), "peer": [preface]}))
+}
