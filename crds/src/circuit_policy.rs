@@ -213,8 +213,9 @@ pub struct Idempotency {
     pub max_run: Duration,
     /// Further statuses by which this service means "I did nothing".
     pub declined_statuses: Vec<u16>,
-    /// A repeat with other values in these headers is refused, so that no one sees another's answer.
-    pub credential_headers: Vec<String>,
+    /// A repeat with other values in these headers is refused, so that no one sees another's answer. By default,
+    /// every header whose name suggests a credential or a user.
+    pub credential_headers: Option<Vec<String>>,
     /// With other values in these headers, such as a tenant's id, the same key is another entry.
     pub scope_headers: Vec<String>,
 }
@@ -227,7 +228,7 @@ impl Default for Idempotency {
             wait: Duration::seconds(10),
             max_run: Duration::seconds(300),
             declined_statuses: Vec::new(),
-            credential_headers: ["authorization", "cookie", "x-api-key"].map(String::from).into(),
+            credential_headers: None,
             scope_headers: Vec::new(),
         }
     }
@@ -248,9 +249,9 @@ pub struct Fallback {
     pub respond: Option<Respond>,
     /// Call another Service of this namespace.
     pub service: Option<Backup>,
-    /// The last 200 that this pod got for the same GET with the same credential.
+    /// The last 200 that this pod got for the same GET with the same headers.
     pub last_good: Option<LastGood>,
-    /// Answer 202 with a Location, and deliver the request later.
+    /// For a POST: answer 202 with a Location, and deliver the request later.
     pub enqueue: Option<Enqueue>,
 }
 

@@ -1,16 +1,21 @@
 //! CEL expressions.
 //!
 //! Each plain path in an expression, such as `input.items[0].sku`, is resolved on the JSON itself. CEL gets only the
-//! values at those paths, and an expression that is nothing but a path skips it, which keeps its number exact.
+//! values at those paths, and an expression that is nothing but a path skips it, which keeps its very text.
 
+mod arithmetic;
+mod number;
 mod path;
 mod values;
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, LazyLock},
+};
 
 use cel::{
-    Context, Env, ExecutionError, IdedExpr, RuntimeOptions,
-    common::ast::{EntryExpr, Expr},
+    Context, Env, ExecutionError, IdedExpr, RuntimeOptions, Value,
+    common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators},
 };
 pub use path::{Path, Segment};
 
@@ -30,12 +35,25 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
 /// The variables that an expression sees, as one JSON object.
 pub type Scope = Json;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Expression {
     source: String,
     /// With each path replaced by a variable that is named by its place in `paths`.
     tree: IdedExpr,
     paths: Vec<Use>,
+    /// Its decimal literals, replaced in the same way.
+    constants: Vec<Value>,
+    /// Those of [`arithmetic`] that it calls.
+    functions: BTreeSet<&'static str>,
+    has_bare_division: bool,
+}
+
+/// Where in an expression a node stands.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    depth: usize,
+    /// Within `round` or `int`.
+    is_rounded: bool,
 }
 
 #[derive(Debug)]
@@ -54,7 +72,7 @@ impl Expression {
         if source.len() > MAX_LENGTH {
             return Err(format!("the expression is over the limit of {MAX_LENGTH} bytes"));
         }
-        let mut expression = Self { source: source.into(), tree: IdedExpr::default(), paths: Vec::new() };
+        let mut expression = Self { source: source.into(), ..Self::default() };
         // The parser is recursive, and would need more than a task's stack for what the length permits.
         let parsed = std::thread::scope(|threads| {
             let parser = std::thread::Builder::new().stack_size(256 << 20);
@@ -68,14 +86,15 @@ impl Expression {
         let first_error =
             |errors: cel::ParseErrors| errors.errors.into_iter().next().map(|it| it.msg).unwrap_or_default();
         let mut tree = ENV.compile(&self.source).map_err(first_error)?.expression().clone();
-        self.prepare(&mut tree, &mut Vec::new(), 0)?;
+        self.prepare(&mut tree, &mut Vec::new(), Position::default())?;
         self.tree = tree;
         Ok(())
     }
 
-    /// Lifts out the paths, checks that each function exists, and swaps in arithmetic that mixes kinds of number.
-    fn prepare(&mut self, node: &mut IdedExpr, locals: &mut Vec<String>, depth: usize) -> Result<(), String> {
-        if depth > MAX_DEPTH {
+    /// Lifts out the paths, checks that each function exists, and swaps in exact arithmetic.
+    fn prepare(&mut self, node: &mut IdedExpr, locals: &mut Vec<String>, position: Position) -> Result<(), String> {
+        let mut within = Position { depth: position.depth + 1, ..position };
+        if position.depth > MAX_DEPTH {
             return Err(format!("it is nested more than {MAX_DEPTH} deep"));
         }
         if let Some(path) = Path::of(&node.expr, locals) {
@@ -84,21 +103,22 @@ impl Expression {
             self.paths.push(if is_test { Use::Presence(path) } else { Use::Value(path) });
             return Ok(());
         }
+        if let Expr::Literal(LiteralValue::Double(nearest)) = &node.expr {
+            let exact = number::literal(*nearest.inner(), &self.source)?;
+            node.expr = Expr::Ident(format!("#constant{}", self.constants.len()));
+            self.constants.push(number::to_value(exact));
+            return Ok(());
+        }
         let outer = locals.len();
         let children: Vec<&mut IdedExpr> = match &mut node.expr {
             Expr::Call(call) => {
-                let is_operator = !call.func_name.starts_with(|c: char| c.is_ascii_alphabetic());
-                if !is_operator && ENV.function(&call.func_name).is_none() {
-                    return Err(format!("there is no function `{}`", call.func_name));
-                }
-                // Macros build their lists with `+`, in place.
-                if !call.args.iter().any(|argument| matches!(argument.expr, Expr::List(_))) {
-                    values::mix_numbers(&mut call.func_name);
-                }
+                self.has_bare_division |= call.func_name == operators::DIVIDE && !position.is_rounded;
+                within.is_rounded |= matches!(call.func_name.as_str(), "round" | "int");
+                self.prepare_call(call)?;
                 call.target.as_deref_mut().into_iter().chain(&mut call.args).collect()
             }
             Expr::Comprehension(it) => {
-                self.prepare(&mut it.iter_range, locals, depth + 1)?;
+                self.prepare(&mut it.iter_range, locals, within)?;
                 locals.extend([it.iter_var.clone(), it.accu_var.clone()].into_iter().chain(it.iter_var2.clone()));
                 vec![&mut it.accu_init, &mut it.loop_cond, &mut it.loop_step, &mut it.result]
             }
@@ -113,8 +133,38 @@ impl Expression {
             Expr::Struct(_) | Expr::Unspecified => return Err("only JSON's kinds of value can be built".into()),
             Expr::Ident(_) | Expr::Literal(_) => Vec::new(),
         };
-        children.into_iter().try_for_each(|child| self.prepare(child, locals, depth + 1))?;
+        children.into_iter().try_for_each(|child| self.prepare(child, locals, within))?;
         locals.truncate(outer);
+        Ok(())
+    }
+
+    fn prepare_call(&mut self, call: &mut CallExpr) -> Result<(), String> {
+        let name = call.func_name.as_str();
+        // Macros build their lists with `+`, in place.
+        let builds_list = name == operators::ADD && call.args.iter().any(|it| matches!(it.expr, Expr::List(_)));
+        if let Some(ours) =
+            arithmetic::replacement(name, call.args.len()).filter(|_| !builds_list && call.target.is_none())
+        {
+            call.func_name = ours.into();
+            self.functions.insert(ours);
+        } else if let (Some(adapter), [argument]) = (arithmetic::adapter(name), &mut call.args[..]) {
+            let args = vec![argument.clone()];
+            argument.expr = Expr::Call(CallExpr { func_name: adapter.into(), target: None, args });
+            self.functions.insert(adapter);
+        } else if name == "round" {
+            return Err("round takes a number and its places, as in round(input.price, 2)".into());
+        } else if name.starts_with(|c: char| c.is_ascii_alphabetic()) && ENV.function(name).is_none() {
+            return Err(format!("there is no function `{name}`"));
+        }
+        Ok(())
+    }
+
+    /// Not checked by `compile`, since the definition of a stored run must be readable whatever it holds.
+    pub fn check_division(&self) -> Result<(), String> {
+        if self.has_bare_division {
+            let remedy = "put it inside round(x, places), or inside int(x) to drop the fraction";
+            return Err(format!("`{}`: a division must say how it rounds; {remedy}", self.source));
+        }
         Ok(())
     }
 
@@ -131,8 +181,12 @@ impl Expression {
         if let (Expr::Ident(_), [Use::Value(path)]) = (&self.tree.expr, &self.paths[..]) {
             return path.resolve(scope).cloned().ok_or_else(|| format!("{path} is missing"));
         }
+        self.check_division()?;
         let mut context = Context::with_env(ENV.clone());
-        values::add_arithmetic(&mut context);
+        self.functions.iter().for_each(|name| arithmetic::add_to(&mut context, name));
+        for (number, constant) in self.constants.iter().enumerate() {
+            context.add_variable_from_value(format!("#constant{number}"), constant.clone());
+        }
         for (number, used) in self.paths.iter().enumerate() {
             let value = match used {
                 Use::Presence(path) => Some(path.resolve(scope).is_some().into()),

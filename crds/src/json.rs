@@ -43,6 +43,11 @@ impl Json {
         Self::from_raw(to_raw_value(value).unwrap_or_default())
     }
 
+    /// A response's body as expressions see it: JSON if it is that, null if it is empty, and otherwise a string.
+    pub fn of_body(text: &str) -> Self {
+        Self::parse(text.as_bytes()).unwrap_or_else(|_| Self::of(&Some(text).filter(|text| !text.is_empty())))
+    }
+
     pub fn null() -> Self {
         static NULL: LazyLock<Json> = LazyLock::new(|| Json::of(&()));
         NULL.clone()

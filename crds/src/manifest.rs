@@ -56,6 +56,10 @@ impl Content {
         }
     }
 
+    pub fn hints(&self) -> Vec<Flaw> {
+        if let Self::Saga(plan) = self { plan.hints() } else { Vec::new() }
+    }
+
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Saga(_) => "Saga",

@@ -1,5 +1,6 @@
 //! `Saga`: steps that end all done or all undone. The doc comments are what `kubectl explain` shows.
 
+mod applying;
 mod call;
 mod delivery;
 mod listening;
@@ -38,7 +39,7 @@ pub struct SagaSpec {
     pub timeout: Option<Duration>,
     /// A run that makes no progress for this long, outside an `await`, is flagged as stuck. Default 10m.
     pub stuck_after: Option<Duration>,
-    /// How long an ended run, and so its id, is kept. Default 168h.
+    /// How long an ended run, and so its id, is kept. A flagged one is kept until it is repaired. Default 168h.
     pub retention: Option<Duration>,
     /// Pods of other namespaces that may start, read, signal and cancel runs.
     pub allow: Option<Vec<Allowed>>,
@@ -60,6 +61,9 @@ pub struct SagaStatus {
     pub running: Option<i64>,
     /// The runs that need a person.
     pub stuck: Option<i64>,
+    /// The steps whose probe has denied an action that is known to have succeeded. Its "no" proves nothing for now.
+    #[serde(rename = "distrustedProbes")]
+    pub distrusted_probes: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -71,7 +75,8 @@ pub struct LocksSpec {
     pub shared: Option<Vec<String>>,
     /// wait (the default): first come, first served. reject: the start gets 409.
     pub on_conflict: Option<OnConflict>,
-    /// A run that has waited this long is compensated. Default 10m.
+    /// A run that has waited this long is compensated. One that an event started, or that has a step with only
+    /// `compensate`, is stuck instead, and stays in the queue. Default 10m.
     pub timeout: Option<Duration>,
 }
 
@@ -96,13 +101,13 @@ pub struct StepSpec {
     pub when: Option<String>,
     /// Runs the action once for each item, each with its own key and compensation.
     pub for_each: Option<ForEachSpec>,
-    /// If the step fails, that is recorded and the run goes on.
+    /// If the step fails, whatever it may have done is undone, and the run goes on.
     pub optional: Option<bool>,
     /// The call that does the step.
     pub action: Option<CallSpec>,
     /// How long to seek evidence of what became of a call whose outcome is unknown. Default 1m.
     pub settle_timeout: Option<Duration>,
-    /// A GET that tells whether the action happened. 2xx: it did, and this is its answer. 404: it did not.
+    /// A GET that tells whether the action happened. A 2xx is read as the action's own response. 404: it did not.
     pub probe: Option<ProbeSpec>,
     /// Waits for a signal or an event, after the action if there is one.
     #[serde(rename = "await")]
@@ -135,13 +140,14 @@ pub struct ForEachSpec {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct AwaitSpec {
-    /// The signal's name. One that comes early is kept.
+    /// The signal's name, which no other step may await. One that comes early is kept.
     pub signal: Option<String>,
-    /// An event, in place of a signal. After an action, it counts from before the action is sent.
+    /// An event, in place of a signal. After a publish, it counts from before that is sent.
     pub event: Option<AwaitedSpec>,
     /// After this long the step fails, and its action is undone. By default it waits without end.
     pub timeout: Option<Duration>,
-    /// A condition on `signal` or `event`. Where it is true the step is rejected, and its action is not undone.
+    /// A condition on `signal` or `event`. Where it is true the step is rejected, and its action is undone,
+    /// unless this is the reply to a publish or to a call that got 202.
     pub reject_when: Option<String>,
 }
 
@@ -160,12 +166,12 @@ pub struct CallSpec {
     pub body: Option<FreeForm>,
     /// Sent as application/x-www-form-urlencoded, in place of a body.
     pub form: Option<BTreeMap<String, String>>,
-    /// A condition on `response` that tells success, in place of a 2xx status.
+    /// A condition on `response` that tells success. Beyond a 2xx, it counts only where it turns on `response.status`.
     pub succeed_when: Option<String>,
-    /// A condition on `response` that tells rejection, whatever the status.
+    /// A condition on `response` that tells rejection. Beyond a 2xx, it counts only where it turns on `response.status`.
     pub reject_when: Option<String>,
-    /// Whether the service may safely get the call twice. True for GET, PUT, DELETE and retriable steps. A POST or
-    /// PATCH compensation must state it.
+    /// Whether the service may safely get the call twice. True for GET, PUT and DELETE. A POST or PATCH
+    /// compensation must state it.
     pub idempotent: Option<bool>,
     /// For each attempt. Default 30s.
     pub timeout: Option<Duration>,
@@ -221,7 +227,7 @@ pub struct ProbeSpec {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RetrySpec {
-    /// Including the first. Default 3. Compensations and retriable steps that are safe to resend never run out.
+    /// Deliveries, including the first. Default 3. Compensations and retriable steps that are safe to resend never run out.
     pub attempts: Option<u32>,
     /// The wait between attempts.
     pub backoff: Option<Backoff>,

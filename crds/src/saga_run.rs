@@ -45,7 +45,7 @@ pub struct SagaRunStatus {
     pub reason: Option<String>,
     /// Whether the run needs attention.
     pub stuck: Option<bool>,
-    /// Whether a step was undone while its call might still have been running.
+    /// Whether a step may have left an effect that the phase does not tell of.
     pub unconfirmed: Option<bool>,
     /// Each step's name, state and attempts.
     pub steps: Option<FreeForm>,

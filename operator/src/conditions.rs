@@ -70,7 +70,7 @@ impl Report {
         }
         let mut status = self.fields.clone();
         for figure in
-            figures::FIELDS.into_iter().filter(|field| self.fields.get(field).is_none() && current[field].is_number())
+            figures::FIELDS.into_iter().filter(|field| self.fields.get(field).is_none() && !current[field].is_null())
         {
             status[figure] = current[figure].clone();
         }

@@ -8,6 +8,7 @@ use kube::{
     Client, ResourceExt,
     api::{Patch, PatchParams},
 };
+use sagamesh_crds::events::DELIVERIES;
 use sagamesh_engine::{
     Census,
     events::{Status, Trouble},
@@ -24,7 +25,7 @@ use crate::{
 const PERIOD: Duration = Duration::from_secs(5);
 
 /// The fields that are written here, and that other writers of a status must keep.
-pub const FIELDS: [&str; 3] = ["running", "stuck", "openBreakers"];
+pub const FIELDS: [&str; 4] = ["running", "stuck", "openBreakers", "distrustedProbes"];
 
 pub async fn publish_all(client: Client, server: Arc<Server>, reports: watch::Receiver<Arc<Vec<Report>>>) {
     loop {
@@ -80,10 +81,15 @@ fn of_flow(report: &Report, flows: &[Status], census: &Census, topology: &Topolo
 
 fn figures(report: &Report, census: &Census, open: &[Reported]) -> Value {
     let (namespace, target) = (report.object.namespace().unwrap_or_default(), &report.object.data["spec"]["targetRef"]);
+    let tally = |saga: String| census.get(&(namespace.clone(), saga)).cloned().unwrap_or_default();
+    let if_any = |steps: Vec<String>| Some(steps).filter(|steps| !steps.is_empty());
     match report.kind.kind.as_str() {
         "Saga" => {
-            let tally = census.get(&(namespace, report.object.name_any())).cloned().unwrap_or_default();
-            json!({"running": tally.running(), "stuck": tally.stuck})
+            let tally = tally(report.object.name_any());
+            json!({"running": tally.running(), "stuck": tally.stuck, "distrustedProbes": if_any(tally.distrusted_probes)})
+        }
+        "Subscription" => {
+            json!({"distrustedProbes": if_any(tally(format!("{DELIVERIES}{}", report.object.name_any())).distrusted_probes)})
         }
         "CircuitPolicy" => {
             let is_its = |it: &&Reported| {

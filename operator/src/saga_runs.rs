@@ -60,15 +60,22 @@ async fn reconcile(object: Arc<DynamicObject>, context: Arc<Context>) -> Result<
     let is_over = conditions.into_iter().any(|it| it["type"] == "Complete" || it["type"] == "Failed");
     // An unconfirmed run can still be found to have had a late effect.
     if is_over && status["stuck"] != true && status["unconfirmed"] != true {
+        // It may have ended before names were remembered.
+        if let (Some(phase), Ok((name, _))) = (status["phase"].as_str(), read(&object)) {
+            context.engine.store.declare(name, Some(phase.into())).await.map_err(Error::from)?;
+        }
         return Ok(Action::await_change());
     }
     let (findings, fields) = match observe(&object, &context).await {
         Ok(view) => mirror(&view),
-        Err(Error::NotFound) if is_over => return Ok(Action::await_change()),
+        Err(Error::NotFound | Error::Expired(_)) if is_over => return Ok(Action::await_change()),
+        Err(error @ Error::Expired(Some(phase))) => {
+            mirror(&RunView { phase, reason: Some(error.to_string()), ..RunView::default() })
+        }
         Err(Error::NotFound) if status["phase"].is_null() => {
             (vec![Finding::new("Ready", false, "SagaNotFound", "waiting for the Saga")], json!({}))
         }
-        Err(Error::NotFound) => {
+        Err(Error::NotFound | Error::Expired(None)) => {
             refused("RunNotFound", "the run is no longer in the store, and is not started again".into())
         }
         Err(error @ Error::Invalid(_)) => refused("InvalidInput", error.to_string()),
@@ -84,14 +91,18 @@ async fn reconcile(object: Arc<DynamicObject>, context: Arc<Context>) -> Result<
     Ok(Action::requeue((age / 10).clamp(Duration::from_millis(250), Duration::from_secs(30))))
 }
 
-async fn observe(object: &DynamicObject, context: &Context) -> Result<Arc<RunView>, Error> {
+fn read(object: &DynamicObject) -> Result<(RunName, SagaRunSpec), Error> {
     let spec = SagaRunSpec::read(&object.data["spec"]).map_err(|flaws| Error::Invalid(flaws.to_string()))?;
-    let name =
-        RunName { namespace: object.namespace().unwrap_or_default(), saga: spec.saga.clone(), name: object.name_any() };
-    // Without a plan, a start only finds the run. That is what keeps one whose retention has ended from running twice.
+    let namespace = object.namespace().unwrap_or_default();
+    Ok((RunName { namespace, saga: spec.saga.clone(), name: object.name_any() }, spec))
+}
+
+async fn observe(object: &DynamicObject, context: &Context) -> Result<Arc<RunView>, Error> {
+    let (name, spec) = read(object)?;
+    // The status may know of a start that the store has lost.
     let has_started = !object.data["status"]["phase"].is_null();
     let plan = context.topology.borrow().catalog.saga(&name.namespace, &name.saga);
-    context.engine.start(&name, plan.as_ref().filter(|_| !has_started), spec.input(), None, Duration::ZERO).await
+    context.engine.start_declared(&name, plan.as_ref().filter(|_| !has_started), spec.input()).await
 }
 
 fn refused(reason: &str, message: String) -> (Vec<Finding>, Value) {

@@ -26,8 +26,14 @@ pub struct Webhooks {
     pub egress: Egress,
 }
 
-/// A JSON patch, or the reason for a refusal.
-type Verdict = Result<Option<json_patch::Patch>, String>;
+enum Admitted {
+    /// With warnings for kubectl to show.
+    Unchanged(Vec<String>),
+    Patched(json_patch::Patch),
+}
+
+/// Or the reason for a refusal.
+type Verdict = Result<Admitted, String>;
 
 impl Webhooks {
     pub fn serve(self, listener: Listener, credentials: Arc<Credentials>, drain: &Drain) {
@@ -52,7 +58,7 @@ impl Webhooks {
     fn inject(&self, request: &Value) -> Verdict {
         let (roots, nonce) = (self.authority.borrow().roots.bundle(), request["uid"].as_str().unwrap_or_default());
         let injected = self.injector.inject(&request["object"], &roots, nonce)?;
-        Ok(Some(json_patch::diff(&request["object"], &injected)))
+        Ok(Admitted::Patched(json_patch::diff(&request["object"], &injected)))
     }
 
     fn validate(&self, request: &Value) -> Verdict {
@@ -69,26 +75,28 @@ impl Webhooks {
         if request["operation"] == "UPDATE" {
             // Labels, annotations and finalizers can always change, even on a resource that today's rules would refuse.
             if request["oldObject"]["spec"] == *spec {
-                return Ok(None);
+                return Ok(Admitted::Unchanged(Vec::new()));
             } else if kind == "SagaRun" {
                 return Err(
                     "a SagaRun starts its run once, so its spec cannot change; give the new run another name".into()
                 );
             }
         }
-        let checked = Content::read(kind, spec).and_then(|content| match content {
-            Content::Saga(plan) => self.egress.check(&plan),
+        let content = Content::read(kind, spec).map_err(|flaws| flaws.to_string())?;
+        let checked = match &content {
+            Content::Saga(plan) => self.egress.check(plan),
             Content::Subscription(subscription) => self.egress.check(&subscription.plan),
             _ => Ok(()),
-        });
-        checked.map(|()| None).map_err(|flaws| flaws.to_string())
+        };
+        checked.map_err(|flaws| flaws.to_string())?;
+        Ok(Admitted::Unchanged(content.hints().iter().map(ToString::to_string).collect()))
     }
 }
 
 fn answer(request: &Value, verdict: Verdict) -> Value {
     let mut response = match verdict {
-        Ok(None) => json!({"allowed": true}),
-        Ok(Some(patch)) => {
+        Ok(Admitted::Unchanged(warnings)) => json!({"allowed": true, "warnings": warnings}),
+        Ok(Admitted::Patched(patch)) => {
             json!({"allowed": true, "patchType": "JSONPatch", "patch": ByteString(json!(patch).to_string().into())})
         }
         Err(message) => json!({"allowed": false, "status": {"code": 400, "message": message}}),

@@ -15,7 +15,7 @@ use tokio::{
 
 use crate::{
     tls::Credentials,
-    wire::{Preface, Sidecar, Target, frames},
+    wire::{Endpoint, Preface, Protocol, ServicePort, Sidecar, Target, frames},
 };
 
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -53,7 +53,19 @@ impl Dial {
         })
     }
 
-    pub fn sidecar(sidecar: Sidecar, preface: Preface, credentials: Arc<Credentials>) -> Self {
+    /// Through the endpoint's sidecar, if it has one.
+    pub fn reaching(
+        endpoint: &Endpoint,
+        port: &ServicePort,
+        protocol: Protocol,
+        credentials: &Arc<Credentials>,
+    ) -> Self {
+        let Some(sidecar) = &endpoint.sidecar else { return Self::endpoint(endpoint.address) };
+        let preface = Preface { port: port.clone(), target_port: endpoint.address.port(), protocol };
+        Self::sidecar(sidecar.clone(), preface, credentials.clone())
+    }
+
+    fn sidecar(sidecar: Sidecar, preface: Preface, credentials: Arc<Credentials>) -> Self {
         let route = Arc::new((sidecar, preface, credentials));
         Self::new(move || {
             let route = route.clone();

@@ -1,6 +1,8 @@
 //! Speaking HTTP as an intermediary.
 
 mod client;
+pub mod content;
+pub mod credentials;
 pub mod grpc;
 pub mod hop;
 pub mod key;

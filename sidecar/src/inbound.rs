@@ -186,7 +186,7 @@ impl server::Handler for Visit {
         let Some(served) = self.place(&all, &request) else {
             return match self.preface {
                 Some(_) => Err(Rejection::new(Code::UpstreamFailed, "the Service does not target this pod's port")),
-                None => Box::pin(self.forward(request, &Rules::NONE)).await,
+                None => Box::pin(self.forward(request, &Rules::NONE, false)).await,
             }
             .unwrap_or_else(|rejection| rejection.to_response(as_grpc));
         };
@@ -229,12 +229,21 @@ impl Visit {
         let rules = rules(served, &request);
         match Keyed::recognize(&request, ours, &visitor, served, rules)? {
             Some(keyed) => Box::pin(keyed.deliver_once(&self.inbound, self.pool.clone(), request)).await,
-            None => self.forward(request, rules).await,
+            None => {
+                // The caller's sidecar, or the engine, decides on each attempt.
+                let is_counted = visitor.is_engine() || (self.preface.is_some() && rules.retry.is_some());
+                self.forward(request, rules, is_counted).await
+            }
         }
     }
 
-    async fn forward(&self, request: Request<Body>, rules: &Rules) -> Result<Response<Body>, Rejection> {
-        let resendable = rules.is_idempotent(request.method());
+    async fn forward(
+        &self,
+        request: Request<Body>,
+        rules: &Rules,
+        is_counted: bool,
+    ) -> Result<Response<Body>, Rejection> {
+        let resendable = rules.is_idempotent(request.method()) && !is_counted;
         let outgoing = Outgoing::new(request, resendable, &self.inbound.memory);
         let mut response = self.pool.send(&outgoing, &mut false).await?;
         headers::disown(response.headers_mut());

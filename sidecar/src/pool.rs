@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use crate::{
     body::{Body, Replay},
     dial::Dial,
-    http::{CONNECTION_WINDOW, MAX_BUFFER, MAX_HEAD_BYTES, MAX_HEADERS, STREAM_WINDOW},
+    http::{CONNECTION_WINDOW, MAX_BUFFER, MAX_HEAD_BYTES, MAX_HEADERS, STREAM_WINDOW, status},
     memory::Memory,
     rejection::{Code, Rejection},
 };
@@ -36,8 +36,10 @@ const STREAMS_PER_CONNECTION: usize = 100;
 pub struct Outgoing {
     pub head: Parts,
     pub body: Replay,
-    /// Whether it is harmless to send it again when a reused connection turns out to be dead.
+    /// Whether it is harmless to send it again.
     pub resendable: bool,
+    /// Its sender counts every delivery, so the pool adds none when a reused connection turns out to be dead.
+    pub is_counted: bool,
 }
 
 impl Outgoing {
@@ -48,7 +50,7 @@ impl Outgoing {
         }
         // An HTTP/2 server may turn a request away after its body has gone.
         let keep = resendable || head.version == Version::HTTP_2;
-        Self { head, body: Replay::new(body, keep, memory), resendable }
+        Self { head, body: Replay::new(body, keep, memory), resendable, is_counted: false }
     }
 
     /// Before it is first sent.
@@ -66,6 +68,8 @@ pub enum SendError {
     Broken(hyper::Error),
     #[error("the request's body broke off")]
     CallerBroke,
+    #[error("its resend got {0}")]
+    RefusedInDoubt(u16),
 }
 
 fn cause(error: &hyper::Error) -> String {
@@ -81,6 +85,7 @@ impl From<SendError> for Rejection {
         match error {
             SendError::Unsent(_) => Self::new(Code::UpstreamFailed, error.to_string()),
             SendError::Broken(_) => Self::in_doubt(Code::UpstreamFailed, error.to_string()),
+            SendError::RefusedInDoubt(status) => Self::after_doubt(status),
             SendError::CallerBroke => Self::in_doubt(Code::BadRequest, error.to_string()),
         }
     }
@@ -138,6 +143,9 @@ impl Pool {
                 Err(error) => return Err(broken.map_or(SendError::Unsent(error), SendError::Broken)),
             };
             let mut failure = match result {
+                Ok(response) if broken.is_some() && status::hides_doubt(&outgoing.head.method, &response) => {
+                    return Err(SendError::RefusedInDoubt(response.status().as_u16()));
+                }
                 Ok(response) => return Ok(response),
                 Err(failure) => failure,
             };
@@ -149,7 +157,7 @@ impl Pool {
                 *sent = broken.is_some();
             } else if outgoing.body.has_failed() {
                 return Err(SendError::CallerBroke);
-            } else if reused && outgoing.resendable && !error.is_parse() {
+            } else if reused && outgoing.resendable && !outgoing.is_counted && !error.is_parse() {
                 broken = Some(error);
             } else {
                 return Err(SendError::Broken(error));

@@ -36,16 +36,16 @@ codes! {
     Conflict = "conflict", 409, ABORTED, "The run's state does not permit this";
     Locked = "locked", 409, ABORTED, "Another run holds a lock that this one needs";
     InProgress = "in-progress", 409, ABORTED, "The first call with this key is still running";
-    OutcomeUnknown = "outcome-unknown", 409, ABORTED, "The first call with this key may have taken effect";
-    Closed = "closed", 409, ABORTED, "The key is closed";
     CredentialChanged = "credential-changed", 409, ABORTED, "The key was first used with another credential";
-    AnswerNotStored = "answer-not-stored", 409, ABORTED, "The call was answered, but its answer was not kept";
     TooLarge = "too-large", 413, RESOURCE_EXHAUSTED, "The request is too large";
     KeyReused = "key-reused", 422, INVALID_ARGUMENT, "The key was first used for another request";
     InvalidInput = "invalid-input", 422, INVALID_ARGUMENT, "The saga does not accept this input";
     Backlog = "backlog", 429, RESOURCE_EXHAUSTED, "Too many runs are in flight";
     RateLimited = "rate-limited", 429, RESOURCE_EXHAUSTED, "The client is over its rate";
     UpstreamFailed = "upstream-failed", 502, UNAVAILABLE, "The connection to the service failed";
+    OutcomeUnknown = "outcome-unknown", 502, UNKNOWN, "The first call with this key may have taken effect";
+    Closed = "closed", 502, UNKNOWN, "The key is closed";
+    AnswerNotStored = "answer-not-stored", 502, UNKNOWN, "The call was answered, but its answer was not kept";
     CircuitOpen = "circuit-open", 503, UNAVAILABLE, "The circuit breaker is open";
     NoEndpoints = "no-endpoints", 503, UNAVAILABLE, "The Service has no ready endpoint";
     Overloaded = "overloaded", 503, UNAVAILABLE, "A limit on concurrent work was reached";
@@ -61,6 +61,11 @@ impl Code {
 
     pub fn status(self) -> u16 {
         self.facts().1
+    }
+
+    /// Whether the ledger will not deliver the key again, so that neither a resend nor a fallback can help.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::OutcomeUnknown | Self::Closed | Self::AnswerNotStored)
     }
 
     /// The code of an answer that Sagamesh gave, at this hop or a later one.
@@ -90,6 +95,14 @@ impl Rejection {
         Self { in_doubt: true, ..Self::new(code, detail) }
     }
 
+    /// In place of a response that [hides doubt](crate::http::status::hides_doubt).
+    pub fn after_doubt(status: u16) -> Self {
+        Self::in_doubt(
+            Code::UpstreamFailed,
+            format!("an earlier attempt may have taken effect, and the last got {status}"),
+        )
+    }
+
     pub fn to_response(&self, as_grpc: bool) -> Response<Body> {
         let mut response = if as_grpc { self.grpc() } else { self.problem() };
         let headers = response.headers_mut();
@@ -97,7 +110,7 @@ impl Rejection {
         if !self.in_doubt {
             headers.insert(headers::EFFECT, HeaderValue::from_static("none"));
         }
-        if matches!(self.code, Code::Backlog | Code::StoreUnavailable) {
+        if matches!(self.code, Code::Backlog | Code::InProgress | Code::StoreUnavailable) {
             headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }
         if self.code == Code::Unauthorized {

@@ -36,7 +36,7 @@ impl Call {
     }
 
     pub fn header(self, name: &str, value: &str) -> Self {
-        Self { request: self.request.header(name, value), ..self }
+        Self { request: self.request.header(name, value.as_bytes()), ..self }
     }
 
     pub fn key(self, key: &str) -> Self {

@@ -1,6 +1,6 @@
 //! A real HTTP server that answers from a script and remembers what it was sent.
 
-use std::{collections::HashMap, net::SocketAddr, sync::Arc};
+use std::{collections::HashMap, io::Write, net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
 use futures::{FutureExt, stream};
@@ -73,6 +73,16 @@ pub fn silence() -> Reply {
 impl Reply {
     pub fn body(self, body: impl ToString) -> Self {
         Self { body: body.to_string().into(), ..self }
+    }
+
+    pub fn bytes(self, body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), ..self }
+    }
+
+    pub fn gzipped(self) -> Self {
+        let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        packer.write_all(&self.body).unwrap();
+        self.bytes(packer.finish().unwrap()).header("content-encoding", "gzip")
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {

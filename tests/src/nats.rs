@@ -49,6 +49,17 @@ impl Nats {
         (context, stream)
     }
 
+    /// Makes a topic whose first messages are gone.
+    pub async fn make_with_gap(&self, topic: &str, gone: usize) {
+        let context = jetstream::new(async_nats::connect(self.url()).await.unwrap());
+        let (name, subjects) = (format!("sagamesh_default_{topic}"), vec![format!("sagamesh.default.{topic}")]);
+        let stream = context.create_stream(jetstream::stream::Config { name, subjects, ..Default::default() }).await;
+        for _ in 0..gone {
+            self.publish(topic, "").await;
+        }
+        stream.unwrap().purge().await.unwrap();
+    }
+
     /// As a service would that has a NATS client, and gives the broker no id to know a repeat by.
     pub async fn publish(&self, topic: &str, message: impl ToString) {
         let (context, subject) = (self.stream(topic).await.0, format!("sagamesh.default.{topic}"));

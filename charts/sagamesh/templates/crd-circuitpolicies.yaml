@@ -133,11 +133,11 @@ spec:
                 nullable: true
                 properties:
                   enqueue:
-                    description: Answer 202 with a Location, and deliver the request later.
+                    description: "For a POST: answer 202 with a Location, and deliver the request later."
                     nullable: true
                     type: object
                   lastGood:
-                    description: The last 200 that this pod got for the same GET with the same credential.
+                    description: The last 200 that this pod got for the same GET with the same headers.
                     nullable: true
                     properties:
                       maxAge:
@@ -190,9 +190,11 @@ spec:
                   credentialHeaders:
                     description: >-
                       A repeat with other values in these headers is refused, so that no one sees
-                      another's answer. Default ["authorization","cookie","x-api-key"].
+                      another's answer. By default, every header whose name suggests a credential or a
+                      user.
                     items:
                       type: string
+                    nullable: true
                     type: array
                   declinedStatuses:
                     description: Further statuses by which this service means "I did nothing".
@@ -364,11 +366,11 @@ spec:
                       nullable: true
                       properties:
                         enqueue:
-                          description: Answer 202 with a Location, and deliver the request later.
+                          description: "For a POST: answer 202 with a Location, and deliver the request later."
                           nullable: true
                           type: object
                         lastGood:
-                          description: The last 200 that this pod got for the same GET with the same credential.
+                          description: The last 200 that this pod got for the same GET with the same headers.
                           nullable: true
                           properties:
                             maxAge:
@@ -419,9 +421,11 @@ spec:
                         credentialHeaders:
                           description: >-
                             A repeat with other values in these headers is refused, so that no one sees
-                            another's answer. Default ["authorization","cookie","x-api-key"].
+                            another's answer. By default, every header whose name suggests a credential or a
+                            user.
                           items:
                             type: string
+                          nullable: true
                           type: array
                         declinedStatuses:
                           description: Further statuses by which this service means "I did nothing".

@@ -124,7 +124,7 @@ spec:
                 nullable: true
                 type: boolean
               unconfirmed:
-                description: Whether a step was undone while its call might still have been running.
+                description: Whether a step may have left an effect that the phase does not tell of.
                 nullable: true
                 type: boolean
             type: object

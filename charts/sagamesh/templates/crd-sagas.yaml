@@ -94,7 +94,10 @@ spec:
                     nullable: true
                     type: array
                   timeout:
-                    description: A run that has waited this long is compensated. Default 10m.
+                    description: >-
+                      A run that has waited this long is compensated. One that an event started, or
+                      that has a step with only `compensate`, is stuck instead, and stays in the queue.
+                      Default 10m.
                     nullable: true
                     type: string
                 type: object
@@ -102,7 +105,9 @@ spec:
                 description: What a completed run answers. Strings may hold `${...}`.
                 x-kubernetes-preserve-unknown-fields: true
               retention:
-                description: How long an ended run, and so its id, is kept. Default 168h.
+                description: >-
+                  How long an ended run, and so its id, is kept. A flagged one is kept until it
+                  is repaired. Default 168h.
                 nullable: true
                 type: string
               steps:
@@ -132,8 +137,8 @@ spec:
                           type: object
                         idempotent:
                           description: >-
-                            Whether the service may safely get the call twice. True for GET, PUT, DELETE
-                            and retriable steps. A POST or PATCH compensation must state it.
+                            Whether the service may safely get the call twice. True for GET, PUT and
+                            DELETE. A POST or PATCH compensation must state it.
                           nullable: true
                           type: boolean
                         method:
@@ -177,7 +182,9 @@ spec:
                           - type
                           type: object
                         rejectWhen:
-                          description: A condition on `response` that tells rejection, whatever the status.
+                          description: >-
+                            A condition on `response` that tells rejection. Beyond a 2xx, it counts only
+                            where it turns on `response.status`.
                           nullable: true
                           type: string
                         retry:
@@ -186,8 +193,8 @@ spec:
                           properties:
                             attempts:
                               description: >-
-                                Including the first. Default 3. Compensations and retriable steps that are safe
-                                to resend never run out.
+                                Deliveries, including the first. Default 3. Compensations and retriable steps
+                                that are safe to resend never run out.
                               minimum: 0.0
                               nullable: true
                               type: integer
@@ -224,7 +231,9 @@ spec:
                           nullable: true
                           type: object
                         succeedWhen:
-                          description: A condition on `response` that tells success, in place of a 2xx status.
+                          description: >-
+                            A condition on `response` that tells success. Beyond a 2xx, it counts only
+                            where it turns on `response.status`.
                           nullable: true
                           type: string
                         timeout:
@@ -248,8 +257,8 @@ spec:
                       properties:
                         event:
                           description: >-
-                            An event, in place of a signal. After an action, it counts from before the
-                            action is sent.
+                            An event, in place of a signal. After a publish, it counts from before that is
+                            sent.
                           nullable: true
                           properties:
                             runId:
@@ -271,11 +280,12 @@ spec:
                         rejectWhen:
                           description: >-
                             A condition on `signal` or `event`. Where it is true the step is rejected, and
-                            its action is not undone.
+                            its action is undone, unless this is the reply to a publish or to a call that got
+                            202.
                           nullable: true
                           type: string
                         signal:
-                          description: The signal's name. One that comes early is kept.
+                          description: The signal's name, which no other step may await. One that comes early is kept.
                           nullable: true
                           type: string
                         timeout:
@@ -308,8 +318,8 @@ spec:
                           type: object
                         idempotent:
                           description: >-
-                            Whether the service may safely get the call twice. True for GET, PUT, DELETE
-                            and retriable steps. A POST or PATCH compensation must state it.
+                            Whether the service may safely get the call twice. True for GET, PUT and
+                            DELETE. A POST or PATCH compensation must state it.
                           nullable: true
                           type: boolean
                         method:
@@ -353,7 +363,9 @@ spec:
                           - type
                           type: object
                         rejectWhen:
-                          description: A condition on `response` that tells rejection, whatever the status.
+                          description: >-
+                            A condition on `response` that tells rejection. Beyond a 2xx, it counts only
+                            where it turns on `response.status`.
                           nullable: true
                           type: string
                         retry:
@@ -362,8 +374,8 @@ spec:
                           properties:
                             attempts:
                               description: >-
-                                Including the first. Default 3. Compensations and retriable steps that are safe
-                                to resend never run out.
+                                Deliveries, including the first. Default 3. Compensations and retriable steps
+                                that are safe to resend never run out.
                               minimum: 0.0
                               nullable: true
                               type: integer
@@ -400,7 +412,9 @@ spec:
                           nullable: true
                           type: object
                         succeedWhen:
-                          description: A condition on `response` that tells success, in place of a 2xx status.
+                          description: >-
+                            A condition on `response` that tells success. Beyond a 2xx, it counts only
+                            where it turns on `response.status`.
                           nullable: true
                           type: string
                         timeout:
@@ -461,11 +475,11 @@ spec:
                       description: Later steps read this one's answer as `steps.<name>`.
                       type: string
                     optional:
-                      description: If the step fails, that is recorded and the run goes on.
+                      description: If the step fails, whatever it may have done is undone, and the run goes on.
                       nullable: true
                       type: boolean
                     probe:
-                      description: "A GET that tells whether the action happened. 2xx: it did, and this is its answer. 404: it did not."
+                      description: "A GET that tells whether the action happened. A 2xx is read as the action's own response. 404: it did not."
                       nullable: true
                       properties:
                         headers:
@@ -607,6 +621,14 @@ spec:
                   - status
                   - type
                   type: object
+                type: array
+              distrustedProbes:
+                description: >-
+                  The steps whose probe has denied an action that is known to have succeeded. Its
+                  "no" proves nothing for now.
+                items:
+                  type: string
+                nullable: true
                 type: array
               observedGeneration:
                 description: The generation that the conditions describe.

@@ -69,8 +69,8 @@ spec:
                     type: object
                   idempotent:
                     description: >-
-                      Whether the service may safely get the call twice. True for GET, PUT, DELETE
-                      and retriable steps. A POST or PATCH compensation must state it.
+                      Whether the service may safely get the call twice. True for GET, PUT and
+                      DELETE. A POST or PATCH compensation must state it.
                     nullable: true
                     type: boolean
                   method:
@@ -114,7 +114,9 @@ spec:
                     - type
                     type: object
                   rejectWhen:
-                    description: A condition on `response` that tells rejection, whatever the status.
+                    description: >-
+                      A condition on `response` that tells rejection. Beyond a 2xx, it counts only
+                      where it turns on `response.status`.
                     nullable: true
                     type: string
                   retry:
@@ -123,8 +125,8 @@ spec:
                     properties:
                       attempts:
                         description: >-
-                          Including the first. Default 3. Compensations and retriable steps that are safe
-                          to resend never run out.
+                          Deliveries, including the first. Default 3. Compensations and retriable steps
+                          that are safe to resend never run out.
                         minimum: 0.0
                         nullable: true
                         type: integer
@@ -161,7 +163,9 @@ spec:
                     nullable: true
                     type: object
                   succeedWhen:
-                    description: A condition on `response` that tells success, in place of a 2xx status.
+                    description: >-
+                      A condition on `response` that tells success. Beyond a 2xx, it counts only
+                      where it turns on `response.status`.
                     nullable: true
                     type: string
                   timeout:
@@ -315,6 +319,12 @@ spec:
                   - status
                   - type
                   type: object
+                type: array
+              distrustedProbes:
+                description: As in a Saga.
+                items:
+                  type: string
+                nullable: true
                 type: array
               failed:
                 description: The events that are held or dead-lettered, or have kept failing for ten minutes.

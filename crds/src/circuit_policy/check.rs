@@ -101,7 +101,7 @@ impl Route {
                 .declined_statuses
                 .iter()
                 .for_each(|&it| within("idempotency.declinedStatuses", it.into(), 400..=599));
-            for name in idempotency.credential_headers.iter().chain(&idempotency.scope_headers) {
+            for name in idempotency.credential_headers.iter().flatten().chain(&idempotency.scope_headers) {
                 let valid = HeaderName::try_from(name).is_ok();
                 flaws.require(valid, format!("{path}.idempotency"), &format!("{name:?} is not a header's name"));
             }
@@ -131,7 +131,7 @@ impl Fallback {
         for (name, value) in respond.headers.iter().flatten() {
             let at = format!("{path}.respond.headers.{name}");
             flaws.note(&at, crate::saga::check_header_name(name));
-            flaws.require(HeaderValue::try_from(value).is_ok(), at, "has a control character");
+            flaws.require(HeaderValue::from_bytes(value.as_bytes()).is_ok(), at, "has a control character");
         }
     }
 }

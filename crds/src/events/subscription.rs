@@ -70,6 +70,9 @@ pub struct SubscriptionStatus {
     pub backlog: Option<i64>,
     /// The events that are held or dead-lettered, or have kept failing for ten minutes.
     pub failed: Option<i64>,
+    /// As in a Saga.
+    #[serde(rename = "distrustedProbes")]
+    pub distrusted_probes: Option<Vec<String>>,
 }
 
 /// A Subscription, validated.
@@ -82,6 +85,12 @@ pub struct Intake {
 
 impl Intake {
     pub fn read(source: &Value) -> Result<Self, Flaws> {
+        let intake = Self::restore(source)?;
+        intake.plan.check_as_new().or(intake)
+    }
+
+    /// As [`Plan::restore`].
+    pub(crate) fn restore(source: &Value) -> Result<Self, Flaws> {
         let (spec, mut flaws): (SubscriptionSpec, _) = (read_spec(source)?, Flaws::default());
         let topic = flaws.note("spec.topic", TopicRef::parse(&spec.topic));
         flaws.require(

@@ -29,9 +29,42 @@ fn integers_and_decimals_mix_without_binary_noise() {
 }
 
 #[test]
-fn a_long_number_passes_through_cel_unchanged_or_not_at_all() {
-    assert_eq!(evaluate("input.items.map(i, i.id)").unwrap(), "[98765432109876543210987,2]");
-    assert!(evaluate("input.id + 1").is_err());
+fn numbers_are_exact_at_any_length_and_in_any_spelling() {
+    for (source, result) in [
+        ("input.items.map(i, i.id)", "[98765432109876543210987,2]"),
+        ("input.id + 1", "123456789012345678901235"),
+        ("input.id > 1000 && -input.id < 0.5", "true"),
+        ("true ? 1.123456789012345678 : 0", "1.123456789012345678"),
+        ("9223372036854775807 + 1", "9223372036854775808"),
+        ("[19, 1.50, 1e2] == [19.00, 1.5, 100] && input.price in [19.9] && 2.0 in [2]", "true"),
+        ("1.5e-3 - -0.5-.25", "0.2515"),
+        ("[round(19 * 15 / 100, 2), round(19.00 * 15 / 100, 2)]", "[2.85,2.85]"),
+        ("[round(2.675, 2), round(-2.5, 0), round(2 / 3, 3), round(-0.004, 2)]", "[2.68,-3,0.667,0]"),
+        ("[int(7 / 2), int(-7 / 2), int(10 / 3 * 3), int('12'), 7.5 % 2, -7 % 2]", "[3,-3,10,12,1.5,-1]"),
+        ("[string(input.price), string(double('0.10') * 3), string(true)]", r#"["19.9","0.3","true"]"#),
+        ("'%.2f %.2f %d'.format([input.price, 19.00, 3])", r#""19.90 19.00 3""#),
+        ("type(input.price) == double && uint(2.5) == 2u && 'a' < 'b'", "true"),
+        ("timestamp('2026-01-01T00:00:00Z') + duration('1h') > timestamp('2026-01-01T00:30:00Z')", "true"),
+    ] {
+        assert_eq!(evaluate(source).as_deref(), Ok(result), "{source}");
+    }
+}
+
+#[test]
+fn what_has_no_exact_result_is_an_error() {
+    for (source, words) in [
+        ("7 / 2", "how it rounds"),
+        ("int(1) + 7 / 2", "how it rounds"),
+        ("round(1 / 0, 2)", "by zero"),
+        ("round(1.5)", "its places"),
+        ("1e300 * 1e300 * 1e300", "limit"),
+        ("double('1e999999999')", "takes a number"),
+        ("'%s'.format([input.id])", "lose digits"),
+        ("'1' > 0", "compared"),
+    ] {
+        let error = evaluate(source).unwrap_err();
+        assert!(error.contains(words), "{source}: {error}");
+    }
 }
 
 #[test]

@@ -30,9 +30,6 @@ pub struct Call {
     pub succeed_when: Option<Expression>,
     pub reject_when: Option<Expression>,
     pub idempotent: bool,
-    /// The author wrote `idempotent: true`, and so vouches that a repeat does nothing, however late it comes. A PUT is
-    /// idempotent without that: repeated after its undoing, it does its work again.
-    pub deduplicates: bool,
     pub timeout: time::Duration,
     pub attempts: u32,
     /// The first wait and the longest.
@@ -101,13 +98,7 @@ impl CallSpec {
 }
 
 impl Call {
-    pub(super) fn compile(
-        spec: &CallSpec,
-        retriable: bool,
-        sees: &Visible<'_>,
-        path: &str,
-        flaws: &mut Flaws,
-    ) -> Option<Self> {
+    pub(super) fn compile(spec: &CallSpec, sees: &Visible<'_>, path: &str, flaws: &mut Flaws) -> Option<Self> {
         let at = |field: &str| format!("{path}.{field}");
         if let Some(publish) = &spec.publish {
             return Self::publishing(spec, publish, sees, path, flaws);
@@ -148,8 +139,7 @@ impl Call {
             (judge("succeedWhen", &spec.succeed_when), judge("rejectWhen", &spec.reject_when));
         spec.check_retry(path, flaws);
         Some(Self {
-            idempotent: spec.idempotent.unwrap_or(retriable || method.is_idempotent()),
-            deduplicates: spec.idempotent == Some(true),
+            idempotent: spec.idempotent.unwrap_or(method.is_idempotent()),
             method,
             headers,
             secret_headers,
@@ -191,7 +181,6 @@ impl Call {
             succeed_when: None,
             reject_when: None,
             idempotent: true,
-            deduplicates: true,
             timeout: Duration::seconds(30).0,
             attempts: 3,
             backoff: Backoff::default().bounds(LONGEST_BACKOFF),
@@ -215,6 +204,30 @@ impl Call {
 
     pub fn topic(&self) -> Option<&TopicRef> {
         if let Recipient::Topic { topic, .. } = &self.recipient { Some(topic) } else { None }
+    }
+
+    /// Whether it can have an effect that nothing but the service knows of. A repeat of an event or a start is caught.
+    pub fn changes_a_service(&self) -> bool {
+        self.origin().is_some() && self.method != http::Method::GET
+    }
+
+    /// Those that its request is built from.
+    pub fn expressions(&self) -> Vec<&Expression> {
+        let mut all = match &self.recipient {
+            Recipient::Url(url) => Vec::from_iter(url.expressions()),
+            Recipient::Topic { key: name, .. } | Recipient::Saga { id: name, .. } => Vec::from_iter(name.expressions()),
+        };
+        all.extend(self.headers.iter().flat_map(|(_, value)| value.expressions()));
+        match &self.payload {
+            Payload::None | Payload::Event => {}
+            Payload::Json(document) => all.extend(document.expressions()),
+            Payload::Form(fields) => all.extend(fields.iter().flat_map(|(_, value)| value.expressions())),
+        }
+        all
+    }
+
+    pub fn conditions(&self) -> impl Iterator<Item = &Expression> {
+        self.succeed_when.iter().chain(&self.reject_when)
     }
 
     pub fn render(&self, scope: &Scope) -> Result<Rendered, String> {

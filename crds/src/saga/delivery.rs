@@ -27,7 +27,7 @@ impl Plan {
             flaws.require(call.publish.is_none(), "spec.deliver.publish", "belongs in a Saga; use start");
             let retry = call.retry.unwrap_or_default();
             let retry = Some(RetrySpec { attempts: retry.attempts.or(Some(ATTEMPTS)), ..retry });
-            let mut call = Call::compile(&CallSpec { retry, ..call.clone() }, false, &sees, "spec.deliver", flaws)?;
+            let mut call = Call::compile(&CallSpec { retry, ..call.clone() }, &sees, "spec.deliver", flaws)?;
             if matches!(call.payload, Payload::None) && call.method != http::Method::GET {
                 call.payload = Payload::Event;
             }
@@ -49,10 +49,8 @@ impl Plan {
             optional: false,
             action: call.or(start),
             settle_timeout: spec.settle_timeout.unwrap_or(Duration::seconds(60)).0,
-            probe: spec
-                .probe
-                .as_ref()
-                .and_then(|probe| Call::compile(&probe.into(), false, &sees, "spec.probe", flaws)),
+            probe: spec.probe.as_ref().and_then(|probe| Call::compile(&probe.into(), &sees, "spec.probe", flaws)),
+            probe_source: serde_json::json!(spec.probe).to_string(),
             awaits: None,
             compensate: None,
             tracked: None,

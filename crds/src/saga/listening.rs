@@ -76,7 +76,7 @@ pub struct Listen {
     pub topic: TopicRef,
     /// `None` leaves it to the run.
     types: Option<Vec<String>>,
-    run_id: Template,
+    pub(super) run_id: Template,
     /// The same in any two definitions that listen for the same.
     pub identity: String,
 }

@@ -16,7 +16,7 @@ const MAX_LOCK_KEY: usize = 512;
 #[derive(Debug)]
 pub struct Locks {
     /// Each with whether it is shared.
-    keys: Vec<(Template, bool)>,
+    pub(super) keys: Vec<(Template, bool)>,
     pub waits: bool,
     pub timeout: time::Duration,
 }

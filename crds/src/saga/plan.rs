@@ -48,8 +48,7 @@ pub enum Mode {
 
 impl Plan {
     pub fn read(source: &Value) -> Result<Self, Flaws> {
-        let compiled = read_spec(source).and_then(|spec| Self::compile(&spec, source.to_string()));
-        compiled.map_err(|mut flaws| {
+        Self::compile(source).and_then(|plan| plan.check_as_new().or(plan)).map_err(|mut flaws| {
             for flaw in &mut flaws.0 {
                 let step = flaw
                     .path
@@ -63,15 +62,16 @@ impl Plan {
         })
     }
 
-    /// From a `source`.
+    /// From a stored `source`, which is not held to the rules that came after it.
     pub fn restore(source: &Value) -> Result<Arc<Self>, Flaws> {
         match source.get("subscription") {
-            Some(subscription) => Ok(Intake::read(subscription)?.plan),
-            None => Self::read(source).map(Arc::new),
+            Some(subscription) => Ok(Intake::restore(subscription)?.plan),
+            None => Self::compile(source).map(Arc::new),
         }
     }
 
-    fn compile(spec: &SagaSpec, source: String) -> Result<Self, Flaws> {
+    fn compile(source: &Value) -> Result<Self, Flaws> {
+        let (spec, source): (&SagaSpec, _) = (&read_spec(source)?, source.to_string());
         let mut flaws = Flaws::default();
         flaws.require((1..=MAX_STEPS).contains(&spec.steps.len()), "spec.steps", "there must be from 1 to 100 steps");
         flaws.require(source.len() <= MAX_SPEC, "spec", "may be 256 KiB at most");
@@ -129,6 +129,11 @@ impl Plan {
         serde_json::from_str(&self.source).expect("the plan was compiled from this")
     }
 
+    /// Whether a step has only `compensate`, and so must be undone even if the run has sent nothing.
+    pub fn owes_from_the_start(&self) -> bool {
+        self.steps.iter().any(|step| step.is_compensate_only() && step.compensate.is_some())
+    }
+
     pub fn is_tracked(&self) -> bool {
         matches!(self.mode, Mode::Tracked(_))
     }
@@ -154,7 +159,7 @@ impl Plan {
         self.calls().filter_map(|(path, step, call)| Some((path, step, call.origin()?)))
     }
 
-    fn calls(&self) -> impl Iterator<Item = (String, &Step, &Call)> {
+    pub(super) fn calls(&self) -> impl Iterator<Item = (String, &Step, &Call)> {
         self.steps.iter().enumerate().flat_map(move |(index, step)| {
             let path = move |field| match (&self.mode, field) {
                 (Mode::Delivery(_), "action") => "spec.deliver".into(),

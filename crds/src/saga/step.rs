@@ -20,6 +20,8 @@ pub struct Step {
     pub action: Option<Call>,
     pub settle_timeout: time::Duration,
     pub probe: Option<Call>,
+    /// Changes whenever the probe does.
+    pub probe_source: String,
     pub awaits: Option<Await>,
     pub compensate: Option<Call>,
     pub tracked: Option<Tracked>,
@@ -93,12 +95,10 @@ impl Step {
                 Some(ForEach { items: flaws.note(at("forEach.items"), sees.document(&each.items))?, max_concurrent })
             }),
             optional: spec.optional.unwrap_or(false),
-            action: spec
-                .action
-                .as_ref()
-                .and_then(|it| Call::compile(it, kind == Kind::Retriable, &in_call, &at("action"), flaws)),
+            action: spec.action.as_ref().and_then(|it| Call::compile(it, &in_call, &at("action"), flaws)),
             settle_timeout: spec.settle_timeout.unwrap_or(Duration::seconds(60)).0,
-            probe: spec.probe.as_ref().and_then(|it| Call::compile(&it.into(), false, &in_call, &at("probe"), flaws)),
+            probe: spec.probe.as_ref().and_then(|it| Call::compile(&it.into(), &in_call, &at("probe"), flaws)),
+            probe_source: serde_json::json!(spec.probe).to_string(),
             awaits: spec.awaits.as_ref().map(|awaits| {
                 flaws.require(
                     awaits.signal.is_some() != awaits.event.is_some(),
@@ -119,10 +119,14 @@ impl Step {
                 let signal = awaits.signal.clone().unwrap_or_else(|| format!("event:{}", spec.name));
                 Await { signal, event, timeout: awaits.timeout.map(|timeout| timeout.0), reject_when }
             }),
-            compensate: undo
-                .and_then(|it| Call::compile(&it, false, &in_call.with_step(index), &at("compensate"), flaws)),
+            compensate: undo.and_then(|it| Call::compile(&it, &in_call.with_step(index), &at("compensate"), flaws)),
             tracked: spec.events.clone().map(|events| Tracked { events, within: spec.within.map(|it| it.0) }),
         }
+    }
+
+    /// Those that decide whether it begins, and with which items.
+    pub fn entry_expressions(&self) -> Vec<&Expression> {
+        self.when.iter().chain(self.for_each.iter().flat_map(|each| each.items.expressions())).collect()
     }
 
     /// Made before the saga began: there is nothing to do, and something to undo.

@@ -36,6 +36,9 @@ fn each_refusal_names_the_step_and_the_remedy() {
         ("{name: a, action: {url: 'http://a', headers: {X-Count: 1}}, UNDO}", "a", "in quotes"),
         ("{name: a, action: {url: 'http://a', retries: 3}, UNDO}", "a", "unknown field `retries`"),
         ("{name: a, await: {signal: s, timeout: 2h}}", "a", "longer than the saga's timeout"),
+        ("{name: a, when: 'input.x / 2 > 1', UNDO}", "a", "how it rounds"),
+        ("{name: a, action: {url: 'http://a', form: {x: '${1 / 2}'}}, UNDO}", "a", "how it rounds"),
+        ("{name: a, action: {url: 'http://a', rejectWhen: 'response.status / 100 == 4'}, UNDO}", "a", "how it rounds"),
         ("{name: a, forEach: {items: input.items}, ACT, UNDO}", "a", "${input.items}"),
     ] {
         let refusal = read(&format!("{{timeout: 1h, steps: [{steps}]}}")).unwrap_err();
@@ -44,14 +47,14 @@ fn each_refusal_names_the_step_and_the_remedy() {
 }
 
 #[test]
-fn idempotence_follows_the_method_and_the_kind_unless_stated() {
+fn idempotence_follows_the_method_unless_stated() {
     let plan = read(
         "steps: [{name: post, ACT, UNDO}, {name: put, action: {method: PUT, url: 'http://a'}, UNDO},
           {name: get, action: {method: GET, url: 'http://a'}}, {name: later, kind: retriable, ACT},
-          {name: stated, kind: retriable, action: {url: 'http://a', idempotent: false}}]",
+          {name: stated, kind: retriable, action: {url: 'http://a', idempotent: true}}]",
     );
     let idempotent: Vec<_> = plan.unwrap().steps.iter().map(|step| step.action.as_ref().unwrap().idempotent).collect();
-    assert_eq!(idempotent, [false, true, true, true, false]);
+    assert_eq!(idempotent, [false, true, true, false, true]);
 }
 
 #[test]

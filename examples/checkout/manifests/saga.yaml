@@ -54,5 +54,6 @@ spec:
       action:
         url: http://orders/orders/${run.id}/confirm
         body: {tracking: "${steps.courier.body.tracking}"}
+        idempotent: true
 
   output: {charge: "${steps.charge.body.id}", tracking: "${steps.courier.body.tracking}"}

@@ -8,6 +8,7 @@ use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use sagamesh_engine::{Page, run::RunView};
 use sagamesh_server::api;
 use sagamesh_sidecar::{
     dial::Dial,
@@ -95,6 +96,18 @@ impl Client {
 
     pub fn saga(&self, saga: &str) -> String {
         api::saga_location(&self.namespace, saga)
+    }
+
+    /// Every run that matches the query, newest first.
+    pub async fn all_runs(&self, saga: &str, query: &str) -> Result<Vec<RunView>, Error> {
+        let (saga, mut runs, mut after) = (self.saga(saga), Vec::new(), String::new());
+        loop {
+            let path = format!("{saga}/runs?{query}&limit=1000&continue={after}");
+            let Page { items, next } = self.call(Method::GET, &path, String::new(), 0).await?;
+            runs.extend(items);
+            let Some(next) = next else { return Ok(runs) };
+            after = next;
+        }
     }
 
     pub fn run(&self, saga: &str, id: &str) -> String {

@@ -56,7 +56,7 @@ struct Selection {
     /// Only runs that are stuck.
     #[arg(long)]
     stuck: bool,
-    /// Only runs that undid a step while its call might still have been running.
+    /// Only runs that may have left an effect that their phase does not tell of.
     #[arg(long)]
     unconfirmed: bool,
     /// Only runs in this phase.

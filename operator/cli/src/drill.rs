@@ -154,6 +154,7 @@ async fn try_case(
     let (run, struck) = rehearsal.play(id, plan.into(), input, &options.signal, case.fault, options.timeout.0).await?;
     let awaited = run.remedies.as_ref().and_then(|remedies| remedies.signals.first());
     let verdict = match (&run.stuck, awaited) {
+        _ if struck && let Some(failure) = case.probe_failure(&run) => Verdict::Failed(failure.into()),
         (Some(stuck), _) if options.allow_stuck && case.fault != Fault::None => {
             Verdict::Tolerated(stuck.reason.clone())
         }
@@ -166,6 +167,7 @@ async fn try_case(
         _ => match check::run(&options.check, case, id, Some(&run)).await {
             Err(why) => Verdict::Failed(format!("the check says: {why}")),
             Ok(()) if case.step.is_some() && !struck => Verdict::Untried("the run did not make that call"),
+            Ok(()) if run.unconfirmed => Verdict::Tolerated("a person would have to confirm that".into()),
             Ok(()) => Verdict::Passed,
         },
     };

@@ -81,8 +81,8 @@ fn remedies(run: &RunView, namespace: &str) -> String {
     };
     let mut text = remedies.advice.as_ref().map(|advice| format!("{advice}\n")).unwrap_or_default();
     text.extend(remedies.signals.iter().map(|signal| command("signal", "", signal)));
-    if let Some(step) = run.stuck.as_ref().and_then(|stuck| stuck.step.as_ref()) {
-        let resolution = format!(" --step {step} --as OUTCOME");
+    if run.stuck.is_some() || run.unconfirmed {
+        let resolution = format!(" --step {} --as OUTCOME", remedies.step.as_deref().unwrap_or("STEP"));
         let is_delivery = run.saga.starts_with(sagamesh_crds::events::DELIVERIES);
         text.extend(remedies.verbs.iter().map(|verb| match verb.as_str() {
             "resolve" => command(verb, &resolution, ""),

@@ -13,14 +13,14 @@ use sagamesh_crds::{
 use sagamesh_sidecar::{
     backoff::Backoff,
     body::Body,
-    dial::Stream,
+    dial::{Dial, Stream},
     link::Link,
     memory::Memory,
     outbound::{Attempt, Want},
     pool::{Outgoing, Pool},
     wire::{Caller, EntryId, EntryKey, Protocol, Rules, ServiceName, Target},
 };
-use sagamesh_store::RunName;
+use sagamesh_store::{ProbeName, RunName};
 use tokio::{
     sync::OwnedSemaphorePermit,
     time::{Instant, timeout_at},
@@ -30,7 +30,7 @@ use crate::{
     Engine, Surroundings,
     egress::{Egress, Outside},
     ledger::entry::Reading,
-    metrics,
+    metrics, probes,
     run::{CallId, Effect, Input, Placement, Reply, Start},
 };
 
@@ -59,7 +59,9 @@ impl Calls {
         let upstream = self.link.subscribe(&target(namespace, &origin)?).await.upstream();
         let view = upstream.ok_or_else(|| unknown(&origin))?.view();
         let attempt = view.pick(&Rules::NONE, Want { avoid: &[], sidecar: false }).map_err(|it| failed(&it.detail))?;
-        attempt.open_tunnel().await.map_err(|error| failed(&error))
+        // To the engine every port is HTTP, unless it asks for bytes.
+        let dial = Dial::reaching(attempt.endpoint(), &view.destination.port, Protocol::Tcp, &self.link.credentials);
+        dial.connect().await.map_err(|error| failed(&error))
     }
 }
 
@@ -172,7 +174,6 @@ impl Job {
                 None => format!("{} is not resolved yet", origin.authority()),
                 Some(view) => {
                     let rules = view.rules(request.method(), request.uri().path());
-                    let is_http = view.destination.protocol == Protocol::Http;
                     let ledgered = request.method() != http::Method::GET && view.has_ledger();
                     let entering = timeout_at(deadline, view.enter(rules)).await.map_err(|_| "the bulkhead is full")?;
                     match entering
@@ -182,7 +183,7 @@ impl Job {
                             "the key has been to a sidecar, and no ready pod has one".into()
                         }
                         Ok((attempt, permit)) => {
-                            if is_http && attempt.endpoint().sidecar.is_some() {
+                            if attempt.endpoint().sidecar.is_some() {
                                 self.address_sidecar(spec, request, ledgered)?;
                             }
                             let ledger = ledgered.then(|| view.destination.port.service.clone());
@@ -221,7 +222,12 @@ impl Job {
                 Input::Investigated { reading, pods_ended }
             }
             Effect::Probe { request, quiet } => {
-                Input::Probed { reply: self.probe(request).await.unwrap_or_else(Reply::NotDelivered), quiet }
+                let is_trusted = self.engine.probes.is_trusted(self.probe_name()).await;
+                Input::Probed {
+                    reply: self.probe(request).await.unwrap_or_else(Reply::NotDelivered),
+                    quiet,
+                    is_trusted,
+                }
             }
             Effect::Place { .. } => unreachable!("the driver places calls itself"),
         }
@@ -245,7 +251,11 @@ impl Job {
         }
     }
 
-    async fn probe(self, request: Rendered) -> Result<Reply, String> {
+    pub fn probe_name(&self) -> ProbeName {
+        probes::name(&self.name.namespace, &self.name.saga, &self.plan.steps[self.call.step])
+    }
+
+    pub async fn probe(self, request: Rendered) -> Result<Reply, String> {
         let plan = self.plan.clone();
         let spec = plan.steps[self.call.step].probe.as_ref().ok_or("the step has no probe")?;
         Ok(Self { is_probe: true, ..self }.place_as(spec, request, false).await?.send().await)

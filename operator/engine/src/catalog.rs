@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use sagamesh_crds::{
-    events::{Intake, OutboxSpec, TopicName, TopicRef, TopicSpec},
+    events::{DELIVERIES, Intake, OutboxSpec, TopicName, TopicRef, TopicSpec},
     saga::Plan,
 };
 
@@ -23,6 +23,14 @@ pub struct Catalog {
 impl Catalog {
     pub fn saga(&self, namespace: &str, name: &str) -> Option<Arc<Plan>> {
         self.sagas.get(&(namespace.into(), name.into())).cloned()
+    }
+
+    /// Of a Saga, or of a Subscription's deliveries.
+    pub fn plan(&self, namespace: &str, saga: &str) -> Option<Arc<Plan>> {
+        match saga.strip_prefix(DELIVERIES) {
+            Some(name) => Some(self.subscriptions.get(&(namespace.into(), name.into()))?.plan.clone()),
+            None => self.saga(namespace, saga),
+        }
     }
 
     /// The topic, if this namespace may use it in this way.

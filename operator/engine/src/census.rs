@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sagamesh_store::{Group, Result};
 
-use crate::{Engine, run::Phase};
+use crate::{Engine, probes, run::Phase};
 
 /// By namespace and saga, for every saga that has a run in the store.
 pub type Census = BTreeMap<(String, String), Tally>;
@@ -17,6 +17,8 @@ pub struct Tally {
     pub by_step: BTreeMap<String, (i64, i64)>,
     pub stuck: i64,
     pub unconfirmed: i64,
+    /// The steps whose probes, as they are defined now, are not believed.
+    pub distrusted_probes: Vec<String>,
 }
 
 impl Tally {
@@ -45,6 +47,17 @@ impl Engine {
             for step in group.steps() {
                 let at_step = tally.by_step.entry(step.into()).or_default();
                 *at_step = (at_step.0 + runs, at_step.1 + stuck);
+            }
+        }
+        let catalog = self.events.catalog();
+        for probe in self.store.distrusted_probes().await? {
+            let plan = catalog.plan(&probe.namespace, &probe.saga);
+            if plan
+                .iter()
+                .flat_map(|plan| &plan.steps)
+                .any(|step| probes::name(&probe.namespace, &probe.saga, step) == probe)
+            {
+                census.entry((probe.namespace, probe.saga)).or_default().distrusted_probes.push(probe.step);
             }
         }
         Ok(census)

@@ -15,8 +15,8 @@ use crate::{
     Engine, Millis,
     calls::{Job, Placed},
     metrics::{self, METRICS, NO_LABELS},
-    now,
-    run::{CallId, Effect, Event, Input, Record, Run, RunView, Ticket},
+    now, probes,
+    run::{CallId, Effect, Event, Input, Record, Reply, Run, RunView, Starter, Ticket},
     seats::{Seat, Weight},
 };
 
@@ -27,8 +27,10 @@ const STORE_RETRY: Backoff = Backoff::from_millis(50, 1000);
 enum Done {
     Placed(Ticket, Box<Placed>),
     Input(Ticket, Input),
-    /// The engine is stopping. Waiting for an endpoint was no attempt, and is taken up again later.
-    Withheld(Ticket),
+    /// What the probe said of an action that had just succeeded.
+    Checked(Ticket, Option<Reply>),
+    /// Nothing to record: a check is over, or the engine stopped while an endpoint was awaited.
+    Nothing(Ticket),
 }
 
 pub struct Driver {
@@ -93,6 +95,8 @@ impl Driver {
                 standing: standing(&view, None),
                 locks: locks(&driver.run),
                 waits: driver.run.plan.locks.as_ref().is_none_or(|locks| locks.waits),
+                is_declared: driver.run.start.starter == Some(Starter::SagaRun),
+                listens: driver.run.plan.listens().next().is_some(),
             };
             let (id, version, blocker) = match driver.engine.store.start(new).await {
                 Ok(Started::New { id, version, blocker }) => (id, version, blocker),
@@ -192,7 +196,7 @@ impl Driver {
                 self.work.spawn(async move {
                     tokio::select! {
                         done = placing => done,
-                        () = drain.begun() => Done::Withheld(ticket),
+                        () = drain.begun() => Done::Nothing(ticket),
                     }
                 });
                 continue;
@@ -215,14 +219,39 @@ impl Driver {
                     None => ticket.call,
                 }
             }
-            Done::Withheld(ticket) => ticket.call,
+            Done::Nothing(ticket) => ticket.call,
             Done::Input(ticket, input) => {
                 self.run.handle(ticket, input.clone(), now());
+                let is_reply = matches!(input, Input::Replied(_));
                 self.unsaved.push((ticket, input));
+                if is_reply && self.check_probe(ticket) {
+                    return true;
+                }
                 ticket.call
             }
+            Done::Checked(ticket, reply) => match reply.and_then(|reply| self.run.probe_agrees(ticket.call, &reply)) {
+                Some(agrees) => {
+                    let (engine, probe) = (self.engine.clone(), self.job(ticket).probe_name());
+                    self.work
+                        .spawn(async move { engine.probes.note(probe, agrees).map(|()| Done::Nothing(ticket)).await });
+                    return true;
+                }
+                None => ticket.call,
+            },
         };
         !self.busy.remove(&call)
+    }
+
+    /// The call stays busy meanwhile, so that no later step or compensation changes what the probe sees.
+    fn check_probe(&mut self, ticket: Ticket) -> bool {
+        let Some(request) = self.run.probe_of_success(ticket.call) else { return false };
+        let job = self.job(ticket);
+        let is_due = self.engine.probes.take_turn(&job.probe_name());
+        if is_due {
+            let asking = tokio::time::timeout(probes::CHECK_TIMEOUT, Box::pin(job.probe(request)));
+            self.work.spawn(asking.map(move |reply| Done::Checked(ticket, reply.ok().and_then(Result::ok))));
+        }
+        is_due
     }
 
     fn job(&self, ticket: Ticket) -> Job {

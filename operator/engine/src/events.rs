@@ -6,6 +6,7 @@
 mod broker;
 mod flows;
 mod intake;
+mod kept;
 mod listener;
 mod reading;
 mod relay;
@@ -17,6 +18,7 @@ pub use broker::Broker;
 pub(crate) use broker::Unpublished;
 pub(crate) use flows::supervise;
 pub(crate) use intake::adopt_current_plan;
+pub(crate) use kept::expire_kept;
 use sagamesh_crds::events::{TopicName, TopicRef};
 pub use status::{Kind, Status, Trouble};
 use tokio::sync::watch;

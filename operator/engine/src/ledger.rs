@@ -47,6 +47,7 @@ impl Ledger {
     pub async fn claim(&self, id: &EntryId, mut claim: Claim) -> store::Result<Decision> {
         claim.fingerprint.request = self.secret.blind(&claim.fingerprint.request);
         claim.fingerprint.credential = claim.fingerprint.credential.map(|digest| self.secret.blind(&digest));
+        claim.fingerprint.context = claim.fingerprint.context.map(|digest| self.secret.blind(&digest));
         let is_full = self.is_full(id);
         self.update(id, claim.ttl, move |entry, clock| match is_full && *entry == Entry::default() {
             true => Decision::QuotaReached,
@@ -111,7 +112,11 @@ impl Ledger {
 
     /// Runs in flight can always finish.
     fn is_full(&self, id: &EntryId) -> bool {
-        matches!(id.key, EntryKey::Client { .. }) && self.full.read().contains(&owner(id))
+        matches!(id.key, EntryKey::Client { .. }) && self.is_over_quota(&owner(id))
+    }
+
+    pub(crate) fn is_over_quota(&self, owner: &str) -> bool {
+        self.full.read().contains(owner)
     }
 
     /// Silence does not count against a sidecar that could not have been heard.

@@ -14,6 +14,7 @@ pub mod ledger;
 mod metrics;
 mod operations;
 mod plans;
+mod probes;
 pub mod run;
 mod seats;
 mod secret;
@@ -29,7 +30,7 @@ pub use catalog::Catalog;
 pub use census::{Census, Tally};
 use futures::future::BoxFuture;
 pub use metrics::introduce;
-pub use operations::{Error, MAX_ID, MAX_PAYLOAD, Page};
+pub use operations::{Error, MAX_ID, MAX_PAYLOAD, Opening, Page};
 use sagamesh_crds::saga::SecretRef;
 use sagamesh_sidecar::{drain::Drain, link::Link};
 use sagamesh_store::Store;
@@ -82,6 +83,7 @@ pub struct Engine {
     pub ledger: ledger::Ledger,
     pub events: events::Events,
     plans: plans::Plans,
+    probes: probes::Probes,
     calls: calls::Calls,
     seats: seats::Seats,
     secret: Secret,
@@ -106,6 +108,7 @@ impl Engine {
             ledger: ledger::Ledger::new(store.clone(), settings.secret.clone(), settings.quota),
             events: events::Events::new(settings.broker, catalog),
             plans: plans::Plans::new(store.clone()),
+            probes: probes::Probes::new(store.clone()),
             calls: calls::Calls::new(link, surroundings, settings.egress),
             seats: seats::Seats::new(settings.backlog),
             secret: settings.secret,

@@ -36,6 +36,7 @@ pub struct Metrics {
     by_step: Gauges<2>,
     stuck: Gauges<1>,
     unconfirmed: Gauges<1>,
+    distrusted_probes: Gauges<2>,
     in_memory: IntGauge,
     backlog: IntGauge,
     pub ledger_bytes: Gauges<1>,
@@ -56,7 +57,7 @@ impl Metrics {
             ended: counter("sagamesh_runs_ended_total", "Runs ended.", &["saga", "phase"]),
             unconfirmed_steps: counter(
                 "sagamesh_unconfirmed_steps_total",
-                "Steps undone while their call might still have been running.",
+                "Steps that may have left an effect that their run's phase does not tell of.",
                 saga,
             ),
             attempts: counter(
@@ -71,6 +72,11 @@ impl Metrics {
             by_step: Gauges::new("sagamesh_runs_at_step", "Runs by the steps that they are at.", ["saga", "step"]),
             stuck: Gauges::new("sagamesh_stuck_runs", "Runs that need a person.", ["saga"]),
             unconfirmed: Gauges::new("sagamesh_unconfirmed_runs", "Runs that may have left an effect.", ["saga"]),
+            distrusted_probes: Gauges::new(
+                "sagamesh_distrusted_probes",
+                "Probes that deny an action that succeeded.",
+                ["saga", "step"],
+            ),
             in_memory: gauge("sagamesh_backlog_runs", "Runs in flight on this replica, as the backlog counts them."),
             backlog: gauge("sagamesh_backlog_limit_runs", "The backlog at which starts are refused."),
             ledger_bytes: Gauges::new("sagamesh_ledger_bytes", "How much of its quota a namespace uses.", ["owner"]),
@@ -129,7 +135,7 @@ pub fn observe(name: &RunName, view: &RunView, records: &[Record]) {
                 let outcome = match outcome {
                     Outcome::Succeeded(_) => "succeeded",
                     Outcome::Rejected(_) => "rejected",
-                    Outcome::Declined { .. } => "declined",
+                    Outcome::Declined { .. } | Outcome::Unsent { .. } => "declined",
                     Outcome::Unknown { .. } => "unknown",
                 };
                 METRICS
@@ -167,6 +173,11 @@ pub fn count(census: &Census, in_memory: usize) {
     }));
     METRICS.stuck.replace(sagas().map(|(saga, tally)| ([saga], tally.stuck)));
     METRICS.unconfirmed.replace(sagas().map(|(saga, tally)| ([saga], tally.unconfirmed)));
+    METRICS.distrusted_probes.replace(
+        sagas().flat_map(|(saga, tally)| {
+            tally.distrusted_probes.iter().map(move |step| ([saga.clone(), step.clone()], 1))
+        }),
+    );
     METRICS.in_memory.set(in_memory as i64);
 }
 

@@ -11,7 +11,7 @@ use sagamesh_sidecar::{
     backoff::Backoff,
     wire::{ClaimId, Ending, EntryId, EntryKey},
 };
-use sagamesh_store::{self as store, Filter, Found, History, RunName, Update};
+use sagamesh_store::{self as store, Declared, Filter, Found, History, RunName, Update};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
@@ -19,7 +19,7 @@ use crate::{
     Engine,
     driver::{self, Begun, Driver},
     now,
-    run::{Command, Errand, LockHolder, Phase, Record, Refusal, Run, RunView, Start, Unreadable},
+    run::{Command, Errand, LockHolder, Phase, Record, Refusal, Run, RunView, Start, Starter, Unreadable},
     seats::Seat,
     trace::Parent,
 };
@@ -41,6 +41,11 @@ pub enum Error {
     Conflict(String),
     #[error("the lock {} is held by run {} of {}", .0.key, .0.run, .0.saga)]
     Locked(store::Blocker),
+    #[error("this key has started a run for a client with other credentials")]
+    AnotherClient,
+    /// With how it ended, where that is known.
+    #[error("a run of this name has run before, and its retention has ended; it is not started again")]
+    Expired(Option<Phase>),
     #[error("too many runs are in flight")]
     Backlog,
     #[error(transparent)]
@@ -66,8 +71,9 @@ pub struct Page {
 
 /// What a run may start with, beside its input.
 #[derive(Default)]
-pub(crate) struct Opening {
+pub struct Opening {
     pub parent: Option<Parent>,
+    pub starter: Option<Starter>,
     pub errand: Option<Errand>,
     pub lock: Option<Lock>,
 }
@@ -81,20 +87,42 @@ impl Engine {
         name: &RunName,
         plan: Option<&Arc<Plan>>,
         input: Json,
-        parent: Option<Parent>,
+        mut opening: Opening,
         wait: Duration,
     ) -> Result<Arc<RunView>, Error> {
         let deadline = Instant::now() + wait;
+        if let Some(Starter::Client(credentials)) = &mut opening.starter {
+            *credentials = self.secret.blind(credentials);
+        }
         let (view, seat) = match plan {
             Some(plan) if plan.is_tracked() => {
                 return Err(Error::Conflict(
                     "this Saga tracks a choreography, so only its events start its runs".into(),
                 ));
             }
-            Some(plan) => self.begin(name, plan, input, Opening { parent, ..Opening::default() }).await?,
-            None => (self.existing(name, &input).await?.ok_or(Error::NotFound)?, None),
+            Some(plan) => self.begin(name, plan, input, opening).await?,
+            None => (self.existing(name, &input, opening.starter.as_ref()).await?.ok_or(Error::NotFound)?, None),
         };
         self.watch(name, view, seat, deadline).await
+    }
+
+    /// Starts a SagaRun's run, unless one of that name has ever been started so. Without a plan, it only finds the run.
+    pub async fn start_declared(
+        self: &Arc<Self>,
+        name: &RunName,
+        plan: Option<&Arc<Plan>>,
+        input: Json,
+    ) -> Result<Arc<RunView>, Error> {
+        let declared = self.store.declared(name.clone()).await?;
+        let opening = Opening { starter: Some(Starter::SagaRun), ..Opening::default() };
+        match (self.start(name, plan.filter(|_| declared.is_none()), input, opening, Duration::ZERO).await, declared) {
+            (Err(Error::NotFound), Some(Declared { phase })) => {
+                Err(Error::Expired(Phase::ALL.into_iter().find(|it| Some(it.to_string()) == phase)))
+            }
+            // The run may have been started over the API.
+            (Ok(view), None) => Ok(self.store.declare(name.clone(), None).await.map(|()| view)?),
+            (result, _) => result,
+        }
     }
 
     pub(crate) async fn begin(
@@ -107,6 +135,7 @@ impl Engine {
         if !(1..=MAX_ID).contains(&name.name.chars().count()) || name.name.contains('\0') {
             return Err(Error::Invalid(format!("a run's id is from 1 to {MAX_ID} characters, none of them NUL")));
         }
+        let starter = opening.starter.clone();
         let size = input.text().len() + opening.errand.as_ref().map_or(0, |errand| errand.sealed.len());
         let refusal =
             match (prepare(name, plan, &input, opening), self.seats.admit(size).filter(|_| !self.drain.has_begun())) {
@@ -123,12 +152,19 @@ impl Engine {
                 }
             };
         // What would be refused as a new run is still good as a repeat.
-        Ok((self.existing(name, &input).await?.ok_or(refusal)?, None))
+        Ok((self.existing(name, &input, starter.as_ref()).await?.ok_or(refusal)?, None))
     }
 
-    async fn existing(&self, name: &RunName, input: &Json) -> Result<Option<Arc<RunView>>, Error> {
+    async fn existing(
+        &self,
+        name: &RunName,
+        input: &Json,
+        starter: Option<&Starter>,
+    ) -> Result<Option<Arc<RunView>>, Error> {
+        let is_by_another_client = |run: &Run| matches!((&run.start.starter, starter), (Some(Starter::Client(first)), Some(Starter::Client(this))) if first != this);
         Ok(match Box::pin(self.read(name)).await? {
             None => None,
+            Some((_, Ok((run, _)))) if is_by_another_client(&run) => return Err(Error::AnotherClient),
             Some((_, Ok((run, _)))) if run.start.input != *input => {
                 return Err(Error::Conflict("a run with this id was started with another input".into()));
             }
@@ -143,7 +179,7 @@ impl Engine {
         Ok(Some((found, read)))
     }
 
-    async fn find(&self, name: &RunName) -> Result<Option<Found>, Error> {
+    pub(crate) async fn find(&self, name: &RunName) -> Result<Option<Found>, Error> {
         let is_storable = [&name.namespace, &name.saga, &name.name].iter().all(|part| !part.contains('\0'));
         Ok(if is_storable { self.store.find(name.clone()).await? } else { None })
     }
@@ -241,15 +277,17 @@ impl Engine {
         }
     }
 
-    /// Recorded before it returns, if the run has any use for it. `listen` is the identity of what found the run.
-    pub(crate) async fn hear(&self, name: &RunName, listen: &str, event: &CloudEvent) -> Result<(), Error> {
-        let found = self.find(name).await?.ok_or(Error::NotFound)?;
+    /// Recorded before it returns. `listen` is the identity of what found the run.
+    pub(crate) async fn hear(
+        &self,
+        found: &Found,
+        listen: &str,
+        event: &CloudEvent,
+        was_kept: bool,
+    ) -> Result<(), Error> {
         let (listen, event) = (listen.to_owned(), event.clone());
-        let hear = move |run: &mut Run| {
-            run.hear(&listen, &event, now());
-            Ok(())
-        };
-        self.amend(&found, hear).await.map(drop)
+        let heard = self.amend(found, move |run| run.hear(&listen, &event, was_kept, now())).await?;
+        heard.map(drop).map_err(|unreadable| Error::Invalid(format!("run {}: {unreadable}", found.name.name)))
     }
 
     async fn amend(
@@ -309,7 +347,7 @@ impl Engine {
 }
 
 fn prepare(name: &RunName, plan: &Plan, input: &Json, opening: Opening) -> Result<Start, String> {
-    let Opening { parent, errand, lock } = opening;
+    let Opening { parent, starter, errand, lock } = opening;
     if input.text().len() > MAX_PAYLOAD {
         return Err("the input is over the limit of 1 MiB".into());
     }
@@ -326,6 +364,7 @@ fn prepare(name: &RunName, plan: &Plan, input: &Json, opening: Opening) -> Resul
         locks: locks.into_iter().flatten().chain(lock).collect(),
         errand,
         parent,
+        starter,
     })
 }
 

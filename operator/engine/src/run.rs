@@ -8,11 +8,14 @@ mod advice;
 mod apply;
 mod call;
 mod command;
+mod correct;
 mod event;
 mod hearing;
 mod input;
 mod judge;
+mod locking;
 mod narrate;
+mod probe;
 mod resolve;
 mod step;
 mod stuck;
@@ -25,9 +28,10 @@ use std::{collections::BTreeMap, sync::Arc};
 pub use advance::{Effect, Next};
 pub use advice::Remedies;
 pub use command::{Command, Refusal};
-pub use event::{CallId, Errand, Event, Outcome, Phase, Placement, Record, Response, Start, Stuck};
+pub use event::{CallId, Errand, Event, Outcome, Phase, Placement, Record, Response, Start, Starter, Stuck};
 pub use input::{Input, Reply, Ticket};
-pub use resolve::Resolution;
+pub use narrate::{PROBE_SAYS_NO, PROBE_SAYS_YES};
+pub use resolve::{Resolution, WhichCall};
 use sagamesh_crds::{
     Json,
     saga::{self, Kind, Mode, Plan},
@@ -122,10 +126,6 @@ impl Run {
         self.unsaved.push(record);
     }
 
-    pub fn awaits_locks(&self) -> bool {
-        self.phase == Phase::Pending
-    }
-
     /// Whether no call has gone out under its present key.
     pub fn has_sent_nothing(&self) -> bool {
         self.call_ids().all(|id| self[id].pods.is_empty() && self[id].verdict.is_none())
@@ -136,8 +136,12 @@ impl Run {
     }
 
     pub fn expires_at(&self) -> Option<Millis> {
-        let at_rest = self.stuck.is_none() && self.locks == LockState::Free;
+        let at_rest = self.stuck.is_none() && !self.is_unconfirmed() && self.locks == LockState::Free;
         self.ended_at.filter(|_| at_rest).map(|end| end + crate::millis(self.plan.retention))
+    }
+
+    fn is_unconfirmed(&self) -> bool {
+        self.call_ids().any(|id| self[id].unconfirmed)
     }
 
     /// Past the point of no return.
@@ -186,12 +190,12 @@ impl Run {
             ("reason", doom.map_or_else(Json::null, |it| Json::of(&it.reason))),
             ("failedStep", failed_step.map_or_else(Json::null, Json::of)),
         ];
-        let steps = self.plan.steps.iter().zip(&self.steps).filter_map(|(step, state)| {
+        let steps = self.plan.steps.iter().zip(&self.steps).enumerate().filter_map(|(index, (step, state))| {
             let signal = step
                 .awaits
                 .as_ref()
                 .and_then(|awaits| Some((awaits.noun(), self.signals.get(&awaits.signal)?.clone())));
-            Some((step.name.as_str(), state.result(step, signal)?))
+            Some((step.name.as_str(), state.result(step, signal, unit.is_some_and(|id| id.step == index))?))
         });
         let item =
             unit.and_then(|id| Some([("item", self.steps[id.step].item(id.item)?), ("index", Json::of(&id.item))]));
@@ -202,6 +206,14 @@ impl Run {
 }
 
 impl CallId {
+    fn action(self) -> Self {
+        Self { undo: false, ..self }
+    }
+
+    fn compensation(self) -> Self {
+        Self { undo: true, ..self }
+    }
+
     pub fn direction(self) -> &'static str {
         if self.undo { "compensate" } else { "action" }
     }

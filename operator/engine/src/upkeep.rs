@@ -61,6 +61,7 @@ async fn wake_runs(engine: Arc<Engine>) {
 
 async fn tidy(engine: Arc<Engine>) -> Result<()> {
     engine.ledger.tidy().await?;
+    events::expire_kept(&engine).await?;
     while engine.store.expire_runs(now()).await? > 0 {}
     Ok(())
 }

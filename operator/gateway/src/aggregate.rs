@@ -10,6 +10,7 @@ use sagamesh_crds::{
 };
 use sagamesh_sidecar::{
     body::{Body, Buffered},
+    http::content,
     memory::Lease,
     rejection::{Code, Rejection},
     wire::headers::FALLBACK,
@@ -107,7 +108,10 @@ impl Exchange<'_> {
         }
         let mut lease = self.mesh.memory.lease();
         let data = Buffered::read(body, MAX_ANSWER, &mut lease).await.map_err(|_| failed(Code::UpstreamFailed))?.data;
-        let text = |_| Json::of(&Some(String::from_utf8_lossy(&data)).filter(|text| !text.is_empty()));
-        Ok((result(head.status.as_u16(), Json::parse(&data).unwrap_or_else(text)), lease))
+        let text = content::text(&head.headers, &data, MAX_ANSWER).ok_or_else(|| failed(Code::UpstreamFailed))?;
+        if !lease.grow(text.len().saturating_sub(data.len())) {
+            return Err(failed(Code::Overloaded));
+        }
+        Ok((result(head.status.as_u16(), Json::of_body(&text)), lease))
     }
 }

@@ -94,7 +94,9 @@ impl Verifier {
                 .get(claim)
                 .filter(|it| it.text() != "null")
                 .map(|it| without_controls(it.as_scalar().unwrap_or(it.text())));
-            headers.extend(text.and_then(|text| HeaderValue::try_from(text).ok()).map(|value| (name.clone(), value)));
+            headers.extend(text.map(|text| {
+                (name.clone(), HeaderValue::try_from(text.into_bytes()).expect("it has no control character"))
+            }));
         }
         Ok(claims)
     }

@@ -3,17 +3,17 @@
 
 use std::sync::Arc;
 
-use http::{Request, Response};
+use http::{Request, Response, header::HOST};
 use parking_lot::Mutex;
 use sagamesh_sidecar::{
     backoff::Backoff,
     body::Body,
-    http::key,
+    http::{credentials::Credentials, key},
     inbound::{Courier, Keyed, Unanswered},
     outbound::FellBack,
     pool::Outgoing,
     rejection::{Code, Rejection},
-    wire::{Caller, Digest, Ending, EntryId, EntryKey, Identity, headers},
+    wire::{Caller, Digest, Ending, EntryId, EntryKey, Idempotency, Identity, headers},
 };
 use tokio::sync::oneshot;
 
@@ -36,6 +36,15 @@ impl Exchange<'_> {
         Ok(Some(scoped))
     }
 
+    /// What a repeat of the key must share with this request. A verified subject is part of the key itself.
+    pub fn credentials(&self, rule: &Idempotency) -> Credentials {
+        let credentials = Credentials::of(&self.head.headers, rule);
+        if self.claims.is_some() {
+            return Credentials { are_shown: true, ..credentials };
+        }
+        credentials.at_host(self.head.headers.get(HOST).map_or(&[], |host| host.as_bytes()))
+    }
+
     pub async fn deliver_once(self, key: Digest, backend: &Backend, body: Body) -> Outcome {
         let (name, matched) = (&self.site.name, self.route().pattern.parts.len());
         let mut rewritten = self.head.clone();
@@ -46,14 +55,15 @@ impl Exchange<'_> {
         let deduplicates = own_rule.is_some() && view.is_some_and(|view| view.has_ledger());
         let mut rule = own_rule.unwrap_or_default();
         if self.claims.is_some() {
-            rule.credential_headers.clear();
+            (rule.credential_headers, rule.guesses_credentials) = (Vec::new(), false);
         }
         // Two backends may differ on these, so another value must get a refusal, and not an entry of its own.
         rule.credential_headers.append(&mut rule.scope_headers);
 
         let caller = Caller::Known(Identity::account(&name.namespace, &name.name));
         let entry = EntryId { service: name.clone(), key: EntryKey::Client { caller, key } };
-        let keyed = Keyed { entry, rule, idempotent: false, from_engine: false, secrets: Vec::new() };
+        let credentials = Some(self.credentials(&rule));
+        let keyed = Keyed { entry, rule, credentials, idempotent: false, from_engine: false, secrets: Vec::new() };
         let (tell, doubt) = oneshot::channel();
         let courier = ToBackend {
             mesh: self.mesh.clone(),
@@ -95,7 +105,8 @@ impl Courier for ToBackend {
                 return Ok(response);
             }
             in_doubt |= code.is_some() && !response.headers().contains_key(headers::EFFECT);
-            let may_clear = code.is_some_and(|code| code.status() >= 500 || code == Code::InProgress);
+            let may_clear =
+                code.is_some_and(|code| (code.status() >= 500 && !code.is_final()) || code == Code::InProgress);
             asks += 1;
             if !(in_doubt && self.deduplicates && may_clear && asks < ASKS) {
                 return Err((Ok(response), if in_doubt { Ending::Died } else { Ending::Released }));

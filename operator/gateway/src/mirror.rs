@@ -3,13 +3,13 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{Response, header, request::Parts};
+use http::{HeaderMap, Response, header, request::Parts};
 use http_body::{Body as _, Frame};
 use parking_lot::Mutex;
 use sagamesh_crds::Json;
 use sagamesh_sidecar::{
     body::{Body, Buffered, Shortfall},
-    http::server::Consent,
+    http::{content, server::Consent},
     memory::Lease,
     outbound::NoFallback,
     rejection::{Code, Rejection},
@@ -28,8 +28,8 @@ const MAX_IN_FLIGHT: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(10);
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 
-/// A status and a body.
-type Answer = (u16, Bytes);
+/// A status, headers and a body.
+type Answer = (u16, HeaderMap, Bytes);
 
 pub struct Mirrors {
     places: Arc<Semaphore>,
@@ -116,7 +116,7 @@ async fn ask(
 ) -> Option<Answer> {
     let (head, body) = mirror.send(mesh, head, body.into(), matched).await.into_parts();
     let body = Buffered::read(body, MAX_BODY, lease).await.ok()?.data;
-    (!head.headers.contains_key(headers::ERROR)).then_some((head.status.as_u16(), body))
+    (!head.headers.contains_key(headers::ERROR)).then_some((head.status.as_u16(), head.headers, body))
 }
 
 impl Mirrors {
@@ -132,7 +132,7 @@ impl Mirrors {
 impl Comparison {
     /// Copies the answer as it streams to the client.
     pub fn observe(self, response: Response<Body>) -> Response<Body> {
-        let status = response.status().as_u16();
+        let (status, fields) = (response.status().as_u16(), response.headers().clone());
         let mut copy = Some((self, Vec::new()))
             .filter(|_| ![headers::ERROR, headers::REPLAYED].iter().any(|name| response.headers().contains_key(name)));
         let mut observer = move |frame: Option<&Frame<Bytes>>| match frame
@@ -142,7 +142,10 @@ impl Comparison {
                 copy.take_if(|(Self(_, lease), body)| body.len() + data.len() > MAX_BODY || !lease.grow(data.len()));
                 copy.iter_mut().for_each(|(_, body)| body.extend(data));
             }
-            None => copy.take().into_iter().for_each(|(Self(tell, _), body)| drop(tell.send((status, body.into())))),
+            None => copy
+                .take()
+                .into_iter()
+                .for_each(|(Self(tell, _), body)| drop(tell.send((status, fields.clone(), body.into())))),
         };
         if response.body().is_end_stream() {
             observer(None);
@@ -157,9 +160,12 @@ fn difference(old: &Answer, new: &Answer, ignored: &[String]) -> Option<String> 
     if old.0 != new.0 {
         return Some(format!("the status is {} in place of {}", new.0, old.0));
     }
-    match (Json::parse(&old.1), Json::parse(&new.1)) {
-        (Ok(old), Ok(new)) => within(Some(&old), Some(&new), ignored).map(|place| format!("body{place:.200}")),
-        _ => (old.1 != new.1).then(|| "body".into()),
+    let read = |(_, headers, body): &Answer| Json::parse(content::text(headers, body, MAX_BODY)?.as_bytes()).ok();
+    let unpack =
+        |(_, headers, body): &Answer| content::unpack(headers, body, MAX_BODY).map_or(body.to_vec(), Vec::from);
+    match (read(old), read(new)) {
+        (Some(old), Some(new)) => within(Some(&old), Some(&new), ignored).map(|place| format!("body{place:.200}")),
+        _ => (unpack(old) != unpack(new)).then(|| "body".into()),
     }
 }
 

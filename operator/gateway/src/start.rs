@@ -10,7 +10,7 @@ use sagamesh_sidecar::{
     body::{Body, Buffered, Shortfall},
     http::{key, server::Consent},
     rejection::{Code, Rejection},
-    wire::{Ask, Digest, Fields, Parcel, Reply},
+    wire::{Ask, Digest, Fields, Idempotency, Parcel, Reply, headers::CLIENT},
 };
 use tokio::time::{Instant, timeout};
 
@@ -118,6 +118,9 @@ impl Exchange<'_> {
         let trace = self.head.headers.iter().filter(|(name, _)| ["traceparent", "tracestate"].contains(&name.as_str()));
         let mut headers = Fields::from(&HeaderMap::from_iter(trace.map(|(name, value)| (name.clone(), value.clone()))));
         headers.0.push(("prefer".into(), format!("wait={}", wait.min(LONGEST_ASK))));
+        if self.claims.is_none() {
+            headers.0.push((CLIENT.to_string(), self.credentials(&Idempotency::default()).digest().0));
+        }
         let path = format!("/v1/namespaces/{}/sagas/{}/runs/{id}", self.site.name.namespace, start.saga);
         let parcel = Parcel { method: method.into(), path, http2: false, headers, body: body.to_owned().into() };
         let unavailable = || Rejection::in_doubt(Code::StoreUnavailable, "the operator does not answer");
@@ -134,6 +137,7 @@ impl Exchange<'_> {
             Some(Code::Conflict) => {
                 Rejection::in_doubt(Code::KeyReused, "this key has started a run with another input")
             }
+            Some(code @ Code::CredentialChanged) => Rejection::in_doubt(code, detail),
             Some(Code::Locked) => Rejection::new(Code::Locked, "another run holds one of its locks"),
             Some(Code::StoreUnavailable) => unavailable(),
             Some(code) => Rejection::new(code, detail),

@@ -168,7 +168,8 @@ impl From<Error> for Problem {
         let code = match error {
             Error::NotFound => Code::NotFound,
             Error::Invalid(_) => Code::InvalidInput,
-            Error::Conflict(_) => Code::Conflict,
+            Error::Conflict(_) | Error::Expired(_) => Code::Conflict,
+            Error::AnotherClient => Code::CredentialChanged,
             Error::Locked(_) => Code::Locked,
             Error::Backlog => Code::Backlog,
             Error::Store(error) => {

@@ -86,7 +86,8 @@ fn idempotency(idempotency: spec::Idempotency) -> Idempotency {
         wait: idempotency.wait.0,
         max_run: idempotency.max_run.0,
         declined_statuses: idempotency.declined_statuses,
-        credential_headers: canonical(idempotency.credential_headers),
+        guesses_credentials: idempotency.credential_headers.is_none(),
+        credential_headers: idempotency.credential_headers.map_or(Idempotency::default().credential_headers, canonical),
         scope_headers: canonical(idempotency.scope_headers),
     }
 }
@@ -104,7 +105,7 @@ fn fallback(fallback: &spec::Fallback, port: &ServicePort) -> Fallback {
 }
 
 fn answer(respond: &spec::Respond) -> Answer {
-    let field = |(name, value): (&String, &String)| Some((name.parse().ok()?, value.as_str().try_into().ok()?));
+    let field = |(name, value): (&String, &String)| Some((name.parse().ok()?, value.as_bytes().try_into().ok()?));
     let mut headers: http::HeaderMap = respond.headers.iter().flatten().filter_map(field).collect();
     let (body, content_type) = match respond.body.as_ref().map(|body| &body.0) {
         None => (String::new(), None),

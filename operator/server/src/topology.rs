@@ -8,7 +8,7 @@ use std::{
 
 use sagamesh_crds::gateway::Gateway;
 use sagamesh_engine::Catalog;
-use sagamesh_sidecar::wire::{Destination, Identity, Served, ServiceName, ServicePort, Target};
+use sagamesh_sidecar::wire::{Destination, Identity, Protocol, Served, ServiceName, ServicePort, Target};
 use tokio::sync::watch;
 
 #[derive(Default)]
@@ -49,7 +49,13 @@ pub(crate) fn catalog(mut topology: watch::Receiver<Arc<Topology>>) -> watch::Re
 }
 
 impl Topology {
+    /// A step's URL says that its port is HTTP, whatever the Service declares, and its call must reach the ledger.
     pub fn resolve(&self, caller: &Identity, target: &Target) -> Option<Destination> {
+        let found = self.find(caller, target)?;
+        Some(if *caller == Identity::Operator { Destination { protocol: Protocol::Http, ..found } } else { found })
+    }
+
+    fn find(&self, caller: &Identity, target: &Target) -> Option<Destination> {
         let (name, port) = match target {
             Target::Address(address) => match self.cluster_ips.get(&address.ip()) {
                 Some(name) => (name.clone(), address.port()),

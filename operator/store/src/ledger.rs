@@ -33,7 +33,7 @@ impl Entry {
     }
 }
 
-async fn count(database: &Database, namespace: &String, bytes: i64) -> Result<()> {
+pub async fn count(database: &Database, namespace: &String, bytes: i64) -> Result<()> {
     if bytes != 0 {
         database
             .keyed_write("namespace", "INSERT INTO ledger_usage VALUES ($1, $2)", params![namespace, bytes])

@@ -5,22 +5,30 @@
 
 mod cursors;
 mod database;
+mod declared;
+mod kept;
 mod ledger;
 mod listing;
 mod locks;
 mod migrations;
 pub mod outbox;
 mod ownership;
+mod probes;
 mod runs;
+mod skipped;
 mod worker;
 
 use std::{fmt, path::PathBuf};
 
+pub use declared::Declared;
+pub use kept::{KeptEvent, kept_events_owner};
 pub use ledger::{Entry, EntryKey};
 pub use listing::{Filter, Group, Listed};
 pub use locks::{Blocker, Lock};
 pub use ownership::Others;
+pub use probes::ProbeName;
 pub use runs::{Found, History, NewRun, RunId, RunName, Standing, Started, Update, Version};
+pub use skipped::Skipped;
 use worker::Worker;
 
 #[derive(Clone, Debug, thiserror::Error)]

@@ -5,7 +5,7 @@ use crate::{
     database::{Database, params},
 };
 
-const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 pub const VERSION: &str = "SELECT coalesce(max(version), 0) FROM format";
 
 pub fn refuse_newer(found: i64) -> Result<()> {

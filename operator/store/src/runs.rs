@@ -3,6 +3,7 @@
 use crate::{
     Result, Store,
     database::{Database, params},
+    declared, kept,
     locks::{self, Blocker, Lock},
     worker::Lane,
 };
@@ -47,6 +48,10 @@ pub struct NewRun {
     pub locks: Vec<Lock>,
     /// Whether to queue behind a conflicting lock, or not to start.
     pub waits: bool,
+    /// Whether its name is to be remembered after it has expired.
+    pub is_declared: bool,
+    /// Whether events may have been kept for it.
+    pub listens: bool,
 }
 
 pub enum Started {
@@ -163,6 +168,7 @@ impl Store {
             let mut runs = database.query(due, params![now]).await?;
             let deletions = runs.iter_mut().map(async |run| {
                 let (id, uid) = (run.int(), run.text());
+                declared::note_end(database, id).await?;
                 database.execute("DELETE FROM history WHERE run = $1", params![id]).await?;
                 database
                     .execute("DELETE FROM ledger WHERE key > $1 AND key < $2", params![&uid, &format!("{uid}~")])
@@ -221,6 +227,12 @@ async fn insert(database: &Database, run: &NewRun, replica: i64) -> Result<Start
     };
     database.keyed_write("run", RECORD, params![id.0, 0, &run.records]).await?;
     locks::enqueue(database, &name.namespace, &run.locks, id).await?;
+    if run.is_declared {
+        declared::add(database, name, None).await?;
+    }
+    if run.listens {
+        kept::seek(database, name).await?;
+    }
     Ok(Started::New { id, version: Version(0), blocker })
 }
 

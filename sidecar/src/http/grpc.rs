@@ -5,6 +5,7 @@ use http::{HeaderMap, HeaderName, header::CONTENT_TYPE};
 pub const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 
+pub const UNKNOWN: u8 = 2;
 pub const INVALID_ARGUMENT: u8 = 3;
 pub const DEADLINE_EXCEEDED: u8 = 4;
 pub const NOT_FOUND: u8 = 5;

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderValue, Response};
 use tokio::{
     sync::oneshot,
     time::{Instant, timeout_at},
@@ -11,10 +10,9 @@ use tokio::{
 use super::{Inbound, keyed::Keyed};
 use crate::{
     backoff::Backoff,
-    body::Body,
     link::{AskError, Link},
     rejection::{Code, Rejection},
-    wire::{Answer, Ask, Caller, Claim, ClaimId, Decision, Ending, EntryKey, Fingerprint, Reply, headers},
+    wire::{Answer, Ask, Caller, Claim, ClaimId, Decision, Ending, EntryKey, Fingerprint, Reply},
 };
 
 /// How long a new keyed call waits for a ledger that cannot be reached.
@@ -104,12 +102,6 @@ fn obey(decision: Decision, id: ClaimId) -> Result<Claimed, Rejection> {
         Decision::CredentialChanged => (Code::CredentialChanged, "this key was delivered with another credential"),
     };
     Err(Rejection::in_doubt(code, detail))
-}
-
-pub fn replay(answer: &Answer) -> Response<Body> {
-    let mut response = answer.to_response();
-    response.headers_mut().insert(headers::REPLAYED, HeaderValue::from_static("true"));
-    response
 }
 
 /// Sends a record until the ledger has it. Tells whether repeats will now get its answer.

@@ -120,6 +120,7 @@ async fn exchange(
     if status::declines(status, response.headers(), &keyed.rule.declined_statuses) {
         return (Ok(response), Ending::Released);
     }
+    status = status::for_ledger(status, response.headers());
 
     let (head, body) = response.into_parts();
     let is_stream =
@@ -140,7 +141,7 @@ async fn exchange(
                 body: whole.data.clone(),
                 trailers: whole.trailers.as_ref().map(Fields::from),
             };
-            keyed.secrets.iter().for_each(|secret| answer.redact(secret));
+            answer.redact(&keyed.secrets);
             let declined = status::declines(status, &head.headers, &keyed.rule.declined_statuses);
             let ending = if declined { Ending::Released } else { Ending::Answered { status, answer: Some(answer) } };
             (Ok(Response::from_parts(head, whole.into())), ending)

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderMap, Request, Response, header};
+use http::{HeaderMap, HeaderValue, Request, Response, header};
 use tokio::{sync::oneshot, time::timeout};
 
 use super::{
@@ -13,11 +13,11 @@ use super::{
 };
 use crate::{
     body::{Body, Buffered, Shortfall},
-    http::{key, server::Consent},
+    http::{credentials::Credentials, key, server::Consent},
     memory::Lease,
     pool::Outgoing,
     rejection::{Code, Rejection},
-    wire::{Digest, EntryId, EntryKey, Fingerprint, Idempotency, Keys, Rules, Served, headers},
+    wire::{Answer, Digest, EntryId, EntryKey, Fingerprint, Idempotency, Keys, Rules, Served, headers},
 };
 
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
@@ -29,6 +29,8 @@ pub struct Keyed {
     pub rule: Idempotency,
     pub idempotent: bool,
     pub from_engine: bool,
+    /// `None` for a saga's call, whose Secret may change between attempts.
+    pub credentials: Option<Credentials>,
     /// Values to keep out of the stored answer.
     pub secrets: Vec<String>,
 }
@@ -61,10 +63,12 @@ impl Keyed {
             (None, None) => return Ok(None),
         };
         let secret_names = ours.get_all(headers::SECRET).iter().filter_map(|name| name.to_str().ok());
-        let secrets = secret_names.filter_map(|name| request.headers().get(name)?.to_str().ok());
+        let secrets = secret_names.filter_map(|name| str::from_utf8(request.headers().get(name)?.as_bytes()).ok());
+        let rule = rules.idempotency.clone().unwrap_or_default();
         Ok(Some(Self {
+            credentials: saga_key.is_none().then(|| Credentials::of(request.headers(), &rule)),
             entry: EntryId { service: served.port.service.clone(), key },
-            rule: rules.idempotency.clone().unwrap_or_default(),
+            rule,
             idempotent: if from_engine {
                 ours.contains_key(headers::IDEMPOTENT)
             } else {
@@ -73,6 +77,16 @@ impl Keyed {
             from_engine,
             secrets: secrets.filter(|_| from_engine).map(String::from).collect(),
         }))
+    }
+
+    /// Nothing tells two callers without a credential apart, so the second must not be given the first one's session.
+    fn replay(&self, answer: &Answer) -> Response<Body> {
+        let mut response = answer.to_response();
+        if self.credentials.as_ref().is_some_and(|credentials| !credentials.are_shown) {
+            response.headers_mut().remove(header::SET_COOKIE);
+        }
+        response.headers_mut().insert(headers::REPLAYED, HeaderValue::from_static("true"));
+        response
     }
 
     pub async fn deliver_once(
@@ -92,12 +106,12 @@ impl Keyed {
         let path = head.uri.path_and_query().map_or("", |path| path.as_str());
         let fingerprint = Fingerprint {
             request: Digest::of([head.method.as_str().as_bytes(), path.as_bytes(), &body.data]),
-            credential: matches!(self.entry.key, EntryKey::Client { .. })
-                .then(|| key::digest(&head.headers, &self.rule.credential_headers)),
+            credential: self.credentials.as_ref().map(|credentials| credentials.named.clone()),
+            context: self.credentials.as_ref().and_then(|credentials| credentials.guessed.clone()),
         };
         if let Some(done) = inbound.done.get(&self.entry).filter(|done| done.0 == fingerprint) {
             traffic.keyed("replayed");
-            return Ok(claim::replay(&done.1));
+            return Ok(self.replay(&done.1));
         }
 
         // One claim is one delivery, even of an idempotent call: the ledger must know of each.
@@ -115,7 +129,7 @@ impl Keyed {
                         || Rejection::in_doubt(Code::Overloaded, "the sidecar has no memory left to replay the answer");
                     let replay = lease
                         .grow(answer.size())
-                        .then(|| claim::replay(&answer).map(|body| body.holding(Arc::new(lease))));
+                        .then(|| self.replay(&answer).map(|body| body.holding(Arc::new(lease))));
                     drop(caller.send(replay.ok_or_else(full)));
                 }
                 Err(rejection) => {

@@ -133,7 +133,7 @@ fn health(response: &Response<Body>, took: Duration) -> Health {
         // Above all, an absent operator must not open breakers on the calls that do not need it.
         Some(_) => Health::Untold,
         None if headers.contains_key(headers::REPLAYED) => Health::Untold,
-        None if status >= 500 => Health::Bad,
+        None if status::is_failure(status) => Health::Bad,
         None => Health::Good { took },
     }
 }

@@ -22,7 +22,7 @@ use crate::{
     pool::{IDLE_AT_SERVICE, IDLE_AT_SIDECAR, Pool},
     rejection::{Code, Rejection},
     tls::Credentials,
-    wire::{BreakerRule, Destination, Endpoint, OpenBreaker, Preface, Protocol, Rules, ServiceName},
+    wire::{BreakerRule, Destination, Endpoint, OpenBreaker, Protocol, Rules, ServiceName},
 };
 
 /// The least chance of the worse of two endpoints.
@@ -66,14 +66,7 @@ impl Peer {
     ) -> Self {
         let is_mediated = endpoint.sidecar.is_some() && destination.protocol == Protocol::Http;
         let idle = if is_mediated { IDLE_AT_SIDECAR } else { IDLE_AT_SERVICE };
-        let dial = match &endpoint.sidecar {
-            Some(sidecar) => {
-                let (port, protocol) = (destination.port.clone(), destination.protocol);
-                let preface = Preface { port, target_port: endpoint.address.port(), protocol };
-                Dial::sidecar(sidecar.clone(), preface, credentials.clone())
-            }
-            None => Dial::endpoint(endpoint.address),
-        };
+        let dial = Dial::reaching(&endpoint, &destination.port, destination.protocol, credentials);
         let scopes = destination.policy.iter().flat_map(|policy| policy.all_rules());
         let breakers = scopes.map(|_| Breaker::new(Instant::now())).collect();
         Self {

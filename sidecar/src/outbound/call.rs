@@ -23,6 +23,8 @@ pub(super) struct Call<'a> {
     pub key: Option<Digest>,
     /// Whether any attempt that failed may have had an effect.
     pub in_doubt: bool,
+    /// The same of the attempts before the last.
+    earlier_in_doubt: bool,
     upstream: &'a Upstream,
     /// The view that `rules` belongs to.
     pub view: &'a Arc<View>,
@@ -78,8 +80,9 @@ impl<'a> Call<'a> {
             // A receiving sidecar may read the body and then find that it cannot deliver it.
             outgoing.body.keep();
         }
+        outgoing.is_counted = rules.retry.is_some();
         let deadline = rules.timeout.map(|timeout| Instant::now() + timeout);
-        Ok(Self { outgoing, rules, key, in_doubt: false, upstream, view, deadline })
+        Ok(Self { outgoing, rules, key, in_doubt: false, earlier_in_doubt: false, upstream, view, deadline })
     }
 
     pub async fn run(&mut self) -> Outcome {
@@ -92,6 +95,9 @@ impl<'a> Call<'a> {
         };
         let mut outcome = self.attempts().await;
         match &mut outcome {
+            Ok(response) if self.earlier_in_doubt && status::hides_doubt(&self.outgoing.head.method, response) => {
+                return Err(Rejection::after_doubt(status::of(response)));
+            }
             Ok(response) => {
                 if self.in_doubt {
                     response.headers_mut().remove(headers::EFFECT);
@@ -126,6 +132,7 @@ impl<'a> Call<'a> {
             if outcome.as_ref().is_ok_and(|response| status::of(response) < 400) {
                 return outcome;
             }
+            self.earlier_in_doubt = self.in_doubt;
             self.in_doubt |= may_have_had_effect(&outcome, self.rules);
             let Some(setback) = Setback::of(&outcome, self.rules).filter(|_| self.outgoing.body.is_whole()) else {
                 return outcome;

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     body::{Body, Buffered, Replay},
-    http::{grpc, key, server::Consent, status},
+    http::{credentials::Credentials, grpc, server::Consent, status},
     link::AskError,
     rejection::{Code, Rejection},
     wire::{Ask, Digest, Enqueue, Fallback, Parcel, Reply, ServicePort, Target, headers},
@@ -39,7 +39,10 @@ impl Outbound {
             return Box::pin(self.call_backup(call, &backup)).await;
         }
         let Some(fallback) = &call.rules.fallback else { return outcome };
-        if outcome.as_ref().map_or_else(|rejection| rejection.code.status(), status::of) >= 500 {
+        if outcome.as_ref().is_ok_and(|response| Code::of(response.headers()).is_some_and(Code::is_final)) {
+            return outcome;
+        }
+        if outcome.as_ref().map_or_else(|it| it.code.status() >= 500, |it| status::is_failure(status::of(it))) {
             return Box::pin(self.fall_back(call, fallback)).await.unwrap_or(outcome);
         }
         match fallback {
@@ -70,8 +73,7 @@ impl Outbound {
                 };
                 return if safe { Some(self.call_backup(call, backup).await) } else { None };
             }
-            // A gRPC client would take the 202 for a failure, and call again.
-            (Fallback::Enqueue, key) if (harmless || key.is_some()) && !grpc::is_grpc(&call.outgoing.head.headers) => {
+            (Fallback::Enqueue, key) if (harmless || key.is_some()) && may_wait(&call.outgoing.head) => {
                 (self.enqueue(&mut call, key.map(|key| (key, ttl))).await?, "enqueue")
             }
             _ => return None,
@@ -130,8 +132,7 @@ impl Outbound {
             body,
         };
         let (port, idempotent) = (call.view.destination.port.clone(), call.rules.is_idempotent(&head.method));
-        let credential =
-            key::digest(&head.headers, call.rules.idempotency.as_ref().map_or(&[], |it| &it.credential_headers));
+        let credential = Credentials::of(&head.headers, &call.rules.idempotency.clone().unwrap_or_default()).digest();
         let location = match self.link.ask(Ask::Enqueue(Enqueue { port, parcel, idempotent, key, credential })).await {
             Ok(Reply::Enqueued { location }) => location,
             // The run may exist all the same, so the caller must not be told that nothing will happen.
@@ -146,6 +147,11 @@ impl Outbound {
         response.headers_mut().insert(header::LOCATION, location.try_into().ok()?);
         Some(response)
     }
+}
+
+/// A late PUT, PATCH or DELETE could overwrite a newer write. A gRPC client would take the 202 for a failure.
+fn may_wait(head: &http::request::Parts) -> bool {
+    head.method == Method::POST && !grpc::is_grpc(&head.headers)
 }
 
 fn marked(mut response: Response<Body>, kind: &'static str) -> Response<Body> {

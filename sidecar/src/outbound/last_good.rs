@@ -2,16 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Method, Response, StatusCode, header};
+use http::{HeaderName, Method, Response, StatusCode, header};
 use tokio::time::Instant;
 
 use super::call::Call;
 use crate::{
     body::Body,
     cache::Cache,
-    http::{hop, key},
+    http::{credentials, hop, key},
     memory::Memory,
-    wire::{Answer, Digest, Idempotency},
+    wire::{Answer, Digest},
 };
 
 pub struct LastGood {
@@ -86,20 +86,34 @@ impl LastGood {
     }
 }
 
-/// The resource, and who asks for it.
+/// The few headers that differ from request to request and cannot name a user. `baggage` can.
+fn is_impersonal(name: &HeaderName) -> bool {
+    const NAMES: [&str; 14] = [
+        "b3",
+        "cache-control",
+        "connection",
+        "if-modified-since",
+        "if-none-match",
+        "request-id",
+        "sentry-trace",
+        "traceparent",
+        "tracestate",
+        "uber-trace-id",
+        "x-amzn-trace-id",
+        "x-cloud-trace-context",
+        "x-correlation-id",
+        "x-request-id",
+    ];
+    NAMES.contains(&name.as_str()) || ["x-b3-", "x-datadog-"].iter().any(|prefix| name.as_str().starts_with(prefix))
+}
+
+/// The resource, and who asks for it. Any other header may tell that, and a miss costs only the fallback.
 fn identify(call: &Call<'_>) -> Option<Digest> {
     let head = &call.outgoing.head;
     if head.method != Method::GET {
         return None;
     }
-    let defaults = Idempotency::default();
-    let mut telling = defaults.credential_headers;
-    // Servers often compress without saying `Vary`.
-    telling.extend(["host", "accept-encoding"].map(String::from));
-    if let Some(rule) = &call.rules.idempotency {
-        telling.extend(rule.credential_headers.iter().chain(&rule.scope_headers).cloned());
-    }
     let port = &call.view.destination.port;
     let resource = format!("{} {} {}", port.service, port.port, head.uri);
-    Some(Digest::of([resource, key::digest(&head.headers, &telling).0]))
+    Some(Digest::of([resource, credentials::digest_of(&head.headers, |name| !is_impersonal(name)).0]))
 }

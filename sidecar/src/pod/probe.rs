@@ -68,7 +68,7 @@ async fn get(address: SocketAddr, path: &str, headers: &[(String, String)], tls:
     for _ in 0..MAX_REDIRECTS {
         let mut request = Request::get(&path);
         for (name, value) in headers {
-            request = request.header(name, value);
+            request = request.header(name, value.as_bytes());
         }
         let host = address.to_string();
         for (name, value) in [("host", host.as_str()), ("user-agent", "kube-probe/sagamesh"), ("accept", "*/*")] {

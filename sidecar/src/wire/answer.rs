@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use serde::{Deserialize, Serialize};
 
-use crate::body::Body;
+use crate::{body::Body, http::content};
 
 /// Header or trailer fields. A value's bytes are kept as the characters of the same number, so none is lost.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,26 +55,39 @@ impl Answer {
         self.body.len() + self.headers.size() + self.trailers.as_ref().map_or(0, Fields::size)
     }
 
-    /// Overwrites a secret that the service echoed, with or without a scheme such as `Bearer` before it.
-    pub fn redact(&mut self, secret: &str) {
-        // Anything shorter would also match ordinary data.
-        const SHORTEST: usize = 8;
-        let token = secret.split_once(' ').map_or(secret, |(_scheme, token)| token);
-        let secret = if token.len() >= SHORTEST { token } else { secret };
-        if secret.len() < SHORTEST {
+    /// Its body, decoded. `None` where that cannot be done within the limit.
+    pub fn text(&self) -> Option<String> {
+        content::text(&self.headers.to_map(), &self.body, Self::MAX_BODY)
+    }
+
+    /// Overwrites the secrets that the service echoed. A body that cannot be searched for them is dropped.
+    pub fn redact(&mut self, secrets: &[String]) {
+        if secrets.is_empty() {
             return;
         }
-        let mask = "*".repeat(secret.len());
-        for (_, value) in self.headers.0.iter_mut().chain(self.trailers.iter_mut().flat_map(|fields| &mut fields.0)) {
-            *value = value.replace(secret, &mask);
+        let mut text = self.text().unwrap_or_default();
+        for secret in secrets.iter().filter_map(|secret| searchable(secret)) {
+            let (mask, as_field) = ("*".repeat(secret.len()), String::from_iter(secret.bytes().map(char::from)));
+            for (_, value) in self.headers.0.iter_mut().chain(self.trailers.iter_mut().flat_map(|it| &mut it.0)) {
+                *value = value.replace(&as_field, &mask);
+            }
+            text = text.replace(secret, &mask);
         }
-        let mut body = Vec::with_capacity(self.body.len());
-        for chunk in self.body.utf8_chunks() {
-            body.extend(chunk.valid().replace(secret, &mask).bytes());
-            body.extend(chunk.invalid());
+        if text.as_bytes() != self.body {
+            self.body = text.into();
+            self.headers.0.retain(|(name, _)| name != "content-encoding" && name != "content-length");
+            for (_, kind) in self.headers.0.iter_mut().filter(|(name, _)| name == "content-type") {
+                kind.truncate(kind.find(';').unwrap_or(kind.len()));
+            }
         }
-        self.body = body.into();
     }
+}
+
+/// A secret without a scheme such as `Bearer` before it. `None` if it is so short that ordinary data would match.
+fn searchable(secret: &str) -> Option<&str> {
+    const SHORTEST: usize = 8;
+    let token = secret.split_once(' ').map_or(secret, |(_scheme, token)| token);
+    [token, secret].into_iter().find(|text| text.len() >= SHORTEST)
 }
 
 /// A request that the `enqueue` fallback hands to the operator.

@@ -22,6 +22,9 @@ pub const CLAIM: HeaderName = HeaderName::from_static("sagamesh-claim");
 /// The caller's sidecar may send this request again, and counts on the ledger to catch that.
 pub const DEDUPLICATE: HeaderName = HeaderName::from_static("sagamesh-deduplicate");
 
+/// On a gateway's start of a run: a digest of who its client is.
+pub const CLIENT: HeaderName = HeaderName::from_static("sagamesh-client");
+
 // On requests, believed only from the operator.
 
 /// `namespace/name` of the calling Saga.

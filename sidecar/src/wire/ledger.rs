@@ -55,6 +55,16 @@ pub struct Fingerprint {
     pub request: Digest,
     /// Absent for a saga's call, whose Secret may change between attempts.
     pub credential: Option<Digest>,
+    /// Whatever else may tell who is asking. It is compared where both requests have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<Digest>,
+}
+
+impl Fingerprint {
+    pub fn is_by_same_caller(&self, other: &Self) -> bool {
+        let contexts = self.context.as_ref().zip(other.context.as_ref());
+        self.credential == other.credential && contexts.is_none_or(|(ours, theirs)| ours == theirs)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -93,7 +103,7 @@ pub enum Decision {
 pub enum Ending {
     /// The service never got the call, or declined it.
     Released,
-    /// `status` is the HTTP equivalent for gRPC. `answer` is absent when it could not be kept.
+    /// `status` is the HTTP equivalent for gRPC, and 504 for a relayed `in-progress`. `answer` is absent when it could not be kept.
     Answered { status: u16, answer: Option<Answer> },
     /// The service closed the connection without answering.
     Died,

@@ -85,6 +85,9 @@ pub struct Idempotency {
     pub max_run: Duration,
     pub declined_statuses: Vec<u16>,
     pub credential_headers: Vec<String>,
+    /// Whether every header whose name suggests a credential counts too.
+    #[serde(default)]
+    pub guesses_credentials: bool,
     pub scope_headers: Vec<String>,
 }
 
@@ -98,6 +101,7 @@ impl Default for Idempotency {
             max_run: Duration::from_mins(5),
             declined_statuses: Vec::new(),
             credential_headers: ["authorization", "cookie", "x-api-key"].map(String::from).into(),
+            guesses_credentials: true,
             scope_headers: Vec::new(),
         }
     }

@@ -1,5 +1,9 @@
 //! `sagamesh drill`
 
+use std::{collections::HashMap, sync::Arc};
+
+use axum::{Router, extract::Path, http::StatusCode, routing::post};
+use parking_lot::Mutex;
 use sagamesh_tests::{
     binary,
     dev::saga,
@@ -79,4 +83,52 @@ async fn what_cannot_be_drilled_is_told_and_never_passes() {
 
     svc.on("POST /ship", [reply(409)]);
     assert!(drill(&signalled).await.unwrap_err().contains("it should complete, but step ship was rejected: 409"));
+}
+
+/// Drills a charge against a bank that keeps count, and whose refund pays out whether or not there was a charge.
+async fn drill_a_generous_bank(probe: &str, faults: &str) -> Result<String, String> {
+    let balances = Arc::new(Mutex::new(HashMap::<String, i64>::new()));
+    let add = |amount: i64| {
+        let balances = balances.clone();
+        post(async move |Path(id): Path<String>| *balances.lock().entry(id).or_default() += amount)
+    };
+    let (of_probe, of_check) = (balances.clone(), balances.clone());
+    let find = async move |Path(id): Path<String>| match of_probe.lock().get(&id) {
+        Some(-1) => Ok(r#"{"charged": true}"#),
+        _ => Err(StatusCode::NOT_FOUND),
+    };
+    let show = async move |Path(id): Path<String>| of_check.lock().get(&id).unwrap_or(&0).to_string();
+    let bank = Router::new().route("/charges/{id}", add(-1).get(find)).route("/refunds/{id}", add(1).get(show));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (address, file) = (listener.local_addr().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    tokio::spawn(axum::serve(listener, bank).into_future());
+    let steps = format!(
+        "steps:
+  - name: charge
+    action: {{url: 'http://bank/charges/${{run.id}}'}}
+    probe: {{url: 'http://bank/{probe}/${{run.id}}'}}
+    compensate: {{url: 'http://bank/refunds/${{run.id}}', idempotent: false}}"
+    );
+    std::fs::write(&file, saga("s", &steps)).unwrap();
+    let check = format!(
+        r#"--check=b=$(curl -s {address}/refunds/$SAGAMESH_RUN_ID); echo "balance $b"; [ "$SAGAMESH_PHASE $b" = "Completed -1" ] || [ "$SAGAMESH_PHASE $b" = "Compensated 0" ]"#
+    );
+    let mut drill = command(binary("sagamesh"));
+    drill.args(["drill", &check, &format!("--service=bank={address}"), &format!("--fault={faults}"), "-f"]);
+    attempt(drill.arg(file.path()), "").await
+}
+
+#[tokio::test]
+async fn it_catches_a_refund_that_pays_out_when_there_was_no_charge() {
+    let report = drill_a_generous_bank("charges", "undone,never-arrives,fails-after,probe-before,probe-after")
+        .await
+        .unwrap_err();
+    assert_eq!(rows(&report, "FAILED"), ["charge never-arrives"], "{report}");
+    assert!(report.contains("balance 1") && report.contains("5 passed"), "{report}");
+}
+
+#[tokio::test]
+async fn it_catches_a_probe_with_a_misspelt_route() {
+    let report = drill_a_generous_bank("chrages", "probe-after").await.unwrap_err();
+    assert_eq!(rows(&report, "the probe does not say yes"), ["charge probe-after"], "{report}");
 }

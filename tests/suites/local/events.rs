@@ -1,6 +1,7 @@
 //! Events, on a real broker and a real database.
 
 mod choreography;
+mod nothing_lost;
 mod relay;
 mod sagas;
 mod subscriptions;

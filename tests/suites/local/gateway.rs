@@ -1,5 +1,6 @@
 //! The gateway, as `sagamesh dev --gateway` serves it.
 
+mod clients;
 mod composing;
 mod requests;
 mod strangling;

@@ -1,10 +1,12 @@
 //! Idempotency keys, through the ledger.
 
+mod callers;
+
 use futures::future::join_all;
 use sagamesh_tests::{
     client::open,
     dev::{Dev, dev, policy},
-    mock::{Gate, Mock, hang_up, reply},
+    mock::{Gate, Mock, hang_up, reply, silence},
     private_address, until,
 };
 

@@ -12,6 +12,7 @@ mod keys;
 mod monitoring;
 mod pages;
 mod peers;
+mod released;
 mod sagas;
 mod soak;
 mod stores;

@@ -1,13 +1,18 @@
 //! Sagas, run by `sagamesh dev` against scripted services.
 
 mod api;
+mod corrections;
 mod flow;
 mod locks;
+mod misleading;
+mod probes;
 mod recovery;
 mod repair;
 mod requests;
 mod settling;
 mod travel;
+mod undoing;
+mod values;
 mod worked_examples;
 
 use sagamesh_tests::{
@@ -16,6 +21,12 @@ use sagamesh_tests::{
     until,
 };
 use serde_json::json;
+
+const PROBE: &str = "probe: {url: 'http://svc/probe'}";
+/// A compensation that needs its action's response.
+const REFUND_BY_ID: &str = "compensate: {url: 'http://svc/refund/${steps.charge.body.id}', idempotent: true}";
+/// A compensation that needs nothing.
+const REFUND_BY_ORDER: &str = "compensate: {url: 'http://svc/refund', idempotent: true}";
 
 /// A compensable step: `POST /name`, undone by `DELETE /name`. `action` and `rest` are further fields.
 fn step(name: &str, action: &str, rest: &str) -> String {
@@ -27,6 +38,10 @@ fn step(name: &str, action: &str, rest: &str) -> String {
 
 fn simple(name: &str) -> String {
     step(name, "", "")
+}
+
+fn pivot(name: &str) -> String {
+    step(name, "", "kind: pivot")
 }
 
 /// The Saga `s`, with these fields beside its steps.
@@ -47,4 +62,15 @@ async fn meshed(fields: &str, steps: &[String]) -> (Dev, Mock) {
 async fn plain(fields: &str, steps: &[String]) -> (Dev, Mock) {
     let (setup, mock) = setup(manifest(fields, steps), false).await;
     (setup.start().await, mock)
+}
+
+/// With a sidecar in front of the service, and without.
+async fn both(fields: &str, steps: &[String]) -> [(Dev, Mock); 2] {
+    tokio::join!(meshed(fields, steps), plain(fields, steps)).into()
+}
+
+/// What `sagamesh check` makes of these manifests.
+async fn check(manifests: &str) -> Result<String, String> {
+    let mut check = sagamesh_tests::process::command(sagamesh_tests::binary("sagamesh"));
+    sagamesh_tests::process::attempt(check.args(["check", "-f", "-"]), manifests).await
 }

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod differential;
+mod doubt;
 mod policy;
 mod protocols;
 

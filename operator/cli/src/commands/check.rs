@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use sagamesh_crds::manifest::Resource;
+
 use super::Report;
 use crate::files::{Error, Files};
 
@@ -14,8 +16,11 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<Report, Error> {
     let resources = Files::read(&options.files)?.resources()?;
-    let lines: String =
-        resources.iter().map(|it| format!("{} {}/{} is valid\n", it.content.kind(), it.namespace, it.name)).collect();
+    let report = |it: &Resource| {
+        let hints = it.content.hints().into_iter().map(|hint| format!("  hint: {hint}\n"));
+        format!("{} {}/{} is valid\n{}", it.content.kind(), it.namespace, it.name, String::from_iter(hints))
+    };
+    let lines: String = resources.iter().map(report).collect();
     let succeeded = !lines.is_empty();
     Ok(Report {
         text: if succeeded { lines } else { "There is no Sagamesh resource in these files.\n".into() },

@@ -2,7 +2,7 @@
 
 use http::Method;
 use sagamesh_crds::{Json, events::DELIVERIES};
-use sagamesh_engine::{Page, run::RunView};
+use sagamesh_engine::run::RunView;
 use sagamesh_server::{api::escape, flows::FlowView, pages::age};
 
 use super::{Output, Report};
@@ -91,14 +91,7 @@ fn failures(runs: &[RunView]) -> String {
 
 /// Oldest first.
 async fn failed(client: &Client, saga: &str) -> Result<Vec<RunView>, Error> {
-    let (saga, mut runs, mut after) = (client.saga(saga), Vec::new(), String::new());
-    loop {
-        let path = format!("{saga}/runs?stuck=true&limit=1000&continue={after}");
-        let Page { items, next } = client.call(Method::GET, &path, String::new(), 0).await?;
-        runs.extend(items);
-        let Some(next) = next else { return Ok(runs.into_iter().rev().collect()) };
-        after = next;
-    }
+    Ok(client.all_runs(saga, "stuck=true").await?.into_iter().rev().collect())
 }
 
 pub async fn replay(client: &Client, options: Replay) -> Result<Report, Error> {

@@ -2,7 +2,7 @@
 
 use http::Method;
 use sagamesh_crds::Json;
-use sagamesh_engine::run::{Resolution, RunView};
+use sagamesh_engine::run::{Resolution, RunView, WhichCall};
 use sagamesh_server::api::Repaired;
 
 use super::{Output, Report, Selection, json_argument};
@@ -33,6 +33,9 @@ pub struct Options {
     /// Only runs that are at this step.
     #[arg(long, conflicts_with = "id")]
     step: Option<String>,
+    /// Do not ask before cancelling or abandoning all runs that match.
+    #[arg(short, long)]
+    yes: bool,
 }
 
 #[derive(clap::Args)]
@@ -45,24 +48,59 @@ pub struct Resolve {
     /// One item of a forEach. By default, all that are stuck.
     #[arg(long)]
     item: Option<usize>,
+    /// Which of the step's calls is meant. Needed where it could be either.
+    #[arg(long, value_name = "action|compensation")]
+    call: Option<WhichCall>,
     #[arg(long = "as", value_parser = ["succeeded", "rejected"])]
     outcome: String,
-    /// What the service would have answered, for later steps to read: JSON, or @FILE.
+    /// The action's response or the awaited signal, for other calls to read: JSON, or @FILE.
     #[arg(long, requires = "id")]
     body: Option<String>,
 }
 
-pub async fn run(client: &Client, verb: &str, Options { runs, step }: Options) -> Result<Report, Error> {
-    send(client, verb, &runs, step.as_deref(), Json::object([("note", Json::of(&runs.note))])).await
+pub async fn run(client: &Client, verb: &str, Options { runs, step, yes }: Options) -> Result<Report, Error> {
+    let body = Json::object([("note", Json::of(&runs.note))]);
+    let query = runs.selection.query(step.as_deref(), None);
+    if runs.id.is_some() || yes || verb == "retry" || query.is_empty() {
+        return send(client, verb, &runs, step.as_deref(), body).await;
+    }
+    // Only the runs that were counted are touched, whatever has started since.
+    let ids = Vec::from_iter(client.all_runs(&runs.saga, &query).await?.into_iter().map(|run| run.id));
+    if !ids.is_empty() && !agrees(&format!("{verb} {} runs of {}", ids.len(), runs.saga)) {
+        return Err(Error::Usage("nothing was changed; answer y, or pass --yes".into()));
+    }
+    let mut all = Repaired::default();
+    for id in ids {
+        let path = format!("{}/{verb}", client.run(&runs.saga, &id));
+        match client.call::<RunView>(Method::POST, &path, body.text().into(), 0).await {
+            Ok(_) => all.done.push(id),
+            Err(refusal) => drop(all.refused.insert(id, refusal.to_string())),
+        }
+    }
+    Ok(report(&runs, &all))
 }
 
-pub async fn resolve(client: &Client, Resolve { runs, step, item, outcome, body }: Resolve) -> Result<Report, Error> {
-    if runs.id.is_none() && !runs.selection.stuck {
+fn agrees(action: &str) -> bool {
+    eprint!("This will {}. Go on? [y/N] ", show::printable(action));
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer).is_ok() && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
+}
+
+fn report(runs: &Runs, all: &Repaired) -> Report {
+    Report { text: runs.output.render(all, table), succeeded: all.refused.is_empty() }
+}
+
+pub async fn resolve(
+    client: &Client,
+    Resolve { runs, step, item, call, outcome, body }: Resolve,
+) -> Result<Report, Error> {
+    if runs.id.is_none() && !runs.selection.stuck && !runs.selection.unconfirmed {
         return Err(Error::Usage("give a run's id, or --stuck for all that are stuck at this step".into()));
     }
     let body = body.as_deref().map(json_argument).transpose()?;
-    let resolution = Resolution { step: step.clone(), item, outcome, body, note: runs.note.clone() };
-    send(client, "resolve", &runs, Some(&step), Json::of(&resolution)).await
+    let resolution = Resolution { step: step.clone(), item, call, outcome, body, note: runs.note.clone() };
+    // A listing knows the step that a run is stuck at, and not the one that is unconfirmed.
+    send(client, "resolve", &runs, Some(step.as_str()).filter(|_| runs.selection.stuck), Json::of(&resolution)).await
 }
 
 async fn send(client: &Client, verb: &str, runs: &Runs, step: Option<&str>, body: Json) -> Result<Report, Error> {
@@ -81,7 +119,7 @@ async fn send(client: &Client, verb: &str, runs: &Runs, step: Option<&str>, body
         all.refused.extend(refused);
         all.next = next;
         if all.next.is_none() {
-            return Ok(Report { text: runs.output.render(&all, table), succeeded: all.refused.is_empty() });
+            return Ok(report(runs, &all));
         }
     }
 }

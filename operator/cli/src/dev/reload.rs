@@ -20,8 +20,8 @@ pub async fn start_runs(server: &Server, local: &Local, runs: Vec<(RunName, Saga
     let mut started = HashSet::new();
     for (name, spec) in runs {
         let plan = local.topology.borrow().catalog.saga(&name.namespace, &name.saga);
-        match server.engine.start(&name, plan.as_ref(), spec.input(), None, Duration::ZERO).await {
-            Ok(_) => drop(started.insert(name)),
+        match server.engine.start_declared(&name, plan.as_ref(), spec.input()).await {
+            Ok(_) | Err(sagamesh_engine::Error::Expired(_)) => drop(started.insert(name)),
             Err(_) if plan.is_none() => {
                 tracing::error!("the SagaRun {} names the Saga {}, which is not here", name.name, name.saga)
             }

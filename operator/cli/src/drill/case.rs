@@ -5,8 +5,9 @@ use std::fmt;
 use clap::ValueEnum;
 use sagamesh_crds::{
     Duration, Flaws,
-    saga::{Kind, Plan, Step},
+    saga::{Call, Kind, Plan, Step},
 };
+use sagamesh_engine::run::{PROBE_SAYS_NO, PROBE_SAYS_YES, RunView};
 use serde_json::{Value, json};
 
 use super::saboteur::{MARK, REFUSER};
@@ -19,6 +20,14 @@ pub enum Fault {
     Undone,
     /// The action is refused, and never reaches the service.
     Rejected,
+    /// The action gets 500 without reaching the service, and is undone all the same.
+    NeverArrives,
+    /// The service does the action, and then answers 500.
+    FailsAfter,
+    /// The probe is asked while the action has not happened, and must say no.
+    ProbeBefore,
+    /// The probe is asked once the action has happened, and must say yes.
+    ProbeAfter,
     /// The service does the action, and its answer is lost before any sidecar sees it.
     ReplyLost,
     /// The action reaches the service only after its timeout.
@@ -46,7 +55,10 @@ impl Fault {
             Self::None | Self::Undone => false,
             // A step that has to succeed is simply stuck on a refusal, whatever the services do.
             Self::Rejected => action.is_some() && (step.kind != Kind::Retriable || step.optional),
-            Self::ReplyLost | Self::Slow | Self::Restart => action.is_some(),
+            // A compensation that needs the action's response is never sent without one.
+            Self::NeverArrives => action.is_some() && undo.is_some_and(|call| !reads_own_step(call, step)),
+            Self::ProbeBefore | Self::ProbeAfter => step.probe.is_some(),
+            Self::FailsAfter | Self::ReplyLost | Self::Slow | Self::Restart => action.is_some(),
             Self::Twice => action.is_some_and(|call| call.idempotent && call.method != http::Method::GET),
             Self::UndoTwice => undo.is_some_and(|call| call.idempotent),
             Self::UndoFails => undo.is_some(),
@@ -56,6 +68,11 @@ impl Fault {
     fn needs_undoing(self) -> bool {
         matches!(self, Self::Undone | Self::UndoTwice | Self::UndoFails)
     }
+}
+
+fn reads_own_step(call: &Call, step: &Step) -> bool {
+    let mut paths = call.expressions().into_iter().flat_map(|expression| expression.paths());
+    paths.any(|path| path.field(0) == Some("steps") && path.field(1) == Some(&step.name))
 }
 
 pub struct Case {
@@ -82,6 +99,16 @@ impl Case {
         cases
     }
 
+    /// What is wrong with the step's probe, if it is under test.
+    pub fn probe_failure(&self, run: &RunView) -> Option<&'static str> {
+        let (expected, failure) = match self.fault {
+            Fault::ProbeBefore => (PROBE_SAYS_NO, "the probe does not say no before its action"),
+            Fault::ProbeAfter => (PROBE_SAYS_YES, "the probe does not say yes after its action"),
+            _ => return None,
+        };
+        (!run.history.iter().any(|item| item.message.starts_with(expected))).then_some(failure)
+    }
+
     pub fn must_complete(&self) -> bool {
         matches!(self.fault, Fault::None | Fault::Twice)
     }
@@ -105,6 +132,13 @@ impl Case {
                 call["headers"][MARK] = json!("true");
                 if self.fault == Fault::Slow {
                     call["timeout"] = json!(timeout.to_string());
+                }
+                // A resend, or the probe, would settle the doubt before the call under test is made.
+                if matches!(self.fault, Fault::NeverArrives | Fault::ProbeBefore | Fault::ProbeAfter) {
+                    (call["idempotent"], call["retry"]["attempts"]) = (json!(false), json!(1));
+                }
+                if self.fault == Fault::NeverArrives {
+                    step.as_object_mut().map(|fields| fields.remove("probe"));
                 }
             }
             if compiled.kind == Kind::Compensable || !self.fault.needs_undoing() {

@@ -9,7 +9,7 @@ use sagamesh_crds::{
     saga::Plan,
 };
 use sagamesh_engine::{
-    Secret, Settings,
+    Opening, Secret, Settings,
     egress::Egress,
     run::{Command, RunView},
 };
@@ -123,7 +123,8 @@ impl Rehearsal {
         self.saboteur.arm(fault, timeout);
         let (engine, named) = (self.server()?.engine.clone(), name.clone());
         // The run's driver is spawned by the task that starts it, and has to die with the operator.
-        let starting = async move { engine.start(&named, Some(&plan), input, None, Duration::ZERO).await };
+        let starting =
+            async move { engine.start(&named, Some(&plan), input, Opening::default(), Duration::ZERO).await };
         self.operator.as_ref().and_then(|it| it.runtime.as_ref()).context("no engine")?.spawn(starting).await??;
         loop {
             if *self.saboteur.stage.borrow() == Stage::AwaitsRestart {

@@ -138,6 +138,10 @@ impl Saboteur {
         match fault {
             Fault::None | Fault::Undone => deliver().await,
             Fault::Rejected => Some(status(StatusCode::UNPROCESSABLE_ENTITY)),
+            Fault::NeverArrives | Fault::ProbeBefore => Some(status(StatusCode::INTERNAL_SERVER_ERROR)),
+            Fault::FailsAfter | Fault::ProbeAfter => {
+                deliver().await.and(Some(status(StatusCode::INTERNAL_SERVER_ERROR)))
+            }
             Fault::UndoFails => {
                 let mut declined = status(StatusCode::SERVICE_UNAVAILABLE);
                 declined.headers_mut().insert(header::RETRY_AFTER, 0.into());

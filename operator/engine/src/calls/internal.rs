@@ -15,7 +15,7 @@ use crate::{
     Error,
     events::Unpublished,
     operations::Opening,
-    run::{Reply, Response},
+    run::{Reply, Response, Starter},
 };
 
 fn answer(status: u16, detail: Option<String>) -> Reply {
@@ -65,7 +65,8 @@ impl Job {
         Box::pin(async move {
             let name =
                 RunName { namespace: self.name.namespace.clone(), saga: saga.into(), name: request.path.clone() };
-            let opening = Opening { parent: self.start.parent.clone(), ..Opening::default() };
+            let opening =
+                Opening { parent: self.start.parent.clone(), starter: Some(Starter::Event), ..Opening::default() };
             let started = match Json::parse(request.body.as_bytes()) {
                 Ok(input) => self.engine.begin(&name, plan, input, opening).await,
                 Err(why) => Err(Error::Invalid(why)),

@@ -14,7 +14,7 @@ use super::Job;
 use crate::{now, run::Errand};
 
 fn value(text: &str) -> Result<HeaderValue, String> {
-    HeaderValue::try_from(text).map_err(|error| error.to_string())
+    HeaderValue::from_bytes(text.as_bytes()).map_err(|error| error.to_string())
 }
 
 impl Job {
@@ -31,7 +31,7 @@ impl Job {
         let mut request =
             Request::builder().method(&spec.method).uri(&rendered.path).header(header::HOST, origin.authority());
         for (name, value) in &rendered.headers {
-            request = request.header(name, value);
+            request = request.header(name, value.as_bytes());
         }
         let mut request = request.body(Body::from(rendered.body.clone())).map_err(|error| error.to_string())?;
         let fields = request.headers_mut();

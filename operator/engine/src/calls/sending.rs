@@ -113,7 +113,7 @@ impl Job {
                 _ => Reply::Lost(why),
             };
         }
-        secrets.iter().for_each(|secret| answer.redact(secret));
+        answer.redact(secrets);
         let declines = status::declines(status, &head.headers, &declined_statuses);
 
         let claim = head.headers.get(headers::CLAIM).and_then(|id| id.to_str().ok()?.parse().ok()).map(ClaimId);

@@ -21,7 +21,7 @@ use sagamesh_sidecar::wire::Digest;
 
 use super::Trouble;
 
-const RETENTION: Duration = Duration::from_hours(7 * 24);
+pub const RETENTION: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Clone)]
 pub struct Broker {

@@ -6,8 +6,10 @@ use parking_lot::Mutex;
 use sagamesh_crds::{
     events::{DELIVERIES, Intake, OutboxSpec, TopicRef},
     saga::{Listen, Plan},
+    template::without_controls,
 };
 use sagamesh_sidecar::backoff::Backoff;
+use sagamesh_store::Skipped;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -35,6 +37,8 @@ pub struct Flow {
     pub name: String,
     pub topic: TopicRef,
     status: Mutex<Status>,
+    /// Not in the store yet.
+    skipped: Mutex<Vec<Skipped>>,
 }
 
 impl Flow {
@@ -56,8 +60,19 @@ impl Flow {
 
     /// The event is passed over, and no one will act on it.
     pub fn skip(&self, why: &str) {
-        tracing::error!(kind = ?self.kind, namespace = self.namespace, name = self.name, "skipped an event: {why}");
-        self.count("skipped", 1);
+        self.skip_many(1, why);
+    }
+
+    pub fn skip_many(&self, count: usize, why: &str) {
+        self.skipped.lock().push(report_skipped(self.kind, &self.namespace, &self.name, count, why));
+    }
+
+    pub async fn save_skipped(&self) -> sagamesh_store::Result<()> {
+        let skipped = self.skipped.lock().clone();
+        let count = skipped.len();
+        self.engine.store.add_skipped(skipped).await?;
+        self.skipped.lock().drain(..count);
+        Ok(())
     }
 
     async fn attempt(&self, work: &Work) -> Result<Infallible, Trouble> {
@@ -82,6 +97,21 @@ impl Flow {
     }
 }
 
+/// Logs and counts events that are passed over, and returns their line for the Events page.
+pub fn report_skipped(kind: Kind, namespace: &str, name: &str, count: usize, why: &str) -> Skipped {
+    let why = without_controls(&format!("{why:.500}"));
+    tracing::error!(?kind, namespace, name, count, "skipped an event: {why}");
+    metrics::moved(kind, namespace, name, "skipped", count);
+    Skipped {
+        namespace: namespace.into(),
+        kind: format!("{kind:?}"),
+        name: name.into(),
+        at: now(),
+        count: count as i64,
+        why,
+    }
+}
+
 fn start(engine: &Arc<Engine>, (kind, namespace, name, _): Id, work: Work) -> (Arc<Flow>, AbortOnDropHandle<()>) {
     let topic = match &work {
         Work::Relay(spec) => spec.topic(),
@@ -98,7 +128,8 @@ fn start(engine: &Arc<Engine>, (kind, namespace, name, _): Id, work: Work) -> (A
         current_to: now(),
         delivering_from: None,
     });
-    let flow = Arc::new(Flow { engine: engine.clone(), kind, namespace, name, topic, status });
+    let flow =
+        Arc::new(Flow { engine: engine.clone(), kind, namespace, name, topic, status, skipped: Mutex::default() });
     (flow.clone(), AbortOnDropHandle::new(tokio::spawn(flow.keep_up(work))))
 }
 

@@ -65,7 +65,7 @@ async fn take(flow: &Flow, saga: &str, plan: &Arc<Plan>, event: &CloudEvent) -> 
     let parent = event.attribute("traceparent").and_then(|text| Parent::parse(text, event.attribute("tracestate")));
     let mut tries = 0;
     loop {
-        let opening = Opening { lock: lock.clone(), parent: parent.clone(), errand: None };
+        let opening = Opening { lock: lock.clone(), parent: parent.clone(), ..Opening::default() };
         match flow.engine.begin(&name, plan, event.json().clone(), opening).await {
             Ok(_) => break flow.count("read", 1),
             Err(Error::Backlog) => tries += 1,

@@ -10,7 +10,7 @@ use sagamesh_crds::{
 };
 use sagamesh_store::RunName;
 
-use super::{Trouble, broker::Place, chains, flows::Flow, reading::Reading};
+use super::{Trouble, broker::Place, chains, flows::Flow, kept::Kept, reading::Reading};
 use crate::{Error, Millis, now, operations::Opening};
 
 /// No run awaited anything before its Saga did. This allows for the broker's clock, and for a late start.
@@ -24,7 +24,10 @@ pub async fn run(flow: &Flow, listen: &Listen, tracks: bool) -> Result<Infallibl
         let plan = flow.engine.events.catalog().saga(&flow.namespace, &flow.name);
         // What only older runs listen for starts no new one.
         let tracked = plan.filter(|plan| tracks && plan.listens().any(|it| it.identity == listen.identity));
-        let listener = Listener { flow, listen, tracked };
+        let listener = Listener { flow, listen, tracked, kept: (!tracks).then(|| Kept::new(flow, listen)) };
+        if let Some(kept) = &listener.kept {
+            kept.hand_over_due().await?;
+        }
         let addressed = Vec::from_iter(events.into_iter().filter_map(|event| Some((listener.run_of(&event)?, event))));
         let chains = chains(addressed, |(run, _)| Some(run.name.clone()));
         try_join_all(chains.into_iter().map(|chain| listener.bring_in_order(chain))).await?;
@@ -35,6 +38,8 @@ struct Listener<'a> {
     flow: &'a Flow,
     listen: &'a Listen,
     tracked: Option<Arc<Plan>>,
+    /// Where the Saga awaits, and does not track.
+    kept: Option<Kept<'a>>,
 }
 
 impl Listener<'_> {
@@ -43,10 +48,10 @@ impl Listener<'_> {
         self.tracked.as_ref().filter(|plan| plan.tracks(event.kind()))
     }
 
-    /// Others may use the same topic and types, so an event that names no run is news only where it should start one.
+    /// A tracked Saga reads every type, and only those that it tracks have to name a run.
     fn run_of(&self, event: &CloudEvent) -> Option<RunName> {
         let id = self.listen.run_of(event)?;
-        if let (Err(why), Some(_)) = (&id, self.starts(event)) {
+        if let (Err(why), true) = (&id, self.kept.is_some() || self.starts(event).is_some()) {
             self.flow.skip(&format!("the runId of {}: {why}", event.identity()[0]));
         }
         Some(RunName { namespace: self.flow.namespace.clone(), saga: self.flow.name.clone(), name: id.ok()? })
@@ -66,12 +71,20 @@ impl Listener<'_> {
 
     async fn bring(&self, run: &RunName, event: &CloudEvent) -> Result<(), Error> {
         let (engine, identity) = (&self.flow.engine, &self.listen.identity);
-        match (engine.hear(run, identity, event).await, self.starts(event)) {
-            (Err(Error::NotFound), Some(plan)) => {
-                engine.begin(run, plan, Json::object::<&str>([]), Opening::default()).await?;
-                engine.hear(run, identity, event).await
+        let mut found = engine.find(run).await?;
+        if let (None, Some(plan)) = (&found, self.starts(event)) {
+            engine.begin(run, plan, Json::object::<&str>([]), Opening::default()).await?;
+            found = engine.find(run).await?;
+        }
+        match (found, &self.kept) {
+            (None, Some(kept)) => kept.keep(run, event).await,
+            (None, None) => Err(Error::NotFound),
+            (Some(found), kept) => {
+                if let Some(kept) = kept {
+                    kept.hand_over(&found).await?;
+                }
+                engine.hear(&found, identity, event, false).await
             }
-            (heard, _) => heard,
         }
     }
 }

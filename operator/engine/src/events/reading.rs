@@ -37,6 +37,7 @@ impl<'a> Reading<'a> {
     /// Asking for more says that the events before are in the store, and need never be read again.
     pub async fn next(&mut self) -> Result<Vec<CloudEvent>, Trouble> {
         let (flow, place) = (self.flow, self.reader.place);
+        flow.save_skipped().await?;
         if place != self.saved.0 && now() >= self.saved.1 + SAVE_EVERY {
             flow.engine.store.set_cursor(self.cursor.clone(), to_text(&place)).await?;
             self.saved = (place, now());
@@ -50,13 +51,7 @@ impl<'a> Reading<'a> {
             (status.trouble, status.backlog, status.current_to) = (None, Some(remaining as i64), current_to)
         });
         if missed > 0 {
-            tracing::error!(
-                namespace = flow.namespace,
-                name = flow.name,
-                missed,
-                "the broker dropped events that were not read"
-            );
-            flow.count("skipped", missed as usize);
+            flow.skip_many(missed as usize, "the broker dropped them before they were read");
         }
         Ok(events.into_iter().filter_map(|event| event.inspect_err(|why| flow.skip(why)).ok()).collect())
     }

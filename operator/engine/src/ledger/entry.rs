@@ -77,7 +77,7 @@ impl Reading {
 
     /// While another delivery may have had an effect, only a success settles the key.
     fn is_done(&self) -> bool {
-        self.status.is_some_and(|status| status < 400 || (status < 500 && !self.doubt))
+        self.status.is_some_and(|status| status < 400 || (status::refuses(status) && !self.doubt))
     }
 }
 
@@ -92,7 +92,11 @@ impl Delivery {
     }
 
     fn may_have_had_effect(self) -> bool {
-        !matches!(self, Self::Released | Self::Answered { status: 400..500 })
+        match self {
+            Self::Released => false,
+            Self::Answered { status } => !status::refuses(status),
+            _ => true,
+        }
     }
 }
 
@@ -121,7 +125,7 @@ impl Entry {
             if first.request != claim.fingerprint.request {
                 return Decision::KeyReused;
             }
-            if first.credential != claim.fingerprint.credential && !reading.shows_no_delivery() {
+            if !first.is_by_same_caller(&claim.fingerprint) && !reading.shows_no_delivery() {
                 return Decision::CredentialChanged;
             }
         }

@@ -8,15 +8,14 @@ use std::{
 
 use sagamesh_crds::{
     Duration, Json,
-    events::OnFailure,
-    saga::{Kind, MAX_ITEMS, Mode, Rendered, Step, StepSet},
+    saga::{Kind, MAX_ITEMS, Rendered, Step, StepSet},
 };
 use sagamesh_sidecar::wire::ServiceName;
 
 use super::{
-    CallId, Event, LockState, Phase, Run, Ticket,
+    CallId, Event, Phase, Run, Ticket,
     call::{Move, Terms},
-    event::{AwaitEnd, Doubt, Outcome, Verdict},
+    event::{AwaitEnd, Doubt, Outcome, Uncertainty, Verdict},
     step::Entry,
 };
 use crate::{Millis, millis};
@@ -70,8 +69,16 @@ impl Run {
     /// `busy` are the calls whose last effect has not been answered yet.
     pub fn advance(&mut self, now: Millis, busy: &BTreeSet<CallId>) -> Next {
         type Stage = fn(&mut Run, &mut Pass<'_>);
-        const STAGES: [Stage; 7] =
-            [Run::recover, Run::go_forward, Run::keep_time, Run::go_back, Run::finish, Run::linger, Run::flag];
+        const STAGES: [Stage; 8] = [
+            Run::recover,
+            Run::go_forward,
+            Run::give_back,
+            Run::keep_time,
+            Run::go_back,
+            Run::finish,
+            Run::linger,
+            Run::flag,
+        ];
         let stages: &[Stage] = if self.plan.is_tracked() { &[Run::track] } else { &STAGES };
         loop {
             let (mut pass, before) = (Pass { now, busy, next: Next::default(), working: None }, self.unsaved.len());
@@ -88,8 +95,7 @@ impl Run {
     /// An attempt that is on record as sent, and that nobody is waiting for, was cut off by a crash or a takeover.
     fn recover(&mut self, pass: &mut Pass<'_>) {
         let is_cut_off = |run: &Self, id| run[id].in_flight.is_some() && !pass.busy.contains(&id);
-        let is_unknown = |run: &Self, id: CallId| matches!(run[id].verdict, Some(Verdict::Unknown(_)));
-        for id in Vec::from_iter(self.call_ids().filter(|&id| is_cut_off(self, id) || is_unknown(self, id))) {
+        for id in Vec::from_iter(self.call_ids().filter(|&id| is_cut_off(self, id) || self[id].is_unknown())) {
             if is_cut_off(self, id) {
                 let outcome =
                     Outcome::Unknown { why: "the engine stopped during the call".into(), kind: Doubt::Interrupted };
@@ -103,31 +109,35 @@ impl Run {
     /// Evidence may come after a call was written off as unknown.
     fn reconsider(&mut self, id: CallId, now: Millis) {
         let plan = self.plan.clone();
-        // The run has gone on past such a step, and must not come back to await its signal.
-        let is_passed_over = !id.undo && plan.steps[id.step].optional && plan.steps[id.step].awaits.is_some();
-        let terms = self.terms(&plan, id).filter(|_| !is_passed_over);
-        let Some(verdict) = terms.and_then(|terms| self[id].reconsidered(&terms)) else { return };
-        self.record(Event::Concluded { call: id, verdict }, now);
-        self.retry_unsendable_undo(id, now);
+        let verdict = match self.terms(&plan, id).and_then(|terms| self[id].reconsidered(&terms)) {
+            // The run has gone on without an optional step, so its effect is only something to undo.
+            Some(Verdict::Succeeded) if !id.undo && plan.steps[id.step].optional => Verdict::Overdue,
+            Some(verdict) => verdict,
+            None => return,
+        };
+        self.conclude(id, verdict, now);
+        if self[id].response.is_some() && self[id.compensation()].is_unsendable() && !self.phase.is_end() {
+            self.record(Event::Renewed { call: id.compensation() }, now);
+        }
     }
 
-    pub(super) fn retry_unsendable_undo(&mut self, action: CallId, now: Millis) {
-        let undo = CallId { undo: true, ..action };
-        if self[action].response.is_some() && matches!(self[undo].verdict, Some(Verdict::Unsendable(_))) {
-            self.record(Event::Renewed { call: undo }, now);
+    fn conclude(&mut self, id: CallId, verdict: Verdict, now: Millis) {
+        if verdict == Verdict::Succeeded && self.may_have_missed_its_route(id) && !self[id.action()].unconfirmed {
+            self.record(Event::Unconfirmed { call: id.action(), why: Uncertainty::UndoNotFound }, now);
         }
+        self.record(Event::Concluded { call: id, verdict }, now);
     }
 
     fn keep_time(&mut self, pass: &mut Pass<'_>) {
         if self.doom.is_some() || self.phase.is_end() || self.is_committed() || self.is_through() {
             return;
         }
-        let for_locks = self.plan.locks.as_ref().filter(|_| self.awaits_locks()).map(|locks| locks.timeout);
-        for (limit, what) in [(for_locks, "waiting for its locks"), (self.plan.timeout, "as a whole")] {
-            if let Some(limit) = limit.filter(|&limit| pass.reached(self.started_at + millis(limit))) {
-                let reason = format!("the run timed out {what}, after {}", Duration(limit));
-                return self.record(Event::Doomed { reason, step: None }, pass.now);
-            }
+        let reason = self.overdue_for_locks(pass).filter(|_| !self.must_stay_in_queue()).or_else(|| {
+            let limit = self.plan.timeout.filter(|&limit| pass.reached(self.started_at + millis(limit)))?;
+            Some(format!("the run timed out as a whole, after {}", Duration(limit)))
+        });
+        if let Some(reason) = reason {
+            self.record(Event::Doomed { reason, step: None }, pass.now);
         }
     }
 
@@ -149,8 +159,7 @@ impl Run {
             } else if self.steps[index].has_begun() {
                 self.work_on(index, step, pass);
             } else if self.steps[index].entry == Entry::NotReached && step.after.iter().all(|it| passed.contains(it)) {
-                // What was made before the saga began must be undone even if the run never gets going.
-                let may_begin = step.is_compensate_only() || !(self.awaits_locks() || self.must_be_undone());
+                let may_begin = !(self.awaits_locks() || self.must_be_undone());
                 may_begin.then(|| self.record(self.entrance(index, step), pass.now));
             }
             if self.unsaved.len() > before {
@@ -161,9 +170,8 @@ impl Run {
 
     /// Otherwise the failure is passed over, or the run is stuck on it.
     pub(super) fn failure_dooms(&self, step: usize) -> bool {
-        // An event is given up only on a person's word.
-        let is_kept = self.is_delivery() && !self.steps[step].units.iter().any(|unit| unit.action.written_off);
-        !is_kept && !self.plan.steps[step].optional && !self.is_committed() && !self.pivot_is_in_doubt()
+        // An event is given up only by abandoning its delivery.
+        !self.is_delivery() && !self.plan.steps[step].optional && !self.is_committed() && !self.pivot_is_in_doubt()
     }
 
     /// The pivot has begun, and is not known to have come to nothing.
@@ -179,7 +187,7 @@ impl Run {
         })
     }
 
-    fn entrance(&self, index: usize, step: &Step) -> Event {
+    pub(super) fn entrance(&self, index: usize, step: &Step) -> Event {
         let decide = || {
             if step.when.as_ref().map(|when| when.holds(&self.scope(None, None))).transpose()? == Some(false) {
                 return Ok(Event::Skipped { step: index });
@@ -205,12 +213,16 @@ impl Run {
         }
         if let Some(end) = self.await_end(index) {
             self.record(Event::AwaitEnded { step: index, end }, pass.now);
-        } else if let Some(awaits) = step.awaits.as_ref().filter(|_| self.is_awaiting(index))
-            && let Some(timeout) = awaits.timeout
-            && pass.reached(self.steps[index].changed_at + millis(timeout))
-        {
-            let end = AwaitEnd::Failed(format!("got no {} within {}", awaits.noun(), Duration(timeout)));
-            self.record(Event::AwaitEnded { step: index, end }, pass.now);
+        } else if let Some(awaits) = step.awaits.as_ref().filter(|_| self.is_awaiting(index)) {
+            let own = awaits.timeout.map(|limit| (self.steps[index].changed_at, limit, ""));
+            // Any other step's wait ends when the timeout turns the run back. A pivot that has acted prevents that.
+            let whole = self.plan.timeout.filter(|_| step.kind == Kind::Pivot && step.action.is_some());
+            let mut limits =
+                own.into_iter().chain(whole.map(|limit| (self.started_at, limit, "the saga's timeout of ")));
+            if let Some((_, limit, whose)) = limits.find(|(since, limit, _)| pass.reached(since + millis(*limit))) {
+                let end = AwaitEnd::Failed(format!("got no {} within {whose}{}", awaits.noun(), Duration(limit)));
+                self.record(Event::AwaitEnded { step: index, end }, pass.now);
+            }
         }
     }
 
@@ -253,7 +265,7 @@ impl Run {
         let plan = self.plan.clone();
         let Some(terms) = self.terms(&plan, id).filter(|_| !pass.busy.contains(&id)) else { return };
         match self[id].next(&terms) {
-            Move::Conclude(verdict) => self.record(Event::Concluded { call: id, verdict }, pass.now),
+            Move::Conclude(verdict) => self.conclude(id, verdict, pass.now),
             Move::Renew => self.record(Event::Renewed { call: id }, pass.now),
             Move::Investigate { at } => self.investigate(id, at, pass),
             Move::Send { at } if !pass.reached(at) => {}
@@ -291,31 +303,13 @@ impl Run {
     }
 
     fn finish(&mut self, pass: &mut Pass<'_>) {
-        if self.phase == Phase::Running && self.is_through() {
+        if self.phase == Phase::Running && self.is_through() && !self.call_ids().any(|id| self.owes_for_dropped(id)) {
             let (output, remark) =
                 match self.plan.output.as_ref().map(|output| output.render(&self.scope(None, None))).transpose() {
                     Ok(output) => (output, None),
                     Err(why) => (None, Some(format!("the output cannot be evaluated: {why}"))),
                 };
             self.record(Event::Finished { phase: Phase::Completed, output, remark }, pass.now);
-        }
-    }
-
-    /// A run that has ended, or is a dead letter, keeps its locks for as long as one of its calls is known to be running.
-    fn linger(&mut self, pass: &mut Pass<'_>) {
-        let is_dead_letter =
-            || matches!(self.plan.mode, Mode::Delivery(OnFailure::DeadLetter)) && !self.impasses().is_empty();
-        if self.locks == LockState::Free || !(self.phase.is_end() || is_dead_letter()) {
-            return;
-        }
-        let mut is_quiet = true;
-        for id in self.call_ids() {
-            let look = self[id].look_while_running();
-            look.into_iter().for_each(|at| self.investigate(id, at, pass));
-            is_quiet &= look.is_none() && self[id].in_flight.is_none() && !self[id].late_effect;
-        }
-        if is_quiet {
-            self.record(Event::Unlocked, pass.now);
         }
     }
 }

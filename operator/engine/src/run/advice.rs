@@ -9,6 +9,9 @@ pub struct Remedies {
     pub advice: Option<String>,
     /// The verbs that apply, of retry, resolve, cancel and abandon.
     pub verbs: Vec<String>,
+    /// The step to resolve. It is not the stuck one where that lacks something from another's response.
+    #[serde(default)]
+    pub step: Option<String>,
     /// Those that the run is waiting for.
     pub signals: Vec<String>,
 }
@@ -19,16 +22,23 @@ impl Run {
         let is_withdrawn = matches!(impasse, Some(Impasse::Call(call)) if !call.undo && self.must_be_undone());
         let is_forward = matches!(self.phase, Phase::Pending | Phase::Running);
         let acts = !self.plan.is_tracked();
+        let unconfirmed = self.call_ids().find(|&id| self[id].unconfirmed);
+        let is_on_a_step = is_stuck && !self.awaits_locks();
+        let may_undo_again = !is_stuck && self.phase.is_end() && unconfirmed.is_some_and(|id| self.is_to_be_undone(id));
+        let source = impasse.and_then(|impasse| self.source_of(impasse)).map(|source| source.step);
+        let named = |step: usize| self.plan.steps[step].name.clone();
+        let stuck_at = self.stuck.as_ref().and_then(|stuck| stuck.step.clone());
         let verbs = [
-            ("retry", acts && is_stuck && !is_withdrawn),
-            ("resolve", is_stuck),
-            ("cancel", acts && is_forward && self.doom.is_none() && !self.is_committed()),
+            ("retry", (acts && is_on_a_step && !is_withdrawn) || may_undo_again),
+            ("resolve", is_on_a_step || unconfirmed.is_some()),
+            ("cancel", acts && !self.is_delivery() && is_forward && self.doom.is_none() && !self.is_committed()),
             ("abandon", is_stuck || !self.phase.is_end()),
         ];
         let is_wanted = |step: &usize| self.is_awaiting(*step) || impasse == Some(Impasse::Step(*step));
         let awaited = (0..self.steps.len()).filter(is_wanted).filter_map(|step| self.plan.steps[step].awaits.as_ref());
         Remedies {
             advice: self.advice(impasse).map(String::from),
+            step: source.map(named).or(stuck_at).or(unconfirmed.map(|id| named(id.step))),
             verbs: verbs.into_iter().filter(|(_, applies)| *applies).map(|(verb, _)| verb.into()).collect(),
             signals: awaited
                 .filter(|it| it.event.is_none())
@@ -50,7 +60,15 @@ impl Run {
                 "The event was not delivered, and is kept. Mend the consumer or the Subscription and replay it, or \
                  abandon it."
             }
+            Some(Impasse::Call(_)) if self.is_delivery() => {
+                "Nobody knows whether the consumer got this event. Look in its own records. If it did, resolve the step \
+                 as succeeded. If not, resolve it as rejected, and then replay the event."
+            }
             Some(Impasse::Call(call)) => self.advise_on(call),
+            None if self.stuck.is_some() && self.awaits_locks() => {
+                "The run stays in the queue, and goes on when it gets its locks. Look at the run that holds them. If \
+                 this one is that run's twin, abandon it: a cancel would undo what the two have in common."
+            }
             Some(Impasse::LateEffect(_)) => {
                 "A call took effect after the run had gone on without it. See whether that effect still stands. Retry \
                  sends its compensation again; resolve says that you have dealt with it."
@@ -63,9 +81,10 @@ impl Run {
                 "The run is still trying. Mend whatever makes the call fail, and it goes on by itself; retry only \
                  hurries it."
             }
-            None if self.call_ids().any(|id| self[id].unconfirmed) => {
-                "A step was undone while its call might still have been running. Look in that service's own records \
-                 for an effect that came late."
+            None if self.is_unconfirmed() => {
+                "A step may have left an effect that the phase does not tell of; the timeline says why. Look in that \
+                 service's own records. If there is none, resolve the step as rejected. If there is, resolve it as \
+                 succeeded, which sends its compensation again where it should be undone."
             }
             None => return None,
         })
@@ -87,7 +106,7 @@ impl Run {
             }
             _ => {
                 "The service refused a call that has to succeed, and its answer is in the timeline. Mend the cause and \
-                 retry, or do the work by hand and resolve the step as succeeded."
+                 retry. Or do the work by hand and resolve the step as succeeded, which skips the call and needs a note."
             }
         }
     }

@@ -13,7 +13,7 @@ impl Run {
         let at = *at;
         match event {
             Event::Started(_) => return None,
-            Event::Locked => (self.locks, self.phase) = (LockState::Held, Phase::Running),
+            Event::Locked => (self.locks, self.phase) = (LockState::Held, self.phase.max(Phase::Running)),
             Event::Unlocked => self.locks = LockState::Free,
 
             Event::Skipped { step } => self.steps.get_mut(*step)?.entry = Entry::Skipped,
@@ -25,7 +25,14 @@ impl Run {
                 state.units.resize_with(count, Unit::default);
                 (state.entry, state.items, state.changed_at) = (Entry::Begun, items.clone(), at);
             }
-            Event::Signalled { name, body } => drop(self.signals.insert(name.clone(), body.clone())),
+            Event::Signalled { name, body, was_kept } => {
+                self.signals.insert(name.clone(), body.clone());
+                for (step, state) in self.plan.steps.iter().zip(&mut self.steps) {
+                    let is_sent = state.units.first().is_some_and(|unit| !unit.action.pods.is_empty());
+                    state.has_reply |=
+                        is_sent && !was_kept && step.awaits.as_ref().is_some_and(|it| it.signal == *name);
+                }
+            }
             Event::AwaitEnded { step, end } => self.steps.get_mut(*step)?.await_end = Some(end.clone()),
 
             Event::Sent { call, request, placement } => self.call_mut(*call)?.sent(request.as_ref(), placement),
@@ -34,14 +41,21 @@ impl Run {
             Event::Probed { call, finding } => self.call_mut(*call)?.probed(finding),
             Event::Concluded { call: id, verdict } => {
                 let call = self.call_mut(*id)?;
-                call.unconfirmed &= !matches!(verdict, Verdict::Rejected(_));
+                call.unconfirmed &= call.retried_in_doubt || !matches!(verdict, Verdict::Rejected(_));
                 (call.verdict, call.request) = (Some(verdict.clone()), None);
                 self.steps[id.step].changed_at = at;
             }
-            Event::Renewed { call } => self.call_mut(*call)?.renewed(),
-            Event::Unconfirmed { call } => {
+            Event::Renewed { call } => {
+                self.call_mut(*call)?.renewed();
+                self.steps[call.step].has_reply &= call.undo;
+            }
+            Event::Unconfirmed { call, .. } => {
                 let call = self.call_mut(*call)?;
                 (call.unconfirmed, call.overtaken) = (true, true);
+            }
+            Event::Confirmed { call } => {
+                let call = self.call_mut(*call)?;
+                (call.unconfirmed, call.vouched) = (false, true);
             }
             Event::Overtaken { call } => self.call_mut(*call)?.overtaken = true,
             Event::LateEffect { call } => self.call_mut(*call)?.late_effect = true,
@@ -56,7 +70,7 @@ impl Run {
             Event::Hurried { call } => self.call_mut(*call)?.last_at = None,
             Event::Vouched { call, response } => {
                 let call = self.call_mut(*call)?;
-                (call.response, call.written_off) = (response.clone(), response.is_none());
+                (call.response, call.written_off, call.vouched) = (response.clone(), response.is_none(), true);
             }
             Event::Reopened { step } => {
                 let state = self.steps.get_mut(*step)?;
@@ -65,6 +79,7 @@ impl Run {
                     state.entry = Entry::NotReached;
                 }
             }
+            Event::Forgone { step } => self.steps.get(*step).map(drop)?,
             Event::Waived { step } => self.steps.get_mut(*step)?.waived = true,
             Event::Acknowledged { call } => {
                 let call = self.call_mut(*call)?;
@@ -88,7 +103,7 @@ impl Run {
                 | Event::AwaitEnded { .. }
                 | Event::Concluded { .. }
                 | Event::Undoing
-                | Event::Repaired { .. }
+                | Event::Stuck(None)
         ) {
             self.progress_at = at;
         }

@@ -20,6 +20,8 @@ pub struct Call {
     pub serial: u32,
     /// Over all generations.
     pub total_attempts: u32,
+    /// The same, with those that were never sent.
+    pub tries: u32,
     pub request: Option<Rendered>,
     pub in_flight: Option<Placement>,
     /// Set once the key has been sent to a sidecar.
@@ -27,6 +29,10 @@ pub struct Call {
     /// Every pod that it was sent to.
     pub pods: Vec<Option<String>>,
     attempts: u32,
+    /// The latest tries, if none of them was sent.
+    unsent: Option<Streak>,
+    /// The resends that the service turned away while it worked.
+    still_working: Option<Streak>,
     pub last: Option<Outcome>,
     /// `None` when the next attempt need not wait.
     pub last_at: Option<Millis>,
@@ -44,6 +50,28 @@ pub struct Call {
     pub retried_in_doubt: bool,
     /// A person said that it did not happen.
     pub written_off: bool,
+    /// What is known of it rests on a person's word.
+    pub vouched: bool,
+}
+
+/// Tries that use up no attempt, and are bounded by time.
+#[derive(Clone, Copy)]
+struct Streak {
+    first: Millis,
+    last: Millis,
+    count: u32,
+}
+
+impl Streak {
+    fn extend(streak: &mut Option<Self>, at: Millis) {
+        let Self { first, count, .. } = streak.unwrap_or(Self { first: at, last: at, count: 0 });
+        *streak = Some(Self { first, last: at, count: count + 1 });
+    }
+
+    /// A call gets at least as many tries as it has attempts, so that its backoff rides out what it was set to.
+    fn is_over(self, limit: Duration, attempts: u32) -> bool {
+        self.last - self.first >= millis(limit) && self.count >= attempts
+    }
 }
 
 /// About the attempts that may have had an effect.
@@ -51,10 +79,10 @@ pub struct Call {
 struct Doubts {
     why: String,
     timed_out: bool,
-    /// One went to a pod without a sidecar, so the ledger does not know of it.
+    /// The ledger cannot speak for one of them, most often since it went to a pod without a sidecar.
     unledgered: bool,
-    /// And it may still be running there.
-    unledgered_lingers: bool,
+    /// One may still be running, whatever the ledger says.
+    lingers: bool,
 }
 
 /// From the moment that the key is closed.
@@ -66,6 +94,7 @@ struct Settling {
     /// Whether the probe was asked since the last look at the ledger.
     probed: bool,
     probe_found_nothing: bool,
+    probe_found_refusal: bool,
 }
 
 /// What the step and the run ask of a call.
@@ -110,6 +139,19 @@ impl Call {
         self.verdict.as_ref().is_some_and(|verdict| *verdict != Verdict::Succeeded)
     }
 
+    pub fn is_unknown(&self) -> bool {
+        matches!(self.verdict, Some(Verdict::Unknown(_)))
+    }
+
+    pub fn is_unsendable(&self) -> bool {
+        matches!(self.verdict, Some(Verdict::Unsendable(_)))
+    }
+
+    /// Its service has only promised to do it.
+    pub fn was_accepted(&self) -> bool {
+        self.response.as_ref().is_some_and(|response| response.status == 202)
+    }
+
     pub fn is_in_doubt(&self) -> bool {
         self.doubts.is_some()
     }
@@ -132,17 +174,26 @@ impl Call {
         let placement = self.in_flight.take().unwrap_or_default();
         let interrupted = matches!(outcome, Outcome::Unknown { kind: Doubt::Interrupted, .. });
         self.serial += 1;
-        self.total_attempts += 1;
-        self.attempts += u32::from(!interrupted);
+        self.tries += 1;
+        match outcome {
+            Outcome::Unsent { .. } => Streak::extend(&mut self.unsent, at),
+            Outcome::Unknown { kind: Doubt::StillWorking, .. } => Streak::extend(&mut self.still_working, at),
+            _ => self.attempts += u32::from(!interrupted),
+        }
+        if !matches!(outcome, Outcome::Unsent { .. }) {
+            (self.total_attempts, self.unsent) = (self.total_attempts + 1, None);
+        }
         (self.last, self.last_at) = (Some(outcome.clone()), (!interrupted).then_some(at));
         match outcome {
             Outcome::Succeeded(response) => self.response = Some(response.clone()),
+            Outcome::Unsent { .. } => {}
             Outcome::Rejected(_) | Outcome::Declined { .. } => {}
             Outcome::Unknown { why, kind } => {
                 let doubts = self.doubts.get_or_insert_with(|| Doubts { why: why.clone(), ..Doubts::default() });
                 doubts.timed_out |= *kind == Doubt::TimedOut;
-                doubts.unledgered |= placement.ledger.is_none();
-                doubts.unledgered_lingers |= placement.ledger.is_none() && *kind != Doubt::Answered;
+                let unledgered = placement.ledger.is_none() || *kind == Doubt::Continuing;
+                doubts.unledgered |= unledgered;
+                doubts.lingers |= (unledgered && *kind != Doubt::Answered) || *kind == Doubt::StillWorking;
             }
         }
     }
@@ -157,6 +208,7 @@ impl Call {
             evidence: evidence.clone(),
             probed: false,
             probe_found_nothing,
+            probe_found_refusal: self.settling.as_ref().is_some_and(|it| it.probe_found_refusal),
         });
         // The ledger may know of a delivery that no attempt's answer told of.
         if matches!(evidence.finding, Finding::Unclear) || evidence.activity > Activity::Ended {
@@ -172,6 +224,7 @@ impl Call {
         if let Some(settling) = &mut self.settling {
             settling.probed = true;
             settling.probe_found_nothing |= matches!(finding, Finding::Nothing);
+            settling.probe_found_refusal |= matches!(finding, Finding::Refused { .. });
         }
         if let Finding::Happened(response) = finding {
             self.response.get_or_insert_with(|| response.clone());
@@ -179,10 +232,20 @@ impl Call {
     }
 
     pub fn renewed(&mut self) {
-        let Self { generation, serial, total_attempts, last_at, late_effect, .. } = *self;
-        let retried_in_doubt = self.retried_in_doubt || matches!(self.verdict, Some(Verdict::Unknown(_)));
+        let Self { generation, serial, total_attempts, tries, last_at, unconfirmed, late_effect, .. } = *self;
+        let retried_in_doubt = self.retried_in_doubt || self.is_unknown() || (self.written_off && self.overtaken);
         let (generation, serial) = (generation + 1, serial + 1);
-        *self = Self { generation, serial, total_attempts, last_at, late_effect, retried_in_doubt, ..Self::default() };
+        *self = Self {
+            generation,
+            serial,
+            total_attempts,
+            tries,
+            last_at,
+            unconfirmed,
+            late_effect,
+            retried_in_doubt,
+            ..Self::default()
+        };
     }
 
     /// The next move of a call that has no verdict and no attempt in flight.
@@ -214,7 +277,8 @@ impl Call {
         };
         if let Some(verdict) = self.settled(terms) {
             let refused = matches!(self.last, Some(Outcome::Rejected(_)))
-                || matches!(settling.evidence.finding, Finding::Refused { .. });
+                || matches!(settling.evidence.finding, Finding::Refused { .. })
+                || settling.probe_found_refusal;
             let again = terms.persistent && !refused && matches!(verdict, Verdict::Rejected(_));
             return if again { Move::Renew } else { Move::Conclude(verdict) };
         }
@@ -236,7 +300,14 @@ impl Call {
             && !matches!(self.last, Some(Outcome::Rejected(_) | Outcome::Unknown { kind: Doubt::Spent, .. }))
             && !self.failed_by_timeout(terms)
             && (harmless || deduplicated)
-            && (self.attempts < terms.spec.attempts || (terms.persistent && harmless))
+            && (self.has_attempts_left(terms) || (terms.persistent && harmless))
+    }
+
+    fn has_attempts_left(&self, terms: &Terms<'_>) -> bool {
+        let saga::Call { attempts, timeout, .. } = *terms.spec;
+        self.attempts < attempts
+            && !self.unsent.is_some_and(|streak| streak.is_over(timeout, attempts))
+            && !self.still_working.is_some_and(|streak| streak.is_over(terms.settle_timeout, 0))
     }
 
     fn failed_by_timeout(&self, terms: &Terms<'_>) -> bool {
@@ -246,9 +317,16 @@ impl Call {
     fn due(&self, terms: &Terms<'_>) -> Millis {
         let (initial, max) = terms.spec.backoff;
         let asked = if let Some(Outcome::Declined { retry_after: Some(pause), .. }) = self.last { pause } else { 0 };
-        let pause = millis(Backoff { initial, max }.delay(self.total_attempts, terms.jitter))
-            .max(asked.clamp(1, LONGEST_PAUSE));
-        self.last_at.map_or(0, |at| at + pause)
+        let pause = millis(Backoff { initial, max }.delay(self.tries, terms.jitter)).max(asked.clamp(1, LONGEST_PAUSE));
+        // The last try of a streak falls on its deadline, and not a whole backoff later.
+        let deadline = match (&self.last, self.unsent, self.still_working) {
+            (Some(Outcome::Unsent { .. }), Some(streak), _) => streak.first + millis(terms.spec.timeout),
+            (Some(Outcome::Unknown { kind: Doubt::StillWorking, .. }), _, Some(streak)) => {
+                streak.first + millis(terms.settle_timeout)
+            }
+            _ => 0,
+        };
+        self.last_at.map_or(0, |at| if at < deadline { deadline.min(at + pause) } else { at + pause })
     }
 
     /// The verdict that the evidence so far supports, if any.
@@ -265,6 +343,7 @@ impl Call {
             Finding::Nothing if ledger_saw_all => {
                 Some(Verdict::Rejected(format!("was never delivered: {}", doubts.why)))
             }
+            _ if settling.probe_found_refusal => Some(Verdict::Rejected("was rejected, says its probe".into())),
             _ if settling.probe_found_nothing => {
                 Some(Verdict::Rejected(format!("did not happen, says its probe, after: {}", doubts.why)))
             }
@@ -276,16 +355,17 @@ impl Call {
         Verdict::Rejected(match &self.last {
             Some(Outcome::Rejected(response)) => format!("was rejected: {}", response.status),
             Some(Outcome::Declined { why, .. }) if !terms.withdrawn => format!("ran out of attempts: {why}"),
+            Some(Outcome::Unsent { why }) if !terms.withdrawn => format!("could not be sent in time: {why}"),
             _ => "was withdrawn".into(),
         })
     }
 
     fn activity(&self) -> Activity {
         let Some(doubts) = &self.doubts else { return Activity::Ended };
-        let unledgered = if doubts.unledgered_lingers { Activity::Possible } else { Activity::Ended };
+        let unseen = if doubts.lingers { Activity::Possible } else { Activity::Ended };
         match &self.settling {
             Some(settling) if settling.evidence.pods_ended => Activity::Ended,
-            Some(settling) => settling.evidence.activity.max(unledgered),
+            Some(settling) => settling.evidence.activity.max(unseen),
             None => Activity::Possible,
         }
     }
@@ -294,14 +374,7 @@ impl Call {
         self.activity() > Activity::Ended
     }
 
-    /// Whether the call is known to have taken effect, and all that is in doubt is a claim that has gone silent.
-    pub fn outlived_its_silent_claims(&self) -> bool {
-        self.response.is_some()
-            && self.activity() == Activity::Awaited
-            && self.doubts.as_ref().is_some_and(|it| !it.unledgered)
-    }
-
-    fn is_running(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         self.activity() == Activity::Running
     }
 
@@ -316,6 +389,13 @@ impl Call {
         };
         let deadline = settling.since + millis(settle_timeout);
         (self.awaits_record() && settling.looked_at < deadline).then(|| settling.next_look().min(deadline))
+    }
+
+    /// When to look again, before its run's locks go to another run that a late delivery could overtake.
+    pub fn look_before_unlocking(&self, settle_timeout: Duration) -> Option<Millis> {
+        let Some(settling) = &self.settling else { return Some(0) };
+        let deadline = settling.since + millis(settle_timeout);
+        (settling.looked_at < deadline).then(|| settling.next_look().min(deadline))
     }
 
     /// When to look again at a delivery that the ledger knows to be running, or at one that was abandoned unexamined.

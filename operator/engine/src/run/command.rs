@@ -38,19 +38,26 @@ impl Run {
             Command::Signal { name, body } => return self.signal(name, body, now),
             Command::Cancel { note } => return self.cancel(note, now),
             Command::Retry { note } => repair("retry", note),
-            Command::Resolve(it) => repair(&format!("resolve step {} as {}", it.step, it.outcome), &it.note),
+            Command::Resolve(it) => {
+                let call = it.call.map(|call| format!("the {call} of ")).unwrap_or_default();
+                repair(&format!("resolve {call}step {} as {}", it.step, it.outcome), &it.note)
+            }
             Command::Abandon { note } => repair("abandon", note),
         };
-        if self.phase.is_end() && self.stuck.is_none() {
-            return conflict(format!("the run is {}, and needs no repair", self.phase));
+        let is_abandon = matches!(command, Command::Abandon { .. });
+        if self.phase.is_end() && self.stuck.is_none() && (is_abandon || !self.is_unconfirmed()) {
+            let need =
+                if self.is_unconfirmed() { "only needs its unconfirmed step resolved" } else { "needs no repair" };
+            return conflict(format!("the run is {}, and {need}", self.phase));
         }
+        let only_hurries = matches!(command, Command::Retry { .. }) && self.impasses().is_empty();
         self.record(repaired, now);
         match command {
             Command::Resolve(resolution) => self.resolve(&resolution, now)?,
-            Command::Abandon { note } => self.abandon(&note, now),
+            Command::Abandon { note } => self.abandon(&note, now)?,
             _ => self.retry(now)?,
         }
-        if self.stuck.is_some() && self.impasses().is_empty() {
+        if self.stuck.is_some() && self.impasses().is_empty() && !only_hurries {
             self.record(Event::Stuck(None), now);
         }
         Ok(())
@@ -71,7 +78,7 @@ impl Run {
             None if !matches!(self.phase, Phase::Pending | Phase::Running) => {
                 return conflict(format!("the run is {}", self.phase));
             }
-            None => self.record(Event::Signalled { name: name.clone(), body: body.clone() }, now),
+            None => self.record(Event::Signalled { name: name.clone(), body: body.clone(), was_kept: false }, now),
         }
         for step in steps {
             // A run that could not go back when the wait ran out still has use for the signal.
@@ -96,6 +103,9 @@ impl Run {
         if self.plan.is_tracked() {
             return conflict("the run only tracks what the services do, so it cannot undo anything");
         }
+        if self.is_delivery() {
+            return conflict("an event is not cancelled; replay it, or abandon it to give it up");
+        }
         if self.is_committed() {
             return conflict("the run is past its point of no return");
         }
@@ -109,6 +119,14 @@ impl Run {
     /// Sends what is stuck again under a new key, and hurries what is waiting for its next attempt.
     fn retry(&mut self, now: Millis) -> Result<(), Refusal> {
         let impasses = self.impasses();
+        if impasses.is_empty() && self.phase.is_end() {
+            for call in Vec::from_iter(self.call_ids().filter(|&id| self[id].unconfirmed)) {
+                self.may_undo_twice(call)?;
+                self.record(Event::Confirmed { call }, now);
+                self.undo_again(call, now)?;
+            }
+            return Ok(());
+        }
         let waiting: Vec<_> = self.call_ids().filter(|&id| self[id].is_open()).collect();
         if impasses.is_empty() && waiting.is_empty() {
             return conflict("the run has nothing to retry");
@@ -118,27 +136,12 @@ impl Run {
                 Impasse::Call(call) if !call.undo && self.must_be_undone() => {
                     return conflict("the run is to be undone, so its pivot is not sent again; resolve the pivot");
                 }
-                Impasse::Call(call) => {
-                    self.record(Event::Renewed { call }, now);
-                    self.record(Event::Hurried { call }, now);
-                }
+                Impasse::Call(call) => self.send_anew(call, now),
                 Impasse::Step(step) => self.record(Event::Reopened { step }, now),
                 Impasse::LateEffect(action) => {
-                    let undo = CallId { undo: true, ..action };
-                    if action.undo || undo.spec(&self.plan).is_none() || !self.must_be_undone() {
-                        return conflict(
-                            "no compensation can take this late effect back; deal with it by hand, \
-                             and resolve the step",
-                        );
-                    }
-                    if self[undo].is_open() {
-                        return conflict("the step's first compensation is still going on; retry when it has ended");
-                    }
+                    self.undo_again(action, now)?;
                     self.record(Event::Acknowledged { call: action }, now);
-                    self.record(Event::Concluded { call: action, verdict: Verdict::Succeeded }, now);
-                    self.record(Event::Renewed { call: undo }, now);
-                    self.record(Event::Hurried { call: undo }, now);
-                    self.record(Event::Undoing, now);
+                    self.record(Event::Concluded { call: action, verdict: self.verdict_of_effect(action) }, now);
                 }
             }
         }
@@ -146,14 +149,79 @@ impl Run {
         Ok(())
     }
 
-    fn abandon(&mut self, note: &str, now: Millis) {
-        for call in self.call_ids().filter(|&id| self[id].late_effect).collect::<Vec<_>>() {
-            self.record(Event::Acknowledged { call }, now);
+    pub(super) fn send_anew(&mut self, call: CallId, now: Millis) {
+        self.record(Event::Renewed { call }, now);
+        self.record(Event::Hurried { call }, now);
+    }
+
+    /// Of an action that turns out to have taken effect. The run does not come back to an optional one that failed.
+    pub(super) fn verdict_of_effect(&self, action: CallId) -> Verdict {
+        let is_dropped = self.plan.steps[action.step].optional && self[action].has_failed();
+        if is_dropped { Verdict::Overdue } else { Verdict::Succeeded }
+    }
+
+    /// Whether the run's end needs this call's step to have no effect, and it has a compensation.
+    pub(super) fn is_to_be_undone(&self, id: CallId) -> bool {
+        let (step, state) = (&self.plan.steps[id.step], &self.steps[id.step]);
+        let is_unwanted = self.must_be_undone() || state.is_dropped(step, &state.units[id.item]);
+        is_unwanted && step.compensate.is_some() && self.phase != Phase::Abandoned
+    }
+
+    pub(super) fn may_undo_twice(&self, id: CallId) -> Result<(), Refusal> {
+        let undo = id.compensation();
+        let was_done = self[undo].response.as_ref().is_some_and(|response| !matches!(response.status, 404 | 410));
+        if was_done && undo.spec(&self.plan).is_some_and(|spec| !spec.idempotent) {
+            return conflict(format!(
+                "{} was done once, and is not idempotent; if the effect stands, undo it by hand, and then resolve the \
+                 step with --call compensation --as succeeded",
+                self.subject(undo)
+            ));
         }
-        self.record(
-            Event::Finished { phase: Phase::Abandoned, output: None, remark: Some(with_note("abandoned", note)) },
-            now,
-        );
+        Ok(())
+    }
+
+    /// Sends a step's compensation once more, and opens the run again if it had ended.
+    pub(super) fn undo_again(&mut self, id: CallId, now: Millis) -> Result<(), Refusal> {
+        if !self.is_to_be_undone(id) || (id.undo && self[id].late_effect) {
+            return conflict("no compensation can take this effect back; deal with it by hand, and resolve the step");
+        }
+        if self[id.compensation()].is_open() {
+            return conflict("the step's first compensation is still going on; try again when it has ended");
+        }
+        self.send_anew(id.compensation(), now);
+        match self.phase {
+            Phase::Compensated => self.record(Event::Undoing, now),
+            Phase::Completed => self.record(Event::Turned { back: false }, now),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn abandon(&mut self, note: &str, now: Millis) -> Result<(), Refusal> {
+        if self.is_delivery() && !self.phase.is_end() {
+            self.forgo(0, "its delivery", note, now)?;
+        }
+        for call in Vec::from_iter(self.call_ids()) {
+            if self[call].late_effect {
+                self.record(Event::Acknowledged { call }, now);
+            }
+            if self[call].unconfirmed {
+                self.record(Event::Confirmed { call }, now);
+            }
+        }
+        let remark = Some(with_note("abandoned", note));
+        self.record(Event::Finished { phase: Phase::Abandoned, output: None, remark }, now);
+        Ok(())
+    }
+
+    /// A repair that does without a call has to say why.
+    pub(super) fn forgo(&mut self, step: usize, what: &str, note: &str, now: Millis) -> Result<(), Refusal> {
+        if note.trim().is_empty() {
+            let loss = if self.is_delivery() { "give up the event".into() } else { format!("skip the call of {what}") };
+            return Err(Refusal::Invalid(format!("this would {loss}, so it needs a note that says why")));
+        }
+        self.record(Event::Forgone { step }, now);
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! A run's history. These types are the stored format: add to them, and rename nothing.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use sagamesh_crds::{
     Json,
@@ -38,6 +38,9 @@ pub enum Event {
     Signalled {
         name: String,
         body: Json,
+        /// It came before the run began, and was kept for it.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        was_kept: bool,
     },
     AwaitEnded {
         step: usize,
@@ -72,11 +75,17 @@ pub enum Event {
     Renewed {
         call: CallId,
     },
-    /// The action was undone while a delivery of it might still have been running.
+    /// The call may have an effect that the run's phase does not tell of.
     Unconfirmed {
         call: CallId,
+        #[serde(default)]
+        why: Uncertainty,
     },
-    /// The same, on the word of its service that a repeat does nothing, or of a person that it did not happen.
+    /// A person has looked into such a call.
+    Confirmed {
+        call: CallId,
+    },
+    /// The run went on while a delivery might still have been running, on the word of a person.
     Overtaken {
         call: CallId,
     },
@@ -112,6 +121,10 @@ pub enum Event {
     Waived {
         step: usize,
     },
+    /// A repair does without one of the step's calls.
+    Forgone {
+        step: usize,
+    },
     /// A late effect has been dealt with.
     Acknowledged {
         call: CallId,
@@ -142,6 +155,36 @@ pub struct Start {
     pub errand: Option<Errand>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<Parent>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub starter: Option<Starter>,
+}
+
+/// Who started a run, where that matters later.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Starter {
+    /// Nobody waits for the run, so nobody would hear that it never began.
+    Event,
+    /// It may be applied again at any time, so its id is never forgotten.
+    SagaRun,
+    /// A gateway's client without a token, by a keyed hash of its credentials.
+    Client(Digest),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Uncertainty {
+    /// It was undone while a delivery might still have been running.
+    #[default]
+    UndoneWhileRunning,
+    /// It was undone after a 202.
+    OnlyAccepted,
+    /// Its compensation got a 404 or 410 that may be a router's.
+    UndoNotFound,
+    /// It is optional and failed, and there is no compensation to send.
+    CannotBeUndone,
+    /// The run gave up its locks while a delivery might still have been running.
+    OutlivedLocks,
+    /// It was built from a response that has since been corrected.
+    BuiltFromOldResponse,
 }
 
 /// A request that the `enqueue` fallback left with the engine. It takes the place of the run's one call.
@@ -175,7 +218,7 @@ pub struct Response {
     pub status: u16,
     /// An object of strings.
     pub headers: Json,
-    /// JSON if it is that, and otherwise text. Null when it is empty, or was too large to keep.
+    /// JSON if it is that, and otherwise text. Null when it is empty, too large, or cannot be decoded.
     pub body: Json,
 }
 
@@ -184,6 +227,7 @@ pub enum Outcome {
     Succeeded(Response),
     Rejected(Response),
     Declined { why: String, retry_after: Option<Millis> },
+    Unsent { why: String },
     Unknown { why: String, kind: Doubt },
 }
 
@@ -194,6 +238,10 @@ pub enum Doubt {
     /// The delivery may be going on.
     Lost,
     TimedOut,
+    /// The service answered that the work may go on. A sidecar may have recorded that as a refusal.
+    Continuing,
+    /// The service turned a resend away, since it is still working on an earlier delivery.
+    StillWorking,
     /// The ledger will not deliver the key again, so sending it again can tell nothing new.
     Spent,
     /// The engine stopped while the attempt was out.
@@ -212,8 +260,12 @@ pub struct Evidence {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Finding {
     Happened(Response),
-    Refused { status: u16 },
+    Refused {
+        status: u16,
+    },
     Nothing,
+    /// A probe says no, and has said so of an action that succeeded.
+    Distrusted,
     Unclear,
 }
 
@@ -275,6 +327,10 @@ impl Response {
         Self { status, headers: Json::object::<&str>([]), body: Json::null() }
     }
 
+    pub(super) fn is_2xx(&self) -> bool {
+        (200..300).contains(&self.status)
+    }
+
     pub(super) fn fields(&self) -> [(&'static str, Json); 3] {
         [("status", Json::of(&self.status)), ("headers", self.headers.clone()), ("body", self.body.clone())]
     }
@@ -282,15 +338,13 @@ impl Response {
 
 impl From<&Answer> for Response {
     fn from(answer: &Answer) -> Self {
-        let mut headers = BTreeMap::<&str, Cow<str>>::new();
+        let mut headers = BTreeMap::<&str, String>::new();
         for (name, value) in &answer.headers.0 {
-            headers.entry(name).and_modify(|all| *all = format!("{all}, {value}").into()).or_insert(value.into());
+            // Each character stands for one byte. Bytes that are not UTF-8 are left as Latin-1.
+            let value = String::from_utf8(value.chars().map(|c| c as u8).collect()).unwrap_or_else(|_| value.clone());
+            headers.entry(name).and_modify(|all| *all = format!("{all}, {value}")).or_insert(value);
         }
-        let text = |_| Json::of(&Some(String::from_utf8_lossy(&answer.body)).filter(|text| !text.is_empty()));
-        Self {
-            status: answer.status,
-            headers: Json::of(&headers),
-            body: Json::parse(&answer.body).unwrap_or_else(text),
-        }
+        let body = Json::of_body(&answer.text().unwrap_or_default());
+        Self { status: answer.status, headers: Json::of(&headers), body }
     }
 }

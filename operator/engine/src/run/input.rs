@@ -5,7 +5,7 @@ use sagamesh_crds::{Json, saga::Rendered};
 use super::{
     CallId, Event, Placement, Response, Run,
     call::Move,
-    event::{Evidence, Outcome},
+    event::{Outcome, Uncertainty},
 };
 use crate::{Millis, ledger::entry::Reading};
 
@@ -31,6 +31,8 @@ pub enum Input {
     Probed {
         reply: Reply,
         quiet: bool,
+        /// False while the probe denies an action that is known to have succeeded.
+        is_trusted: bool,
     },
 }
 
@@ -78,38 +80,42 @@ impl Run {
     /// Records the intent to send. Once that is saved the request may go, and its reply takes the returned ticket.
     pub fn place(&mut self, ticket: Ticket, request: &Rendered, placement: Placement, now: Millis) -> Option<Ticket> {
         let id = self.wants_sent(ticket).then_some(ticket.call)?;
-        let action = CallId { undo: false, ..id };
-        if let Some(event) = self.exposure(action).filter(|_| id.undo && !self[action].overtaken) {
-            self.record(event, now);
+        if id.undo
+            && !self[id.action()].overtaken
+            && let Some(why) = self.exposure(id.action())
+        {
+            self.record(Event::Unconfirmed { call: id.action(), why }, now);
         }
         let request = self[id].request.is_none().then(|| request.clone());
         self.record(Event::Sent { call: id, request, placement }, now);
         Some(self.ticket(id))
     }
 
-    /// What to record of an action that is undone now. An event that lands late is known for a repeat, and does nothing.
-    fn exposure(&self, action: CallId) -> Option<Event> {
-        let spec = action.spec(&self.plan).filter(|spec| spec.origin().is_some() && self[action].might_be_running())?;
-        match self[action].outlived_its_silent_claims() {
-            // There was one delivery, and the probe has seen its effect.
-            true if !spec.idempotent => None,
-            true if spec.deduplicates => Some(Event::Overtaken { call: action }),
-            _ => Some(Event::Unconfirmed { call: action }),
+    /// Why an action that is undone now may yet take effect. An event that lands late is known for a repeat.
+    fn exposure(&self, action: CallId) -> Option<Uncertainty> {
+        let spec = action.spec(&self.plan).filter(|spec| spec.origin().is_some())?;
+        let mut read = spec.succeed_when.iter().flat_map(|condition| condition.paths());
+        let has_ended = self.steps[action.step].has_reply
+            || read.any(|path| path.field(0) == Some("response") && path.field(1) != Some("status"));
+        if self[action].might_be_running() {
+            Some(Uncertainty::UndoneWhileRunning)
+        } else {
+            (self[action].was_accepted() && !has_ended).then_some(Uncertainty::OnlyAccepted)
         }
     }
 
     pub fn handle(&mut self, ticket: Ticket, input: Input, now: Millis) {
         let call = ticket.call;
         let event = match input {
-            Input::Unplaced(why) if self.wants_sent(ticket) => {
-                Event::Ended { call, outcome: Outcome::Declined { why, retry_after: None } }
-            }
+            Input::Unplaced(why) if self.wants_sent(ticket) => Event::Ended { call, outcome: Outcome::Unsent { why } },
             Input::Unplaced(_) => return,
             _ if !self.is_current(ticket) => return,
             Input::Replied(reply) => return self.end_attempt(call, reply, now),
-            Input::Probed { reply, quiet } => Event::Probed { call, finding: self.judge_probe(call, reply, quiet) },
+            Input::Probed { reply, quiet, is_trusted } => {
+                Event::Probed { call, finding: self.judge_probe(call, reply, quiet, is_trusted) }
+            }
             Input::Investigated { reading, pods_ended } => {
-                Event::Investigated { call, evidence: self.evidence(call, &reading, pods_ended) }
+                Event::Investigated { call, evidence: self.judge_reading(call, &reading, pods_ended) }
             }
         };
         self.record(event, now);
@@ -138,15 +144,11 @@ impl Run {
         let Some((call, generation)) = self.unkey(key).filter(is_ours) else { return };
         let is_current = generation == self[call].generation;
         if is_current && self[call].in_flight.is_none() {
-            self.record(Event::Investigated { call, evidence: self.evidence(call, reading, false) }, now);
+            self.record(Event::Investigated { call, evidence: self.judge_reading(call, reading, false) }, now);
         }
         let was_passed_over = if is_current { self[call].overtaken } else { self[call].retried_in_doubt };
         if effect && was_passed_over && !self[call].late_effect && self.phase != super::Phase::Abandoned {
             self.record(Event::LateEffect { call }, now);
         }
-    }
-
-    fn evidence(&self, call: CallId, reading: &Reading, pods_ended: bool) -> Evidence {
-        Evidence { finding: self.judge_reading(call, reading), activity: reading.activity, pods_ended }
     }
 }

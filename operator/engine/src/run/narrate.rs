@@ -9,10 +9,26 @@ use sagamesh_crds::{
 
 use super::{
     CallId, Event, HistoryItem, Phase, Record, Response, Run,
-    event::{AwaitEnd, Finding, Outcome, Verdict},
+    event::{AwaitEnd, Finding, Outcome, Uncertainty, Verdict},
     view::{Tone, timestamp},
 };
 use crate::ledger::entry::Activity;
+
+pub const PROBE_SAYS_YES: &str = "the probe shows that it happened:";
+pub const PROBE_SAYS_NO: &str = "the probe shows that it did not happen";
+
+fn tell_uncertainty(why: Uncertainty) -> &'static str {
+    match why {
+        Uncertainty::UndoneWhileRunning => "is undone while its call might still be running",
+        Uncertainty::OnlyAccepted => "is undone after a 202, and nothing has shown that the work has ended",
+        Uncertainty::UndoNotFound => {
+            "may not be undone: its compensation's status can also mean that there is no such route"
+        }
+        Uncertainty::CannotBeUndone => "failed and may have had an effect, and there is no compensation to send",
+        Uncertainty::OutlivedLocks => "has an attempt that might still land, after the next run has its locks",
+        Uncertainty::BuiltFromOldResponse => "was sent with a response as that was before its correction",
+    }
+}
 
 fn tone(event: &Event) -> Tone {
     use Event::*;
@@ -74,6 +90,7 @@ impl Run {
             | Faulted { step, .. }
             | AwaitEnded { step, .. }
             | Heard { step, .. }
+            | Forgone { step }
             | Waived { step } => (*step, None),
             Sent { call, .. }
             | Ended { call, .. }
@@ -81,7 +98,8 @@ impl Run {
             | Probed { call, .. }
             | Concluded { call, .. }
             | Renewed { call }
-            | Unconfirmed { call }
+            | Unconfirmed { call, .. }
+            | Confirmed { call }
             | LateEffect { call } => (call.step, Some(call.item)),
             _ => return None,
         };
@@ -108,9 +126,11 @@ impl Run {
             Event::Skipped { .. } => "skipped".into(),
             Event::Begun { items, .. } => format!("items: {}", items.as_ref()?.as_list()?.len()),
             Event::Faulted { why, .. } => format!("cannot be evaluated: {why}"),
-            Event::Signalled { name, body } if name.starts_with("event:") => return heard(body),
+            Event::Signalled { name, body, .. } if name.starts_with("event:") && body.get("type").is_some() => {
+                return heard(body);
+            }
             Event::Heard { event, .. } => return heard(event.as_ref()?),
-            Event::Signalled { name, body } => return Some((format!("got the signal {name}"), Some(body.clone()))),
+            Event::Signalled { name, body, .. } => return Some((format!("got the signal {name}"), Some(body.clone()))),
             Event::AwaitEnded { end: AwaitEnd::Passed, .. } => "went on with what it awaited".into(),
             Event::AwaitEnded { end: AwaitEnd::Rejected, .. } => "was rejected by what it awaited".into(),
             Event::AwaitEnded { end: AwaitEnd::Failed(why), .. } => why.clone(),
@@ -123,7 +143,7 @@ impl Run {
                 }
                 Outcome::Succeeded(response) => return answer("succeeded:", response),
                 Outcome::Rejected(response) => return answer("rejected:", response),
-                Outcome::Declined { why, .. } => format!("had no effect: {why}"),
+                Outcome::Declined { why, .. } | Outcome::Unsent { why } => format!("had no effect: {why}"),
                 Outcome::Unknown { why, .. } => format!("outcome unknown: {why}"),
             },
             Event::Investigated { call, .. } if self[*call].ledger.is_none() => return None,
@@ -134,18 +154,25 @@ impl Run {
                 Finding::Unclear if evidence.activity == Activity::Running => {
                     "key closed; the service is still working on it".into()
                 }
-                Finding::Unclear => "key closed; the ledger cannot tell what became of it".into(),
+                Finding::Unclear | Finding::Distrusted => "key closed; the ledger cannot tell what became of it".into(),
             },
             Event::Probed { finding: Finding::Happened(response), .. } => {
-                return answer("the probe shows that it happened:", response);
+                return answer(PROBE_SAYS_YES, response);
             }
-            Event::Probed { finding: Finding::Nothing, .. } => "the probe shows that it did not happen".into(),
+            Event::Probed { finding: Finding::Nothing, .. } => PROBE_SAYS_NO.into(),
+            Event::Probed { finding: Finding::Refused { .. }, .. } => format!("{PROBE_SAYS_NO}: it was rejected"),
+            Event::Probed { finding: Finding::Distrusted, .. } => {
+                "the probe says no, and is not believed: it also says so of an action that succeeded".into()
+            }
             Event::Probed { .. } => "the probe proves nothing yet".into(),
             Event::Concluded { verdict: verdict @ (Verdict::Unsendable(_) | Verdict::Unknown(_)), .. } => {
                 verdict.failure()?
             }
             Event::Renewed { .. } => "starts over under a new key".into(),
-            Event::Unconfirmed { .. } => "is undone while its call might still be running".into(),
+            Event::Unconfirmed { why, .. } => tell_uncertainty(*why).into(),
+            Event::Confirmed { .. } => "has been looked into".into(),
+            Event::Forgone { .. } if self.is_delivery() => "the repair gives up the event".into(),
+            Event::Forgone { .. } => "the repair skips the call".into(),
             Event::LateEffect { .. } => "took effect after the run had gone on without it".into(),
             Event::Doomed { reason, .. } => format!("must be undone: {reason}"),
             Event::Stuck(Some(stuck)) => format!("stuck: {}", stuck.reason),

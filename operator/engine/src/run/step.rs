@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use sagamesh_crds::{
     Json,
-    saga::{Kind, News, Step},
+    saga::{self, Kind, News, Step},
 };
 
 use super::{
@@ -22,11 +22,14 @@ pub struct StepState {
     /// When its action last made progress, which is when its `await` begins.
     pub changed_at: Millis,
     pub await_end: Option<AwaitEnd>,
+    /// What it awaits came after its action was sent, and so may be the reply to that.
+    pub has_reply: bool,
     pub waived: bool,
     /// Of a tracked step: each kind of news, and when it first came.
     pub heard: Vec<(News, Millis)>,
     /// The results of a `forEach`, kept until an action changes, since each item's expressions may read them all.
-    pub shown: OnceLock<Json>,
+    /// As later steps see them, and as its own calls do.
+    pub shown: [OnceLock<Json>; 2],
 }
 
 #[derive(Default, PartialEq)]
@@ -88,15 +91,39 @@ impl StepState {
             let mut failed = self.units.iter().filter(|unit| unit.action.has_failed()).peekable();
             step.kind == Kind::Retriable && failed.peek().is_some() && failed.all(|unit| unit.action.written_off)
         };
+        // An optional step's compensation goes first, but a service that is down must not hold the run up.
+        let has_tried_to_undo = || self.units.iter().all(|unit| !self.gives_back(step, unit) || unit.undo.tries > 0);
+        let may_be_left = || (step.optional && has_tried_to_undo()) || self.waived || is_written_off();
         self.entry == Entry::Skipped
             || self.has_succeeded(step)
-            || ((step.optional || self.waived || is_written_off()) && has_ended() && self.failure().is_some())
+            || (may_be_left() && has_ended() && self.failure().is_some())
+    }
+
+    /// Whether this item of an optional step has failed, so that the run goes on without it.
+    pub fn is_dropped(&self, step: &Step, unit: &Unit) -> bool {
+        step.optional
+            && (unit.action.has_failed() || self.await_end.as_ref().is_some_and(|end| *end != AwaitEnd::Passed))
+    }
+
+    /// Whether such an item has a compensation that can be sent, and that has yet to end.
+    pub fn gives_back(&self, step: &Step, unit: &Unit) -> bool {
+        self.is_dropped(step, unit) && self.owes_undo(step, unit) && unit.undo.verdict.is_none()
+    }
+
+    /// A rejection undoes the action, unless it is the reply by which the action itself is refused.
+    fn came_to_nothing(&self, step: &Step, unit: &Unit) -> bool {
+        let is_refused = |action: &saga::Call| {
+            let may_have_come_twice = unit.action.retried_in_doubt || (action.idempotent && unit.action.is_in_doubt());
+            let is_only_asked = action.topic().is_some() || (unit.action.was_accepted() && !may_have_come_twice);
+            (is_only_asked && self.has_reply) || (action.method == http::Method::GET && step.compensate.is_none())
+        };
+        self.await_end == Some(AwaitEnd::Rejected) && step.action.as_ref().is_none_or(is_refused)
     }
 
     /// Whether this item has, or may have, left an effect.
     pub fn may_have_effect(&self, step: &Step, unit: &Unit) -> bool {
         let acted = matches!(unit.action.verdict, Some(Verdict::Succeeded | Verdict::Overdue | Verdict::Unknown(_)));
-        (acted || step.action.is_none()) && self.await_end != Some(AwaitEnd::Rejected)
+        (acted || step.action.is_none()) && !self.came_to_nothing(step, unit)
     }
 
     /// Whether this item's compensation has yet to succeed. One that has been sent is seen through, needed or not.
@@ -113,17 +140,25 @@ impl StepState {
             && !self.waived
     }
 
-    /// `steps.<name>`: absent unless the step took effect.
-    pub fn result(&self, step: &Step, signal: Option<(&'static str, Json)>) -> Option<Json> {
+    /// `steps.<name>`: absent unless the step took effect. What an optional step failed at is seen only by its own calls.
+    pub fn result(&self, step: &Step, signal: Option<(&'static str, Json)>, is_own: bool) -> Option<Json> {
+        let is_seen = |unit: &Unit| is_own || !(self.is_dropped(step, unit) || self.waived);
         let of_unit = |unit: &Unit| {
             let fields = unit.action.response.as_ref().map(|response| response.fields());
-
             (fields.is_some() || step.action.is_none())
                 .then(|| Json::object(fields.into_iter().flatten().chain(signal.clone())))
         };
-        let of_item = |unit: &Unit| unit.shown.get_or_init(|| of_unit(unit).unwrap_or_else(Json::null)).clone();
+        let of_item = |unit: &Unit| match is_seen(unit) {
+            true => unit.shown.get_or_init(|| of_unit(unit).unwrap_or_else(Json::null)).clone(),
+            false => Json::null(),
+        };
+        if !self.units.is_empty() && !self.units.iter().any(is_seen) {
+            return None;
+        }
         match self.items {
-            Some(_) => Some(self.shown.get_or_init(|| Json::list(self.units.iter().map(of_item))).clone()),
+            Some(_) => {
+                Some(self.shown[usize::from(is_own)].get_or_init(|| Json::list(self.units.iter().map(of_item))).clone())
+            }
             None => of_unit(self.units.first()?),
         }
     }

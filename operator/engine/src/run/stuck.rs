@@ -42,21 +42,30 @@ impl Run {
                 found.extend(
                     blocked.map(Impasse::Call).chain(state.cannot_be_undone(step).then_some(Impasse::Step(index))),
                 );
+            } else if self.phase == Phase::Running && step.optional {
+                found.extend(
+                    calls(true).filter(|&id| self.owes_for_dropped(id) && self[id].has_failed()).map(Impasse::Call),
+                );
             } else if self.phase == Phase::Running
                 && (step.kind == Kind::Pivot || self.is_committed())
-                && !(step.optional || state.waived || self.failure_dooms(index))
+                && !(state.waived || self.failure_dooms(index))
                 && state.failure().is_some()
             {
                 let failed: Vec<_> = calls(false).filter(|&id| self[id].has_failed()).collect();
                 found.extend(failed.is_empty().then_some(Impasse::Step(index)));
-                found.extend(failed.into_iter().filter(|&id| !self[id].written_off).map(Impasse::Call));
+                found.extend(
+                    failed.into_iter().filter(|&id| !self[id].written_off || self.is_delivery()).map(Impasse::Call),
+                );
             }
         }
         found
     }
 
     pub(super) fn flag(&mut self, pass: &mut Pass<'_>) {
-        let mut cause = self.impasses().first().map(|&impasse| (impasse.step(), self.explain(impasse)));
+        let mut cause = self.impasses().first().map(|&impasse| (Some(impasse.step()), self.explain(impasse)));
+        if cause.is_none() && self.must_stay_in_queue() {
+            cause = self.overdue_for_locks(pass).map(|reason| (None, reason));
+        }
         if cause.is_none()
             && let Some(call) = pass.working
             && pass.reached(self.progress_at + millis(self.plan.stuck_after))
@@ -65,11 +74,13 @@ impl Run {
                 return;
             }
             let last = match &self[call].last {
-                Some(Outcome::Declined { why, .. } | Outcome::Unknown { why, .. }) => format!("; last: {why}"),
+                Some(Outcome::Declined { why, .. } | Outcome::Unsent { why } | Outcome::Unknown { why, .. }) => {
+                    format!("; last: {why}")
+                }
                 _ => String::new(),
             };
             cause = Some((
-                call.step,
+                Some(call.step),
                 format!("{NO_PROGRESS}{} in {}{last}", Duration(self.plan.stuck_after), self.subject(call)),
             ));
         }
@@ -77,16 +88,19 @@ impl Run {
     }
 
     /// `cause` is a step and a reason.
-    pub(super) fn set_stuck(&mut self, cause: Option<(usize, String)>, now: Millis) {
+    pub(super) fn set_stuck(&mut self, cause: Option<(Option<usize>, String)>, now: Millis) {
         if cause.as_ref().map(|(_, reason)| reason) != self.stuck.as_ref().map(|stuck| &stuck.reason) {
             let since = self.stuck.as_ref().map_or_else(|| timestamp(now), |stuck| stuck.since);
-            let stuck =
-                cause.map(|(step, reason)| Stuck { since, step: Some(self.plan.steps[step].name.clone()), reason });
+            let stuck = cause.map(|(step, reason)| Stuck {
+                since,
+                step: step.map(|step| self.plan.steps[step].name.clone()),
+                reason,
+            });
             self.record(Event::Stuck(stuck), now);
         }
     }
 
-    fn explain(&self, impasse: Impasse) -> String {
+    pub(super) fn explain(&self, impasse: Impasse) -> String {
         match impasse {
             Impasse::LateEffect(_) => "late-effect".into(),
             Impasse::Step(step) => {
@@ -102,7 +116,7 @@ impl Run {
         }
     }
 
-    fn subject(&self, id: CallId) -> String {
+    pub(super) fn subject(&self, id: CallId) -> String {
         let item = self.steps[id.step].items.as_ref().map(|_| format!(" (item {})", id.item)).unwrap_or_default();
         format!("{}step {}{item}", if id.undo { "the compensation of " } else { "" }, self.plan.steps[id.step].name)
     }

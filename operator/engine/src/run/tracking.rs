@@ -6,7 +6,7 @@ use sagamesh_crds::{
     saga::{Kind, News, Tracked},
 };
 
-use super::{Event, Phase, Refusal, Run, advance::Pass, command::conflict};
+use super::{Event, Phase, Refusal, Run, WhichCall, advance::Pass, command::conflict};
 use crate::{Millis, millis};
 
 impl Run {
@@ -91,7 +91,7 @@ impl Run {
         }
         let limit = |step: usize| self.tracked(step).within.unwrap_or(self.plan.stuck_after);
         let overdue = due.into_iter().find(|&(step, since)| pass.reached(since + millis(limit(step))));
-        let cause = overdue.map(|(step, _)| (step, self.overdue(step, turn.is_some(), Duration(limit(step)))));
+        let cause = overdue.map(|(step, _)| (Some(step), self.overdue(step, turn.is_some(), Duration(limit(step)))));
         self.set_stuck(cause, pass.now);
     }
 
@@ -114,13 +114,32 @@ impl Run {
     }
 
     /// A person's word stands in for the event that has not come.
-    pub(super) fn resolve_tracked(&mut self, step: usize, succeeded: bool, now: Millis) -> Result<(), Refusal> {
+    pub(super) fn resolve_tracked(
+        &mut self,
+        step: usize,
+        succeeded: bool,
+        call: Option<WhichCall>,
+        now: Millis,
+    ) -> Result<(), Refusal> {
+        let name = &self.plan.steps[step].name;
         if self.due().iter().all(|(due, _)| *due != step) {
-            return conflict(format!("the run is not waiting for step {}", self.plan.steps[step].name));
+            return conflict(format!("the run is not waiting for step {name}"));
         }
         let news = if succeeded { News::Succeeded } else { News::Rejected };
-        let is_going_back = self.turning_point().is_some();
-        self.record(if is_going_back { Event::Waived { step } } else { Event::Heard { step, news, event: None } }, now);
+        let event = match (self.turning_point().is_some(), call, succeeded) {
+            (false, Some(WhichCall::Compensation), _) => return conflict(format!("step {name} is not being undone")),
+            (false, ..) => Event::Heard { step, news, event: None },
+            (true, Some(WhichCall::Action), false) if !self.has_heard(step, News::Succeeded) => {
+                Event::Heard { step, news, event: None }
+            }
+            (true, None | Some(WhichCall::Compensation), true) => Event::Waived { step },
+            (true, ..) => {
+                return conflict(format!(
+                    "the undoing of step {name} is still owed; do it by hand and resolve the step as succeeded, or abandon the run"
+                ));
+            }
+        };
+        self.record(event, now);
         Ok(())
     }
 
@@ -161,10 +180,11 @@ mod tests {
             locks: Vec::new(),
             errand: None,
             parent: None,
+            starter: None,
         };
         let mut run = Run::new(Arc::new(Plan::read(&spec).unwrap()), start, 0);
         for kind in kinds {
-            run.hear("", &CloudEvent::new(["s", "1", kind], None, None, []).unwrap(), 0);
+            run.hear("", &CloudEvent::new(["s", "1", kind], None, None, []).unwrap(), false, 0).unwrap();
             run.advance(0, &BTreeSet::new());
         }
         run.advance(3_600_000, &BTreeSet::new());

@@ -121,7 +121,7 @@ impl Run {
             phase: self.phase,
             reason: self.remark.clone().or(doom),
             stuck: self.stuck.clone(),
-            unconfirmed: self.steps.iter().flat_map(|state| &state.units).any(|unit| unit.action.unconfirmed),
+            unconfirmed: self.is_unconfirmed(),
             output: self.output.clone(),
             started_at: timestamp(self.started_at),
             ended_at: self.ended_at.map(timestamp),
@@ -132,11 +132,16 @@ impl Run {
 
     fn state_of(&self, step: &Step, state: &StepState) -> &'static str {
         let any = |holds: fn(&super::step::Unit) -> bool| state.units.iter().any(holds);
+        let is_going_on = matches!(self.phase, Phase::Running | Phase::Completed);
+        // An optional step gives back only the items that failed, and only those whose compensation can be sent.
+        let is_left_standing =
+            || is_going_on && state.units.iter().any(|unit| unit.undo.is_unsendable() || !state.is_dropped(step, unit));
         match state.entry {
             Entry::NotReached => "Pending",
             Entry::Skipped => "Skipped",
             Entry::Faulted(_) => "Failed",
-            _ if any(|unit| unit.undo.has_begun() || unit.undo.verdict.is_some()) => {
+            _ if is_going_on && state.units.iter().any(|unit| state.gives_back(step, unit)) => "Compensating",
+            _ if any(|unit| unit.undo.has_begun() || unit.undo.verdict.is_some()) && !is_left_standing() => {
                 if state.units.iter().any(|unit| state.owes_undo(step, unit)) { "Compensating" } else { "Compensated" }
             }
             _ if any(|unit| unit.action.is_settling()) => "Settling",

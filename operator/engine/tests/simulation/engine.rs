@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 
 use sagamesh_engine::{
     ledger::entry::Reading,
-    run::{CallId, Command, Effect, Input, Placement, Reply, Response, Run, Ticket},
+    run::{CallId, Command, Effect, Event, Input, Placement, Reply, Run, Ticket},
 };
 use sagamesh_sidecar::wire::ServiceName;
 
-use crate::{pods::Request, world::World};
+use crate::{
+    pods::{Request, reply_of},
+    world::World,
+};
 
 const CRASH: f64 = 0.012;
 const TIMEOUT: i64 = 2000;
@@ -56,6 +59,7 @@ impl World {
         if !records.is_empty() {
             self.history.push(serde_json::to_string(&records).unwrap());
             self.version += 1;
+            self.has_unlocked |= records.iter().any(|record| matches!(record.event, Event::Unlocked));
         }
         !records.is_empty()
     }
@@ -69,8 +73,15 @@ impl World {
         }
     }
 
-    pub fn command(&mut self, command: Command) {
-        self.amend(|run, now| run.obey(command, now).is_ok());
+    /// Returns whether it was accepted.
+    pub fn command(&mut self, command: Command) -> bool {
+        let (is_repair, mut is_accepted) = (matches!(command, Command::Resolve(_) | Command::Retry { .. }), false);
+        self.amend(|run, now| {
+            is_accepted = run.obey(command, now).is_ok();
+            is_accepted
+        });
+        self.was_repaired |= is_repair && is_accepted;
+        is_accepted
     }
 
     fn step(&mut self, number: usize) {
@@ -122,15 +133,9 @@ impl World {
                 Input::Investigated { reading, pods_ended }
             }
             Effect::Probe { quiet, .. } => {
-                let stands = self.truths.get(&(ticket.call.step, ticket.call.item)).is_some_and(|truth| truth.stands);
-                let response = Response::bare(if self.fault(0.1) {
-                    500
-                } else if stands {
-                    200
-                } else {
-                    404
-                });
-                Input::Probed { reply: Reply::Answer { response, declines: false, retry_after: None }, quiet }
+                // Earlier runs have shown a probe without a route for what it is.
+                let is_trusted = !self.habits[ticket.call.step].lacks_probe_route;
+                Input::Probed { reply: reply_of(Some(&self.answer_probe(ticket.call))), quiet, is_trusted }
             }
         };
         let pause = self.delay();
@@ -166,7 +171,8 @@ impl World {
         driver.waiting.push(ticket);
         self.drivers[number] = Some(driver);
         self.after(TIMEOUT, move |world| world.reply(number, ticket, Reply::TimedOut("timed out".into())));
-        self.transmit(Request { driver: number, ticket, key, pod });
+        self.sent_unlocked |= !self.has_locks;
+        self.transmit(Request { driver: number, ticket, key, pod, path: request.path.clone() });
     }
 
     pub fn reply(&mut self, number: usize, ticket: Ticket, reply: Reply) {

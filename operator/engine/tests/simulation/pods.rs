@@ -1,4 +1,4 @@
-//! The network, the sidecars, and services that do whatever they are sent as often as they are sent it.
+//! The network and the sidecars.
 
 use std::{cell::Cell, rc::Rc, time::Duration};
 
@@ -6,13 +6,16 @@ use sagamesh_engine::{
     Millis,
     run::{Reply, Response, Ticket},
 };
-use sagamesh_sidecar::wire::{Answer, Claim, ClaimId, Decision, Digest, Ending, Fields, Fingerprint};
+use sagamesh_sidecar::{
+    http::status,
+    wire::{Answer, Claim, ClaimId, Decision, Digest, Ending, Fingerprint, headers},
+};
 
 use crate::world::World;
 
 pub struct Pod {
     pub has_sidecar: bool,
-    is_alive: bool,
+    pub is_alive: bool,
     pub is_known_ended: bool,
     /// Rises when the sidecar crashes, and with that it forgets its claims.
     sidecar: u32,
@@ -31,13 +34,24 @@ pub struct Request {
     pub ticket: Ticket,
     pub key: String,
     pub pod: usize,
+    pub path: String,
+}
+
+impl Request {
+    pub fn is_double(&self) -> bool {
+        self.driver == usize::MAX
+    }
+}
+
+fn declines(answer: &Answer) -> bool {
+    status::declines(answer.status, &answer.headers.to_map(), &[])
 }
 
 /// `None` is a connection that closed without an answer.
-fn reply_of(status: Option<u16>) -> Reply {
-    let answer =
-        |status| Reply::Answer { response: Response::bare(status), declines: status == 429, retry_after: None };
-    status.map_or_else(|| Reply::Lost("closed".into()), answer)
+pub fn reply_of(answer: Option<&Answer>) -> Reply {
+    let reply =
+        |answer| Reply::Answer { response: Response::from(answer), declines: declines(answer), retry_after: None };
+    answer.map_or_else(|| Reply::Lost("closed".into()), reply)
 }
 
 impl World {
@@ -81,7 +95,7 @@ impl World {
             self.after(pause, move |world| match &world.pods[request.pod] {
                 Pod { is_alive: false, .. } => world.answer(&request, Reply::NotDelivered("refused".into())),
                 Pod { has_sidecar: false, .. } => {
-                    world.serve(request.clone(), move |world, status| world.answer(&request, reply_of(status)))
+                    world.serve(request.clone(), move |world, answer| world.answer(&request, reply_of(answer.as_ref())))
                 }
                 &Pod { sidecar, .. } => {
                     world.at_sidecar(request.pod, sidecar, 0, move |world| world.claim(request, sidecar))
@@ -92,7 +106,7 @@ impl World {
 
     fn answer(&mut self, request: &Request, reply: Reply) {
         let (pause, driver, ticket) = (self.delay(), request.driver, request.ticket);
-        if driver != usize::MAX && !self.fault(0.04) {
+        if !request.is_double() && !self.fault(0.04) {
             self.after(pause, move |world| world.reply(driver, ticket, reply));
         }
     }
@@ -108,7 +122,7 @@ impl World {
 
     fn claim(&mut self, request: Request, sidecar: u32) {
         let (id, clock, pod) = (ClaimId(uuid::Uuid::from_u128(self.rng.u128(..))), self.clock(), request.pod);
-        let fingerprint = Fingerprint { request: Digest(String::new()), credential: None };
+        let fingerprint = Fingerprint { request: Digest(String::new()), credential: None, context: None };
         let claim = Claim {
             id,
             fingerprint,
@@ -127,7 +141,10 @@ impl World {
         }
         match self.ledger.entry(request.key.clone()).or_default().claim(&claim, clock) {
             Decision::Deliver => {}
-            Decision::Replay(answer) => return self.answer(&request, reply_of(Some(answer.status))),
+            Decision::Replay(mut answer) => {
+                answer.headers.0.push((headers::REPLAYED.to_string(), "true".into()));
+                return self.answer(&request, reply_of(Some(&answer)));
+            }
             Decision::Running => return self.answer(&request, Reply::Lost("in-progress".into())),
             refusal => return self.answer(&request, Reply::Spent(format!("{refusal:?}"))),
         }
@@ -137,16 +154,18 @@ impl World {
             self.trouble(pod);
         }
         self.at_sidecar(pod, sidecar, 1, move |world| {
-            world.serve(request.clone(), move |world, status| {
+            world.serve(request.clone(), move |world, answer| {
                 is_over.set(true);
-                let answer = |status| {
-                    Some(Answer { status, headers: Fields::default(), body: Default::default(), trailers: None })
+                let ending = match &answer {
+                    None => Ending::Died,
+                    Some(answer) if declines(answer) => Ending::Released,
+                    Some(answer) => {
+                        let status = status::for_ledger(answer.status, &answer.headers.to_map());
+                        Ending::Answered { status, answer: Some(answer.clone()) }
+                    }
                 };
-                let ending = status.map_or(Ending::Died, |status| {
-                    if status == 429 { Ending::Released } else { Ending::Answered { status, answer: answer(status) } }
-                });
                 world.record(&request, sidecar, id, ending);
-                world.at_sidecar(pod, sidecar, 20, move |world| world.answer(&request, reply_of(status)));
+                world.at_sidecar(pod, sidecar, 20, move |world| world.answer(&request, reply_of(answer.as_ref())));
             });
             if world.fault(0.04) {
                 world.trouble(pod);
@@ -181,51 +200,5 @@ impl World {
                 }
             });
         }
-    }
-
-    /// The service. Whatever it answers, only a 4xx promises that nothing happened.
-    fn serve(&mut self, request: Request, answer: impl FnOnce(&mut Self, Option<u16>) + 'static) {
-        let call = request.ticket.call;
-        self.truths.entry((call.step, call.item)).or_default().undo_arrived |= call.undo;
-        let faults = [
-            (0.06, Some(429)),
-            (if call.undo { 0.01 } else { 0.06 }, Some(402)),
-            (0.04, Some(500)),
-            (0.03, Some(503)),
-            (0.03, None),
-        ];
-        let status = faults.into_iter().find(|(chance, _)| self.fault(*chance)).map_or(Some(200), |(_, status)| status);
-        let acts = status == Some(200) || (!matches!(status, Some(400..500)) && self.rng.bool());
-        let (working, pod) = (self.delay(), request.pod);
-        if status == Some(503) {
-            // A timeout handler answers, and the work goes on.
-            let working = working + self.rng.i64(0..40_000);
-            self.after(working, move |world| _ = acts && world.act(&request));
-            return answer(self, status);
-        }
-        self.after(working, move |world| {
-            let found = !acts || world.act(&request);
-            if world.pods[pod].is_alive {
-                let is_unknown_to_it = !found && status == Some(200) && world.rng.u8(..4) == 0;
-                answer(world, if is_unknown_to_it { Some(404) } else { status });
-            }
-        });
-    }
-
-    /// Returns false for a compensation that found nothing to undo.
-    fn act(&mut self, request: &Request) -> bool {
-        let call = request.ticket.call;
-        let deduplicates = call.spec(&self.plan).unwrap().deduplicates;
-        let truth = self.truths.entry((call.step, call.item)).or_default();
-        if !self.pods[request.pod].is_alive || (deduplicates && !call.undo && !truth.keys.insert(request.key.clone())) {
-            return true;
-        }
-        let stood = std::mem::replace(&mut truth.stands, !call.undo);
-        if call.undo {
-            truth.times_undone += 1;
-        } else {
-            truth.times_done += 1;
-        }
-        stood || !call.undo
     }
 }

@@ -15,6 +15,7 @@ use sagamesh_crds::{
 use sagamesh_sidecar::{
     body::{Body, Buffered},
     dial::{self, Dial, Stream},
+    http::content,
     link::Subscription,
     pool::{IDLE_AT_SERVICE, Outgoing, Pool},
     rejection::{Code, Rejection},
@@ -118,8 +119,10 @@ impl Source {
         if !answer.status().is_success() {
             return Err(format!("it answered {}", answer.status()));
         }
-        let body = Buffered::read(answer.into_body(), MAX_BYTES, &mut self.mesh.memory.lease()).await;
-        let set = Json::parse(&body.map_err(|_| "the answer broke off, or is over 1 MiB")?.data)?;
+        let (head, body) = answer.into_parts();
+        let body = Buffered::read(body, MAX_BYTES, &mut self.mesh.memory.lease()).await.ok();
+        let text = body.and_then(|body| content::text(&head.headers, &body.data, MAX_BYTES));
+        let set = Json::parse(text.ok_or("the answer broke off, cannot be decoded, or is over 1 MiB")?.as_bytes())?;
         // A set may have keys of other kinds and uses, beside those that sign tokens.
         let read = |key: &Json| {
             let key = serde_json::from_str::<Jwk>(key.text())

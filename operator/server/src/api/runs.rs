@@ -10,8 +10,8 @@ use axum::{
 use http::{HeaderMap, StatusCode, header};
 use sagamesh_crds::Json;
 use sagamesh_engine::{
-    Error, MAX_PAYLOAD,
-    run::{Command, Phase, RunView},
+    Error, MAX_PAYLOAD, Opening,
+    run::{Command, Phase, RunView, Starter},
     trace::Parent,
 };
 use sagamesh_sidecar::{
@@ -19,6 +19,7 @@ use sagamesh_sidecar::{
     http::key,
     memory::Memory,
     rejection::Code,
+    wire::{Digest, headers::CLIENT},
 };
 use sagamesh_store::{Filter, RunId};
 use serde::Deserialize;
@@ -68,8 +69,10 @@ pub async fn start(
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
-    let (input, parent) = (read_json(body).await?, Parent::read(&headers));
-    let view = match server.engine.start(&run, plan.as_ref(), input, parent, wait(&headers)).await {
+    let starter = headers.get(CLIENT).map(|credentials| Starter::Client(Digest::of([credentials])));
+    let (input, opening) =
+        (read_json(body).await?, Opening { parent: Parent::read(&headers), starter, ..Opening::default() });
+    let view = match server.engine.start(&run, plan.as_ref(), input, opening, wait(&headers)).await {
         Err(Error::NotFound) => {
             return Err(Problem::new(Code::NotFound, format!("there is no Saga {}/{}", run.namespace, run.saga)));
         }

@@ -6,16 +6,18 @@ use axum::extract::State;
 use maud::{Markup, html};
 use sagamesh_crds::events::DELIVERIES;
 use sagamesh_engine::events::{Kind, Status};
+use sagamesh_store::Skipped;
 
 use super::{
     Page, frame,
-    words::{list_link, sentence},
+    words::{ago, list_link, sentence},
 };
 use crate::{Server, flows::FlowView};
 
 pub async fn show(State(server): State<Arc<Server>>) -> Page {
     let mut flows = server.flows().await?;
     flows.sort_by_key(|flow| (flow.status.trouble.is_none(), flow.failed.unwrap_or(0) == 0));
+    let skipped = server.engine.store.skipped().await?;
     let content = html! {
         h1 { "Events" }
         div #flows data-live {
@@ -27,9 +29,27 @@ pub async fn show(State(server): State<Arc<Server>>) -> Page {
                     tbody { @for flow in &flows { (row(flow)) } }
                 } } }
             }
+            @if !skipped.is_empty() {
+                section.card { h2 { "Passed over" } div.scrolls { table {
+                    thead { tr { @for name in ["Name", "Kind", "When", "Events", "Why"] { th scope="col" { (name) } } } }
+                    tbody { @for line in &skipped { (skipped_row(line)) } }
+                } } }
+            }
         }
     };
     Ok(frame::page("Events", content))
+}
+
+fn skipped_row(Skipped { namespace, kind, name, at, count, why }: &Skipped) -> Markup {
+    html! {
+        tr {
+            td.tight { span.quiet { (namespace) " / " } b { (name) } }
+            td.tight { (kind) }
+            td.tight { (ago(jiff::Timestamp::from_millisecond(*at).unwrap_or_default())) }
+            td.tight { (count) }
+            td { (why) }
+        }
+    }
 }
 
 fn row(FlowView { status, failed }: &FlowView) -> Markup {

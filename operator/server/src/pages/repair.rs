@@ -27,7 +27,7 @@ use crate::{Server, api::MAX_NOTE};
 /// A repair is an answer to what its page showed. Sent twice, or from a page left open, it could meet another trouble,
 /// for which it is the wrong one.
 fn situation(run: &RunView) -> String {
-    Digest::of([serde_json::json!([run.phase, run.stuck]).to_string()]).0
+    Digest::of([serde_json::json!([run.phase, run.stuck, run.unconfirmed]).to_string()]).0
 }
 
 pub fn forms(run: &RunView) -> Markup {
@@ -50,22 +50,34 @@ pub fn forms(run: &RunView) -> Markup {
         }
     };
     let body = |label: &str| html! { label { (label) textarea name="body" rows="2" spellcheck="false" {} } };
-    let stuck_at = run.stuck.as_ref().and_then(|stuck| stuck.step.as_ref());
-    let again = if run.saga.starts_with(DELIVERIES) { "Replay" } else { "Retry" };
+    let (again, ending) = match run.saga.starts_with(DELIVERIES) {
+        true => ("Replay", "Gives up the event, for good. It needs a note."),
+        false => ("Retry", "Ends the run as it stands, for good. Nothing more is done or undone."),
+    };
+    let is_undone = run.steps.iter().any(|step| step.state.starts_with("Compensat"));
+    let resolving = "Takes your word for what became of a call, and goes on from there. Where that would skip a call, it \
+                     needs a note.";
     let signal = html! {
         label { "Signal" select name="signal" { @for name in &remedies.signals { option { (name) } } } }
         (body("Its body, as JSON"))
     };
     let resolution = html! {
         label { "Step" select name="step" { @for step in &run.steps {
-            option selected[Some(&step.name) == stuck_at] { (step.name) }
+            option selected[Some(&step.name) == remedies.step.as_ref()] { (step.name) }
         } } }
+        @if is_undone {
+            label { "Which of its calls" select name="call" {
+                option value="" { "the only one that can be meant" }
+                option { "action" }
+                option { "compensation" }
+            } }
+        }
         fieldset {
             legend { "Its call" }
             label { input type="radio" name="outcome" value="succeeded" required; "succeeded: it took effect" }
             label { input type="radio" name="outcome" value="rejected"; "was rejected: it had no effect" }
         }
-        (body("The answer that later steps should read, as JSON, if they need one"))
+        (body("The response or signal that other calls should read, as JSON, if they need one"))
         @if run.history.iter().any(|item| item.step.as_ref().is_some_and(|step| step.ends_with(']'))) {
             label { "One item of a forEach; by default, all that are stuck" input name="item" type="number" min="0"; }
         }
@@ -75,9 +87,9 @@ pub fn forms(run: &RunView) -> Markup {
             @if !remedies.signals.is_empty() { (form("signal", "Signal", "Gives the run what it waits for.", signal)) }
             @for (verb, title, meaning, fields) in [
                 ("retry", again, "Sends the call again. One whose outcome is unknown may take effect twice.", html! {}),
-                ("resolve", "Resolve", "Takes your word for what became of the call, and goes on from there.", resolution),
+                ("resolve", "Resolve", resolving, resolution),
                 ("cancel", "Cancel the run", "Undoes the steps that were done.", html! {}),
-                ("abandon", "Abandon", "Ends the run as it stands, for good. Nothing more is done or undone.", html! {}),
+                ("abandon", "Abandon", ending, html! {}),
             ] {
                 @if applies(verb) { (form(verb, title, meaning, fields)) }
             }
@@ -93,6 +105,7 @@ pub struct Submitted {
     note: String,
     signal: String,
     step: String,
+    call: String,
     outcome: String,
     item: String,
     body: String,
@@ -108,10 +121,11 @@ impl Submitted {
         let body = body.transpose().map_err(|why| format!("the body is not JSON: {why}"))?;
         let item = Some(self.item).filter(|text| !text.is_empty()).map(|text| text.parse());
         let item = item.transpose().map_err(|_| "the item is a number, from 0")?;
+        let call = Some(self.call).filter(|text| !text.is_empty()).map(|text| text.parse()).transpose()?;
         Ok(match self.verb.as_str() {
             "signal" => Command::Signal { name: self.signal, body: body.unwrap_or_else(|| Json::object::<&str>([])) },
             "retry" => Command::Retry { note },
-            "resolve" => Command::Resolve(Resolution { step, item, outcome, body, note }),
+            "resolve" => Command::Resolve(Resolution { step, item, call, outcome, body, note }),
             "cancel" => Command::Cancel { note },
             "abandon" => Command::Abandon { note },
             other => return Err(format!("there is no repair {other:?}")),

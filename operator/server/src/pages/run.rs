@@ -82,7 +82,8 @@ fn reason(name: &RunName, run: &RunView) -> Markup {
                     a href=(run_link(&name.namespace, &holder.saga, &holder.id)) { (holder.id) } " of " (holder.saga) "."
                 }
             }
-        } @else if let Some(why) = run.why() {
+            @if let Some(advice) = advice { section.card.alarm { p { (advice) } } }
+        } @else if let Some(why) = run.why().or(run.unconfirmed.then_some("a step is unconfirmed")) {
             section class=(if advice.is_some() { "card alarm" } else { "card notice" }) {
                 h2 { (sentence(why)) }
                 @if let Some(stuck) = &run.stuck {

@@ -67,6 +67,7 @@ impl Session {
             key::applies_to(&method) && rules.idempotency.as_ref().is_some_and(|it| it.keys == Keys::Required);
         let visitor = Visitor::new(&caller, &http::HeaderMap::new());
         rules.fallback == Some(Fallback::Enqueue)
+            && method == http::Method::POST
             && (key.is_some() || !needs_key)
             && policy.readings(&method, path).into_iter().all(|rules| visitor.may(rules))
     }

@@ -4,8 +4,6 @@ use sagamesh_tests::dev::policy;
 
 use super::*;
 
-const PROBE: &str = "probe: {url: 'http://svc/probe'}";
-
 #[tokio::test]
 async fn a_declined_call_is_retried_and_out_of_attempts_is_not_undone() {
     let (dev, svc) = meshed("", &[simple("a"), simple("b")]).await;

@@ -14,7 +14,8 @@ fn id(number: usize) -> ClaimId {
 }
 
 fn claim(number: usize, idempotent: bool) -> Claim {
-    let fingerprint = Fingerprint { request: Digest("request".into()), credential: Some(Digest("first".into())) };
+    let fingerprint =
+        Fingerprint { request: Digest("request".into()), credential: Some(Digest("first".into())), context: None };
     Claim { id: id(number), fingerprint, idempotent, ttl: Duration::from_secs(1) }
 }
 

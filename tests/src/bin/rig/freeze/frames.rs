@@ -32,7 +32,11 @@ fn to_operator() -> Vec<ToOperator> {
     let (service, key, claim) = (port().service, Digest::of(["key"]), ClaimId::random());
     let caller = Caller::Known(Identity::account("shop", "orders"));
     let entry = EntryId { service: service.clone(), key: EntryKey::Client { caller, key: key.clone() } };
-    let fingerprint = Fingerprint { request: Digest::of(["request"]), credential: Some(Digest::of(["credential"])) };
+    let fingerprint = Fingerprint {
+        request: Digest::of(["request"]),
+        credential: Some(Digest::of(["credential"])),
+        context: Some(Digest::of(["context"])),
+    };
     let Answer { headers, body, .. } = answer();
     let parcel = Parcel { method: "POST".into(), path: "/charges".into(), http2: false, headers, body };
     let endings =

@@ -1,0 +1,61 @@
+//! Which probes can be believed. A 404 may also mean "no such route", so now and then a probe is asked about an action
+//! that has just succeeded. If it says no, its "no" proves nothing until it agrees again.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use sagamesh_crds::saga::Step;
+use sagamesh_sidecar::wire::Digest;
+use sagamesh_store::{ProbeName, Store};
+use tokio::time::Instant;
+
+use crate::metrics;
+
+/// For each probe, on each replica.
+const CHECK_EVERY: Duration = Duration::from_secs(10);
+/// How long the run that is chosen for a check waits for it.
+pub const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Probes {
+    store: Arc<Store>,
+    checked_at: Mutex<HashMap<ProbeName, Instant>>,
+}
+
+/// A probe that is edited starts with a clean record.
+pub fn name(namespace: &str, saga: &str, step: &Step) -> ProbeName {
+    let digest = Digest::of([&step.probe_source]).0;
+    ProbeName { namespace: namespace.into(), saga: saga.into(), step: step.name.clone(), digest }
+}
+
+impl Probes {
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { store, checked_at: Mutex::default() }
+    }
+
+    /// True for one caller in each period.
+    pub fn take_turn(&self, probe: &ProbeName) -> bool {
+        let mut checked_at = self.checked_at.lock();
+        if checked_at.get(probe).is_some_and(|at| at.elapsed() < CHECK_EVERY) {
+            return false;
+        }
+        checked_at.retain(|_, at| at.elapsed() < CHECK_EVERY);
+        checked_at.insert(probe.clone(), Instant::now());
+        true
+    }
+
+    pub async fn note(&self, probe: ProbeName, agrees: bool) {
+        let ProbeName { namespace, saga, step, .. } = &probe;
+        match self.store.set_distrusted(probe.clone(), !agrees).await {
+            Ok(false) => {}
+            Ok(true) if agrees => tracing::info!(namespace, saga, step, "a probe is believed again"),
+            Ok(true) => {
+                tracing::error!(namespace, saga, step, "a probe denies an action that succeeded; check its URL")
+            }
+            Err(error) => metrics::store_failed(&error),
+        }
+    }
+
+    pub async fn is_trusted(&self, probe: ProbeName) -> bool {
+        self.store.distrusted_probes().await.is_ok_and(|distrusted| !distrusted.contains(&probe))
+    }
+}

@@ -1,0 +1,110 @@
+//! Events that wait for their run to start.
+//!
+//! An event and its run's start may be written at the same moment, each unseen by the other. So a new row is sought by
+//! its listener for a while, and a start has the rows that it sees sought again.
+
+use crate::{
+    Result, RunName, Store,
+    database::{Database, Row, params},
+    ledger::count,
+    worker::Lane,
+};
+
+/// Longer than any transaction.
+const SEEK_FOR: i64 = 60_000;
+/// What a row and its indexes take beside its event.
+const OVERHEAD: i64 = 300;
+
+pub struct KeptEvent {
+    pub run: RunName,
+    pub listener: String,
+    pub identity: String,
+    pub event: String,
+    pub expires_at: i64,
+}
+
+/// Whose quota they count against. It is one of their own, so that they cannot crowd out idempotency keys.
+pub fn kept_events_owner(namespace: &str) -> String {
+    format!("{namespace}/events")
+}
+
+pub async fn seek(database: &Database, run: &RunName) -> Result<()> {
+    let sql = "UPDATE kept_events SET look_until = expires_at WHERE namespace = $1 AND saga = $2 AND name = $3";
+    database.execute(sql, params![&run.namespace, &run.saga, &run.name]).await.map(drop)
+}
+
+/// Takes deleted rows off their quota, and returns their runs.
+async fn release(database: &Database, deleted: Vec<Row>) -> Result<Vec<RunName>> {
+    let mut runs = Vec::new();
+    for mut row in deleted {
+        let run = RunName { namespace: row.text(), saga: row.text(), name: row.text() };
+        count(database, &kept_events_owner(&run.namespace), -row.int()).await?;
+        runs.push(run);
+    }
+    Ok(runs)
+}
+
+impl Store {
+    /// A repeat changes nothing.
+    pub async fn keep_event(&self, kept: KeptEvent, now: i64) -> Result<()> {
+        let sql =
+            "INSERT INTO kept_events (namespace, saga, name, listener, identity, size, expires_at, look_until, event)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING";
+        let lane = Lane::Name(kept.run.name.clone());
+        let work = async move |database: &Database| {
+            let KeptEvent { run: RunName { namespace, saga, name }, listener, identity, event, expires_at } = &kept;
+            let size = OVERHEAD + event.len() as i64;
+            let values = params![namespace, saga, name, listener, identity, size, *expires_at, now + SEEK_FOR, event];
+            let added = database.execute(sql, values).await?;
+            count(database, &kept_events_owner(namespace), size * added as i64).await
+        };
+        self.writer.run(lane, work).await
+    }
+
+    /// Some of the runs that have started, and have events waiting.
+    pub async fn runs_with_kept_events(
+        &self,
+        namespace: String,
+        saga: String,
+        listener: String,
+        now: i64,
+    ) -> Result<Vec<RunName>> {
+        const STARTED: &str = "SELECT DISTINCT kept.name FROM kept_events kept JOIN runs USING (namespace, saga, name)
+                               WHERE kept.namespace = $1 AND kept.saga = $2 AND listener = $3 AND look_until IS NOT NULL
+                               LIMIT 1000";
+        const REST: &str = "UPDATE kept_events SET look_until = NULL WHERE namespace = $1 AND saga = $2 AND look_until < $3
+                            AND NOT EXISTS (SELECT 1 FROM runs WHERE namespace = $1 AND saga = $2 AND name = kept_events.name)";
+        let work = async move |database: &Database| {
+            database.execute(REST, params![&namespace, &saga, now]).await?;
+            let rows = database.query(STARTED, params![&namespace, &saga, &listener]).await?.into_iter();
+            Ok(rows
+                .map(|mut row| RunName { namespace: namespace.clone(), saga: saga.clone(), name: row.text() })
+                .collect())
+        };
+        self.writer.alone(work).await
+    }
+
+    /// Its id, and its text.
+    pub async fn first_kept_event(&self, run: RunName, listener: String) -> Result<Option<(i64, String)>> {
+        let sql = "SELECT id, event FROM kept_events WHERE namespace = $1 AND saga = $2 AND name = $3 AND listener = $4
+                   ORDER BY id LIMIT 1";
+        let lane = Lane::Name(run.name.clone());
+        let read = async move |database: &Database| {
+            database.first(sql, params![&run.namespace, &run.saga, &run.name, &listener]).await
+        };
+        Ok(self.reader.run(lane, read).await?.map(|mut row| (row.int(), row.text())))
+    }
+
+    pub async fn forget_kept_event(&self, id: i64) -> Result<()> {
+        let sql = "DELETE FROM kept_events WHERE id = $1 RETURNING namespace, saga, name, size";
+        let work = async move |database: &Database| release(database, database.query(sql, params![id]).await?).await;
+        self.writer.alone(work).await.map(drop)
+    }
+
+    /// Deletes some of the events that have waited too long, and returns the run that each was for.
+    pub async fn expire_kept_events(&self, now: i64) -> Result<Vec<RunName>> {
+        let sql = "DELETE FROM kept_events WHERE id IN (SELECT id FROM kept_events WHERE expires_at <= $1 LIMIT 100 {skip_locked})
+                   RETURNING namespace, saga, name, size";
+        self.writer.alone(async move |database| release(database, database.query(sql, params![now]).await?).await).await
+    }
+}

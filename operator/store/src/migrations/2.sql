@@ -1,0 +1,51 @@
+-- A flag outlives its run's retention.
+UPDATE runs SET expires_at = NULL WHERE unconfirmed = 1;
+
+-- Probes that have denied an action that is known to have succeeded.
+CREATE TABLE distrusted_probes (
+    namespace TEXT NOT NULL,
+    saga      TEXT NOT NULL,
+    step      TEXT NOT NULL,
+    digest    TEXT NOT NULL,
+    PRIMARY KEY (namespace, saga, step, digest)
+);
+
+-- The names of the runs that SagaRuns have started. They are kept for good.
+CREATE TABLE declared_runs (
+    namespace TEXT {bytewise} NOT NULL,
+    saga      TEXT {bytewise} NOT NULL,
+    name      TEXT {bytewise} NOT NULL,
+    -- How the run ended. Set when it expires.
+    phase     TEXT,
+    PRIMARY KEY (namespace, saga, name)
+) {clustered};
+
+-- Awaited events whose runs have not started.
+CREATE TABLE kept_events (
+    id         {serial},
+    namespace  TEXT {bytewise} NOT NULL,
+    saga       TEXT {bytewise} NOT NULL,
+    name       TEXT {bytewise} NOT NULL,
+    listener   TEXT NOT NULL,
+    identity   TEXT NOT NULL,
+    size       BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL,
+    -- Until then its listener looks for its run. Null once the run's own start would be sure to see this row.
+    look_until BIGINT,
+    event      TEXT NOT NULL
+);
+CREATE UNIQUE INDEX kept_events_by_run ON kept_events (namespace, saga, name, listener, identity);
+CREATE INDEX kept_events_sought ON kept_events (namespace, saga, look_until) WHERE look_until IS NOT NULL;
+CREATE INDEX kept_events_expiring ON kept_events (expires_at);
+
+-- The latest events that each flow passed over.
+CREATE TABLE skipped_events (
+    id        {serial},
+    namespace TEXT NOT NULL,
+    kind      TEXT NOT NULL,
+    name      TEXT NOT NULL,
+    at        BIGINT NOT NULL,
+    count     BIGINT NOT NULL,
+    why       TEXT NOT NULL
+);
+CREATE INDEX skipped_events_by_flow ON skipped_events (namespace, kind, name, id);

@@ -1,0 +1,64 @@
+//! The latest events that were passed over, for people to read.
+
+use crate::{
+    Result, Store,
+    database::{Database, params},
+};
+
+/// For each flow.
+const KEPT_LINES: i64 = 50;
+
+#[derive(Clone, Debug)]
+pub struct Skipped {
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+    pub at: i64,
+    pub count: i64,
+    pub why: String,
+}
+
+impl Store {
+    pub async fn add_skipped(&self, lines: Vec<Skipped>) -> Result<()> {
+        const ADD: &str =
+            "INSERT INTO skipped_events (namespace, kind, name, at, count, why) VALUES ($1, $2, $3, $4, $5, $6)";
+        const TRIM: &str = "DELETE FROM skipped_events WHERE namespace = $1 AND kind = $2 AND name = $3 AND id <=
+                            (SELECT id FROM skipped_events WHERE namespace = $1 AND kind = $2 AND name = $3
+                             ORDER BY id DESC LIMIT 1 OFFSET $4)";
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let work = async move |database: &Database| {
+            for flow in lines.chunk_by(|a, b| (&a.namespace, &a.kind, &a.name) == (&b.namespace, &b.kind, &b.name)) {
+                for Skipped { namespace, kind, name, at, count, why } in
+                    &flow[flow.len().saturating_sub(KEPT_LINES as usize)..]
+                {
+                    database.execute(ADD, params![namespace, kind, name, *at, *count, why]).await?;
+                }
+                database.execute(TRIM, params![&flow[0].namespace, &flow[0].kind, &flow[0].name, KEPT_LINES]).await?;
+            }
+            Ok(())
+        };
+        self.writer.alone(work).await
+    }
+
+    /// Newest first.
+    pub async fn skipped(&self) -> Result<Vec<Skipped>> {
+        let sql = "SELECT namespace, kind, name, at, count, why FROM skipped_events ORDER BY id DESC LIMIT 1000";
+        let rows = self.surveyor.alone(async move |database| database.query(sql, &[]).await).await?.into_iter();
+        let line = |mut row: crate::database::Row| Skipped {
+            namespace: row.text(),
+            kind: row.text(),
+            name: row.text(),
+            at: row.int(),
+            count: row.int(),
+            why: row.text(),
+        };
+        Ok(rows.map(line).collect())
+    }
+
+    pub async fn expire_skipped(&self, before: i64) -> Result<()> {
+        let sql = "DELETE FROM skipped_events WHERE at < $1";
+        self.writer.alone(async move |database| database.execute(sql, params![before]).await.map(drop)).await
+    }
+}

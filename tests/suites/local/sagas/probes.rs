@@ -1,0 +1,56 @@
+//! What a probe proves, and what it does not.
+
+use super::*;
+
+#[tokio::test]
+async fn a_probe_that_finds_a_declined_charge_rejects_the_step() {
+    let charge =
+        step("charge", "rejectWhen: response.body.status == \"declined\"", &format!("{PROBE}, {REFUND_BY_ID}"));
+    for (dev, svc) in both("", &[charge, pivot("ship")]).await {
+        svc.on("POST /charge", [hang_up()]).on("GET /probe", [reply(200).body(json!({"status": "declined"}))]);
+        let run = dev.run("s/1", "{}").await;
+        assert_eq!(svc.lines(), ["POST /charge", "GET /probe"]);
+        assert_eq!((phase(&run).as_str(), states(&run)), ("Compensated", vec!["Rejected", "Pending"]));
+    }
+}
+
+#[tokio::test]
+async fn an_empty_result_proves_nothing_unless_the_probe_says_what_it_means() {
+    let (dev, svc) = meshed("", &[step("a", "", &format!("settleTimeout: 1ms, {PROBE}")), pivot("ship")]).await;
+    for (times, empty) in (1..).zip(["[]", "{ }", "null", ""]) {
+        svc.on("POST /a", [reply(500)]).on("GET /probe", [reply(200).body(empty)]);
+        assert_eq!(phase(&dev.run(&format!("s/{times}"), "{}").await), "Compensated", "{empty}");
+        assert_eq!((svc.count("DELETE /a"), svc.count("POST /ship")), (times, 0));
+    }
+    let (dev, svc) = meshed("", &[step("a", "", &PROBE.replace('}', ", rejectWhen: size(response.body) == 0}"))]).await;
+    svc.on("POST /a", [reply(500)]).on("GET /probe", [reply(200).body("[]")]);
+    assert_eq!(states(&dev.run("s/1", "{}").await), ["Rejected"]);
+    assert_eq!(svc.lines(), ["POST /a", "GET /probe"]);
+}
+
+#[tokio::test]
+async fn the_actions_status_is_not_expected_of_its_probe() {
+    let (dev, svc) =
+        meshed("", &[step("a", "rejectWhen: response.status != 201", &format!("settleTimeout: 1ms, {PROBE}"))]).await;
+    svc.on("POST /a", [hang_up()]).on("GET /probe", [reply(200).body(json!({"id": 1}))]);
+    assert_eq!(phase(&dev.run("s/1", "{}").await), "Compensated");
+    assert_eq!(svc.count("DELETE /a"), 1);
+}
+
+#[tokio::test]
+async fn a_probe_that_denies_a_known_success_is_not_believed_until_it_agrees_again() {
+    let (mut dev, svc) = meshed("", &[step("charge", "", &format!("settleTimeout: 1ms, {PROBE}"))]).await;
+    svc.on("POST /charge", [reply(201), reply(500)]).on("GET /probe", [reply(404)]);
+    assert_eq!(phase(&dev.run("s/good", "{}").await), "Completed");
+    dev.restart("KILL").await;
+    let run = dev.run("s/failed", "{}").await;
+    assert_eq!((phase(&run).as_str(), svc.count("DELETE /charge")), ("Compensated", 1));
+    assert!(tells(&run, "is not believed"), "{run}");
+    let distrusted = async || dev.metric(r#"sagamesh_distrusted_probes{saga="default/s",step="charge"}"#).await;
+    until("the probe is named", async || distrusted().await == 1.0).await;
+
+    svc.on("POST /charge", [reply(201), reply(500)]).on("GET /probe", [reply(200).body(json!({"id": 1})), reply(404)]);
+    dev.run("s/mended", "{}").await;
+    assert_eq!(states(&dev.run("s/never-charged", "{}").await), ["Rejected"]);
+    assert_eq!(svc.count("DELETE /charge"), 1);
+}
