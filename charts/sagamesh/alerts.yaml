@@ -11,12 +11,20 @@ groups:
           description: "{{ $value }} are stuck. `sagamesh dashboard` shows why, and repairs them."
           runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshrunsstuck
       - alert: SagameshRunsUnconfirmed
-        expr: sum by (saga) (increase(sagamesh_unconfirmed_steps_total[1h])) > 0
+        expr: max by (saga) (sagamesh_unconfirmed_runs) > 0
         labels: {severity: warning}
         annotations:
           summary: "A run of {{ $labels.saga }} may have left an effect"
-          description: A step was undone while its call might still have been running. See `sagamesh runs --unconfirmed`.
+          description: "{{ $value }} wait for a person to look. See `sagamesh runs --unconfirmed`."
           runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshrunsunconfirmed
+      - alert: SagameshProbeDistrusted
+        expr: max by (saga, step) (sagamesh_distrusted_probes) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The probe of {{ $labels.step }} in {{ $labels.saga }} is not believed"
+          description: It has denied an action that is known to have succeeded. Check its URL.
+          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshprobedistrusted
       - alert: SagameshMostRunsUndone
         expr: |
           sum by (saga) (increase(sagamesh_runs_ended_total{phase="Compensated"}[10m]))
@@ -43,7 +51,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The {{ $labels.kind }} {{ $labels.flow }} passed over events"
-          description: They were malformed, reused an id, or expired unread. The operator's log names each.
+          description: They were malformed, expired unread, or found no run to take them. The Events page says why.
           runbook_url: https://sagamesh.io/docs/runbooks.md#sagamesheventsskipped
 
   - name: sagamesh-traffic

@@ -98,3 +98,26 @@ fn find_nulls(value: &Value, path: &str, flaws: &mut Flaws) {
         _ => {}
     }
 }
+
+/// Kubernetes reads a number that is no 64-bit integer as a binary one, which keeps 15 digits. One that shows more has
+/// most likely lost some already.
+pub(crate) fn refuse_rounded_numbers(spec: &Value) -> Result<(), Flaws> {
+    let (mut flaws, mut pending) = (Flaws::default(), vec![("spec".to_owned(), spec)]);
+    while let Some((path, value)) = pending.pop() {
+        match value {
+            Value::Number(number) if let (None, Some(binary)) = (number.as_i64(), number.as_f64()) => {
+                let is_exact = format!("{binary:.14e}").parse() == Ok(binary);
+                flaws.require(is_exact, path, "has more digits than Kubernetes keeps; write it as a string");
+            }
+            Value::Array(items) => {
+                pending.extend(items.iter().enumerate().map(|(at, item)| (format!("{path}[{at}]"), item)))
+            }
+            Value::Object(fields) => {
+                let inner = fields.iter().filter(|(name, _)| *name != "inputSchema");
+                pending.extend(inner.map(|(name, field)| (format!("{path}.{name}"), field)));
+            }
+            _ => {}
+        }
+    }
+    flaws.or(())
+}

@@ -13,6 +13,7 @@ use crate::{
     API_VERSION, Flaw, Flaws, READABLE_LABEL,
     circuit_policy::CircuitPolicySpec,
     events::{Intake, OutboxSpec, TopicSpec},
+    flaw::refuse_rounded_numbers,
     gateway::Gateway,
     saga::Plan,
     saga_run::SagaRunSpec,
@@ -44,6 +45,7 @@ pub enum Content {
 impl Content {
     /// Validates the `spec` of one of our kinds. The webhook calls this too.
     pub fn read(kind: &str, spec: &Value) -> Result<Self, Flaws> {
+        refuse_rounded_numbers(spec)?;
         match kind {
             "Saga" => Plan::read(spec).map(|plan| Self::Saga(plan.into())),
             "SagaRun" => SagaRunSpec::read(spec).map(Self::SagaRun),

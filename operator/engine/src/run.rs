@@ -46,6 +46,7 @@ pub struct Run {
     pub start: Arc<Start>,
     started_at: Millis,
     locks: LockState,
+    locked_at: Option<Millis>,
     steps: Vec<StepState>,
     signals: BTreeMap<String, Json>,
     /// Why the run is to be undone. While its pivot is in doubt this is only a wish, and the pivot's success voids it.
@@ -90,6 +91,7 @@ impl Run {
             plan,
             started_at: now,
             locks: if queued { LockState::Queued } else { LockState::Free },
+            locked_at: None,
             signals: BTreeMap::new(),
             doom: None,
             phase: if queued { Phase::Pending } else { Phase::Running },

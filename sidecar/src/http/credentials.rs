@@ -5,9 +5,10 @@ use http::{HeaderMap, HeaderName};
 use super::key;
 use crate::wire::{Digest, Idempotency};
 
-/// A header whose name has one of these may name a user.
-const TELLING: [&str; 11] =
-    ["auth", "token", "api-key", "api_key", "apikey", "cookie", "session", "user", "tenant", "account", "customer"];
+/// A header whose name has one of these may prove who is asking.
+const PROVING: [&str; 7] = ["auth", "token", "api-key", "api_key", "apikey", "cookie", "session"];
+/// One with any of these may only name them, or a whole group of them.
+const NAMING: [&str; 4] = ["user", "tenant", "account", "customer"];
 
 /// Digests of a request's credentials. A repeat of its key must have the same.
 pub struct Credentials {
@@ -18,8 +19,8 @@ pub struct Credentials {
     pub are_shown: bool,
 }
 
-fn is_telling(name: &HeaderName) -> bool {
-    !name.as_str().ends_with("user-agent") && TELLING.iter().any(|word| name.as_str().contains(word))
+fn has_any(name: &HeaderName, words: &[&str]) -> bool {
+    !name.as_str().ends_with("user-agent") && words.iter().any(|word| name.as_str().contains(word))
 }
 
 /// Digests the names and values of the headers that are chosen, in whatever order they came.
@@ -31,12 +32,12 @@ pub fn digest_of(headers: &HeaderMap, is_chosen: impl Fn(&HeaderName) -> bool) -
 
 impl Credentials {
     pub fn of(headers: &HeaderMap, rule: &Idempotency) -> Self {
-        let is_guessed = |name: &HeaderName| rule.guesses_credentials && is_telling(name);
+        let is_guessed = |name: &HeaderName| has_any(name, &PROVING) || has_any(name, &NAMING);
+        let proves = |name: &HeaderName| rule.guesses_credentials && has_any(name, &PROVING);
         Self {
             named: key::digest(headers, &rule.credential_headers),
             guessed: rule.guesses_credentials.then(|| digest_of(headers, is_guessed)),
-            are_shown: headers.keys().any(is_guessed)
-                || rule.credential_headers.iter().any(|it| headers.contains_key(it)),
+            are_shown: headers.keys().any(proves) || rule.credential_headers.iter().any(|it| headers.contains_key(it)),
         }
     }
 

@@ -5,6 +5,7 @@ mod checkout;
 mod command_line;
 mod delivery;
 mod destinations;
+mod evidence;
 mod load;
 mod monitoring;
 mod pods;

@@ -31,7 +31,7 @@ fn rows(report: &str, words: &str) -> Vec<String> {
 #[tokio::test]
 async fn the_checkout_example_passes_every_fault() {
     let report = checkout("", &["--timeout=2s"]).await.unwrap();
-    assert!(report.contains("36 passed, 0 failed, 0 not tried"), "{report}");
+    assert!(report.contains("49 passed, 0 failed, 0 not tried"), "{report}");
     for undone in ["charge rejected", "charge slow", "stock reply-lost", "courier rejected", "order undo-fails"] {
         assert!(rows(&report, "Compensated").iter().any(|row| row == undone), "{undone}:\n{report}");
     }

@@ -55,8 +55,8 @@ async fn a_repeat_gets_what_the_first_answer_calls_for() {
         (reply(503).header("retry-after", "1"), "503", "201", "201"),
         (reply(503), "503", "503 replayed", "201"),
         (reply(500), "500", "500 replayed", "201"),
-        (hang_up(), "502 upstream-failed", "409 outcome-unknown", "201"),
-        (reply(200).body("x".repeat((1 << 20) + 1)), "200", "409 answer-not-stored", "409 answer-not-stored"),
+        (hang_up(), "502 upstream-failed", "502 outcome-unknown", "201"),
+        (reply(200).body("x".repeat((1 << 20) + 1)), "200", "502 answer-not-stored", "502 answer-not-stored"),
         (reply(200).body("x".repeat(1 << 20)), "200", "200 replayed", "200 replayed"),
     ]
     .into_iter()
@@ -89,8 +89,8 @@ async fn a_caller_that_hangs_up_cancels_nothing_and_a_late_answer_replaces_unkno
             .await;
     pay.gets("POST /charge", 1).await;
     drop(caller);
-    assert!(["409 in-progress", "409 outcome-unknown"].contains(&charge(&dev, "k").await.as_str()));
-    until("it has outlived maxRun", async || charge(&dev, "k").await == "409 outcome-unknown").await;
+    assert!(["409 in-progress", "502 outcome-unknown"].contains(&charge(&dev, "k").await.as_str()));
+    until("it has outlived maxRun", async || charge(&dev, "k").await == "502 outcome-unknown").await;
     slow.open();
     until("the late answer is replayed", async || charge(&dev, "k").await == "201 replayed").await;
     assert_eq!(pay.count("POST /charge"), 1);
@@ -106,7 +106,7 @@ async fn a_key_whose_sidecar_was_killed_is_running_and_then_unknown() {
     pay.gets("POST /charge", 1).await;
     dev.restart("KILL").await;
     assert_eq!(charge(&dev, "k").await, "409 in-progress");
-    until("the sidecar counts as silent", async || charge(&dev, "k").await == "409 outcome-unknown").await;
+    until("the sidecar counts as silent", async || charge(&dev, "k").await == "502 outcome-unknown").await;
     assert_eq!(pay.count("POST /charge"), 1);
 }
 
@@ -175,7 +175,7 @@ async fn at_quota_answers_go_first_then_new_keys_are_refused_and_runs_still_fini
     })
     .await;
     dev.restart("TERM").await;
-    assert_eq!([charge(&dev, "old").await, charge(&dev, "new").await], ["409 answer-not-stored", "200 replayed"]);
+    assert_eq!([charge(&dev, "old").await, charge(&dev, "new").await], ["502 answer-not-stored", "200 replayed"]);
 
     let mut round = 0;
     until("new keys are refused", async || {
@@ -184,7 +184,7 @@ async fn at_quota_answers_go_first_then_new_keys_are_refused_and_runs_still_fini
         answers.contains(&"503 ledger-unavailable".into())
     })
     .await;
-    assert_eq!(charge(&dev, "old").await, "409 answer-not-stored");
+    assert_eq!(charge(&dev, "old").await, "502 answer-not-stored");
     assert_eq!(dev.run("s/1", "{}").await["phase"], "Completed");
 }
 

@@ -103,7 +103,7 @@ async fn runs(dev: &Dev) {
     dev.post("order/awaiting", "signals/reviewed", "").await;
     dev.post("order/refund-refused", "retry", "").await;
     for id in ["order/unknown", "order/cut-off"] {
-        dev.stuck(id).await;
+        dev.when(id, |run| run["stuck"]["reason"].to_string().contains("unknown outcome")).await;
         dev.post(id, "resolve", json!({"step": "ship", "as": "succeeded"})).await;
     }
     for id in ["awaiting", "queued", "unknown", "cut-off", "mailing"] {

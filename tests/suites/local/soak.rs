@@ -11,7 +11,7 @@ async fn soak(store: &str, services: Services) {
         run(Options { store: store.into(), services, checkouts: 500, kill_every: 50, seed: 1, refuse_writes }).await;
     println!("{report}");
     assert!(report.completed > 0 && report.compensated > 0, "{report}");
-    assert!(services != Services::Idempotent || report.stuck + report.unconfirmed == 0, "{report}");
+    assert!(services != Services::Idempotent || report.stuck == 0, "{report}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

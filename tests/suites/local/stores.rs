@@ -11,8 +11,8 @@ use sagamesh_tests::{
     store::TestStore,
 };
 
-pub const STEPS: &str = "steps: [{name: a, kind: retriable, action: {url: 'http://svc/a'}},
-    {name: w, kind: retriable, when: input == 'waits', await: {signal: go}}, {name: b, kind: retriable, action: {url: 'http://svc/b'}}]";
+pub const STEPS: &str = "steps: [{name: a, kind: retriable, action: {url: 'http://svc/a', idempotent: true}},
+    {name: w, kind: retriable, when: input == 'waits', await: {signal: go}}, {name: b, kind: retriable, action: {url: 'http://svc/b', idempotent: true}}]";
 
 fn replica(store: &Arc<TestStore>, svc: &Mock) -> Setup {
     dev(saga("s", STEPS) + &policy("pay", "idempotency: {}")).plain("svc", svc).service("pay", svc).store(store)

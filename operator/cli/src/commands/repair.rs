@@ -113,7 +113,10 @@ async fn send(client: &Client, verb: &str, runs: &Runs, step: Option<&str>, body
     }
     let mut all = Repaired::default();
     loop {
-        let path = format!("{}/{verb}?{}", client.saga(&runs.saga), runs.selection.query(step, all.next.as_deref()));
+        // What is said of an unconfirmed step must not be taken for a word on a call that its run is stuck on.
+        let only = if verb == "resolve" && !runs.selection.stuck { "&stuck=false" } else { "" };
+        let query = runs.selection.query(step, all.next.as_deref());
+        let path = format!("{}/{verb}?{query}{only}", client.saga(&runs.saga));
         let Repaired { done, refused, next } = client.call(Method::POST, &path, body.text().into(), 0).await?;
         all.done.extend(done);
         all.refused.extend(refused);

@@ -123,7 +123,10 @@ impl Job {
             let ending = if declines {
                 Ending::Released
             } else {
-                Ending::Answered { status, answer: is_whole.then(|| answer.clone()) }
+                Ending::Answered {
+                    status: status::for_ledger(status, &head.headers),
+                    answer: is_whole.then(|| answer.clone()),
+                }
             };
             drop(Box::pin(self.engine.ledger.record(&self.entry(service), claim, ending, Duration::ZERO)).await);
         }

@@ -133,7 +133,8 @@ impl Run {
             return;
         }
         let reason = self.overdue_for_locks(pass).filter(|_| !self.must_stay_in_queue()).or_else(|| {
-            let limit = self.plan.timeout.filter(|&limit| pass.reached(self.started_at + millis(limit)))?;
+            let since = self.timed_from()?;
+            let limit = self.plan.timeout.filter(|&limit| pass.reached(since + millis(limit)))?;
             Some(format!("the run timed out as a whole, after {}", Duration(limit)))
         });
         if let Some(reason) = reason {
@@ -217,8 +218,9 @@ impl Run {
             let own = awaits.timeout.map(|limit| (self.steps[index].changed_at, limit, ""));
             // Any other step's wait ends when the timeout turns the run back. A pivot that has acted prevents that.
             let whole = self.plan.timeout.filter(|_| step.kind == Kind::Pivot && step.action.is_some());
-            let mut limits =
-                own.into_iter().chain(whole.map(|limit| (self.started_at, limit, "the saga's timeout of ")));
+            let mut limits = own
+                .into_iter()
+                .chain(whole.zip(self.timed_from()).map(|(limit, since)| (since, limit, "the saga's timeout of ")));
             if let Some((_, limit, whose)) = limits.find(|(since, limit, _)| pass.reached(since + millis(*limit))) {
                 let end = AwaitEnd::Failed(format!("got no {} within {whose}{}", awaits.noun(), Duration(limit)));
                 self.record(Event::AwaitEnded { step: index, end }, pass.now);

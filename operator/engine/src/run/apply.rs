@@ -13,7 +13,9 @@ impl Run {
         let at = *at;
         match event {
             Event::Started(_) => return None,
-            Event::Locked => (self.locks, self.phase) = (LockState::Held, self.phase.max(Phase::Running)),
+            Event::Locked => {
+                (self.locks, self.locked_at, self.phase) = (LockState::Held, Some(at), self.phase.max(Phase::Running))
+            }
             Event::Unlocked => self.locks = LockState::Free,
 
             Event::Skipped { step } => self.steps.get_mut(*step)?.entry = Entry::Skipped,
@@ -47,7 +49,9 @@ impl Run {
             }
             Event::Renewed { call } => {
                 self.call_mut(*call)?.renewed();
-                self.steps[call.step].has_reply &= call.undo;
+                let state = &mut self.steps[call.step];
+                state.has_reply &= call.undo;
+                state.units[call.item].action.confirmed = false;
             }
             Event::Unconfirmed { call, .. } => {
                 let call = self.call_mut(*call)?;
@@ -55,7 +59,7 @@ impl Run {
             }
             Event::Confirmed { call } => {
                 let call = self.call_mut(*call)?;
-                (call.unconfirmed, call.vouched) = (false, true);
+                (call.unconfirmed, call.confirmed) = (false, true);
             }
             Event::Overtaken { call } => self.call_mut(*call)?.overtaken = true,
             Event::LateEffect { call } => self.call_mut(*call)?.late_effect = true,

@@ -52,6 +52,8 @@ pub struct Call {
     pub written_off: bool,
     /// What is known of it rests on a person's word.
     pub vouched: bool,
+    /// A person has looked into what it may have left behind, and nothing was sent to undo it since.
+    pub confirmed: bool,
 }
 
 /// Tries that use up no attempt, and are bounded by time.
@@ -150,6 +152,11 @@ impl Call {
     /// Its service has only promised to do it.
     pub fn was_accepted(&self) -> bool {
         self.response.as_ref().is_some_and(|response| response.status == 202)
+    }
+
+    /// Then what one delivery reports says nothing of the other.
+    pub fn may_have_come_twice(&self, spec: &saga::Call) -> bool {
+        self.retried_in_doubt || (spec.idempotent && self.is_in_doubt())
     }
 
     pub fn is_in_doubt(&self) -> bool {

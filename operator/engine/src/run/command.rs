@@ -124,6 +124,7 @@ impl Run {
                 self.may_undo_twice(call)?;
                 self.record(Event::Confirmed { call }, now);
                 self.undo_again(call, now)?;
+                self.require_sendable(call.compensation())?;
             }
             return Ok(());
         }

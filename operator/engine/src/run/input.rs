@@ -95,7 +95,7 @@ impl Run {
     fn exposure(&self, action: CallId) -> Option<Uncertainty> {
         let spec = action.spec(&self.plan).filter(|spec| spec.origin().is_some())?;
         let mut read = spec.succeed_when.iter().flat_map(|condition| condition.paths());
-        let has_ended = self.steps[action.step].has_reply
+        let has_ended = (self.steps[action.step].has_reply && !self[action].may_have_come_twice(spec))
             || read.any(|path| path.field(0) == Some("response") && path.field(1) != Some("status"));
         if self[action].might_be_running() {
             Some(Uncertainty::UndoneWhileRunning)

@@ -10,8 +10,9 @@ use super::{
 use crate::ledger::entry::{Activity, Reading};
 
 pub(super) const SUCCESSES: [u16; 4] = [200, 201, 202, 204];
+const ANY_FAILURE: u16 = 599;
 /// A condition that holds for each of these does not turn on the status.
-const ANY_STATUS: [u16; 5] = [200, 201, 202, 204, 599];
+const ANY_STATUS: [u16; 5] = [200, 201, 202, 204, ANY_FAILURE];
 
 #[derive(PartialEq)]
 pub(super) enum Meaning {
@@ -61,12 +62,14 @@ impl Run {
             };
         }
         // An error's body is seldom the one that a condition was written for, so it counts only if it names the status.
-        let names_status = |condition: &Option<Expression>| {
-            condition.as_ref().is_some_and(|condition| !self.holds_under(id, condition, response, &ANY_STATUS))
+        // A rejection must single a failure out: `response.status != 200` does not mean that a timeout did nothing.
+        let names_status = |condition: &Option<Expression>, others: &[u16]| {
+            condition.as_ref().is_some_and(|condition| !self.holds_under(id, condition, response, others))
         };
+        let others: &[u16] = if status::is_failure(response.status) { &[ANY_FAILURE] } else { &ANY_STATUS };
         match (rejects == Some(Ok(true)), succeeds == Some(Ok(true))) {
-            (true, _) if names_status(&spec.reject_when) => Meaning::Refusal,
-            (_, true) if names_status(&spec.succeed_when) => Meaning::Success,
+            (true, _) if names_status(&spec.reject_when, others) => Meaning::Refusal,
+            (_, true) if names_status(&spec.succeed_when, &ANY_STATUS) => Meaning::Success,
             (false, true) if status::refuses(response.status) => Meaning::Unclear("succeedWhen is true".into()),
             _ => Meaning::Unstated,
         }
@@ -80,12 +83,11 @@ impl Run {
         match id.spec(&self.plan).map_or(Meaning::Unstated, |spec| self.meaning(id, spec, &response)) {
             Meaning::Success => Outcome::Succeeded(response),
             Meaning::Refusal => Outcome::Rejected(response),
+            _ if !declines && (status == 408 || is_in_progress(&response)) => unknown("", Doubt::Continuing),
             Meaning::Unclear(why) => unknown(&format!(", but {why}"), Doubt::Answered),
             Meaning::Unstated => match status {
                 _ if declines => Outcome::Declined { why: format!("declined with {status}"), retry_after: None },
                 404 | 410 if undoes_unknown => Outcome::Succeeded(response),
-                408 => unknown("", Doubt::Continuing),
-                _ if is_in_progress(&response) => unknown(", in progress", Doubt::Continuing),
                 400..500 => Outcome::Rejected(response),
                 _ => unknown("", if status::may_outlive(status) { Doubt::Lost } else { Doubt::Answered }),
             },
@@ -100,13 +102,18 @@ impl Run {
             Reply::TimedOut(why) => return Outcome::Unknown { why, kind: Doubt::TimedOut },
             Reply::Answer { response, declines, retry_after } => (response, declines, retry_after),
         };
-        // A replayed 409 is the first delivery's own result.
-        let is_conflict = response.status == 409 && response.headers.get("idempotent-replayed").is_none();
-        let is_resend = self[id].is_in_doubt() && id.spec(&self.plan).is_some_and(|spec| spec.idempotent);
+        // A replay is the first delivery's own result, and asking again would only get it again.
+        let is_replay = self[id].is_in_doubt() && response.headers.get("idempotent-replayed").is_some();
+        let is_conflict = response.status == 409 && !is_replay;
+        let is_idempotent = id.spec(&self.plan).is_some_and(|spec| spec.idempotent);
+        let is_resend = self[id].is_in_doubt() && is_idempotent;
         match self.judge(id, response, declines) {
             Outcome::Declined { why, .. } => Outcome::Declined { why, retry_after },
             Outcome::Rejected(_) | Outcome::Unknown { .. } if is_conflict && is_resend => {
                 Outcome::Unknown { why: "answered 409, so it is still working on it".into(), kind: Doubt::StillWorking }
+            }
+            Outcome::Unknown { why, kind } if is_replay && !is_idempotent && kind != Doubt::Continuing => {
+                Outcome::Unknown { why, kind: Doubt::Spent }
             }
             outcome => outcome,
         }

@@ -7,7 +7,7 @@ use super::{
     advance::Pass,
     event::{Uncertainty, Verdict},
 };
-use crate::millis;
+use crate::{Millis, millis};
 
 impl Run {
     /// What was made before the run began belongs to whoever holds the locks, so its undoing waits for them too.
@@ -20,6 +20,11 @@ impl Run {
     /// Whether leaving the queue would drop work that nobody else will do, or undo another run's.
     pub(super) fn must_stay_in_queue(&self) -> bool {
         self.plan.owes_from_the_start() || self.start.starter == Some(Starter::Event)
+    }
+
+    /// From when the saga's `timeout` counts. For a run that must stay in the queue, the time there does not.
+    pub(super) fn timed_from(&self) -> Option<Millis> {
+        if self.must_stay_in_queue() && !self.start.locks.is_empty() { self.locked_at } else { Some(self.started_at) }
     }
 
     /// Why the run has waited too long for its locks, once it has.
@@ -58,7 +63,7 @@ impl Run {
 
     fn may_land_late(&self, id: CallId) -> bool {
         let call = &self[id];
-        let is_settled = call.vouched || matches!(call.verdict, Some(Verdict::Rejected(_)));
+        let is_settled = call.vouched || call.confirmed || matches!(call.verdict, Some(Verdict::Rejected(_)));
         call.might_be_running()
             && !is_settled
             && self.phase != Phase::Abandoned

@@ -1,6 +1,6 @@
 //! What a probe's response proves about its action.
 
-use sagamesh_crds::saga::Rendered;
+use sagamesh_crds::{Json, saga::Rendered};
 
 use super::{
     CallId, Reply, Response, Run,
@@ -16,14 +16,28 @@ enum Says {
     Nothing,
 }
 
+/// A search that found nothing is a 200 too, and its empty list often comes in an envelope.
+fn is_empty_result(body: &Json) -> bool {
+    const LISTS: [&str; 10] =
+        ["content", "data", "edges", "hits", "items", "records", "result", "results", "rows", "value"];
+    let is_hollow = |value: &Json| matches!(value.text(), "0" | "false") || is_empty_result(value);
+    match (body.as_list(), body.as_object()) {
+        (Some(items), _) => items.is_empty(),
+        (_, Some(fields)) if fields.contains_key("id") => false,
+        (_, Some(fields)) => {
+            fields.values().all(is_hollow) || LISTS.iter().filter_map(|name| fields.get(*name)).any(is_empty_result)
+        }
+        _ => body.text() == "null",
+    }
+}
+
 impl Run {
     fn read_probe(&self, id: CallId, response: &Response) -> Says {
         let step = &self.plan.steps[id.step];
         let (Some(probe), Some(action)) = (&step.probe, &step.action) else { return Says::Nothing };
         let body = &response.body;
         let is_null = body.text() == "null";
-        // A search that found nothing is a 200 too.
-        let is_empty = body.as_list().is_some_and(<[_]>::is_empty) || body.as_object().is_some_and(|it| it.is_empty());
+        let is_empty = !is_null && is_empty_result(body);
         if !response.is_2xx() || probe.conditions().next().is_some() {
             let shows_nothing = response.is_2xx() && (is_empty || (is_null && probe.succeed_when.is_none()));
             return match self.meaning(id, probe, response) {

@@ -270,12 +270,9 @@ impl Run {
         }
         if stands && self.is_to_be_undone(action) {
             self.may_undo_twice(action)?;
-            let was_unsendable = self[action.compensation()].is_unsendable();
             self.undo_again(action, word.now)?;
             self.vouch(action, word)?;
-            if was_unsendable {
-                self.require_sendable(action.compensation())?;
-            }
+            self.require_sendable(action.compensation())?;
         }
         for call in [action, action.compensation()] {
             if self[call].unconfirmed {

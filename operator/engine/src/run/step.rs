@@ -113,8 +113,8 @@ impl StepState {
     /// A rejection undoes the action, unless it is the reply by which the action itself is refused.
     fn came_to_nothing(&self, step: &Step, unit: &Unit) -> bool {
         let is_refused = |action: &saga::Call| {
-            let may_have_come_twice = unit.action.retried_in_doubt || (action.idempotent && unit.action.is_in_doubt());
-            let is_only_asked = action.topic().is_some() || (unit.action.was_accepted() && !may_have_come_twice);
+            let is_only_asked =
+                action.topic().is_some() || (unit.action.was_accepted() && !unit.action.may_have_come_twice(action));
             (is_only_asked && self.has_reply) || (action.method == http::Method::GET && step.compensate.is_none())
         };
         self.await_end == Some(AwaitEnd::Rejected) && step.action.as_ref().is_none_or(is_refused)

@@ -50,7 +50,7 @@ impl Run {
             let changes = step.action.as_ref().is_some_and(|action| action.method != http::Method::GET);
             let is_left_standing = |unit: &Unit| {
                 let has_nothing_to_send = step.compensate.is_none() || unit.undo.is_unsendable();
-                let is_known = unit.action.unconfirmed || unit.action.vouched;
+                let is_known = unit.action.unconfirmed || unit.action.confirmed;
                 changes
                     && state.is_dropped(step, unit)
                     && state.may_have_effect(step, unit)

@@ -33,7 +33,7 @@ impl World {
         let should_not_stand = matches!(view.phase, Phase::Compensating | Phase::Compensated)
             || view.steps[index].state.starts_with("Compensat") && step.for_each.is_none();
         match self.rng.u8(..5) {
-            0 if self.nothing_could_happen_twice() => drop(self.command(Command::Retry { note: String::new() })),
+            0 if self.nothing_could_happen_twice() => _ = self.command(Command::Retry { note: String::new() }),
             1 if should_not_stand && step.compensate.is_some() => {
                 if self.command(resolution(Some(WhichCall::Compensation), true, None, "undone by hand")) {
                     self.truth(action).stands = false;
@@ -42,7 +42,7 @@ impl World {
             // To resolve a late effect is to say that it has been dealt with.
             _ if reason == "late-effect" || step.action.is_none() => {}
             2 if stands && reason.contains("cannot be sent") => {
-                drop(self.command(resolution(None, true, None, "it happened")))
+                _ = self.command(resolution(None, true, None, "it happened"))
             }
             _ => {
                 let body = if self.rng.u8(..3) == 0 { json!({"id": "typo"}) } else { record("approved") };

@@ -84,6 +84,9 @@ fn add_action(rng: &mut Rng, step: &mut Value, habit: &mut Habits, is_pivot: boo
         _ => {}
     }
     habit.declines_with_200 = !(action["rejectWhen"].is_null() && action["succeedWhen"].is_null());
+    if !habit.declines_with_200 && rng.u8(..8) == 0 {
+        action["rejectWhen"] = json!("response.status >= 300");
+    }
     step["action"] = action;
     if rng.u8(..3) == 0 {
         step["probe"] = json!({"url": "http://service/", "timeout": "2s"});

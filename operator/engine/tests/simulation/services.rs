@@ -125,7 +125,8 @@ impl World {
         }
         truth.landed_unlocked |= is_late;
         let stood = std::mem::replace(&mut truth.stands, !call.undo);
-        *if call.undo { &mut truth.times_undone } else { &mut truth.times_done } += 1;
+        truth.times_done += u32::from(!call.undo);
+        truth.times_undone += u32::from(call.undo && (stood || truth.times_undone > 0));
         stood || !call.undo
     }
 

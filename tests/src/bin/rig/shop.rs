@@ -51,13 +51,13 @@ async fn serve(
     State(books): State<Arc<Mutex<Books>>>,
     method: Method,
     Path((what, order)): Path<(String, u64)>,
-) -> StatusCode {
+) -> (StatusCode, &'static str) {
     // The pauses on either side of the effect are where a kill hurts.
     let pause = || tokio::time::sleep(Duration::from_millis(fastrand::u64(..10)));
     pause().await;
     let status = books.lock().transact(&method, &what, order);
     pause().await;
-    status
+    (status, r#"{"ok": true}"#)
 }
 
 impl Books {

@@ -25,7 +25,7 @@ async fn a_keyed_post_takes_effect_once_across_weights_tokens_and_a_restart_and_
     door.dev.restart("KILL").await;
     let repeat = post(&door, "u1", "k").await;
     assert_eq!((repeat.brief().as_str(), repeat.text()), ("201 respond replayed", "first"));
-    assert_eq!(post(&door, "u1", "lost").await.brief(), "409 outcome-unknown");
+    assert_eq!(post(&door, "u1", "lost").await.brief(), "502 outcome-unknown");
     assert_eq!(door.call_as("u1", "POST /notes").await.key("k").body("other").send().await.brief(), "422 key-reused");
     assert_eq!(door.new.lines().len(), 0);
 

@@ -53,7 +53,7 @@ async fn two_users_with_one_key_and_body_do_not_share_a_receipt() {
 async fn a_cookie_is_replayed_only_to_a_caller_that_showed_a_credential() {
     let (dev, pay) = keyed("idempotency: {}").await;
     pay.on("POST /", [reply(200).header("set-cookie", "session=1")]);
-    for (header, replayed) in [("accept", ""), ("authorization", "session=1")] {
+    for (header, replayed) in [("accept", ""), ("x-tenant-id", ""), ("authorization", "session=1")] {
         for cookie in ["session=1", replayed, replayed, replayed] {
             assert_eq!(
                 dev.call("pay", "POST /").key(header).header(header, "x").send().await.header("set-cookie"),
@@ -61,7 +61,7 @@ async fn a_cookie_is_replayed_only_to_a_caller_that_showed_a_credential() {
             );
         }
     }
-    assert_eq!(pay.lines().len(), 2);
+    assert_eq!(pay.lines().len(), 3);
 }
 
 #[tokio::test]

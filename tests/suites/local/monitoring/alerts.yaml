@@ -11,7 +11,11 @@ tests:
   - name: SagameshRunsUnconfirmed
     interval: 1m
     input_series:
-      - {series: 'sagamesh_unconfirmed_steps_total{saga="shop/checkout"}', values: 0x19 1x119}
+      - {series: 'sagamesh_unconfirmed_runs{saga="shop/checkout"}', values: 0x19 1x19 0x99}
+    promql_expr_test: *quiet-fires-clears
+  - name: SagameshProbeDistrusted
+    interval: 1m
+    input_series: [{series: 'sagamesh_distrusted_probes{saga="shop/checkout", step="charge"}', values: _x20 1x19 stale}]
     promql_expr_test: *quiet-fires-clears
   - name: SagameshMostRunsUndone
     interval: 1m

@@ -73,7 +73,7 @@ async fn past_the_pivot_only_an_optional_step_runs_out_of_attempts() {
     let steps = [
         step("p", "", "kind: pivot"),
         step("mail", quick, "kind: retriable, optional: true"),
-        step("r", quick, "kind: retriable"),
+        step("r", &format!("idempotent: true, {quick}"), "kind: retriable"),
     ];
     let (dev, svc) = meshed("", &steps).await;
     svc.on("POST /mail", [reply(429)]).on("POST /r", [reply(500)]);
@@ -129,14 +129,15 @@ async fn a_signal_lets_a_run_go_on_whether_it_comes_early_or_late() {
 }
 
 #[tokio::test]
-async fn an_awaits_timeout_undoes_its_action_and_a_rejection_does_not() {
+async fn an_awaits_timeout_and_its_rejection_both_undo_its_action() {
     let (dev, svc) = meshed("", &reviewed("2500ms")).await;
     assert_eq!(dev.run("s/1", "{}").await["reason"], "step review got no signal within 2s500ms");
     assert_eq!(svc.lines()[2..], ["DELETE /review", "DELETE /a"]);
 
     let (dev, svc) = meshed("", &reviewed("1h")).await;
     dev.begin("s/1", "{}").await;
+    svc.gets("POST /review", 1).await;
     dev.post("s/1", "signals/reviewed", json!({"approved": false})).await;
-    assert_eq!(states(&dev.ended("s/1").await), ["Compensated", "Rejected"]);
-    assert_eq!(svc.lines()[2..], ["DELETE /a"]);
+    assert_eq!(states(&dev.ended("s/1").await), ["Compensated", "Compensated"]);
+    assert_eq!(svc.lines()[2..], ["DELETE /review", "DELETE /a"]);
 }

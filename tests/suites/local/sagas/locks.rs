@@ -67,12 +67,11 @@ async fn a_conflict_can_refuse_the_start() {
 }
 
 #[tokio::test]
-async fn a_run_that_never_gets_its_locks_still_undoes_what_was_made_before_it() {
-    let made = "{name: order, compensate: {method: DELETE, url: 'http://svc/order/${run.id}'}}";
-    let (dev, svc) = meshed("locks: {keys: [k], timeout: 200ms}", &[made.into(), HOLD.into()]).await;
+async fn a_run_that_never_gets_its_locks_ends_with_nothing_sent() {
+    let (dev, svc) = meshed("locks: {keys: [k], timeout: 200ms}", &[HOLD.into(), simple("a")]).await;
     dev.begin("s/1", "{}").await;
     assert_eq!(dev.run("s/2", "{}").await["reason"], "the run timed out waiting for its locks, after 200ms");
-    assert_eq!(svc.lines(), ["DELETE /order/2"]);
+    assert_eq!(svc.lines(), [""; 0]);
 }
 
 #[tokio::test]

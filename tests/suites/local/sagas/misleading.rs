@@ -34,13 +34,17 @@ async fn a_charge_that_commits_behind_a_408_is_made_once_and_refunded() {
 #[tokio::test]
 async fn a_condition_on_the_body_speaks_only_for_a_2xx() {
     let declined = "response.body.status != \"approved\"";
-    for condition in [declined, &format!("response.status == 402 || {declined}")] {
+    for condition in [declined, "response.status != 200", &format!("response.status == 402 || {declined}")] {
         for (dev, svc) in both("", &[step("charge", &format!("rejectWhen: '{condition}'"), REFUND_BY_ORDER)]).await {
             svc.on("POST /charge", [reply(500).body(json!({"status": 500}))]);
             assert_eq!(phase(&dev.run("s/1", "{}").await), "Compensated");
             assert_eq!(svc.lines(), ["POST /charge", "POST /refund"]);
         }
     }
+    let (dev, svc) = meshed("", &[step("a", "rejectWhen: response.status == 500", "")]).await;
+    svc.on("POST /a", [reply(500)]);
+    assert_eq!((states(&dev.run("s/1", "{}").await), svc.count("DELETE /a")), (vec!["Rejected"], 0));
+
     let (dev, svc) = meshed("", &[step("a", "succeedWhen: has(response.body.id)", ""), pivot("ship")]).await;
     svc.on("POST /a", [reply(402).body(json!({"id": "of-the-error"}))]);
     assert_eq!(phase(&dev.run("s/1", "{}").await), "Compensated");

@@ -17,7 +17,9 @@ async fn a_probe_that_finds_a_declined_charge_rejects_the_step() {
 #[tokio::test]
 async fn an_empty_result_proves_nothing_unless_the_probe_says_what_it_means() {
     let (dev, svc) = meshed("", &[step("a", "", &format!("settleTimeout: 1ms, {PROBE}")), pivot("ship")]).await;
-    for (times, empty) in (1..).zip(["[]", "{ }", "null", ""]) {
+    for (times, empty) in
+        (1..).zip(["[]", "{ }", "null", "", r#"{"charges": [], "total": 0}"#, r#"{"object": "list", "data": []}"#])
+    {
         svc.on("POST /a", [reply(500)]).on("GET /probe", [reply(200).body(empty)]);
         assert_eq!(phase(&dev.run(&format!("s/{times}"), "{}").await), "Compensated", "{empty}");
         assert_eq!((svc.count("DELETE /a"), svc.count("POST /ship")), (times, 0));

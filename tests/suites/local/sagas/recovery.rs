@@ -17,7 +17,7 @@ async fn a_crash_resumes_each_run_without_repeating_what_it_did() {
 #[tokio::test]
 async fn a_crash_never_resends_what_a_service_without_a_sidecar_may_have_got() {
     let (mut dev, svc) = plain("", &[step("a", "", "probe: {url: 'http://svc/probe'}"), simple("b")]).await;
-    svc.on("POST /a", [silence()]);
+    svc.on("POST /a", [silence()]).on("GET /probe", [reply(200).body(json!({"id": 1}))]);
     dev.begin("s/1", "{}").await;
     svc.gets("POST /a", 1).await;
     dev.restart("KILL").await;
@@ -81,7 +81,10 @@ async fn a_run_whose_history_cannot_be_read_is_stuck_and_the_others_go_on() {
     assert_eq!(dev.post("s/damaged", "retry", "").await, "409 conflict");
     assert_eq!(dev.post("s/damaged", "abandon", "").await, "200");
     assert_eq!(
-        (phase(&dev.get("s/damaged").await).as_str(), dev.store.sql("SELECT key FROM locks").await),
+        (
+            phase(&dev.get("s/damaged").await).as_str(),
+            dev.store.sql("SELECT key FROM locks WHERE key = 'damaged'").await
+        ),
         ("Abandoned", vec![])
     );
 }

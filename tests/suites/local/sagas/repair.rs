@@ -141,9 +141,9 @@ async fn resolving_some_items_says_nothing_of_the_others() {
     svc.on("POST /a", [reply(400)]).on("POST /b", [reply(400)]).on("POST /c", [reply(429)]);
     dev.begin("s/1", "{}").await;
     dev.when("s/1", |run| run["history"].to_string().matches("\"rejected: 400").count() == 2).await;
-    dev.post("s/1", "resolve", json!({"step": "e", "item": 0, "as": "rejected"})).await;
+    dev.post("s/1", "resolve", json!({"step": "e", "item": 0, "as": "rejected", "note": "not needed"})).await;
     dev.when("s/1", |run| run["stuck"]["reason"] == "step e (item 1) was rejected: 400").await;
-    dev.post("s/1", "resolve", json!({"step": "e", "as": "succeeded"})).await;
+    dev.post("s/1", "resolve", json!({"step": "e", "as": "succeeded", "note": "by hand"})).await;
 
     svc.gets("POST /c", svc.count("POST /c") + 3).await;
     svc.on("POST /c", [reply(200)]);
@@ -157,7 +157,7 @@ async fn what_was_made_before_the_saga_and_cannot_be_named_is_stuck_and_not_skip
     let (dev, _svc) = meshed("", &[made.into()]).await;
     dev.begin("s/1", "{}").await;
     assert_eq!(phase(&dev.stuck("s/1").await), "Compensating stuck");
-    dev.post("s/1", "resolve", json!({"step": "made", "as": "succeeded"})).await;
+    dev.post("s/1", "resolve", json!({"step": "made", "as": "succeeded", "note": "by hand"})).await;
     assert_eq!(phase(&dev.ended("s/1").await), "Compensated");
 }
 

@@ -37,7 +37,7 @@ async fn an_idempotent_call_is_sent_again_until_it_succeeds() {
 #[tokio::test]
 async fn a_refusal_after_a_possible_effect_does_not_clear_it() {
     let (dev, svc) = meshed("", &[step("a", "idempotent: true", "")]).await;
-    svc.on("POST /a", [reply(500), reply(409)]);
+    svc.on("POST /a", [reply(500), reply(422)]);
     dev.run("s/1", "{}").await;
     assert_eq!(svc.lines(), ["POST /a", "POST /a", "DELETE /a"]);
 }

@@ -106,6 +106,21 @@ async fn a_twin_in_the_queue_undoes_nothing_before_it_has_the_lock() {
 }
 
 #[tokio::test]
+async fn the_sagas_timeout_does_not_turn_a_twin_back_in_the_queue() {
+    let (dev, svc) =
+        meshed("timeout: 1s, locks: {keys: [order], timeout: 1500ms}", &[ORDER.into(), pivot("ship")]).await;
+    let slow = Gate::default();
+    svc.on("POST /ship", [reply(200).after(&slow)]);
+    dev.begin("s/holder", "{}").await;
+    svc.gets("POST /ship", 1).await;
+    dev.begin("s/twin", "{}").await;
+    assert_eq!(phase(&dev.stuck("s/twin").await), "Pending stuck");
+    dev.post("s/twin", "abandon", "").await;
+    slow.open();
+    assert_eq!((phase(&dev.ended("s/holder").await).as_str(), svc.lines()), ("Completed", vec!["POST /ship".into()]));
+}
+
+#[tokio::test]
 async fn a_lock_is_held_while_an_earlier_attempt_may_land_and_then_the_run_is_flagged() {
     let (dev, svc) =
         meshed("locks: {keys: [k]}", &[step("a", "method: PUT", "kind: pivot, settleTimeout: 200ms")]).await;

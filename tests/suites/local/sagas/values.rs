@@ -17,6 +17,16 @@ async fn money_is_computed_exactly_however_it_is_written() {
 }
 
 #[tokio::test]
+async fn a_number_that_kubernetes_would_round_is_refused() {
+    let run =
+        |number: &str| sagamesh_tests::dev::resource("SagaRun", "r", &format!("{{saga: s, input: {{n: [{number}]}}}}"));
+    for number in ["1.123456789012345678", "12345678901234567890"] {
+        assert!(check(&run(number)).await.unwrap_err().contains("spec.input.n[0]: has more digits"), "{number}");
+    }
+    check(&run("19.90, 9223372036854775807, 1e-7")).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_header_may_hold_any_letter() {
     let header = "headers: {X-Customer: '${input.name}'}";
     let undo = format!("compensate: {{method: DELETE, url: 'http://svc/a', {header}}}");
