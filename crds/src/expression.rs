@@ -4,7 +4,7 @@
 //! values at those paths, and an expression that is nothing but a path skips it, which keeps its very text.
 
 mod arithmetic;
-mod number;
+pub(crate) mod number;
 mod path;
 mod values;
 
@@ -147,6 +147,10 @@ impl Expression {
         {
             call.func_name = ours.into();
             self.functions.insert(ours);
+        } else if let ("format", Some(text), [values]) = (name, &call.target, &mut call.args[..]) {
+            let args = vec![IdedExpr::clone(text), values.clone()];
+            values.expr = Expr::Call(CallExpr { func_name: arithmetic::FOR_FORMAT.into(), target: None, args });
+            self.functions.insert(arithmetic::FOR_FORMAT);
         } else if let (Some(adapter), [argument]) = (arithmetic::adapter(name), &mut call.args[..]) {
             let args = vec![argument.clone()];
             argument.expr = Expr::Call(CallExpr { func_name: adapter.into(), target: None, args });

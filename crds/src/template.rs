@@ -9,7 +9,7 @@ pub use url::{Origin, Url};
 
 use crate::{
     Json,
-    expression::{Expression, Scope},
+    expression::{Expression, Scope, number},
 };
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -64,7 +64,7 @@ impl Template {
         Ok(format!("{}={}", utf8_percent_encode(name, RESERVED), utf8_percent_encode(&self.text(scope)?, RESERVED)))
     }
 
-    /// One text for each element, where a value is a list.
+    /// One text for each element, where a value is a list. Equal numbers give the same text.
     pub fn each(&self, scope: &Scope, limit: usize) -> Result<Vec<String>, String> {
         self.0.iter().try_fold(vec![String::new()], |texts, piece| match piece {
             Piece::Fixed(fixed) => Ok(texts.into_iter().map(|text| text + fixed).collect()),
@@ -75,7 +75,11 @@ impl Template {
                     return Err(format!("`{}` gives more than {limit} values", expression.source()));
                 }
                 let pairs = texts.iter().flat_map(|text| values.iter().map(move |value| (text, value)));
-                pairs.map(|(text, value)| Ok(text.clone() + scalar(expression, value)?)).collect()
+                let spell = |value: &Json| match number::canonical(value.text()) {
+                    Some(number) => Ok(number),
+                    None => scalar(expression, value).map(String::from),
+                };
+                pairs.map(|(text, value)| Ok(text.clone() + &spell(value)?)).collect()
             }
         })
     }

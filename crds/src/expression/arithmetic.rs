@@ -10,11 +10,13 @@ use super::number;
 
 const MAX_PLACES: i64 = 100;
 
+pub const FOR_FORMAT: &str = "#for format";
+
 type Unary = fn(Value) -> ResolveResult;
 type Binary = fn(Value, Value) -> ResolveResult;
 
 /// Each with the name that it has in an expression, and the one that it is called by.
-const BINARY: [(&str, &str, Binary); 10] = [
+const BINARY: [(&str, &str, Binary); 11] = [
     (operators::ADD, "#add", |a, b| compute(a, b, |a, b| Some(a + b), |a, b| a + b)),
     (operators::SUBSTRACT, "#subtract", |a, b| compute(a, b, |a, b| Some(a - b), |a, b| a - b)),
     (operators::MULTIPLY, "#multiply", |a, b| compute(a, b, |a, b| Some(a * b), |a, b| a * b)),
@@ -25,12 +27,13 @@ const BINARY: [(&str, &str, Binary); 10] = [
     (operators::GREATER, "#greater", |a, b| compare(a, b, Ordering::is_gt)),
     (operators::GREATER_EQUALS, "#at least", |a, b| compare(a, b, Ordering::is_ge)),
     ("round", "#round", round),
+    (FOR_FORMAT, FOR_FORMAT, for_format),
 ];
 const UNARY: [(&str, &str, Unary); 3] =
     [(operators::NEGATE, "#negate", negate), ("int", "#int", int), ("double", "#double", double)];
 /// CEL's functions that stay, each with what its argument goes through first.
-const ADAPTERS: [(&str, &str, Unary); 4] =
-    [("string", "#digits", digits), ("uint", "#whole", whole), ("format", "#binary", binary), ("type", "#kind", kind)];
+const ADAPTERS: [(&str, &str, Unary); 3] =
+    [("string", "#digits", digits), ("uint", "#whole", whole), ("type", "#kind", kind)];
 
 /// What a function is called by here, if it is one of ours.
 pub fn replacement(function: &str, arguments: usize) -> Option<&'static str> {
@@ -121,6 +124,21 @@ fn digits(value: Value) -> ResolveResult {
 
 fn whole(value: Value) -> ResolveResult {
     number::of(&value).map_or(Ok(value), |number| digits(number::to_value(number.trunc())))
+}
+
+/// Rounds each value to the places of its `%f`, which would round a half by its binary neighbour.
+fn for_format(text: Value, values: Value) -> ResolveResult {
+    let (Value::String(text), Value::List(values)) = (&text, &values) else { return Ok(values) };
+    let text = text.replace("%%", "");
+    let places = text.split('%').skip(1).map(|clause| match clause.split_once('f')? {
+        ("", _) => Some(6),
+        (places, _) => places.strip_prefix('.')?.parse::<i64>().ok(),
+    });
+    let rounded = |(value, places): (&Value, Option<i64>)| match places.filter(|_| number::of(value).is_some()) {
+        Some(places) => round(value.clone(), places.into()).and_then(binary),
+        None => binary(value.clone()),
+    };
+    Ok(values.iter().zip(places.chain(std::iter::repeat(None))).map(rounded).collect::<Result<Vec<_>, _>>()?.into())
 }
 
 /// `format` knows only binary numbers, so one that they cannot tell from its neighbours is refused.

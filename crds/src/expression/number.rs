@@ -5,10 +5,10 @@ use std::sync::Arc;
 use cel::{Value, objects::Opaque};
 use num_bigint::BigInt;
 use num_rational::BigRational;
-use num_traits::{Signed, ToPrimitive};
+use num_traits::{Signed, ToPrimitive, Zero};
 
 /// Before the point, and after it.
-pub const MAX_DIGITS: usize = 300;
+pub const MAX_DIGITS: usize = 350;
 
 #[derive(Debug, PartialEq, Eq)]
 struct Fraction(BigRational);
@@ -59,16 +59,23 @@ pub fn fits(number: &BigRational) -> bool {
 
 /// With no exponent and no trailing zero. `None` where the digits never end, as a third's.
 pub fn to_text(number: &BigRational) -> Option<String> {
-    // A denominator of twos and fives divides a power of ten that has no more zeros than it has bits.
-    let places = number.denom().bits() as usize;
-    let scaled = Some(number.abs() * power_of_ten(places as i32)).filter(BigRational::is_integer)?;
-    let digits = format!("{:0>width$}", scaled.numer().to_string(), width = places + 1);
+    // A denominator of twos and fives divides the power of ten that has as many of each. A five takes over two bits.
+    let twos = number.denom().trailing_zeros()?;
+    let places = twos.max((number.denom().bits() - twos) / 2) as usize;
+    let scaled = number.numer().abs() * BigInt::from(10).pow(places as u32);
+    let digits = (&scaled % number.denom()).is_zero().then(|| (scaled / number.denom()).to_string())?;
+    let digits = format!("{digits:0>width$}", width = places + 1);
     let (whole, decimals) = digits.split_at(digits.len() - places);
     let sign = if number.is_negative() { "-" } else { "" };
     Some(match decimals.trim_end_matches('0') {
         "" => format!("{sign}{whole}"),
         decimals => format!("{sign}{whole}.{decimals}"),
     })
+}
+
+/// One spelling for each number, so that `7` and `7.0` are one lock.
+pub fn canonical(text: &str) -> Option<String> {
+    to_text(&parse(text)?)
 }
 
 /// The number that a literal stands for. CEL's parser keeps only the nearest binary one, so its digits are looked up in

@@ -43,6 +43,8 @@ fn numbers_are_exact_at_any_length_and_in_any_spelling() {
         ("[int(7 / 2), int(-7 / 2), int(10 / 3 * 3), int('12'), 7.5 % 2, -7 % 2]", "[3,-3,10,12,1.5,-1]"),
         ("[string(input.price), string(double('0.10') * 3), string(true)]", r#"["19.9","0.3","true"]"#),
         ("'%.2f %.2f %d'.format([input.price, 19.00, 3])", r#""19.90 19.00 3""#),
+        ("'%.2f%% of %s: %.2f'.format([1.005, 0.125, 0.125])", r#""1.01% of 0.125: 0.13""#),
+        ("[1.7976931348623157e308 > 5, 0.0016, 0.03125, 1e-20]", "[true,0.0016,0.03125,0.00000000000000000001]"),
         ("type(input.price) == double && uint(2.5) == 2u && 'a' < 'b'", "true"),
         ("timestamp('2026-01-01T00:00:00Z') + duration('1h') > timestamp('2026-01-01T00:30:00Z')", "true"),
     ] {

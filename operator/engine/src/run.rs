@@ -8,6 +8,7 @@ mod advice;
 mod apply;
 mod call;
 mod command;
+mod conditions;
 mod correct;
 mod event;
 mod hearing;
@@ -53,6 +54,8 @@ pub struct Run {
     doom: Option<Doom>,
     phase: Phase,
     ended_at: Option<Millis>,
+    /// A repair may open such a run again, and must not make it one that can be undone.
+    has_completed: bool,
     output: Option<Json>,
     /// Said of an ended run in place of its doom.
     remark: Option<String>,
@@ -96,6 +99,7 @@ impl Run {
             doom: None,
             phase: if queued { Phase::Pending } else { Phase::Running },
             ended_at: None,
+            has_completed: false,
             output: None,
             remark: None,
             stuck: None,
@@ -148,11 +152,12 @@ impl Run {
 
     /// Past the point of no return.
     fn is_committed(&self) -> bool {
-        self.plan.steps.iter().zip(&self.steps).any(|(step, state)| match step.kind {
-            Kind::Compensable => false,
-            Kind::Pivot => state.has_succeeded(step),
-            Kind::Retriable => state.has_begun(),
-        })
+        self.has_completed
+            || self.plan.steps.iter().zip(&self.steps).any(|(step, state)| match step.kind {
+                Kind::Compensable => false,
+                Kind::Pivot => state.has_succeeded(step),
+                Kind::Retriable => state.has_begun(),
+            })
     }
 
     fn must_be_undone(&self) -> bool {

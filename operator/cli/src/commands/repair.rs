@@ -45,7 +45,7 @@ pub struct Resolve {
     /// The step that the run is stuck at.
     #[arg(long)]
     step: String,
-    /// One item of a forEach. By default, all that are stuck.
+    /// One item of a forEach. It is needed where several are in doubt.
     #[arg(long)]
     item: Option<usize>,
     /// Which of the step's calls is meant. Needed where it could be either.

@@ -68,11 +68,8 @@ impl Flow {
     }
 
     pub async fn save_skipped(&self) -> sagamesh_store::Result<()> {
-        let skipped = self.skipped.lock().clone();
-        let count = skipped.len();
-        self.engine.store.add_skipped(skipped).await?;
-        self.skipped.lock().drain(..count);
-        Ok(())
+        let skipped = std::mem::take(&mut *self.skipped.lock());
+        self.engine.store.add_skipped(skipped.clone()).await.inspect_err(|_| self.skipped.lock().extend(skipped))
     }
 
     async fn attempt(&self, work: &Work) -> Result<Infallible, Trouble> {

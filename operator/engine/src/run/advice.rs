@@ -70,8 +70,9 @@ impl Run {
                  this one is that run's twin, abandon it: a cancel would undo what the two have in common."
             }
             Some(Impasse::LateEffect(_)) => {
-                "A call took effect after the run had gone on without it. See whether that effect still stands. Retry \
-                 sends its compensation again; resolve says that you have dealt with it."
+                "A call took effect after the run had gone on without it. See whether that effect still stands. If so, \
+                 retry sends its compensation again; or undo it by hand, and resolve the compensation as succeeded. If \
+                 not, resolve the step as rejected."
             }
             Some(Impasse::Step(_)) => {
                 "The step cannot go on as it is, and the run cannot go back. Send the signal or the event that it \

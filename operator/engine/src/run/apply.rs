@@ -3,7 +3,7 @@
 use super::{
     CallId, Doom, Event, LockState, Phase, Record, Run,
     call::Call,
-    event::Verdict,
+    event::{Outcome, Verdict},
     step::{Entry, Unit},
 };
 
@@ -30,7 +30,7 @@ impl Run {
             Event::Signalled { name, body, was_kept } => {
                 self.signals.insert(name.clone(), body.clone());
                 for (step, state) in self.plan.steps.iter().zip(&mut self.steps) {
-                    let is_sent = state.units.first().is_some_and(|unit| !unit.action.pods.is_empty());
+                    let is_sent = state.units.first().is_some_and(|unit| unit.action.may_have_arrived());
                     state.has_reply |=
                         is_sent && !was_kept && step.awaits.as_ref().is_some_and(|it| it.signal == *name);
                 }
@@ -38,7 +38,12 @@ impl Run {
             Event::AwaitEnded { step, end } => self.steps.get_mut(*step)?.await_end = Some(end.clone()),
 
             Event::Sent { call, request, placement } => self.call_mut(*call)?.sent(request.as_ref(), placement),
-            Event::Ended { call, outcome } => self.call_mut(*call)?.ended(outcome, at),
+            Event::Ended { call, outcome } => {
+                self.call_mut(*call)?.ended(outcome, at);
+                // What came during an attempt that had no effect was not its reply.
+                let had_no_effect = matches!(outcome, Outcome::Unsent { .. } | Outcome::Declined { .. });
+                self.steps[call.step].has_reply &= call.undo || !had_no_effect || self[*call].is_in_doubt();
+            }
             Event::Investigated { call, evidence } => self.call_mut(*call)?.investigated(evidence, at),
             Event::Probed { call, finding } => self.call_mut(*call)?.probed(finding),
             Event::Concluded { call: id, verdict } => {
@@ -96,6 +101,7 @@ impl Run {
                 self.doom.take_if(|_| !back);
             }
             Event::Finished { phase, output, remark } => {
+                self.has_completed |= *phase == Phase::Completed && !self.plan.is_tracked();
                 (self.phase, self.ended_at, self.output, self.remark) =
                     (*phase, Some(at), output.clone(), remark.clone());
             }

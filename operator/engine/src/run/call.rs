@@ -41,6 +41,8 @@ pub struct Call {
     settling: Option<Settling>,
     /// Of a success.
     pub response: Option<Response>,
+    /// The response is its probe's, so its own status is not known.
+    pub was_probed: bool,
     pub verdict: Option<Verdict>,
     pub unconfirmed: bool,
     /// It was undone while a delivery might still have been running, whether or not that leaves the run unconfirmed.
@@ -154,6 +156,10 @@ impl Call {
         self.response.as_ref().is_some_and(|response| response.status == 202)
     }
 
+    pub fn may_have_arrived(&self) -> bool {
+        self.in_flight.is_some() || self.is_in_doubt() || self.response.is_some()
+    }
+
     /// Then what one delivery reports says nothing of the other.
     pub fn may_have_come_twice(&self, spec: &saga::Call) -> bool {
         self.retried_in_doubt || (spec.idempotent && self.is_in_doubt())
@@ -234,6 +240,7 @@ impl Call {
             settling.probe_found_refusal |= matches!(finding, Finding::Refused { .. });
         }
         if let Finding::Happened(response) = finding {
+            self.was_probed |= self.response.is_none();
             self.response.get_or_insert_with(|| response.clone());
         }
     }

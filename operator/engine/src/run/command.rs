@@ -11,11 +11,22 @@ use crate::Millis;
 
 #[derive(Clone, Debug)]
 pub enum Command {
-    Signal { name: String, body: Json },
-    Cancel { note: String },
-    Retry { note: String },
+    Signal {
+        name: String,
+        body: Json,
+    },
+    Cancel {
+        note: String,
+    },
+    /// `in_bulk` tells that nobody has looked at this very run.
+    Retry {
+        note: String,
+        in_bulk: bool,
+    },
     Resolve(Resolution),
-    Abandon { note: String },
+    Abandon {
+        note: String,
+    },
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -37,7 +48,7 @@ impl Run {
         let repaired = match &command {
             Command::Signal { name, body } => return self.signal(name, body, now),
             Command::Cancel { note } => return self.cancel(note, now),
-            Command::Retry { note } => repair("retry", note),
+            Command::Retry { note, .. } => repair("retry", note),
             Command::Resolve(it) => {
                 let call = it.call.map(|call| format!("the {call} of ")).unwrap_or_default();
                 repair(&format!("resolve {call}step {} as {}", it.step, it.outcome), &it.note)
@@ -55,7 +66,7 @@ impl Run {
         match command {
             Command::Resolve(resolution) => self.resolve(&resolution, now)?,
             Command::Abandon { note } => self.abandon(&note, now)?,
-            _ => self.retry(now)?,
+            other => self.retry(matches!(other, Command::Retry { in_bulk: true, .. }), now)?,
         }
         if self.stuck.is_some() && self.impasses().is_empty() && !only_hurries {
             self.record(Event::Stuck(None), now);
@@ -117,20 +128,29 @@ impl Run {
     }
 
     /// Sends what is stuck again under a new key, and hurries what is waiting for its next attempt.
-    fn retry(&mut self, now: Millis) -> Result<(), Refusal> {
-        let impasses = self.impasses();
+    fn retry(&mut self, in_bulk: bool, now: Millis) -> Result<(), Refusal> {
+        let mut impasses = self.impasses();
         if impasses.is_empty() && self.phase.is_end() {
             for call in Vec::from_iter(self.call_ids().filter(|&id| self[id].unconfirmed)) {
                 self.may_undo_twice(call)?;
-                self.record(Event::Confirmed { call }, now);
+                // Work that may still be running can land after this compensation too.
+                if call.undo || self.exposure(call).is_none() {
+                    self.record(Event::Confirmed { call }, now);
+                }
                 self.undo_again(call, now)?;
                 self.require_sendable(call.compensation())?;
             }
             return Ok(());
         }
         let waiting: Vec<_> = self.call_ids().filter(|&id| self[id].is_open()).collect();
+        // Only the call that the run says it is stuck on may be sent at the risk of acting twice.
+        let shown = impasses.first().copied();
+        impasses.retain(|&impasse| !self.could_act_twice(impasse) || (Some(impasse) == shown && !in_bulk));
         if impasses.is_empty() && waiting.is_empty() {
-            return conflict("the run has nothing to retry");
+            return conflict(match shown {
+                Some(_) => "a call could take effect twice; look at this run, and retry it by its id",
+                None => "the run has nothing to retry",
+            });
         }
         for impasse in impasses {
             match impasse {
@@ -148,6 +168,18 @@ impl Run {
         }
         waiting.into_iter().for_each(|call| self.record(Event::Hurried { call }, now));
         Ok(())
+    }
+
+    fn could_act_twice(&self, impasse: Impasse) -> bool {
+        match impasse {
+            // A delivery keeps its key, and an action that is idempotent by its key would get a new one.
+            Impasse::Call(id) => {
+                self[id].is_unknown()
+                    && id.spec(&self.plan).is_some_and(|spec| !spec.idempotent || !(id.undo || self.is_delivery()))
+            }
+            Impasse::LateEffect(id) => id.compensation().spec(&self.plan).is_some_and(|spec| !spec.idempotent),
+            Impasse::Step(_) => false,
+        }
     }
 
     pub(super) fn send_anew(&mut self, call: CallId, now: Millis) {

@@ -111,7 +111,22 @@ impl Run {
             was_built && id.spec(&self.plan).is_some_and(|spec| self.reads(&spec.expressions(), step))
         };
         let before = Vec::from_iter(self.call_ids().filter(is_built_from_it).map(|id| (id, self.render(id))));
+        let plan = self.plan.clone();
+        let was_decided_by_it = |&later: &usize| {
+            matches!(self.steps[later].entry, Entry::Begun | Entry::Skipped)
+                && self.reads(&plan.steps[later].entry_expressions(), step)
+        };
+        let entrance = |run: &Self, later: usize| Json::of(&run.entrance(later, &plan.steps[later]));
+        let entrances =
+            Vec::from_iter((0..plan.steps.len()).filter(was_decided_by_it).map(|later| (later, entrance(self, later))));
         events.into_iter().for_each(|event| self.record(event, now));
+        if let Some((later, _)) = entrances.iter().find(|(later, old)| entrance(self, *later) != *old) {
+            return conflict(format!(
+                "step {} has already gone by this response, in its when or forEach; keep what it read in the body, and \
+                 put the rest right by hand",
+                plan.steps[*later].name
+            ));
+        }
         let (impasses, recorded) = (self.impasses(), self.unsaved.len());
         for (id, old) in before {
             let is_stuck = impasses.contains(&Impasse::Call(id));

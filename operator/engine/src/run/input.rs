@@ -5,6 +5,7 @@ use sagamesh_crds::{Json, saga::Rendered};
 use super::{
     CallId, Event, Placement, Response, Run,
     call::Move,
+    conditions::reads_content,
     event::{Outcome, Uncertainty},
 };
 use crate::{Millis, ledger::entry::Reading};
@@ -92,15 +93,17 @@ impl Run {
     }
 
     /// Why an action that is undone now may yet take effect. An event that lands late is known for a repeat.
-    fn exposure(&self, action: CallId) -> Option<Uncertainty> {
+    pub(super) fn exposure(&self, action: CallId) -> Option<Uncertainty> {
         let spec = action.spec(&self.plan).filter(|spec| spec.origin().is_some())?;
-        let mut read = spec.succeed_when.iter().flat_map(|condition| condition.paths());
         let has_ended = (self.steps[action.step].has_reply && !self[action].may_have_come_twice(spec))
-            || read.any(|path| path.field(0) == Some("response") && path.field(1) != Some("status"));
+            || spec.succeed_when.as_ref().is_some_and(reads_content);
+        // A step that awaits may have got a 202 that was lost.
+        let was_accepted =
+            self[action].was_accepted() || (self[action].was_probed && self.plan.steps[action.step].awaits.is_some());
         if self[action].might_be_running() {
             Some(Uncertainty::UndoneWhileRunning)
         } else {
-            (self[action].was_accepted() && !has_ended).then_some(Uncertainty::OnlyAccepted)
+            (was_accepted && !has_ended).then_some(Uncertainty::OnlyAccepted)
         }
     }
 

@@ -1,28 +1,14 @@
 //! Reading a response as one of the four outcomes.
 
-use sagamesh_crds::{Json, expression::Expression, saga};
+use sagamesh_crds::Json;
 use sagamesh_sidecar::http::status;
 
 use super::{
     CallId, Reply, Response, Run,
+    conditions::Meaning,
     event::{Doubt, Evidence, Finding, Outcome, Verdict},
 };
 use crate::ledger::entry::{Activity, Reading};
-
-pub(super) const SUCCESSES: [u16; 4] = [200, 201, 202, 204];
-const ANY_FAILURE: u16 = 599;
-/// A condition that holds for each of these does not turn on the status.
-const ANY_STATUS: [u16; 5] = [200, 201, 202, 204, ANY_FAILURE];
-
-#[derive(PartialEq)]
-pub(super) enum Meaning {
-    Success,
-    Refusal,
-    /// The status is left to speak.
-    Unstated,
-    /// The conditions cannot read the response, or contradict its status.
-    Unclear(String),
-}
 
 /// Whether a service passes on that one of its own calls is still running.
 fn is_in_progress(response: &Response) -> bool {
@@ -32,58 +18,16 @@ fn is_in_progress(response: &Response) -> bool {
 }
 
 impl Run {
-    fn holds(&self, id: CallId, condition: &Expression, response: &Response) -> Result<bool, String> {
-        condition.holds(&self.scope(Some(id), Some(("response", Json::object(response.fields())))))
-    }
-
-    /// Whether the condition would hold for this response under each of these statuses.
-    pub(super) fn holds_under(
-        &self,
-        id: CallId,
-        condition: &Expression,
-        response: &Response,
-        statuses: &[u16],
-    ) -> bool {
-        statuses.iter().all(|&status| self.holds(id, condition, &Response { status, ..response.clone() }) == Ok(true))
-    }
-
-    /// What the conditions of `spec` make of a response.
-    pub(super) fn meaning(&self, id: CallId, spec: &saga::Call, response: &Response) -> Meaning {
-        let [rejects, succeeds] = [&spec.reject_when, &spec.succeed_when]
-            .map(|condition| condition.as_ref().map(|condition| self.holds(id, condition, response)));
-        if response.is_2xx() {
-            return match (rejects, succeeds) {
-                (Some(Ok(true)), _) => Meaning::Refusal,
-                (_, Some(Ok(true))) => Meaning::Success,
-                // Taking this for a success would turn a misspelt field into a declined card that ships.
-                (Some(Err(why)), _) | (_, Some(Err(why))) => Meaning::Unclear(why),
-                (_, Some(Ok(false))) => Meaning::Unclear("succeedWhen is false".into()),
-                (_, None) => Meaning::Success,
-            };
-        }
-        // An error's body is seldom the one that a condition was written for, so it counts only if it names the status.
-        // A rejection must single a failure out: `response.status != 200` does not mean that a timeout did nothing.
-        let names_status = |condition: &Option<Expression>, others: &[u16]| {
-            condition.as_ref().is_some_and(|condition| !self.holds_under(id, condition, response, others))
-        };
-        let others: &[u16] = if status::is_failure(response.status) { &[ANY_FAILURE] } else { &ANY_STATUS };
-        match (rejects == Some(Ok(true)), succeeds == Some(Ok(true))) {
-            (true, _) if names_status(&spec.reject_when, others) => Meaning::Refusal,
-            (_, true) if names_status(&spec.succeed_when, &ANY_STATUS) => Meaning::Success,
-            (false, true) if status::refuses(response.status) => Meaning::Unclear("succeedWhen is true".into()),
-            _ => Meaning::Unstated,
-        }
-    }
-
     fn judge(&self, id: CallId, response: Response, declines: bool) -> Outcome {
         let status = response.status;
         let unknown = |why: &str, kind| Outcome::Unknown { why: format!("answered {status}{why}"), kind };
         let undoes_unknown =
             id.undo && matches!(self[id.action()].verdict, Some(Verdict::Unknown(_) | Verdict::Rejected(_)));
         match id.spec(&self.plan).map_or(Meaning::Unstated, |spec| self.meaning(id, spec, &response)) {
+            _ if !declines && (status == 408 || is_in_progress(&response)) => unknown("", Doubt::Continuing),
             Meaning::Success => Outcome::Succeeded(response),
             Meaning::Refusal => Outcome::Rejected(response),
-            _ if !declines && (status == 408 || is_in_progress(&response)) => unknown("", Doubt::Continuing),
+            Meaning::Unclear(why) if status == 202 => unknown(&format!(", but {why}"), Doubt::Continuing),
             Meaning::Unclear(why) => unknown(&format!(", but {why}"), Doubt::Answered),
             Meaning::Unstated => match status {
                 _ if declines => Outcome::Declined { why: format!("declined with {status}"), retry_after: None },

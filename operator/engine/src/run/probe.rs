@@ -4,14 +4,16 @@ use sagamesh_crds::{Json, saga::Rendered};
 
 use super::{
     CallId, Reply, Response, Run,
+    conditions::{Meaning, reads_content},
     event::Finding,
-    judge::{Meaning, SUCCESSES},
 };
 
 enum Says {
     Happened,
-    /// It shows a record that the action's own conditions reject.
-    Refused,
+    /// It shows a record that the action's own conditions reject. It is not final where they would reject "pending" too.
+    Refused {
+        is_final: bool,
+    },
     Absent,
     Nothing,
 }
@@ -20,14 +22,14 @@ enum Says {
 fn is_empty_result(body: &Json) -> bool {
     const LISTS: [&str; 10] =
         ["content", "data", "edges", "hits", "items", "records", "result", "results", "rows", "value"];
-    let is_hollow = |value: &Json| matches!(value.text(), "0" | "false") || is_empty_result(value);
     match (body.as_list(), body.as_object()) {
         (Some(items), _) => items.is_empty(),
         (_, Some(fields)) if fields.contains_key("id") => false,
         (_, Some(fields)) => {
-            fields.values().all(is_hollow) || LISTS.iter().filter_map(|name| fields.get(*name)).any(is_empty_result)
+            fields.values().all(is_empty_result)
+                || LISTS.iter().filter_map(|name| fields.get(*name)).any(is_empty_result)
         }
-        _ => body.text() == "null",
+        _ => matches!(body.text(), "null" | "false" | "0"),
     }
 }
 
@@ -35,24 +37,37 @@ impl Run {
     fn read_probe(&self, id: CallId, response: &Response) -> Says {
         let step = &self.plan.steps[id.step];
         let (Some(probe), Some(action)) = (&step.probe, &step.action) else { return Says::Nothing };
-        let body = &response.body;
-        let is_null = body.text() == "null";
-        let is_empty = !is_null && is_empty_result(body);
-        if !response.is_2xx() || probe.conditions().next().is_some() {
-            let shows_nothing = response.is_2xx() && (is_empty || (is_null && probe.succeed_when.is_none()));
-            return match self.meaning(id, probe, response) {
-                Meaning::Success if !shows_nothing => Says::Happened,
-                Meaning::Refusal => Says::Absent,
-                Meaning::Unstated if response.status == 404 => Says::Absent,
-                _ => Says::Nothing,
+        let is_page = response
+            .headers
+            .get("content-type")
+            .and_then(Json::as_scalar)
+            .is_some_and(|it| it.starts_with("text/html"));
+        let has_no_body = response.body.text() == "null";
+        let shows_nothing = is_page || is_empty_result(&response.body);
+        // The action's 201 is its probe's 200, so only a condition on the body can reject.
+        let refusal = self
+            .trial(id, &action.reject_when, response)
+            .filter(|trial| response.status != 202 && trial.holds_for_any_2xx());
+        let refusal = refusal.map(|trial| Says::Refused { is_final: trial.names_the_body() });
+        if response.is_2xx() && probe.conditions().next().is_none() {
+            return match self.meaning(id, action, response) {
+                _ if shows_nothing => Says::Nothing,
+                Meaning::Success => Says::Happened,
+                _ => refusal.unwrap_or(Says::Nothing),
             };
         }
-        // The action's 201 is its probe's 200, so a condition on the status cannot reject.
-        let rejects_body = || action.reject_when.iter().all(|it| self.holds_under(id, it, response, &SUCCESSES));
-        match self.meaning(id, action, response) {
-            _ if is_empty || is_null => Says::Nothing,
-            Meaning::Success => Says::Happened,
-            Meaning::Refusal if rejects_body() => Says::Refused,
+        match self.meaning(id, probe, response) {
+            Meaning::Success
+                if !response.is_2xx() || (!shows_nothing && probe.succeed_when.as_ref().is_some_and(reads_content)) =>
+            {
+                Says::Happened
+            }
+            Meaning::Success if has_no_body && probe.succeed_when.is_some() => Says::Happened,
+            Meaning::Success if shows_nothing => Says::Nothing,
+            // Its own conditions have not looked for a success in the body, so they cannot overrule the action's.
+            Meaning::Success => refusal.unwrap_or(Says::Happened),
+            Meaning::Refusal => Says::Absent,
+            Meaning::Unstated if response.status == 404 => Says::Absent,
             _ => Says::Nothing,
         }
     }
@@ -66,11 +81,11 @@ impl Run {
             Says::Happened => Finding::Happened(response),
             Says::Nothing => Finding::Unclear,
             _ if !is_trusted => Finding::Distrusted,
-            Says::Refused if was_delivered_once && !self[id].is_running() => {
+            Says::Refused { is_final: true } if was_delivered_once && !self[id].is_running() => {
                 Finding::Refused { status: response.status }
             }
             _ if !quiet => Finding::Unclear,
-            Says::Refused => Finding::Refused { status: response.status },
+            Says::Refused { .. } => Finding::Refused { status: response.status },
             Says::Absent => Finding::Nothing,
         }
     }
@@ -87,7 +102,7 @@ impl Run {
         let Reply::Answer { response, .. } = reply else { return None };
         match self.read_probe(id, response) {
             Says::Happened => Some(true),
-            Says::Refused | Says::Absent => Some(false),
+            Says::Refused { .. } | Says::Absent => Some(false),
             Says::Nothing => None,
         }
     }

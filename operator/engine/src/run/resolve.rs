@@ -1,6 +1,6 @@
 //! Taking a person's word for what became of a call.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use sagamesh_crds::{Json, saga::Kind};
 use serde::{Deserialize, Serialize};
@@ -18,7 +18,7 @@ use crate::Millis;
 #[serde(deny_unknown_fields)]
 pub struct Resolution {
     pub step: String,
-    /// One item of a `forEach`. By default, all that are stuck.
+    /// One item of a `forEach`. By default, all that were refused.
     pub item: Option<usize>,
     /// May be left out where only one of the two can be meant.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -89,8 +89,16 @@ impl Run {
             |id: &CallId| id.step == step && item.is_none_or(|item| item == id.item) && self[*id].unconfirmed;
         let mut unconfirmed = Vec::from_iter(self.call_ids().filter(is_meant).filter(|_| impasses.is_empty()));
         unconfirmed.dedup_by_key(|id| id.item);
-        if body.is_some() && impasses.len() + unconfirmed.len() > 1 {
-            return invalid("several items are flagged, and a body is one item's; say which with `item`");
+        let is_in_doubt = |impasse: &Impasse| match *impasse {
+            Impasse::Call(id) => self[id].is_unknown() || self[id.action()].is_unknown(),
+            _ => true,
+        };
+        let items =
+            BTreeSet::from_iter(impasses.iter().filter_map(Impasse::call).chain(unconfirmed.clone()).map(|id| id.item));
+        if items.len() > 1 && (body.is_some() || impasses.is_empty() || impasses.iter().any(is_in_doubt)) {
+            return invalid(format!(
+                "the items {items:?} are flagged, and each has its own outcome; say which with --item"
+            ));
         }
         match body {
             Some(body) if impasses.is_empty() && (unconfirmed.is_empty() || self.stuck.is_some()) => {
@@ -107,10 +115,7 @@ impl Run {
                 Impasse::Step(_) if self.steps[step].cannot_be_undone(&self.plan.steps[step]) => {
                     self.pass_over(step, &word)?
                 }
-                Impasse::LateEffect(call) => {
-                    self.record(Event::Acknowledged { call }, now);
-                    self.record(Event::Confirmed { call }, now);
-                }
+                Impasse::LateEffect(call) => self.resolve_late_effect(call, &word)?,
                 _ if *call == Some(WhichCall::Compensation) => {
                     return conflict(format!("step {name} is not being undone"));
                 }
@@ -260,25 +265,46 @@ impl Run {
         Ok(())
     }
 
+    fn resolve_late_effect(&mut self, call: CallId, word: &Word<'_>) -> Result<(), Refusal> {
+        if word.succeeded && !call.undo && self.is_to_be_undone(call) {
+            match word.call {
+                Some(WhichCall::Action) => {
+                    self.undo_again(call, word.now)?;
+                    self.vouch(call, word)?;
+                }
+                Some(WhichCall::Compensation) => {}
+                None => {
+                    return invalid(
+                        "say with --call whether the action's effect stands, so that it is undone again, or you have done \
+                         its compensation by hand",
+                    );
+                }
+            }
+        }
+        self.record(Event::Acknowledged { call }, word.now);
+        self.record(Event::Confirmed { call }, word.now);
+        Ok(())
+    }
+
     /// A person has looked into an unconfirmed step. If its action took effect and should not stand, it is undone again.
     fn confirm(&mut self, action: CallId, word: &Word<'_>) -> Result<(), Refusal> {
-        let stands = word.succeeded && word.call != Some(WhichCall::Compensation) && self[action].unconfirmed;
-        if !word.succeeded && word.call == Some(WhichCall::Compensation) {
+        let is_of_compensation = word.call == Some(WhichCall::Compensation);
+        if is_of_compensation && !word.succeeded {
             return conflict(
                 "a compensation cannot be written off; retry it, or do it by hand and resolve it as succeeded",
             );
         }
-        if stands && self.is_to_be_undone(action) {
+        let flagged =
+            Vec::from_iter([action, action.compensation()].into_iter().filter(|&call| self[call].unconfirmed));
+        if word.succeeded && !is_of_compensation && self.is_to_be_undone(action) {
             self.may_undo_twice(action)?;
             self.undo_again(action, word.now)?;
-            self.vouch(action, word)?;
+            if action.spec(&self.plan).is_some() {
+                self.vouch(action, word)?;
+            }
             self.require_sendable(action.compensation())?;
         }
-        for call in [action, action.compensation()] {
-            if self[call].unconfirmed {
-                self.record(Event::Confirmed { call }, word.now);
-            }
-        }
+        flagged.into_iter().for_each(|call| self.record(Event::Confirmed { call }, word.now));
         Ok(())
     }
 }

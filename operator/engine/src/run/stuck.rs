@@ -23,6 +23,10 @@ pub(super) enum Impasse {
 }
 
 impl Impasse {
+    pub fn call(&self) -> Option<CallId> {
+        if let Self::Call(call) | Self::LateEffect(call) = *self { Some(call) } else { None }
+    }
+
     pub fn step(self) -> usize {
         match self {
             Self::Call(call) | Self::LateEffect(call) => call.step,

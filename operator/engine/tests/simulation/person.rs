@@ -33,7 +33,10 @@ impl World {
         let should_not_stand = matches!(view.phase, Phase::Compensating | Phase::Compensated)
             || view.steps[index].state.starts_with("Compensat") && step.for_each.is_none();
         match self.rng.u8(..5) {
-            0 if self.nothing_could_happen_twice() => _ = self.command(Command::Retry { note: String::new() }),
+            0 if self.nothing_could_happen_twice() => {
+                _ = self.command(Command::Retry { note: String::new(), in_bulk: false })
+            }
+            0 => _ = self.command(Command::Retry { note: String::new(), in_bulk: true }),
             1 if should_not_stand && step.compensate.is_some() => {
                 if self.command(resolution(Some(WhichCall::Compensation), true, None, "undone by hand")) {
                     self.truth(action).stands = false;

@@ -20,6 +20,8 @@ pub struct Habits {
     pub deduplicates: bool,
     /// It says no with a 200, and keeps a record of that for its probe.
     pub declines_with_200: bool,
+    /// Its probe shows work that is still going on, which the action's condition rejects for not being approved.
+    pub shows_pending: bool,
     /// It answers 202, and sends the step's signal once the work has ended.
     pub works_later: bool,
     /// The compensation's URL has a route that the service does not.
@@ -84,6 +86,7 @@ fn add_action(rng: &mut Rng, step: &mut Value, habit: &mut Habits, is_pivot: boo
         _ => {}
     }
     habit.declines_with_200 = !(action["rejectWhen"].is_null() && action["succeedWhen"].is_null());
+    habit.shows_pending = !action["rejectWhen"].is_null();
     if !habit.declines_with_200 && rng.u8(..8) == 0 {
         action["rejectWhen"] = json!("response.status >= 300");
     }

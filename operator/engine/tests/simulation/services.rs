@@ -137,6 +137,7 @@ impl World {
             _ if fails => error(500),
             Truth { stands: true, .. } => answer(200, record("approved")),
             Truth { has_declined: true, .. } => answer(200, record("declined")),
+            Truth { working, .. } if !working.is_empty() && habits.shows_pending => answer(200, record("pending")),
             _ if lists => answer(200, json!([])),
             _ => error(404),
         }

@@ -32,7 +32,7 @@ pub struct Repaired {
     pub next: Option<String>,
 }
 
-async fn command(permitted: &Permitted, body: Body) -> Result<Command, Problem> {
+async fn command(permitted: &Permitted, body: Body, in_bulk: bool) -> Result<Command, Problem> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Noted {
@@ -49,7 +49,7 @@ async fn command(permitted: &Permitted, body: Body) -> Result<Command, Problem> 
         "retry" | "resolve" | "abandon" if !permitted.is_admin => {
             return Err(Problem::new(Code::Forbidden, "repairs are made on the admin port, with the sagamesh command"));
         }
-        "retry" => note().map(|note| Command::Retry { note }),
+        "retry" => note().map(|note| Command::Retry { note, in_bulk }),
         "abandon" => note().map(|note| Command::Abandon { note }),
         "resolve" => serde_json::from_str(body.text()).map(Command::Resolve),
         _ => return Err(Problem::new(Code::NotFound, "the verbs are cancel, retry, resolve and abandon")),
@@ -58,7 +58,7 @@ async fn command(permitted: &Permitted, body: Body) -> Result<Command, Problem> 
 }
 
 pub async fn one(State(server): State<Arc<Server>>, permitted: Permitted, body: Body) -> Answer {
-    let view = server.engine.command(&permitted.run, command(&permitted, body).await?).await?;
+    let view = server.engine.command(&permitted.run, command(&permitted, body, false).await?).await?;
     Ok(show(if view.phase.is_end() { StatusCode::OK } else { StatusCode::ACCEPTED }, &view))
 }
 
@@ -68,7 +68,7 @@ pub async fn all(
     query: Result<Query<Selection>, QueryRejection>,
     body: Body,
 ) -> Answer {
-    let (command, filter) = (command(&permitted, body).await?, filter(&permitted, query)?);
+    let (command, filter) = (command(&permitted, body, true).await?, filter(&permitted, query)?);
     if !permitted.is_admin {
         return Err(Problem::new(Code::Forbidden, "a pod cancels runs one by one"));
     }

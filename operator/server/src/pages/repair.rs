@@ -79,7 +79,7 @@ pub fn forms(run: &RunView) -> Markup {
         }
         (body("The response or signal that other calls should read, as JSON, if they need one"))
         @if run.history.iter().any(|item| item.step.as_ref().is_some_and(|step| step.ends_with(']'))) {
-            label { "One item of a forEach; by default, all that are stuck" input name="item" type="number" min="0"; }
+            label { "One item of a forEach, from 0; by default, all that were refused" input name="item" type="number" min="0"; }
         }
     };
     html! {
@@ -124,7 +124,7 @@ impl Submitted {
         let call = Some(self.call).filter(|text| !text.is_empty()).map(|text| text.parse()).transpose()?;
         Ok(match self.verb.as_str() {
             "signal" => Command::Signal { name: self.signal, body: body.unwrap_or_else(|| Json::object::<&str>([])) },
-            "retry" => Command::Retry { note },
+            "retry" => Command::Retry { note, in_bulk: false },
             "resolve" => Command::Resolve(Resolution { step, item, call, outcome, body, note }),
             "cancel" => Command::Cancel { note },
             "abandon" => Command::Abandon { note },

@@ -89,6 +89,9 @@ async fn a_key_belongs_to_its_callers_identity() {
         ])
         .await;
     for (caller, delivery) in [("client", 1), ("other", 2), ("bare", 3), ("unproxied", 1), ("other", 2), ("bare", 3)] {
+        // kube-proxy learns of a ready pod a moment after its Deployment does.
+        let reaches = async || namespace.status_from(&format!("deploy/{caller}"), "http://web/healthz").await == "200";
+        until("the caller reaches the Service", reaches).await;
         let answer =
             namespace.exec(&format!("deploy/{caller}"), "curl -sS -X POST -H 'Idempotency-Key: k' http://web/").await;
         assert!(answer.contains(&format!("\"count\":{delivery},")), "{caller}: {answer}");

@@ -26,6 +26,9 @@ async fn a_mistyped_id_can_be_corrected_and_the_refund_follows_it() {
         assert!(vague.contains("--call"), "{vague}");
         resolve(&dev, &["--step=charge", "--as=succeeded", r#"--body={"id": "ch-1"}"#]).await.unwrap();
         assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /refund/ch-1")), (end, 1));
+        if resolve(&dev, &["--step=charge", "--as=succeeded"]).await.is_ok() {
+            assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /refund/ch-1")), ("Compensated", 2));
+        }
     }
 }
 
@@ -96,13 +99,15 @@ async fn a_hurried_retry_clears_no_flag_and_progress_does() {
 
 #[tokio::test]
 async fn an_unconfirmed_step_that_did_take_effect_is_undone_again() {
-    for repair in [&["retry"][..], &["resolve", "--step=a", "--as=succeeded"]] {
+    for (repair, end) in
+        [(&["retry"][..], "Compensated unconfirmed"), (&["resolve", "--step=a", "--as=succeeded"], "Compensated")]
+    {
         let (dev, svc) = meshed("", &[simple("a")]).await;
         svc.on("POST /a", [reply(504)]);
         assert_eq!(phase(&dev.run("s/1", "{}").await), "Compensated unconfirmed");
         dev.cli(&[repair, &["s", "1"]].concat()).await.unwrap();
         svc.gets("DELETE /a", 2).await;
-        assert_eq!(phase(&dev.ended("s/1").await), "Compensated");
+        assert_eq!(phase(&dev.ended("s/1").await), end);
     }
 }
 
@@ -125,4 +130,77 @@ async fn ending_many_runs_at_once_shows_their_count_and_asks() {
             assert_eq!(phase(&dev.ended(id).await), end);
         }
     }
+}
+
+#[tokio::test]
+async fn a_retry_risks_acting_twice_only_on_the_call_that_was_shown_and_never_in_bulk() {
+    let steps =
+        [pivot("ship"), step("confirm", "", "kind: retriable"), step("capture", "", "kind: retriable, after: [ship]")];
+    let (dev, svc) = meshed("", &steps).await;
+    svc.on("POST /confirm", [reply(422), reply(200)]).on("POST /capture", [reply(500), reply(200)]);
+    dev.begin("s/1", "{}").await;
+    dev.when("s/1", |run| states(run) == ["Succeeded", "Rejected", "Unknown"]).await;
+    dev.cli(&["retry", "s", "1"]).await.unwrap();
+    stuck_on(&dev, "step capture has an unknown outcome").await;
+    dev.when("s/1", |run| states(run)[1] == "Succeeded").await;
+    assert!(dev.cli(&["retry", "s", "--stuck"]).await.unwrap_err().contains("could take effect twice"));
+    assert_eq!((svc.count("POST /confirm"), svc.count("POST /capture")), (2, 1));
+}
+
+#[tokio::test]
+async fn items_in_doubt_are_resolved_one_by_one() {
+    let undo = "forEach: {items: [a, b], maxConcurrent: 2}, compensate: {method: DELETE, url: 'http://svc/${steps.pay[index].body.id}'}";
+    let (dev, svc) = meshed("", &[step("pay", "", undo)]).await;
+    svc.on("POST /pay", [reply(500)]);
+    dev.begin("s/1", "{}").await;
+    dev.when("s/1", |run| run["history"].to_string().matches("\"cannot be sent").count() == 2).await;
+    assert!(resolve(&dev, &["--step=pay", "--as=rejected"]).await.unwrap_err().contains("--item"));
+    resolve(&dev, &["--step=pay", "--as=rejected", "--item=0"]).await.unwrap();
+    resolve(&dev, &["--step=pay", "--as=succeeded", r#"--body={"id": "ch-1"}"#]).await.unwrap();
+    assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("DELETE /ch-1")), ("Compensated", 1));
+}
+
+#[tokio::test]
+async fn a_late_effect_is_resolved_by_naming_its_call() {
+    for (call, undone) in [("--call=action", 2), ("--call=compensation", 1)] {
+        let ((dev, svc), slow) = (meshed("", &[step("a", "timeout: 1s", "settleTimeout: 1ms")]).await, Gate::default());
+        svc.on("POST /a", [reply(200).after(&slow)]);
+        dev.run("s/1", "{}").await;
+        slow.open();
+        stuck_on(&dev, "late-effect").await;
+        assert!(resolve(&dev, &["--step=a", "--as=succeeded"]).await.unwrap_err().contains("--call"));
+        resolve(&dev, &["--step=a", "--as=succeeded", call]).await.unwrap();
+        assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("DELETE /a")), ("Compensated", undone));
+    }
+}
+
+#[tokio::test]
+async fn giving_an_optional_step_back_after_the_timeout_undoes_nothing_else() {
+    let (dev, svc) =
+        meshed("timeout: 3s", &[simple("a"), step("charge", "", &format!("optional: true, {REFUND_BY_ID}"))]).await;
+    svc.on("POST /charge", [reply(500)]);
+    assert_eq!(phase(&dev.run("s/1", "{}").await), "Completed unconfirmed");
+    svc.on("POST /a", [silence()]);
+    dev.begin("s/clock", "{}").await;
+    dev.when("s/clock", |run| run["phase"] == "Compensating").await;
+    resolve(&dev, &["--step=charge", "--as=succeeded", r#"--body={"id": 1}"#]).await.unwrap();
+    assert_eq!(phase(&dev.ended("s/1").await), "Completed");
+    assert_eq!((svc.count("POST /refund/1"), svc.count("DELETE /a")), (1, 0));
+}
+
+#[tokio::test]
+async fn a_correction_cannot_change_what_a_later_step_has_already_decided() {
+    let gift = step("gift", "", "kind: retriable, when: steps.ship.body.gift");
+    let mail = "{name: mail, kind: retriable, action: {url: 'http://svc/mail/${steps.ship.body.id}'}}";
+    let (dev, svc) = meshed("", &[pivot("ship"), gift, mail.into()]).await;
+    svc.on("POST /ship", [reply(200).body(json!({"gift": false}))]);
+    dev.begin("s/1", "{}").await;
+    dev.stuck("s/1").await;
+    let correct = async |gift| {
+        resolve(&dev, &["--step=ship", "--as=succeeded", &format!("--body={}", json!({"id": 7, "gift": gift}))]).await
+    };
+    assert!(correct(true).await.unwrap_err().contains("step gift has already"));
+    correct(false).await.unwrap();
+    dev.ended("s/1").await;
+    assert_eq!(svc.lines(), ["POST /ship", "POST /mail/7"]);
 }

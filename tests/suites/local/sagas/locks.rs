@@ -59,7 +59,7 @@ async fn runs_that_want_one_key_never_overlap() {
 async fn a_conflict_can_refuse_the_start() {
     let (dev, _svc) = meshed("locks: {keys: ['k/${input}'], onConflict: reject}", &[HOLD.into()]).await;
     dev.begin("s/1", "7").await;
-    assert_eq!(dev.api("PUT s/runs/2").body("7").send().await.brief(), "409 locked");
+    assert_eq!(dev.api("PUT s/runs/2").body("7.0").send().await.brief(), "409 locked");
     assert_eq!(dev.api("PUT s/runs/3").body("null").send().await.brief(), "422 invalid-input");
     dev.begin("s/1", "7").await;
     release(&dev, "s/1").await;

@@ -140,3 +140,30 @@ async fn a_refused_connection_uses_no_attempt_until_the_steps_timeout() {
         assert_eq!(svc.lines(), ["POST /a"]);
     }
 }
+
+#[tokio::test]
+async fn a_broad_condition_does_not_reject_what_may_have_taken_effect() {
+    for (condition, response, end) in [
+        ("response.status >= 400 && response.status < 500", reply(408), "Compensated unconfirmed"),
+        ("response.status >= 400", reply(409).header("retry-after", "1"), "Compensated unconfirmed"),
+        (
+            "response.body.status != \"approved\"",
+            reply(202).body(json!({"status": "pending"})),
+            "Compensated unconfirmed",
+        ),
+        ("response.status != 200", reply(201), "Compensated"),
+        ("response.status != 200", reply(303), "Compensated"),
+    ] {
+        let (dev, svc) = plain("", &[step("a", &format!("rejectWhen: '{condition}'"), "")]).await;
+        svc.on("POST /a", [response]);
+        assert_eq!((phase(&dev.run("s/1", "{}").await).as_str(), svc.count("DELETE /a")), (end, 1), "{condition}");
+    }
+}
+
+#[tokio::test]
+async fn a_broad_condition_does_not_take_a_declined_refund_for_done() {
+    let refund = REFUND_BY_ORDER.replace('}', ", succeedWhen: response.status < 500}");
+    let (dev, svc) = meshed("", &[step("charge", "", &refund), pivot("ship")]).await;
+    svc.on("POST /ship", [reply(409)]).on("POST /refund", [reply(429), reply(200)]);
+    assert_eq!((phase(&dev.run("s/1", "{}").await).as_str(), svc.count("POST /refund")), ("Compensated", 2));
+}

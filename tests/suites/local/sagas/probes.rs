@@ -56,3 +56,32 @@ async fn a_probe_that_denies_a_known_success_is_not_believed_until_it_agrees_aga
     assert_eq!(states(&dev.run("s/never-charged", "{}").await), ["Rejected"]);
     assert_eq!(svc.count("DELETE /charge"), 1);
 }
+
+#[tokio::test]
+async fn a_record_that_is_only_not_approved_yet_is_no_refusal_while_the_work_may_go_on() {
+    let charge = step("a", "rejectWhen: response.body.status != \"approved\"", PROBE);
+    let (dev, svc) = meshed("", &[charge]).await;
+    let record = |status| reply(200).body(json!({"status": status}));
+    svc.on("POST /a", [reply(504)]).on("GET /probe", [record("pending"), record("approved")]);
+    assert_eq!((phase(&dev.run("s/1", "{}").await).as_str(), svc.count("POST /a")), ("Completed", 1));
+}
+
+#[tokio::test]
+async fn a_probes_own_condition_on_the_status_does_not_make_a_declined_charge_paid() {
+    for own in ["rejectWhen: response.status == 404", "succeedWhen: response.status == 200"] {
+        let charge =
+            step("a", "rejectWhen: response.body.status == \"declined\"", &PROBE.replace('}', &format!(", {own}}}")));
+        let (dev, svc) = meshed("", &[charge, pivot("ship")]).await;
+        let page = reply(200).header("content-type", "text/html").body("<html>");
+        svc.on("POST /a", [reply(500)])
+            .on("GET /probe", [page, reply(200).body("false"), reply(200).body(json!({"status": "declined"}))]);
+        assert_eq!((states(&dev.run("s/1", "{}").await), svc.count("POST /ship")), (vec!["Rejected", "Pending"], 0));
+    }
+}
+
+#[tokio::test]
+async fn undoing_a_step_whose_202_may_have_been_lost_is_unconfirmed() {
+    let (dev, svc) = meshed("", &[step("a", "", &format!("await: {{signal: done, timeout: 1ms}}, {PROBE}"))]).await;
+    svc.on("POST /a", [hang_up()]).on("GET /probe", [reply(200).body(json!({"status": "pending"}))]);
+    assert_eq!((phase(&dev.run("s/1", "{}").await).as_str(), svc.count("DELETE /a")), ("Compensated unconfirmed", 1));
+}

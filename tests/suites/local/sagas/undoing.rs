@@ -34,6 +34,16 @@ async fn a_signal_from_before_the_action_is_not_its_reply() {
 }
 
 #[tokio::test]
+async fn a_signal_during_an_attempt_that_had_no_effect_is_not_the_reply_to_the_next() {
+    let ((dev, svc), slow) = (meshed("", &[step("charge", "", REVIEW)]).await, Gate::default());
+    svc.on("POST /charge", [reply(429).after(&slow), reply(202)]);
+    reject(&dev, &svc, "POST /charge").await;
+    slow.open();
+    let run = dev.ended("s/1").await;
+    assert_eq!((phase(&run).as_str(), svc.count("DELETE /charge")), ("Compensated unconfirmed", 1));
+}
+
+#[tokio::test]
 async fn a_pivot_that_took_effect_and_is_then_rejected_needs_a_person() {
     let (dev, svc) = meshed("", &[simple("a"), step("ship", "", &format!("kind: pivot, {REVIEW}"))]).await;
     reject(&dev, &svc, "POST /ship").await;
