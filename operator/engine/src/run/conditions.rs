@@ -63,6 +63,10 @@ impl Trial<'_> {
         self.holds_for_any_2xx() && self.holds_under(ANY_FAILURE)
     }
 
+    pub fn holds_for_any_refusal(&self) -> bool {
+        self.holds_under(ANY_REFUSAL)
+    }
+
     /// Whether it is true of what the body says, as `== "declined"` is, and not of all that it does not say.
     pub fn names_the_body(&self) -> bool {
         self.holds_for_any_2xx()
@@ -71,19 +75,20 @@ impl Trial<'_> {
 
     /// Whether a `rejectWhen` that is true was meant for this response.
     fn rejects_on_purpose(&self) -> bool {
-        let names_the_status = || !self.holds_for_any_2xx() && !self.holds_under(ANY_FAILURE);
+        let names_the_status =
+            || !self.holds_for_any_2xx() && !self.holds_for_any_refusal() && !self.holds_under(ANY_FAILURE);
         match self.response.status {
             202 => self.names_the_body() || names_the_status(),
             200..300 => self.holds_for_any_2xx() || names_the_status(),
             status if status::refuses(status) => !self.holds_for_any_status(),
+            300..400 => names_the_status(),
             _ => !self.holds_under(ANY_FAILURE),
         }
     }
 
-    /// The same of a `succeedWhen`, beyond a 2xx.
+    /// The same of a `succeedWhen`, beyond a 2xx. A compensation is not done by whatever refusal it gets.
     fn accepts_on_purpose(&self) -> bool {
-        let is_declined = status::declines(self.response.status, &http::HeaderMap::new(), &[]);
-        !(self.holds_for_any_status() || (is_declined && self.holds_under(ANY_REFUSAL)))
+        !(self.holds_for_any_status() || (self.id.undo && self.holds_for_any_refusal()))
     }
 }
 

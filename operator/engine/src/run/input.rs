@@ -98,8 +98,9 @@ impl Run {
         let has_ended = (self.steps[action.step].has_reply && !self[action].may_have_come_twice(spec))
             || spec.succeed_when.as_ref().is_some_and(reads_content);
         // A step that awaits may have got a 202 that was lost.
+        let is_status_unseen = self[action].was_probed || self[action].is_unknown();
         let was_accepted =
-            self[action].was_accepted() || (self[action].was_probed && self.plan.steps[action.step].awaits.is_some());
+            self[action].was_accepted() || (is_status_unseen && self.plan.steps[action.step].awaits.is_some());
         if self[action].might_be_running() {
             Some(Uncertainty::UndoneWhileRunning)
         } else {

@@ -23,7 +23,12 @@ impl Run {
         let unknown = |why: &str, kind| Outcome::Unknown { why: format!("answered {status}{why}"), kind };
         let undoes_unknown =
             id.undo && matches!(self[id.action()].verdict, Some(Verdict::Unknown(_) | Verdict::Rejected(_)));
-        match id.spec(&self.plan).map_or(Meaning::Unstated, |spec| self.meaning(id, spec, &response)) {
+        let meaning = id.spec(&self.plan).map_or(Meaning::Unstated, |spec| {
+            let is_broad =
+                || self.trial(id, &spec.succeed_when, &response).is_some_and(|it| it.holds_for_any_refusal());
+            if declines && is_broad() { Meaning::Unstated } else { self.meaning(id, spec, &response) }
+        });
+        match meaning {
             _ if !declines && (status == 408 || is_in_progress(&response)) => unknown("", Doubt::Continuing),
             Meaning::Success => Outcome::Succeeded(response),
             Meaning::Refusal => Outcome::Rejected(response),

@@ -56,7 +56,9 @@ impl Run {
                 _ => refusal.unwrap_or(Says::Nothing),
             };
         }
+        let is_any_refusal = self.trial(id, &probe.succeed_when, response).is_some_and(|it| it.holds_for_any_refusal());
         match self.meaning(id, probe, response) {
+            Meaning::Success if !response.is_2xx() && is_any_refusal => Says::Nothing,
             Meaning::Success
                 if !response.is_2xx() || (!shows_nothing && probe.succeed_when.as_ref().is_some_and(reads_content)) =>
             {
@@ -84,6 +86,8 @@ impl Run {
             Says::Refused { is_final: true } if was_delivered_once && !self[id].is_running() => {
                 Finding::Refused { status: response.status }
             }
+            // A step that awaits may have got a 202 that was lost, and its work outlives its delivery.
+            Says::Refused { is_final: false } if self.plan.steps[id.step].awaits.is_some() => Finding::Unclear,
             _ if !quiet => Finding::Unclear,
             Says::Refused { .. } => Finding::Refused { status: response.status },
             Says::Absent => Finding::Nothing,

@@ -152,6 +152,7 @@ async fn a_broad_condition_does_not_reject_what_may_have_taken_effect() {
             "Compensated unconfirmed",
         ),
         ("response.status != 200", reply(201), "Compensated"),
+        ("response.status != 200 && response.status < 500", reply(201), "Compensated"),
         ("response.status != 200", reply(303), "Compensated"),
     ] {
         let (dev, svc) = plain("", &[step("a", &format!("rejectWhen: '{condition}'"), "")]).await;
@@ -161,9 +162,18 @@ async fn a_broad_condition_does_not_reject_what_may_have_taken_effect() {
 }
 
 #[tokio::test]
-async fn a_broad_condition_does_not_take_a_declined_refund_for_done() {
-    let refund = REFUND_BY_ORDER.replace('}', ", succeedWhen: response.status < 500}");
-    let (dev, svc) = meshed("", &[step("charge", "", &refund), pivot("ship")]).await;
-    svc.on("POST /ship", [reply(409)]).on("POST /refund", [reply(429), reply(200)]);
-    assert_eq!((phase(&dev.run("s/1", "{}").await).as_str(), svc.count("POST /refund")), ("Compensated", 2));
+async fn a_broad_condition_does_not_take_a_declined_call_or_a_refused_refund_for_done() {
+    let broad = "succeedWhen: response.status < 500";
+    let steps = [step("charge", broad, &REFUND_BY_ORDER.replace('}', &format!(", {broad}}}"))), pivot("ship")];
+    let (setup, svc) =
+        setup(manifest("", &steps) + &policy("svc", "idempotency: {declinedStatuses: [423]}"), true).await;
+    svc.on("POST /charge", [reply(423), reply(200)]).on("POST /ship", [reply(409)]);
+    svc.on("POST /refund", [reply(429), reply(422)]);
+    let dev = setup.start().await;
+    dev.begin("s/1", "{}").await;
+    let run = dev.when("s/1", |run| !run["stuck"].is_null() || !run["endedAt"].is_null()).await;
+    assert_eq!(
+        (phase(&run).as_str(), svc.count("POST /charge"), svc.count("POST /refund")),
+        ("Compensating stuck", 2, 2)
+    );
 }

@@ -85,3 +85,11 @@ async fn undoing_a_step_whose_202_may_have_been_lost_is_unconfirmed() {
     svc.on("POST /a", [hang_up()]).on("GET /probe", [reply(200).body(json!({"status": "pending"}))]);
     assert_eq!((phase(&dev.run("s/1", "{}").await).as_str(), svc.count("DELETE /a")), ("Compensated unconfirmed", 1));
 }
+
+#[tokio::test]
+async fn a_pending_record_is_no_refusal_where_a_202_may_have_been_lost() {
+    let rest = format!("await: {{signal: done}}, settleTimeout: 1ms, {PROBE}");
+    let (dev, svc) = meshed("", &[step("a", "rejectWhen: response.body.status != \"approved\"", &rest)]).await;
+    svc.on("POST /a", [hang_up()]).on("GET /probe", [reply(200).body(json!({"status": "pending"}))]);
+    assert_eq!((phase(&dev.run("s/1", "{}").await).as_str(), svc.count("DELETE /a")), ("Compensated unconfirmed", 1));
+}
