@@ -203,9 +203,10 @@ impl Run {
     pub(super) fn may_undo_twice(&self, id: CallId) -> Result<(), Refusal> {
         let undo = id.compensation();
         let was_done = self[undo].response.as_ref().is_some_and(|response| !matches!(response.status, 404 | 410));
-        if was_done && undo.spec(&self.plan).is_some_and(|spec| !spec.idempotent) {
+        let may_be_done = was_done || self[undo].is_in_doubt() || self[undo].retried_in_doubt;
+        if may_be_done && undo.spec(&self.plan).is_some_and(|spec| !spec.idempotent) {
             return conflict(format!(
-                "{} was done once, and is not idempotent; if the effect stands, undo it by hand, and then resolve the \
+                "{} may have been done once, and is not idempotent; if the effect stands, undo it by hand, and then resolve the \
                  step with --call compensation --as succeeded",
                 self.subject(undo)
             ));
