@@ -6,6 +6,7 @@ use sagamesh_tests::{
     client::Call,
     dev::{Dev, dev, phase, policy, saga, tells},
     mock::{Mock, reply},
+    process::Process,
 };
 use serde_json::json;
 
@@ -133,5 +134,31 @@ async fn a_repair_is_made_once_and_only_from_the_dashboards_own_pages() {
     dev.stuck("checkout/1").await;
     let again = retry("http://localhost").await;
     assert!(again.status == 409 && again.text().contains("The run has changed"), "{again:?}");
+    assert_eq!(mock.count("POST /shipments"), 2);
+}
+
+#[tokio::test]
+async fn only_whoever_has_the_dashboards_printed_address_can_use_its_port() {
+    let ((dev, mock), browser) = tokio::join!(shop(), Browser::start());
+    mock.on("POST /shipments", [reply(500), reply(201)]);
+    begin(&dev, "order-1", "c", 1).await;
+    dev.stuck("checkout/order-1").await;
+    let mut dashboard = Process::spawn(&mut dev.command(&["dashboard", "--no-browser"]));
+    dashboard.says("Ctrl-C").await;
+    let url = dashboard.log().split(' ').find(|word| word.starts_with("http://")).unwrap().to_owned();
+    let address = url.split('/').nth(2).unwrap().parse().unwrap();
+    for line in ["GET /", "GET /?token=", "POST /v1/namespaces/default/sagas/checkout/runs/order-1/abandon"] {
+        assert_eq!(Call::new(address, "localhost", line).send().await.brief(), "403 forbidden", "{line}");
+    }
+
+    browser.open(&url).await;
+    browser.shows("#connection", "Live").await;
+    browser.press(&format!("/order-1{ENTER}")).await;
+    browser.shows("#reason", "unknown outcome").await;
+    browser.tab_to("#retry summary").await;
+    browser.press(ENTER).await;
+    browser.tab_to("#retry button").await;
+    browser.press(ENTER).await;
+    browser.shows("#summary", "Completed").await;
     assert_eq!(mock.count("POST /shipments"), 2);
 }

@@ -1,11 +1,24 @@
 //! `sagamesh dashboard`
+//!
+//! Every user of the machine can reach a port on its loopback, so a request must show the token of the printed address.
 
-use std::{io, net::Ipv4Addr, process::Stdio};
+use std::{
+    io::{self, Write},
+    net::Ipv4Addr,
+    process::Stdio,
+    sync::Arc,
+};
 
+use http::{HeaderValue, Request, Response, StatusCode, header};
 use sagamesh_sidecar::{
-    dial,
+    body::Body,
     drain::{Drain, termination},
+    http::server,
     listener::Listener,
+    memory::Memory,
+    pool::{IDLE_AT_SERVICE, Outgoing, Pool},
+    rejection::{Code, Rejection},
+    wire::Digest,
 };
 
 use super::Report;
@@ -13,7 +26,7 @@ use crate::client::Client;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The port on this machine's loopback. Whoever reaches it may do anything. By default, any that is free.
+    /// The port on this machine's loopback. By default, any that is free.
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     port: u16,
     /// Only print the address.
@@ -21,22 +34,64 @@ pub struct Options {
     no_browser: bool,
 }
 
+struct Guard {
+    operator: Pool,
+    /// `NAME=TOKEN`, both as a query and as a cookie. The name has the port, since a cookie holds for all of them.
+    pass: String,
+}
+
+impl Guard {
+    /// By their digests, so that the time taken tells nothing of the token.
+    fn is_pass(&self, text: &[u8]) -> bool {
+        Digest::of([text.trim_ascii()]) == Digest::of([&self.pass])
+    }
+
+    async fn handle(&self, request: Request<Body>) -> Result<Response<Body>, Rejection> {
+        if request.uri().query().is_some_and(|query| self.is_pass(query.as_bytes())) {
+            let cookie = format!("{}; Path=/; HttpOnly; SameSite=Lax", self.pass);
+            let mut response = Response::new(Body::empty());
+            *response.status_mut() = StatusCode::SEE_OTHER;
+            response.headers_mut().insert(header::LOCATION, HeaderValue::from_static("/"));
+            response.headers_mut().insert(header::SET_COOKIE, cookie.try_into().expect("the token is ASCII"));
+            return Ok(response);
+        }
+        let cookies = request.headers().get_all(header::COOKIE);
+        if !cookies.iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';')).any(|it| self.is_pass(it)) {
+            return Err(Rejection::new(Code::Forbidden, "open the whole address that `sagamesh dashboard` printed"));
+        }
+        let resendable = request.method().is_safe();
+        Ok(self.operator.send(&Outgoing::new(request, resendable, &Memory::default()), &mut false).await?)
+    }
+}
+
 pub async fn run(client: &Client, options: Options) -> io::Result<Report> {
     // A user without the right hears so now, and not from a blank page.
-    let operator = client.dial().clone();
-    operator.connect().await?;
+    client.dial().connect().await?;
     let listener = Listener::bind((Ipv4Addr::LOCALHOST, options.port).into())?;
-    let url = format!("http://{}/", listener.address()?);
+    let address = listener.address()?;
+    let pass = format!("token-{}={}", address.port(), Digest::of([sagamesh_engine::Secret::generate()]).0);
+    let url = format!("http://{address}/?{pass}");
+    let guard = Arc::new(Guard { operator: Pool::new(client.dial().clone(), IDLE_AT_SERVICE), pass });
     listener.spawn(&Drain::default(), move |tcp, _| {
-        let operator = operator.clone();
-        async move { dial::tunnel(Box::new(tcp), &operator).await }
+        let guard = guard.clone();
+        let handler = move |request| {
+            let guard = guard.clone();
+            async move { guard.handle(request).await.unwrap_or_else(|refusal| refusal.to_response(false)) }
+        };
+        async move { drop(server::serve(Box::new(tcp), handler, &Drain::default()).await) }
     });
     println!("The dashboard is at {url} until you press Ctrl-C.");
-    if !options.no_browser {
-        let mut opener = tokio::process::Command::new(if cfg!(target_os = "macos") { "open" } else { "xdg-open" });
-        // Where there is no desktop, the printed address has to do.
-        drop(opener.arg(&url).stdout(Stdio::null()).stderr(Stdio::null()).spawn());
-    }
+    let _link = (!options.no_browser).then(|| open_browser(&url)).transpose()?;
     termination().await?;
     Ok(String::new().into())
+}
+
+/// By way of a file that only this user can read, since anyone can read a command's arguments.
+fn open_browser(url: &str) -> io::Result<tempfile::NamedTempFile> {
+    let mut link = tempfile::Builder::new().suffix(".html").tempfile()?;
+    write!(link, r#"<meta http-equiv="refresh" content="0; url={url}">"#)?;
+    let mut opener = tokio::process::Command::new(if cfg!(target_os = "macos") { "open" } else { "xdg-open" });
+    // Where there is no desktop, the printed address has to do.
+    drop(opener.arg(link.path()).stdout(Stdio::null()).stderr(Stdio::null()).spawn());
+    Ok(link)
 }

@@ -46,7 +46,8 @@ async fn a_user_is_told_the_permission_that_they_lack_and_with_it_can_do_everyth
         $sagamesh runs checkout -o yaml
         $sagamesh dashboard --no-browser >$dir/said &
         until url=$(grep -o 'http://[^ ]*' $dir/said); do sleep 0.1; done
-        curl -sSfL "${{url}}search?id={user}""#
+        curl -sSf -c $dir/cookies "$url"
+        curl -sSfL -b $dir/cookies "${{url%\?*}}search?id={user}""#
     );
     let output = run(&script).await.unwrap();
     for words in [format!("checkout {user}: Completed"), format!("  id: {user}\n"), format!("<title>{user} · Sagamesh")]

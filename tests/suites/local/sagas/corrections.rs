@@ -14,8 +14,10 @@ async fn stuck_on(dev: &Dev, words: &str) {
 
 #[tokio::test]
 async fn a_mistyped_id_can_be_corrected_and_the_refund_follows_it() {
-    for (typo, end) in [(reply(404), "Compensated"), (reply(500), "Compensated unconfirmed")] {
-        let (dev, svc) = meshed("stuckAfter: 1s", &[step("charge", "", REFUND_BY_ID)]).await;
+    for (typo, fields, end) in
+        [(reply(404), "", "Compensated"), (reply(500), "stuckAfter: 1s", "Compensated unconfirmed")]
+    {
+        let (dev, svc) = meshed(fields, &[step("charge", "", REFUND_BY_ID)]).await;
         svc.on("POST /charge", [reply(500)]).on("POST /refund/typo", [typo]);
         dev.begin("s/1", "{}").await;
         stuck_on(&dev, "cannot be sent").await;

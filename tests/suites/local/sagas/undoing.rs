@@ -118,7 +118,7 @@ async fn a_twin_in_the_queue_undoes_nothing_before_it_has_the_lock() {
 #[tokio::test]
 async fn the_sagas_timeout_does_not_turn_a_twin_back_in_the_queue() {
     let (dev, svc) =
-        meshed("timeout: 1s, locks: {keys: [order], timeout: 1500ms}", &[ORDER.into(), pivot("ship")]).await;
+        meshed("timeout: 3s, locks: {keys: [order], timeout: 3500ms}", &[ORDER.into(), pivot("ship")]).await;
     let slow = Gate::default();
     svc.on("POST /ship", [reply(200).after(&slow)]);
     dev.begin("s/holder", "{}").await;
@@ -148,7 +148,7 @@ async fn two_steps_cannot_await_one_signal() {
 
 #[tokio::test]
 async fn a_pivot_that_awaits_past_the_sagas_timeout_is_stuck_until_its_signal_comes() {
-    let (dev, svc) = meshed("timeout: 2s", &[simple("a"), step("ship", "", "kind: pivot, await: {signal: go}")]).await;
+    let (dev, svc) = meshed("timeout: 3s", &[simple("a"), step("ship", "", "kind: pivot, await: {signal: go}")]).await;
     dev.begin("s/1", "{}").await;
     assert_eq!(dev.stuck("s/1").await["stuck"]["step"], "ship");
     dev.post("s/1", "signals/go", "").await;
