@@ -87,12 +87,17 @@ async fn ask(api: SocketAddr, line: &str, body: &str) -> Option<Value> {
     call.body(body).try_send().await.ok().filter(|answer| answer.status < 300).map(|answer| answer.json())
 }
 
-/// Does what the person on call would: looks in the consumer's own records, and says what became of each held event.
+/// Does what the person on call would: looks in the consumer's own records, says what became of each held event, and
+/// replays those that never arrived.
 async fn attend_to_held(api: SocketAddr, plain: &Consumer, held: &mut BTreeSet<Numbered>) -> Option<()> {
     for listed in ask(api, "GET plain/runs?stuck=true", "").await?["items"].as_array()? {
         let path = format!("plain/runs/{}", sagamesh_server::api::escape(listed["id"].as_str()?));
         let run = ask(api, &format!("GET {path}"), "").await?;
         if run["stuck"].is_null() {
+            continue;
+        }
+        if run["stuck"]["reason"] == "step deliver was resolved as rejected" {
+            ask(api, &format!("POST {path}/retry"), "").await?;
             continue;
         }
         assert_eq!(run["steps"][0]["state"], "Unknown", "{run:#}");
@@ -151,8 +156,7 @@ pub async fn run(Options { store, events, kill_every, seed }: Options) -> String
         let (mut progress, mut since) = (0, Instant::now());
         loop {
             attend_to_held(api, &plain, &mut held).await;
-            let dropped = held.iter().filter(|&&event| !plain.has(event)).count() as u64;
-            match idempotent.count() + plain.count() + dropped {
+            match idempotent.count() + plain.count() {
                 settled if settled == 2 * events => return,
                 settled if settled != progress => (progress, since) = (settled, Instant::now()),
                 _ => assert!(
@@ -169,7 +173,7 @@ pub async fn run(Options { store, events, kill_every, seed }: Options) -> String
 
     let counted = database.query("SELECT key, generate_series(1, number) FROM keys", &[]).await.unwrap();
     let committed = BTreeSet::from_iter(counted.iter().map(|row| Numbered { key: row.get(0), number: row.get(1) }));
-    let (repeats, none) = (idempotent.audit(&committed, &BTreeSet::new()), plain.audit(&committed, &held));
+    let (repeats, none) = (idempotent.audit(&committed), plain.audit(&committed));
     assert_eq!((committed.len() as u64, none), (events, 0), "the plain consumer acts on no event twice");
     let (rolled_back, out_of_order) = (written.rolled_back.into_inner(), written.out_of_order.into_inner());
     assert!(rolled_back > 0 && out_of_order > 0);
@@ -177,12 +181,11 @@ pub async fn run(Options { store, events, kill_every, seed }: Options) -> String
         "{events} events committed, {out_of_order} of them out of order, and {rolled_back} rolled back, in {:.0?}\n\
          killed: the operator {} times, the sidecars {}, the broker {}\n\
          the idempotent consumer got all, and {repeats} repeats\n\
-         the plain consumer got {} and no repeat; {} were held as unknown",
+         the plain consumer got all, and no repeat; {} were held as unknown",
         began.elapsed(),
         kills[0],
         kills[1] + kills[2],
         kills[3],
-        plain.count(),
         held.len()
     )
 }

@@ -65,11 +65,11 @@ impl Consumer {
         self.books.lock().heard.contains(&event)
     }
 
-    /// It must have got each key's events in order, and all but those that were reported. Returns the repeats.
-    pub fn audit(&self, committed: &BTreeSet<Numbered>, reported: &BTreeSet<Numbered>) -> u64 {
+    /// It must have got every event, and each key's in order. Returns the repeats.
+    pub fn audit(&self, committed: &BTreeSet<Numbered>) -> u64 {
         let books = self.books.lock();
         assert_eq!(books.wrongs, [""; 0]);
-        let unaccounted = committed.symmetric_difference(&books.heard).filter(|event| !reported.contains(event));
+        let unaccounted = committed.symmetric_difference(&books.heard);
         assert_eq!(Vec::from_iter(unaccounted.take(10).copied()), []);
         books.repeats
     }

@@ -26,8 +26,8 @@ fn is_empty_result(body: &Json) -> bool {
         (Some(items), _) => items.is_empty(),
         (_, Some(fields)) if fields.contains_key("id") => false,
         (_, Some(fields)) => {
-            fields.values().all(is_empty_result)
-                || LISTS.iter().filter_map(|name| fields.get(*name)).any(is_empty_result)
+            let empty = Vec::from_iter(fields.iter().filter(|(_, value)| is_empty_result(value)));
+            empty.len() == fields.len() || empty.iter().any(|(name, _)| LISTS.contains(&name.as_str()))
         }
         _ => matches!(body.text(), "null" | "false" | "0"),
     }
@@ -109,5 +109,18 @@ impl Run {
             Says::Refused { .. } | Says::Absent => Some(false),
             Says::Nothing => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_is_found_at_any_depth_and_may_have_empty_fields() {
+        let is_empty = |text: &str| is_empty_result(&Json::parse(text.as_bytes()).unwrap());
+        let nested = |inner: &str| format!("{}{inner}{}", r#"{"data":"#.repeat(60), "}".repeat(60));
+        assert!(is_empty(&nested("[]")) && !is_empty(&nested("[1]")));
+        assert!(!is_empty(r#"{"id": 0, "items": []}"#) && !is_empty(r#"{"status": "paid", "refunds": []}"#));
     }
 }
