@@ -155,7 +155,7 @@ steps:
     let dev = on(&nats, saga("s", spec)).start().await;
     publish(&nats, "StockReserved", 1).await;
     publish(&nats, "Declined", 1).await;
-    dev.stuck("s/1").await;
+    dev.when("s/1", |run| phase(run) == "Compensating stuck").await;
     let refusal = dev.cli(&["resolve", "s", "1", "--step=stock", "--as=rejected"]).await.unwrap_err();
     assert!(refusal.contains("still owed"), "{refusal}");
     assert_eq!(phase(&dev.get("s/1").await), "Compensating stuck");
