@@ -2,13 +2,14 @@
 
 use std::net::IpAddr;
 
-use async_nats::jetstream::{self, stream::Stream};
+use async_nats::jetstream::{self, context::PublishErrorKind, stream::Stream};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
     eventually, private_address,
     process::{Process, command},
+    until,
 };
 
 pub struct Nats {
@@ -63,7 +64,14 @@ impl Nats {
     /// As a service would that has a NATS client, and gives the broker no id to know a repeat by.
     pub async fn publish(&self, topic: &str, message: impl ToString) {
         let (context, subject) = (self.stream(topic).await.0, format!("sagamesh.default.{topic}"));
-        context.publish(subject, message.to_string().into()).await.unwrap().await.unwrap();
+        // A new stream answers for itself a moment before it listens on its subject.
+        until("the topic takes events", async || {
+            match context.publish(subject.clone(), message.to_string().into()).await.unwrap().await {
+                Err(error) if error.kind() == PublishErrorKind::StreamNotFound => false,
+                stored => stored.map(|_| true).unwrap(),
+            }
+        })
+        .await;
     }
 
     pub async fn count(&self, topic: &str) -> u64 {
