@@ -32,9 +32,24 @@ async fn killing_or_rolling_the_operator_mid_run_loses_no_run_and_repeats_no_cha
     // The pod that takes its place shows that the operator runs under this level.
     sh("kubectl label --overwrite namespace sagamesh pod-security.kubernetes.io/enforce=restricted").await;
     for way in ["killed", "rolled"] {
+        // After the operator was away, each sidecar finds it again in its own time, and until then steps are turned back.
+        let mut tries = 0;
+        until("the shop takes orders", async || {
+            tries += 1;
+            let id = format!("first-{way}-{tries}");
+            let run = shop::check_out(&id, &id, 50).await;
+            println!("{id}: {} {}", phase(&run), run["reason"]);
+            phase(&run) == "Completed"
+        })
+        .await;
         let ids = ["a", "b", "c"].map(|id| format!("slow-{way}-{id}"));
         join_all(ids.iter().map(|id| shop::check_out(id, id, 0))).await;
-        until("a charge is on its way", async || shop::card(&ids[2]).await.1 == 1).await;
+        until("a charge is on its way", async || {
+            let (run, charges) = (SHOP.curl(&format!("{RUNS}/{}", ids[2])).await, shop::card(&ids[2]).await.1);
+            assert!(charges > 0 || run["endedAt"].is_null(), "{run:#}");
+            charges > 0
+        })
+        .await;
         if way == "killed" {
             kill("sagamesh-operator-0", "sagamesh-operator").await;
         }
