@@ -222,12 +222,8 @@ impl Job {
                 Input::Investigated { reading, pods_ended }
             }
             Effect::Probe { request, quiet } => {
-                let is_trusted = self.engine.probes.is_trusted(self.probe_name()).await;
-                Input::Probed {
-                    reply: self.probe(request).await.unwrap_or_else(Reply::NotDelivered),
-                    quiet,
-                    is_trusted,
-                }
+                let trust = self.engine.probes.trust(self.probe_name()).await;
+                Input::Probed { reply: self.probe(request).await.unwrap_or_else(Reply::NotDelivered), quiet, trust }
             }
             Effect::Place { .. } => unreachable!("the driver places calls itself"),
         }

@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::{
     Engine, Error, millis, now,
     operations::Opening,
-    run::{Errand, to_text},
+    run::{Errand, Starter, to_text},
 };
 
 /// No Saga can have this name.
@@ -21,7 +21,7 @@ impl Engine {
     pub async fn enqueue(
         self: &Arc<Self>,
         caller: &Identity,
-        Enqueue { port, parcel, idempotent, key, credential }: Enqueue,
+        Enqueue { port, parcel, idempotent, key, credential, context }: Enqueue,
     ) -> Result<RunName, Error> {
         let Identity::Account { namespace, .. } = caller else {
             return Err(Error::Invalid("only a pod can enqueue".into()));
@@ -50,7 +50,9 @@ impl Engine {
             self.ledger.prolong(&EntryId { service: port.service, key }, ttl).await?;
         }
         let name = RunName { namespace: namespace.clone(), saga: SAGA.into(), name: id };
-        self.begin(&name, &Arc::new(plan), input, Opening { errand: Some(errand), ..Opening::default() }).await?;
+        let starter = context.map(|context| Starter::Client(self.secret.blind(&context)));
+        self.begin(&name, &Arc::new(plan), input, Opening { errand: Some(errand), starter, ..Opening::default() })
+            .await?;
         Ok(name)
     }
 }

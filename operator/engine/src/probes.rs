@@ -1,5 +1,5 @@
 //! Which probes can be believed. A 404 may also mean "no such route", so now and then a probe is asked about an action
-//! that has just succeeded. If it says no, its "no" proves nothing until it agrees again.
+//! that has just succeeded. Its "no" counts only while its latest such check has said yes.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -9,7 +9,7 @@ use sagamesh_sidecar::wire::Digest;
 use sagamesh_store::{ProbeName, Store};
 use tokio::time::Instant;
 
-use crate::metrics;
+use crate::{metrics, run::Trust};
 
 /// For each probe, on each replica.
 const CHECK_EVERY: Duration = Duration::from_secs(10);
@@ -21,7 +21,7 @@ pub struct Probes {
     checked_at: Mutex<HashMap<ProbeName, Instant>>,
 }
 
-/// A probe that is edited starts with a clean record.
+/// A probe that is edited has to be checked anew.
 pub fn name(namespace: &str, saga: &str, step: &Step) -> ProbeName {
     let digest = Digest::of([&step.probe_source]).0;
     ProbeName { namespace: namespace.into(), saga: saga.into(), step: step.name.clone(), digest }
@@ -45,9 +45,11 @@ impl Probes {
 
     pub async fn note(&self, probe: ProbeName, agrees: bool) {
         let ProbeName { namespace, saga, step, .. } = &probe;
-        match self.store.set_distrusted(probe.clone(), !agrees).await {
+        match self.store.set_probe_check(probe.clone(), agrees).await {
             Ok(false) => {}
-            Ok(true) if agrees => tracing::info!(namespace, saga, step, "a probe is believed again"),
+            Ok(true) if agrees => {
+                tracing::info!(namespace, saga, step, "a probe agrees with a success, and is believed")
+            }
             Ok(true) => {
                 tracing::error!(namespace, saga, step, "a probe denies an action that succeeded; check its URL")
             }
@@ -55,7 +57,11 @@ impl Probes {
         }
     }
 
-    pub async fn is_trusted(&self, probe: ProbeName) -> bool {
-        self.store.distrusted_probes().await.is_ok_and(|distrusted| !distrusted.contains(&probe))
+    pub async fn trust(&self, probe: ProbeName) -> Trust {
+        match self.store.probe_check(probe).await {
+            Ok(Some(true)) => Trust::Agreed,
+            Ok(None) => Trust::Unchecked,
+            Ok(Some(false)) | Err(_) => Trust::Denied,
+        }
     }
 }

@@ -31,7 +31,8 @@ pub use advice::Remedies;
 pub use command::{Command, Refusal};
 pub use event::{CallId, Errand, Event, Outcome, Phase, Placement, Record, Response, Start, Starter, Stuck};
 pub use input::{Input, Reply, Ticket};
-pub use narrate::{PROBE_SAYS_NO, PROBE_SAYS_YES};
+pub use narrate::{PROBE_IS_UNCHECKED, PROBE_SAYS_NO, PROBE_SAYS_YES};
+pub use probe::Trust;
 pub use resolve::{Resolution, WhichCall};
 use sagamesh_crds::{
     Json,

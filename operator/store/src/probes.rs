@@ -1,4 +1,4 @@
-//! The probes whose "no" is not believed.
+//! What each probe last said of an action that is known to have succeeded.
 
 use crate::{
     Result, Store,
@@ -16,19 +16,27 @@ pub struct ProbeName {
 
 impl Store {
     /// Returns whether that is a change.
-    pub async fn set_distrusted(&self, probe: ProbeName, is_distrusted: bool) -> Result<bool> {
-        let sql = match is_distrusted {
-            true => "INSERT INTO distrusted_probes VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
-            false => "DELETE FROM distrusted_probes WHERE namespace = $1 AND saga = $2 AND step = $3 AND digest = $4",
-        };
+    pub async fn set_probe_check(&self, probe: ProbeName, agrees: bool) -> Result<bool> {
+        let sql = "INSERT INTO probe_checks VALUES ($1, $2, $3, $4, $5) ON CONFLICT (namespace, saga, step, digest)
+                   DO UPDATE SET agrees = excluded.agrees WHERE probe_checks.agrees <> excluded.agrees";
         let ProbeName { namespace, saga, step, digest } = probe;
-        let write =
-            async move |database: &Database| database.execute(sql, params![&namespace, &saga, &step, &digest]).await;
+        let write = async move |database: &Database| {
+            database.execute(sql, params![&namespace, &saga, &step, &digest, agrees]).await
+        };
         Ok(self.writer.alone(write).await? > 0)
     }
 
+    /// Whether it agreed. `None` if it has never been checked.
+    pub async fn probe_check(&self, probe: ProbeName) -> Result<Option<bool>> {
+        let sql = "SELECT agrees FROM probe_checks WHERE namespace = $1 AND saga = $2 AND step = $3 AND digest = $4";
+        let ProbeName { namespace, saga, step, digest } = probe;
+        let read =
+            async move |database: &Database| database.first(sql, params![&namespace, &saga, &step, &digest]).await;
+        Ok(self.reader.alone(read).await?.map(|mut row| row.int() == 1))
+    }
+
     pub async fn distrusted_probes(&self) -> Result<Vec<ProbeName>> {
-        let sql = "SELECT namespace, saga, step, digest FROM distrusted_probes ORDER BY step";
+        let sql = "SELECT namespace, saga, step, digest FROM probe_checks WHERE agrees = 0 ORDER BY step";
         let rows = self.reader.alone(async move |database| database.query(sql, &[]).await).await?.into_iter();
         Ok(rows
             .map(|mut row| ProbeName { namespace: row.text(), saga: row.text(), step: row.text(), digest: row.text() })

@@ -132,8 +132,9 @@ impl Outbound {
             body,
         };
         let (port, idempotent) = (call.view.destination.port.clone(), call.rules.is_idempotent(&head.method));
-        let credential = Credentials::of(&head.headers, &call.rules.idempotency.clone().unwrap_or_default()).digest();
-        let location = match self.link.ask(Ask::Enqueue(Enqueue { port, parcel, idempotent, key, credential })).await {
+        let caller = Credentials::of(&head.headers, &call.rules.idempotency.clone().unwrap_or_default());
+        let request = Enqueue { port, parcel, idempotent, key, credential: caller.named, context: caller.guessed };
+        let location = match self.link.ask(Ask::Enqueue(request)).await {
             Ok(Reply::Enqueued { location }) => location,
             // The run may exist all the same, so the caller must not be told that nothing will happen.
             Ok(Reply::Unavailable(_)) | Err(AskError::Unanswered) => {

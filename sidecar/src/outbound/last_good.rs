@@ -115,5 +115,11 @@ fn identify(call: &Call<'_>) -> Option<Digest> {
     }
     let port = &call.view.destination.port;
     let resource = format!("{} {} {}", port.service, port.port, head.uri);
-    Some(Digest::of([resource, credentials::digest_of(&head.headers, |name| !is_impersonal(name)).0]))
+    let is_listed = |name: &HeaderName| {
+        let rule = call.rules.idempotency.iter();
+        rule.flat_map(|rule| rule.credential_headers.iter().chain(&rule.scope_headers))
+            .any(|listed| listed == name.as_str())
+    };
+    let caller = credentials::digest_of(&head.headers, |name| !is_impersonal(name) || is_listed(name));
+    Some(Digest::of([resource, caller.0]))
 }

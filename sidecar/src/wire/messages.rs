@@ -123,6 +123,9 @@ pub struct Enqueue {
     pub key: Option<(Digest, Duration)>,
     /// With another credential, the same key does not find the same run.
     pub credential: Digest,
+    /// Whatever else may tell who is asking. It is compared where both requests have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<Digest>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

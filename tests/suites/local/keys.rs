@@ -275,7 +275,9 @@ async fn what_would_be_refused_is_not_enqueued_and_a_key_lives_until_its_deliver
     assert_eq!(charge(&dev, "k").await, "202 enqueue");
     assert!(expiry().await > first_expiry);
     let other_user = dev.call("pay", "POST /charge").key("k").body("10").header("authorization", "other");
-    for call in [other_user, dev.call("pay", "POST /charge"), dev.call("pay", "POST /admin").key("other")] {
+    let other_tenant = dev.call("pay", "POST /charge").key("k").body("10").header("x-tenant", "other");
+    for call in [other_user, other_tenant, dev.call("pay", "POST /charge"), dev.call("pay", "POST /admin").key("other")]
+    {
         assert_eq!(call.send().await.brief(), "503 circuit-open");
     }
     assert_eq!(pay.count("POST /charge"), 1);

@@ -62,6 +62,18 @@ async fn its_postgres_store_opens_whole() {
     finish(store).await;
 }
 
+#[tokio::test]
+async fn a_repeat_of_a_request_that_it_enqueued_finds_the_same_run() {
+    let store = TestStore::of_kind("sqlite").await;
+    fs::copy(fixture("store.db"), store.location()).unwrap();
+    let setup = dev(fs::read_to_string(repository().join("tests/fixtures/manifests.yaml")).unwrap());
+    let dev = setup.store(&Arc::new(store)).at("later", (private_address(), 8080).into()).start().await;
+    let enqueued = async || dev.store.sql("SELECT name FROM runs WHERE saga = '_enqueued'").await;
+    let before = enqueued().await;
+    let repeat = dev.call("later", "POST /keyed").key("k").header("authorization", "Bearer one").body("10");
+    assert_eq!((repeat.send().await.brief().as_str(), enqueued().await), ("202 enqueue", before));
+}
+
 async fn finish(store: TestStore) {
     let (nats, svc, later) = (Nats::start(&[]).await, Mock::start().await, Mock::start().await);
     svc.on("POST /charge/queued", [reply(201).body(json!({"id": "ch-queued"}))]);

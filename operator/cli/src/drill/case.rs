@@ -7,7 +7,7 @@ use sagamesh_crds::{
     Duration, Flaws,
     saga::{Call, Kind, Plan, Step},
 };
-use sagamesh_engine::run::{PROBE_SAYS_NO, PROBE_SAYS_YES, RunView};
+use sagamesh_engine::run::{PROBE_IS_UNCHECKED, PROBE_SAYS_NO, PROBE_SAYS_YES, RunView};
 use serde_json::{Value, json};
 
 use super::saboteur::{MARK, REFUSER};
@@ -101,12 +101,13 @@ impl Case {
 
     /// What is wrong with the step's probe, if it is under test.
     pub fn probe_failure(&self, run: &RunView) -> Option<&'static str> {
-        let (expected, failure) = match self.fault {
-            Fault::ProbeBefore => (PROBE_SAYS_NO, "the probe does not say no before its action"),
-            Fault::ProbeAfter => (PROBE_SAYS_YES, "the probe does not say yes after its action"),
+        let (expected, failure): (&[&str], _) = match self.fault {
+            Fault::ProbeBefore => (&[PROBE_SAYS_NO, PROBE_IS_UNCHECKED], "the probe does not say no before its action"),
+            Fault::ProbeAfter => (&[PROBE_SAYS_YES], "the probe does not say yes after its action"),
             _ => return None,
         };
-        (!run.history.iter().any(|item| item.message.starts_with(expected))).then_some(failure)
+        let is_expected = |message: &str| expected.iter().any(|words| message.starts_with(words));
+        (!run.history.iter().any(|item| is_expected(&item.message))).then_some(failure)
     }
 
     pub fn must_complete(&self) -> bool {

@@ -166,7 +166,7 @@ pub enum Starter {
     Event,
     /// It may be applied again at any time, so its id is never forgotten.
     SagaRun,
-    /// A gateway's client without a token, by a keyed hash of its credentials.
+    /// A gateway's client without a token, or the user behind an enqueued request, by a keyed hash of its credentials.
     Client(Digest),
 }
 
@@ -266,6 +266,8 @@ pub enum Finding {
     Nothing,
     /// A probe says no, and has said so of an action that succeeded.
     Distrusted,
+    /// A probe finds nothing, and has never been seen to find an action that succeeded.
+    Unchecked,
     Unclear,
 }
 

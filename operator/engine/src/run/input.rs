@@ -3,7 +3,7 @@
 use sagamesh_crds::{Json, saga::Rendered};
 
 use super::{
-    CallId, Event, Placement, Response, Run,
+    CallId, Event, Placement, Response, Run, Trust,
     call::Move,
     conditions::reads_content,
     event::{Outcome, Uncertainty},
@@ -32,8 +32,7 @@ pub enum Input {
     Probed {
         reply: Reply,
         quiet: bool,
-        /// False while the probe denies an action that is known to have succeeded.
-        is_trusted: bool,
+        trust: Trust,
     },
 }
 
@@ -115,8 +114,8 @@ impl Run {
             Input::Unplaced(_) => return,
             _ if !self.is_current(ticket) => return,
             Input::Replied(reply) => return self.end_attempt(call, reply, now),
-            Input::Probed { reply, quiet, is_trusted } => {
-                Event::Probed { call, finding: self.judge_probe(call, reply, quiet, is_trusted) }
+            Input::Probed { reply, quiet, trust } => {
+                Event::Probed { call, finding: self.judge_probe(call, reply, quiet, trust) }
             }
             Input::Investigated { reading, pods_ended } => {
                 Event::Investigated { call, evidence: self.judge_reading(call, &reading, pods_ended) }

@@ -15,6 +15,7 @@ use super::{
 use crate::ledger::entry::Activity;
 
 pub const PROBE_SAYS_YES: &str = "the probe shows that it happened:";
+pub const PROBE_IS_UNCHECKED: &str = "the probe says no, and is not believed before it has agreed with a success";
 pub const PROBE_SAYS_NO: &str = "the probe shows that it did not happen";
 
 fn tell_uncertainty(why: Uncertainty) -> &'static str {
@@ -154,7 +155,9 @@ impl Run {
                 Finding::Unclear if evidence.activity == Activity::Running => {
                     "key closed; the service is still working on it".into()
                 }
-                Finding::Unclear | Finding::Distrusted => "key closed; the ledger cannot tell what became of it".into(),
+                Finding::Unclear | Finding::Distrusted | Finding::Unchecked => {
+                    "key closed; the ledger cannot tell what became of it".into()
+                }
             },
             Event::Probed { finding: Finding::Happened(response), .. } => {
                 return answer(PROBE_SAYS_YES, response);
@@ -164,6 +167,7 @@ impl Run {
             Event::Probed { finding: Finding::Distrusted, .. } => {
                 "the probe says no, and is not believed: it also says so of an action that succeeded".into()
             }
+            Event::Probed { finding: Finding::Unchecked, .. } => PROBE_IS_UNCHECKED.into(),
             Event::Probed { .. } => "the probe proves nothing yet".into(),
             Event::Concluded { verdict: verdict @ (Verdict::Unsendable(_) | Verdict::Unknown(_)), .. } => {
                 verdict.failure()?

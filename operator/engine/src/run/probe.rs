@@ -8,6 +8,14 @@ use super::{
     event::Finding,
 };
 
+/// What a probe last said of an action that is known to have succeeded.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trust {
+    Agreed,
+    Unchecked,
+    Denied,
+}
+
 enum Says {
     Happened,
     /// It shows a record that the action's own conditions reject. It is not final where they would reject "pending" too.
@@ -76,13 +84,15 @@ impl Run {
 
     /// "It happened" always counts. "It did not" counts only if no delivery could still make it happen: all had ended
     /// before the probe was sent, or the probe shows how the only one ended.
-    pub(super) fn judge_probe(&self, id: CallId, reply: Reply, quiet: bool, is_trusted: bool) -> Finding {
+    pub(super) fn judge_probe(&self, id: CallId, reply: Reply, quiet: bool, trust: Trust) -> Finding {
         let Reply::Answer { response, .. } = reply else { return Finding::Unclear };
         let was_delivered_once = self[id].generation == 0 && id.spec(&self.plan).is_some_and(|spec| !spec.idempotent);
         match self.read_probe(id, &response) {
             Says::Happened => Finding::Happened(response),
             Says::Nothing => Finding::Unclear,
-            _ if !is_trusted => Finding::Distrusted,
+            _ if trust == Trust::Denied => Finding::Distrusted,
+            // A record shows that the probe has a route. Its absence does not.
+            Says::Absent if trust == Trust::Unchecked => Finding::Unchecked,
             Says::Refused { is_final: true } if was_delivered_once && !self[id].is_running() => {
                 Finding::Refused { status: response.status }
             }

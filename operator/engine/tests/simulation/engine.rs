@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use sagamesh_engine::{
     ledger::entry::Reading,
-    run::{CallId, Command, Effect, Event, Input, Placement, Reply, Run, Ticket},
+    run::{CallId, Command, Effect, Event, Input, Placement, Reply, Run, Ticket, Trust},
 };
 use sagamesh_sidecar::wire::ServiceName;
 
@@ -133,9 +133,10 @@ impl World {
                 Input::Investigated { reading, pods_ended }
             }
             Effect::Probe { quiet, .. } => {
-                // Earlier runs have shown a probe without a route for what it is.
-                let is_trusted = !self.habits[ticket.call.step].lacks_probe_route;
-                Input::Probed { reply: reply_of(Some(&self.answer_probe(ticket.call))), quiet, is_trusted }
+                let checked =
+                    if self.habits[ticket.call.step].lacks_probe_route { Trust::Denied } else { Trust::Agreed };
+                let trust = if self.rng.u8(..4) == 0 { Trust::Unchecked } else { checked };
+                Input::Probed { reply: reply_of(Some(&self.answer_probe(ticket.call))), quiet, trust }
             }
         };
         let pause = self.delay();

@@ -1,12 +1,13 @@
 -- A flag outlives its run's retention.
 UPDATE runs SET expires_at = NULL WHERE unconfirmed = 1;
 
--- Probes that have denied an action that is known to have succeeded.
-CREATE TABLE distrusted_probes (
+-- What each probe last said of an action that is known to have succeeded.
+CREATE TABLE probe_checks (
     namespace TEXT NOT NULL,
     saga      TEXT NOT NULL,
     step      TEXT NOT NULL,
     digest    TEXT NOT NULL,
+    agrees    BIGINT NOT NULL,
     PRIMARY KEY (namespace, saga, step, digest)
 );
 

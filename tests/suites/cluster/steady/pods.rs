@@ -138,14 +138,17 @@ async fn explicit_mode_runs_in_a_restricted_namespace() {
 #[tokio::test]
 async fn the_end_of_its_pod_ends_a_delivery_whose_sidecar_fell_silent() {
     let namespace = Namespace::injected("ended").await;
-    let step = "{name: a, kind: pivot, settleTimeout: 80s, action: {url: 'http://web/sleep/600', retry: {attempts: 1}},
-        probe: {url: 'http://records/nothing'}}";
+    let step = "{name: a, kind: pivot, settleTimeout: 80s, action: {url: 'http://web/sleep/${input.seconds}', retry: {attempts: 1}},
+        probe: {url: 'http://records/${input.record}'}}";
     let services = [service("web", "web", json!({})), service("records", "client", json!({}))];
     namespace.apply(&[client(), echo("web", 1), services.concat(), saga("s", &format!("steps: [{step}]"))]).await;
     let (pod, run) = (&namespace.pods("app=web").await[0], "http://sagas.sagamesh/v1/namespaces/ended/sagas/s/runs/1");
-    namespace.curl(&format!("-X PUT {run}")).await;
+    let checks_the_probe = r#"-X PUT -H 'Prefer: wait=50' -d '{"seconds": 0, "record": "healthz"}'"#;
+    assert_eq!(phase(&namespace.curl(&format!("{checks_the_probe} {run}0")).await), "Completed");
+    namespace.curl(&format!(r#"-X PUT -d '{{"seconds": 600, "record": "nothing"}}' {run}"#)).await;
     let metrics = format!("curl -sS {}:7412/metrics", pod["status"]["podIP"]);
-    until("it is delivered", async || namespace.exec("deploy/client", &metrics).await.contains("delivered")).await;
+    until("it is delivered", async || namespace.exec("deploy/client", &metrics).await.contains("\"delivered\"} 2"))
+        .await;
     kill(pod["metadata"]["name"].as_str().unwrap(), "sagamesh-sidecar").await;
     until("the probe's no is not believed", async || tells(&namespace.curl(run).await, "proves nothing yet")).await;
 

@@ -25,9 +25,10 @@ async fn an_empty_result_proves_nothing_unless_the_probe_says_what_it_means() {
         assert_eq!((svc.count("DELETE /a"), svc.count("POST /ship")), (times, 0));
     }
     let (dev, svc) = meshed("", &[step("a", "", &PROBE.replace('}', ", rejectWhen: size(response.body) == 0}"))]).await;
-    svc.on("POST /a", [reply(500)]).on("GET /probe", [reply(200).body("[]")]);
+    svc.on("POST /a", [reply(201), reply(500)]).on("GET /probe", [reply(200).body("[1]"), reply(200).body("[]")]);
+    assert_eq!(phase(&dev.run("s/checks-the-probe", "{}").await), "Completed");
     assert_eq!(states(&dev.run("s/1", "{}").await), ["Rejected"]);
-    assert_eq!(svc.lines(), ["POST /a", "GET /probe"]);
+    assert_eq!(svc.lines(), ["POST /a", "GET /probe", "POST /a", "GET /probe"]);
 }
 
 #[tokio::test]
@@ -37,6 +38,16 @@ async fn the_actions_status_is_not_expected_of_its_probe() {
     svc.on("POST /a", [hang_up()]).on("GET /probe", [reply(200).body(json!({"id": 1}))]);
     assert_eq!(phase(&dev.run("s/1", "{}").await), "Compensated");
     assert_eq!(svc.count("DELETE /a"), 1);
+}
+
+#[tokio::test]
+async fn a_probes_no_is_not_believed_before_it_has_agreed_with_a_success() {
+    let (dev, svc) = meshed("", &[step("charge", "", &format!("settleTimeout: 1ms, {PROBE}"))]).await;
+    // The route is misspelt, and the very first charge commits and then fails.
+    svc.on("POST /charge", [reply(500)]).on("GET /probe", [reply(404)]);
+    let run = dev.run("s/first", "{}").await;
+    assert_eq!((phase(&run).as_str(), svc.count("DELETE /charge")), ("Compensated", 1));
+    assert!(tells(&run, "is not believed"), "{run}");
 }
 
 #[tokio::test]

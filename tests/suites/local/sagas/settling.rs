@@ -68,20 +68,23 @@ async fn a_pivot_that_times_out_gets_the_first_deliverys_answer() {
 #[tokio::test]
 async fn a_probe_settles_what_the_ledger_cannot() {
     let (dev, svc) = meshed("output: '${steps.a.body.id}'", &[step("a", "", PROBE)]).await;
-    svc.on("POST /a", [hang_up()]).on("GET /probe", [reply(500), reply(200).body(json!({"id": 7})), reply(404)]);
+    let found = || reply(200).body(json!({"id": 7}));
+    svc.on("POST /a", [found(), hang_up()]).on("GET /probe", [found(), reply(500), found(), reply(404)]);
+    dev.run("s/checks-the-probe", "{}").await;
     assert_eq!(dev.run("s/happened", "{}").await["output"], 7);
     let run = dev.run("s/did-not", "{}").await;
     assert_eq!((phase(&run).as_str(), states(&run)), ("Compensated", vec!["Rejected"]));
-    assert_eq!((svc.count("POST /a"), svc.count("DELETE /a")), (2, 0));
+    assert_eq!((svc.count("POST /a"), svc.count("DELETE /a")), (3, 0));
 }
 
 #[tokio::test]
 async fn a_probes_no_proves_nothing_while_the_call_might_be_running() {
     let steps = [step("a", "timeout: 1s", &format!("settleTimeout: 300ms, {PROBE}"))];
     for ((dev, svc), answer) in [(plain("", &steps).await, silence()), (meshed("", &steps).await, reply(503))] {
-        svc.on("POST /a", [answer]).on("GET /probe", [reply(404)]);
+        svc.on("POST /a", [reply(201), answer]).on("GET /probe", [reply(200).body(json!({"id": 7})), reply(404)]);
+        dev.run("s/checks-the-probe", "{}").await;
         assert_eq!(phase(&dev.run("s/1", "{}").await), "Compensated unconfirmed");
-        assert_eq!((svc.count("POST /a"), svc.count("DELETE /a")), (1, 1));
+        assert_eq!((svc.count("POST /a"), svc.count("DELETE /a")), (2, 1));
     }
 }
 

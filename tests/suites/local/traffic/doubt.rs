@@ -39,3 +39,14 @@ async fn the_last_good_response_of_one_user_is_never_anothers() {
     }
     assert_eq!(svc.count("GET /me"), 9);
 }
+
+#[tokio::test]
+async fn a_header_that_the_policy_says_names_a_user_counts_for_the_last_good_response() {
+    for list in ["credentialHeaders", "scopeHeaders"] {
+        let (dev, svc) =
+            mocked(&format!("fallback: {{lastGood: {{}}}}, idempotency: {{{list}: [X-Correlation-Id]}}")).await;
+        svc.on("GET /me", [reply(200).body("mine"), reply(503)]);
+        let get = async |user| dev.call("svc", "GET /me").header("x-correlation-id", user).send().await.brief();
+        assert_eq!([get("one").await, get("two").await, get("one").await], ["200", "503", "200 lastGood"], "{list}");
+    }
+}

@@ -55,6 +55,7 @@ fn to_operator() -> Vec<ToOperator> {
             idempotent: false,
             key: Some((key.clone(), TTL)),
             credential: key,
+            context: None,
         }),
     ];
     let mut messages = vec![
