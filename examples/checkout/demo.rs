@@ -125,11 +125,8 @@ impl Shop {
     async fn estimate(&self) -> Result<()> {
         let answer = self.call(Method::GET, "courier", "/estimate", Value::Null).await?;
         let source = if answer.headers().contains_key("sagamesh-fallback") { "the fallback" } else { "the courier " };
-        let metrics = sagamesh_sidecar::telemetry::metrics_page()
-            .into_body()
-            .collect()
-            .await
-            .map_err(anyhow::Error::from_boxed)?;
+        let metrics =
+            sagamesh_net::telemetry::metrics_page().into_body().collect().await.map_err(anyhow::Error::from_boxed)?;
         let is_open =
             str::from_utf8(&metrics.to_bytes())?.contains("sagamesh_open_breakers{destination=\"shop/courier\"} 1");
         let (body, breaker) = (answer.body().to_string(), if is_open { "open" } else { "closed" });

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use sagamesh_crds::{READABLE_LABEL, saga::SecretRef};
 use sagamesh_engine::Surroundings;
 use sagamesh_server::{Authenticator, Workload};
-use sagamesh_sidecar::wire::Identity;
+use sagamesh_wire::Identity;
 
 /// A sidecar's token is good for nothing but this.
 pub const AUDIENCE: &str = "sagamesh";

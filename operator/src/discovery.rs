@@ -22,7 +22,7 @@ use sagamesh_crds::{
     saga::Plan,
 };
 use sagamesh_server::Topology;
-use sagamesh_sidecar::wire::ServiceName;
+use sagamesh_wire::ServiceName;
 
 use crate::conditions::Report;
 

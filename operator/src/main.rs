@@ -16,15 +16,16 @@ use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 use anyhow::Context;
 use clap::Parser;
 use sagamesh_engine::{Secret, Settings, egress::Egress, events::Broker, trace::Collector};
-use sagamesh_server::{Server, api};
-use sagamesh_sidecar::{
-    backoff::Backoff,
+use sagamesh_net::{
+    backoff::BackoffExt,
     drain::{Drain, termination},
     listener::Listener,
-    pod::{ADMIN_PORT, MESH_PORT},
     telemetry::{self, LogFormat},
 };
+use sagamesh_server::{Server, api};
+use sagamesh_sidecar::pod::{ADMIN_PORT, MESH_PORT};
 use sagamesh_store::{Error, Location, Store};
+use sagamesh_wire::Backoff;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -10,8 +10,8 @@ use axum::{
 use k8s_openapi::ByteString;
 use sagamesh_crds::manifest::Content;
 use sagamesh_engine::egress::Egress;
+use sagamesh_net::{drain::Drain, listener::Listener, tls::Credentials};
 use sagamesh_server::{api::Site, authority::Authority};
-use sagamesh_sidecar::{drain::Drain, listener::Listener, tls::Credentials};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 

@@ -6,9 +6,8 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use sagamesh_net::memory::{Lease, Memory};
 use tokio::time::Instant;
-
-use crate::memory::{Lease, Memory};
 
 const CAPACITY: usize = 4 << 20;
 /// What an item costs beside its value: two copies of its key, and its place in both maps.

@@ -17,28 +17,27 @@ pub use delivery::{Courier, Unanswered};
 use http::{HeaderMap, Request, Response, header};
 pub use keyed::Keyed;
 use parking_lot::Mutex;
+use sagamesh_net::{
+    body::Body,
+    dial::{self, Abortive, Dial, Stream},
+    drain::Drain,
+    http::{
+        hop,
+        server::{self, Remainder},
+    },
+    memory::Memory,
+    pool::{IDLE_AT_SERVICE, Outgoing, Pool},
+    rejection::Rejection,
+};
+use sagamesh_wire::{
+    Answer, Caller, Code, EntryId, Fingerprint, Preface, Protocol, Rules, Served, ServiceName, grpc, headers, status,
+};
 use tokio::{
     net::TcpStream,
     time::{Instant, timeout},
 };
 
-use crate::{
-    body::Body,
-    cache::Cache,
-    dial::{self, Abortive, Dial, Stream},
-    drain::Drain,
-    http::{
-        grpc, hop,
-        server::{self, Remainder},
-        status,
-    },
-    link::Link,
-    memory::Memory,
-    metrics::Traffic,
-    pool::{IDLE_AT_SERVICE, Outgoing, Pool},
-    rejection::{Code, Rejection},
-    wire::{Answer, Caller, EntryId, Fingerprint, Preface, Protocol, Rules, Served, ServiceName, headers},
-};
+use crate::{cache::Cache, link::Link, metrics::Traffic};
 
 /// A caller may hear of a change a moment before this sidecar does.
 const CATCH_UP: Duration = Duration::from_secs(2);

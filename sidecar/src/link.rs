@@ -7,18 +7,13 @@ mod subscriptions;
 
 use std::{io, sync::Arc, time::Duration};
 
+use sagamesh_net::{backoff::BackoffExt, dial::Stream, tls::Credentials};
+use sagamesh_wire::{Ask, Backoff, Destination, GatewaySettings, Reply, Served, Target};
 use serde::{Deserialize, Serialize};
 use session::Session;
 pub use subscriptions::Subscription;
 use subscriptions::Subscriptions;
 use tokio::sync::{Notify, watch};
-
-use crate::{
-    backoff::Backoff,
-    dial::Stream,
-    tls::Credentials,
-    wire::{Ask, Destination, GatewaySettings, Reply, Served, Target},
-};
 
 const RECONNECT: Backoff = Backoff::from_millis(50, 1000);
 /// How long the first call to a target waits for an operator that is connected and slow.

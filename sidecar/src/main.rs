@@ -2,10 +2,8 @@
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
-use sagamesh_sidecar::{
-    pod,
-    telemetry::{self, LogFormat},
-};
+use sagamesh_net::telemetry::{self, LogFormat};
+use sagamesh_sidecar::pod;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -3,12 +3,8 @@
 use std::{sync::LazyLock, time::Duration};
 
 use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
-
-use crate::{
-    rejection::Code,
-    telemetry::{CALL_SECONDS, counter, gauge, histogram, register},
-    wire::ServiceName,
-};
+use sagamesh_net::telemetry::{CALL_SECONDS, counter, gauge, histogram, register};
+use sagamesh_wire::{Code, ServiceName};
 
 static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter("sagamesh_requests_total", "Requests answered, by class of status.", &["direction", "destination", "class"])
@@ -31,9 +27,6 @@ static KEYED: LazyLock<IntCounterVec> = LazyLock::new(|| {
 static OPEN_BREAKERS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     let options = Opts::new("sagamesh_open_breakers", "Breakers that are open or half-open.");
     register(IntGaugeVec::new(options, &["destination"]))
-});
-pub static REFUSED_CONNECTIONS: LazyLock<IntCounter> = LazyLock::new(|| {
-    register(IntCounter::new("sagamesh_refused_connections_total", "Connections closed because too many were open."))
 });
 pub static CONNECTED: LazyLock<IntGauge> =
     LazyLock::new(|| gauge("sagamesh_operator_connected", "Whether the stream to the operator is up."));

@@ -18,22 +18,22 @@ pub use attempt::{Attempt, OnTrial, may_have_had_effect};
 pub use balance::Want;
 pub use fallback::{FellBack, NoFallback};
 use http::{Request, Response};
-pub use upstream::{Upstream, View};
-
-use crate::{
+use sagamesh_net::{
     body::Body,
     dial::{self, Stream},
     drain::Drain,
     http::{
-        grpc, hop,
+        hop,
         server::{self, Remainder},
     },
-    link::{Link, Subscription},
     memory::Memory,
     pool::Outgoing,
     rejection::Rejection,
-    wire::{Protocol, Rules, Target, headers},
 };
+use sagamesh_wire::{Protocol, Rules, Target, grpc, headers};
+pub use upstream::{Upstream, View};
+
+use crate::link::{Link, Subscription};
 
 /// How many endpoints are tried, at once and with no policy, while each of them provably got nothing.
 const FAILOVERS: usize = 3;

@@ -15,18 +15,17 @@ use std::{
 };
 
 pub use operator::Operator;
+use sagamesh_net::{
+    dial,
+    drain::{Drain, termination},
+    listener::Listener,
+    memory::Memory,
+};
+use sagamesh_wire::Target;
 use socket2::SockRef;
 use tokio::net::TcpStream;
 
-use crate::{
-    dial,
-    drain::{Drain, termination},
-    inbound::Inbound,
-    listener::Listener,
-    memory::Memory,
-    outbound::Outbound,
-    wire::Target,
-};
+use crate::{inbound::Inbound, outbound::Outbound};
 
 /// Other sidecars connect here, with mutual TLS.
 pub const MESH_PORT: u16 = 7411;

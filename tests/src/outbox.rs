@@ -13,7 +13,7 @@ pub async fn connect(postgres: &Postgres) -> Client {
 }
 
 pub async fn database() -> (Postgres, Client) {
-    let manual = std::fs::read_to_string(repository().join("docs/events.md")).unwrap();
+    let manual = std::fs::read_to_string(repository().join("docs/reference/events.md")).unwrap();
     let postgres = Postgres::start().await;
     let client = connect(&postgres).await;
     client.batch_execute(manual.split("```sql").nth(1).unwrap().split("```").next().unwrap()).await.unwrap();

@@ -9,13 +9,12 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use sagamesh_engine::{Page, run::RunView};
-use sagamesh_server::api;
-use sagamesh_sidecar::{
+use sagamesh_net::{
     dial::Dial,
     memory::Memory,
     pool::{IDLE_AT_SERVICE, Outgoing, Pool, SendError},
-    wire,
 };
+use sagamesh_server::api;
 use serde::de::DeserializeOwned;
 
 use crate::forward::{ADMIN_PORT, Forward};
@@ -66,7 +65,7 @@ impl Target {
                 let authority = url.authority().filter(|_| url.scheme_str().is_none_or(|scheme| scheme == "http"));
                 let authority = authority
                     .ok_or_else(|| Error::Usage("--server takes a URL such as http://127.0.0.1:7400".into()))?;
-                let target = wire::Target::new(authority.host(), authority.port_u16().unwrap_or(80));
+                let target = sagamesh_wire::Target::new(authority.host(), authority.port_u16().unwrap_or(80));
                 (Dial::direct(target), authority.to_string(), "default".into())
             }
             None => {

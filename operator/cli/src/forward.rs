@@ -10,7 +10,7 @@ use kube::{
     Api, ResourceExt,
     api::{ListParams, PostParams},
 };
-use sagamesh_sidecar::dial::Stream;
+use sagamesh_net::dial::Stream;
 
 pub const ADMIN_PORT: u16 = 7400;
 /// Verbs and subresources of pods. The API server asks for `create` too from version 1.35.

@@ -8,7 +8,7 @@ use sagamesh_cli::{
     commands::{self, check, dashboard, describe, events, graph, repair, runs, start},
     dev, drill,
 };
-use sagamesh_sidecar::{
+use sagamesh_net::{
     drain::termination,
     telemetry::{self, LogFormat},
 };

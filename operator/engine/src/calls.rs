@@ -10,17 +10,19 @@ use sagamesh_crds::{
     saga::{self, Plan, Recipient, Rendered},
     template::Origin,
 };
-use sagamesh_sidecar::{
-    backoff::Backoff,
+use sagamesh_net::{
+    backoff::BackoffExt,
     body::Body,
     dial::{Dial, Stream},
-    link::Link,
     memory::Memory,
-    outbound::{Attempt, Want},
     pool::{Outgoing, Pool},
-    wire::{Caller, EntryId, EntryKey, Protocol, Rules, ServiceName, Target},
+};
+use sagamesh_sidecar::{
+    link::Link,
+    outbound::{Attempt, Want},
 };
 use sagamesh_store::{ProbeName, RunName};
+use sagamesh_wire::{Backoff, Caller, EntryId, EntryKey, Protocol, Rules, ServiceName, Target};
 use tokio::{
     sync::OwnedSemaphorePermit,
     time::{Instant, timeout_at},

@@ -5,8 +5,9 @@ mod saving;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use sagamesh_sidecar::backoff::Backoff;
+use sagamesh_net::backoff::BackoffExt;
 use sagamesh_store::{self as store, NewRun, RunId, RunName, Standing, Started, Update, Version};
+use sagamesh_wire::Backoff;
 use saving::Listing;
 pub(crate) use saving::{decode, encode, locks, standing};
 use tokio::{sync::oneshot, task::JoinSet, time::Instant};

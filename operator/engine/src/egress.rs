@@ -12,14 +12,14 @@ use http::Response;
 use parking_lot::Mutex;
 use rustls::{RootCertStore, pki_types::ServerName};
 use sagamesh_crds::{Flaws, saga::Plan, template::Origin};
-use sagamesh_sidecar::{
+use sagamesh_net::{
     body::Body,
     dial::{self, Dial, Stream},
     pool::{IDLE_AT_SERVICE, Outgoing, Pool},
-    rejection::{Code, Rejection},
+    rejection::Rejection,
     tls,
-    wire::headers,
 };
+use sagamesh_wire::{Code, headers};
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsConnector;
 

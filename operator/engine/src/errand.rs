@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use sagamesh_crds::{Json, saga::Plan};
-use sagamesh_sidecar::wire::{Caller, Digest, Enqueue, EntryId, EntryKey, Identity};
 use sagamesh_store::RunName;
+use sagamesh_wire::{Caller, Digest, Enqueue, EntryId, EntryKey, Identity};
 use serde_json::json;
 
 use crate::{

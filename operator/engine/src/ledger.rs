@@ -14,10 +14,8 @@ use std::{
 use entry::{Activity, Clock, Entry, Reading};
 use parking_lot::RwLock;
 use sagamesh_crds::gateway::SUFFIX;
-use sagamesh_sidecar::wire::{
-    Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Identity, ServicePort,
-};
 use sagamesh_store::{self as store, RunName, Store};
+use sagamesh_wire::{Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Identity, ServicePort};
 
 use crate::{Millis, Secret, metrics::METRICS, millis, now};
 

@@ -32,7 +32,8 @@ use futures::future::BoxFuture;
 pub use metrics::introduce;
 pub use operations::{Error, MAX_ID, MAX_PAYLOAD, Opening, Page};
 use sagamesh_crds::saga::SecretRef;
-use sagamesh_sidecar::{drain::Drain, link::Link};
+use sagamesh_net::drain::Drain;
+use sagamesh_sidecar::link::Link;
 use sagamesh_store::Store;
 pub use secret::Secret;
 

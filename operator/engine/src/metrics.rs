@@ -9,7 +9,7 @@ use std::{
 };
 
 use prometheus::{HistogramVec, IntCounterVec, IntGauge};
-use sagamesh_sidecar::telemetry::{CALL_SECONDS, Gauges, counter, gauge, histogram};
+use sagamesh_net::telemetry::{CALL_SECONDS, Gauges, counter, gauge, histogram};
 use sagamesh_store::RunName;
 
 use crate::{

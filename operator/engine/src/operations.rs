@@ -7,11 +7,9 @@ use sagamesh_crds::{
     events::CloudEvent,
     saga::{Lock, Plan},
 };
-use sagamesh_sidecar::{
-    backoff::Backoff,
-    wire::{ClaimId, Ending, EntryId, EntryKey},
-};
+use sagamesh_net::backoff::BackoffExt;
 use sagamesh_store::{self as store, Declared, Filter, Found, History, RunName, Update};
+use sagamesh_wire::{Backoff, ClaimId, Ending, EntryId, EntryKey};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 

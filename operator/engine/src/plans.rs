@@ -4,8 +4,8 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use sagamesh_crds::saga::Plan;
-use sagamesh_sidecar::wire::Digest;
 use sagamesh_store::{Result, Store};
+use sagamesh_wire::Digest;
 
 use crate::run::Unreadable;
 

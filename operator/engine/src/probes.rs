@@ -5,8 +5,8 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use sagamesh_crds::saga::Step;
-use sagamesh_sidecar::wire::Digest;
 use sagamesh_store::{ProbeName, Store};
+use sagamesh_wire::Digest;
 use tokio::time::Instant;
 
 use crate::{metrics, run::Trust};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::prelude::*;
 use ring::{aead, hmac, rand};
-use sagamesh_sidecar::wire::Digest;
+use sagamesh_wire::Digest;
 
 #[derive(Clone)]
 pub struct Secret {

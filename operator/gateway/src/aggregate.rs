@@ -8,13 +8,12 @@ use sagamesh_crds::{
     Json,
     gateway::{Aggregate, Fetch},
 };
-use sagamesh_sidecar::{
+use sagamesh_net::{
     body::{Body, Buffered},
-    http::content,
     memory::Lease,
-    rejection::{Code, Rejection},
-    wire::headers::FALLBACK,
+    rejection::Rejection,
 };
+use sagamesh_wire::{Code, content, headers::FALLBACK};
 use tokio::time::timeout;
 
 use crate::exchange::{Exchange, Outcome, json_answer};

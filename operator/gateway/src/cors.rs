@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header::*, request::Parts};
 use sagamesh_crds::gateway::Cors;
-use sagamesh_sidecar::body::Body;
+use sagamesh_net::body::Body;
 
 const EXPOSED: [&str; 6] =
     ["Location", "Retry-After", "Idempotent-Replayed", "Sagamesh-Error", "Sagamesh-Effect", "Sagamesh-Fallback"];

@@ -4,11 +4,8 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use http::{HeaderValue, Response, StatusCode, header, request::Parts};
 use sagamesh_crds::{Json, gateway::Route, template::Template};
-use sagamesh_sidecar::{
-    body::Body,
-    http::grpc,
-    rejection::{Code, Rejection},
-};
+use sagamesh_net::{body::Body, rejection::Rejection};
+use sagamesh_wire::{Code, grpc};
 use tokio::time::Instant;
 
 use crate::{Mesh, path, site::Site};

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use http::{Request, Response, Version, header, request::Parts};
 use sagamesh_crds::{gateway::RouteSpec, template::Template};
-use sagamesh_sidecar::{body::Body, http::key, link::Subscription, wire::Digest};
+use sagamesh_net::{body::Body, http::key};
+use sagamesh_sidecar::link::Subscription;
+use sagamesh_wire::Digest;
 
 use crate::{
     Mesh,

@@ -3,10 +3,8 @@
 use std::net::IpAddr;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, Version, header, request::Parts};
-use sagamesh_sidecar::{
-    http::{grpc, hop},
-    outbound::OnTrial,
-};
+use sagamesh_sidecar::outbound::OnTrial;
+use sagamesh_wire::{grpc, headers::tokens};
 
 const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -38,13 +36,10 @@ impl Client {
 
     /// The client as the outermost of this many proxies saw it. Whatever stands before that, anyone may have written.
     pub fn behind(&self, hops: usize, headers: &HeaderMap) -> Self {
-        let seen = Vec::from_iter(hop::tokens(headers, FOR)).into_iter().nth_back(hops - 1);
+        let seen = Vec::from_iter(tokens(headers, FOR)).into_iter().nth_back(hops - 1);
         let address =
             seen.and_then(|it| it.parse().or_else(|_| it.parse().map(|it: std::net::SocketAddr| it.ip())).ok());
-        Self::new(
-            address.unwrap_or(self.address),
-            self.is_secure || hop::tokens(headers, PROTO).last() == Some("https"),
-        )
+        Self::new(address.unwrap_or(self.address), self.is_secure || tokens(headers, PROTO).last() == Some("https"))
     }
 
     /// Replaces all that the request says of its own origin. `reserved` are further names that only the gateway sets.

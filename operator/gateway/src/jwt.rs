@@ -8,7 +8,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use jsonwebtoken::{Algorithm, Validation, errors::ErrorKind};
 use keys::Keys;
 use sagamesh_crds::{Json, gateway::Gateway, template::without_controls};
-use sagamesh_sidecar::rejection::{Code, Rejection};
+use sagamesh_net::rejection::Rejection;
+use sagamesh_wire::Code;
 
 use crate::Mesh;
 

@@ -5,16 +5,18 @@ use std::sync::Arc;
 
 use http::{Request, Response, header::HOST};
 use parking_lot::Mutex;
-use sagamesh_sidecar::{
-    backoff::Backoff,
+use sagamesh_net::{
+    backoff::BackoffExt,
     body::Body,
     http::{credentials::Credentials, key},
+    pool::Outgoing,
+    rejection::Rejection,
+};
+use sagamesh_sidecar::{
     inbound::{Courier, Keyed, Unanswered},
     outbound::FellBack,
-    pool::Outgoing,
-    rejection::{Code, Rejection},
-    wire::{Caller, Digest, Ending, EntryId, EntryKey, Idempotency, Identity, headers},
 };
+use sagamesh_wire::{Backoff, Caller, Code, Digest, Ending, EntryId, EntryKey, Idempotency, Identity, headers};
 use tokio::sync::oneshot;
 
 use crate::{

@@ -28,16 +28,14 @@ use std::{
 
 use headers::Client;
 use parking_lot::RwLock;
-use sagamesh_sidecar::{
+use sagamesh_net::{
     dial::{self, Stream},
     drain::Drain,
     http::server::{self, Remainder},
-    inbound::Inbound,
-    link::Link,
     listener::Listener,
     memory::Memory,
-    outbound::Outbound,
 };
+use sagamesh_sidecar::{inbound::Inbound, link::Link, outbound::Outbound};
 use site::Site;
 pub use site::acceptor;
 use tokio_util::task::AbortOnDropHandle;

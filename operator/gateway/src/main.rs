@@ -5,13 +5,15 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use anyhow::Context;
 use clap::Parser;
 use sagamesh_gateway::{Gateway, PORT};
-use sagamesh_sidecar::{
+use sagamesh_net::{
     drain::{Drain, termination},
-    link::Link,
     listener::Listener,
-    pod::{self, ADMIN_PORT},
     telemetry::{self, LogFormat},
     tls::Credentials,
+};
+use sagamesh_sidecar::{
+    link::Link,
+    pod::{self, ADMIN_PORT},
 };
 
 #[global_allocator]

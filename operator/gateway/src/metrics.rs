@@ -3,7 +3,7 @@
 use std::sync::{LazyLock, OnceLock};
 
 use prometheus::{IntCounter, IntCounterVec};
-use sagamesh_sidecar::telemetry::counter;
+use sagamesh_net::telemetry::counter;
 
 static REQUESTS: LazyLock<IntCounterVec> =
     LazyLock::new(|| counter("sagamesh_gateway_requests_total", "Clients' requests.", &["gateway", "route", "class"]));

@@ -7,14 +7,14 @@ use http::{HeaderMap, Response, header, request::Parts};
 use http_body::{Body as _, Frame};
 use parking_lot::Mutex;
 use sagamesh_crds::Json;
-use sagamesh_sidecar::{
+use sagamesh_net::{
     body::{Body, Buffered, Shortfall},
-    http::{content, server::Consent},
+    http::server::Consent,
     memory::Lease,
-    outbound::NoFallback,
-    rejection::{Code, Rejection},
-    wire::headers,
+    rejection::Rejection,
 };
+use sagamesh_sidecar::outbound::NoFallback;
+use sagamesh_wire::{Code, content, headers};
 use tokio::{
     sync::{Semaphore, oneshot},
     time::{Instant, timeout},

@@ -2,7 +2,8 @@
 
 use http::{HeaderMap, Method};
 use sagamesh_crds::gateway::{Action, Part, Route};
-use sagamesh_sidecar::rejection::{Code, Rejection};
+use sagamesh_net::rejection::Rejection;
+use sagamesh_wire::Code;
 
 use crate::{path, start::is_run_id};
 

@@ -10,11 +10,9 @@ use sagamesh_crds::{
     gateway::{self, Action, SUFFIX},
     template::Origin,
 };
-use sagamesh_sidecar::{
-    link::Subscription,
-    tls,
-    wire::{GatewaySettings, ServiceName, Target},
-};
+use sagamesh_net::tls;
+use sagamesh_sidecar::link::Subscription;
+use sagamesh_wire::{GatewaySettings, ServiceName, Target};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 

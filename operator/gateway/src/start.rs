@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use http::{HeaderMap, header};
 use sagamesh_crds::{Json, gateway::Start};
-use sagamesh_sidecar::{
+use sagamesh_net::{
     body::{Body, Buffered, Shortfall},
     http::{key, server::Consent},
-    rejection::{Code, Rejection},
-    wire::{Ask, Digest, Fields, Idempotency, Parcel, Reply, headers::CLIENT},
+    rejection::Rejection,
 };
+use sagamesh_wire::{Ask, Code, Digest, Fields, Idempotency, Parcel, Reply, headers::CLIENT};
 use tokio::time::{Instant, timeout};
 
 use crate::{

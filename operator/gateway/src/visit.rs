@@ -7,11 +7,11 @@ use std::sync::{
 
 use http::{Method, Request, Response, StatusCode, header, request::Parts};
 use sagamesh_crds::gateway::Action;
-use sagamesh_sidecar::{
-    body::Body,
-    http::{grpc, server::Handler, status},
-    rejection::{Code, Rejection},
-    wire::headers::{EFFECT, FALLBACK},
+use sagamesh_net::{body::Body, http::server::Handler, rejection::Rejection};
+use sagamesh_wire::{
+    Code, grpc,
+    headers::{EFFECT, FALLBACK},
+    status,
 };
 
 use crate::{

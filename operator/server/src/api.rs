@@ -18,17 +18,18 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 pub(crate) use repair::MAX_NOTE;
 pub use repair::Repaired;
 use sagamesh_engine::Error;
-use sagamesh_sidecar::{
+use sagamesh_net::{
     body::Body,
     dial::Stream,
     drain::Drain,
+    frames::MAX_MESSAGE,
     http::server::{self, Consent},
     listener::Listener,
-    rejection::{Code, Rejection},
+    rejection::Rejection,
     telemetry::metrics_page,
-    wire::{Answer, Identity, Parcel, frames::MAX_MESSAGE},
 };
 use sagamesh_store::RunName;
+use sagamesh_wire::{Answer, Code, Identity, Parcel};
 use tower::ServiceExt;
 
 use crate::{Server, pages};

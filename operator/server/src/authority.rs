@@ -9,10 +9,8 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, SanType,
 };
-use sagamesh_sidecar::{
-    tls::{self, SHARED_NAME},
-    wire::{Certificate, Identity},
-};
+use sagamesh_net::tls::{self, SHARED_NAME};
+use sagamesh_wire::{Certificate, Identity};
 use serde::{Deserialize, Serialize};
 
 /// Certificates are backdated, for nodes whose clocks are behind.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use parking_lot::Mutex;
-use sagamesh_sidecar::wire::{Destination, Identity, OpenBreaker};
+use sagamesh_wire::{Destination, Identity, OpenBreaker};
 use serde::{Deserialize, Serialize};
 
 /// How many one replica passes on.

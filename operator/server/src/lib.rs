@@ -18,13 +18,10 @@ use std::{io, sync::Arc};
 
 use authority::Authority;
 use sagamesh_engine::{Engine, Surroundings};
-use sagamesh_sidecar::{
-    drain::Drain,
-    link::{Connection, Link},
-    tls::Credentials,
-    wire::Identity,
-};
+use sagamesh_net::{drain::Drain, tls::Credentials};
+use sagamesh_sidecar::link::{Connection, Link};
 use sagamesh_store::Store;
+use sagamesh_wire::Identity;
 pub use session::Authenticator;
 use tokio::{
     runtime::{self, Runtime},

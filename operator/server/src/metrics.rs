@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use prometheus::IntGauge;
-use sagamesh_sidecar::telemetry::gauge;
+use sagamesh_net::telemetry::gauge;
 
 use crate::Server;
 

@@ -4,12 +4,9 @@ use sagamesh_crds::{
     Duration,
     circuit_policy::{self as spec, CircuitPolicySpec},
 };
-use sagamesh_sidecar::{
-    backoff::Backoff,
-    wire::{
-        Allowed, Answer, BreakerRule, BudgetRule, BulkheadRule, Fallback, Fields, Idempotency, Keys, Policy, RetryRule,
-        Route, Rules, ServiceName, ServicePort, SlowCall,
-    },
+use sagamesh_wire::{
+    Allowed, Answer, Backoff, BreakerRule, BudgetRule, BulkheadRule, Fallback, Fields, Idempotency, Keys, Policy,
+    RetryRule, Route, Rules, ServiceName, ServicePort, SlowCall,
 };
 
 /// The policy as it holds for one port of its Service.

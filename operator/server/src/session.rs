@@ -7,11 +7,12 @@ mod publisher;
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use sagamesh_sidecar::{
+use sagamesh_net::{
     dial::{self, Stream},
+    frames,
     listener::Listener,
-    wire::{Target, ToOperator, ToSidecar, frames},
 };
+use sagamesh_wire::{Target, ToOperator, ToSidecar};
 use tokio::{
     io::{AsyncRead, BufReader},
     sync::{Semaphore, mpsc},

@@ -8,7 +8,7 @@ use std::{
 
 use sagamesh_crds::gateway::Gateway;
 use sagamesh_engine::Catalog;
-use sagamesh_sidecar::wire::{Destination, Identity, Protocol, Served, ServiceName, ServicePort, Target};
+use sagamesh_wire::{Destination, Identity, Protocol, Served, ServiceName, ServicePort, Target};
 use tokio::sync::watch;
 
 #[derive(Default)]

@@ -11,7 +11,7 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::ResourceExt;
-use sagamesh_sidecar::wire::Identity;
+use sagamesh_wire::Identity;
 
 use crate::inject::{SIDECAR_LABEL, SKIP_PORTS, skipped_ports};
 

@@ -9,7 +9,7 @@ use kube::{
 };
 use sagamesh_crds::circuit_policy::{CircuitPolicy, CircuitPolicySpec};
 use sagamesh_server::{Topology, policy};
-use sagamesh_sidecar::wire::{Policy, Protocol, ServiceName, ServicePort};
+use sagamesh_wire::{Policy, Protocol, ServiceName, ServicePort};
 
 use super::{
     Compiled, Observed, name_of,

@@ -13,7 +13,7 @@ use sagamesh_crds::{
 };
 use sagamesh_engine::events::Trouble;
 use sagamesh_server::Topology;
-use sagamesh_sidecar::wire::{ServiceName, ServicePort};
+use sagamesh_wire::{ServiceName, ServicePort};
 
 use super::{Compiled, Observed, name_of};
 use crate::conditions::{Finding, Report};

@@ -14,10 +14,8 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 use sagamesh_server::{Topology, topology::Service};
-use sagamesh_sidecar::{
-    pod::MESH_PORT,
-    wire::{Destination, Endpoint, Identity, Protocol, Served, ServiceName, ServicePort, Sidecar},
-};
+use sagamesh_sidecar::pod::MESH_PORT;
+use sagamesh_wire::{Destination, Endpoint, Identity, Protocol, Served, ServiceName, ServicePort, Sidecar};
 
 use super::{
     Observed, name_of,

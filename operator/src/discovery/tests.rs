@@ -1,4 +1,4 @@
-use sagamesh_sidecar::wire::{Destination, Identity, Protocol, Target};
+use sagamesh_wire::{Destination, Identity, Protocol, Target};
 use serde_json::{Value, json};
 
 use super::*;

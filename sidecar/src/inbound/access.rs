@@ -3,8 +3,7 @@
 use std::fmt;
 
 use http::HeaderMap;
-
-use crate::wire::{Allowed, Caller, Identity, Rules, headers};
+use sagamesh_wire::{Allowed, Caller, Identity, Rules, headers};
 
 pub struct Visitor<'a> {
     connection: &'a Caller,

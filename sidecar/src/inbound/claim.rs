@@ -2,18 +2,17 @@
 
 use std::{sync::Arc, time::Duration};
 
+use sagamesh_net::{backoff::BackoffExt, rejection::Rejection};
+use sagamesh_wire::{
+    Answer, Ask, Backoff, Caller, Claim, ClaimId, Code, Decision, Ending, EntryKey, Fingerprint, Reply,
+};
 use tokio::{
     sync::oneshot,
     time::{Instant, timeout_at},
 };
 
 use super::{Inbound, keyed::Keyed};
-use crate::{
-    backoff::Backoff,
-    link::{AskError, Link},
-    rejection::{Code, Rejection},
-    wire::{Answer, Ask, Caller, Claim, ClaimId, Decision, Ending, EntryKey, Fingerprint, Reply},
-};
+use crate::link::{AskError, Link};
 
 /// How long a new keyed call waits for a ledger that cannot be reached.
 const LEDGER_PATIENCE: Duration = Duration::from_secs(5);

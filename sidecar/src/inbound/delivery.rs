@@ -3,20 +3,20 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use http::{Response, header};
+use sagamesh_net::{
+    body::{Body, Buffered, Shortfall},
+    http::hop,
+    memory::Lease,
+    pool::{Outgoing, Pool, SendError},
+    rejection::Rejection,
+};
+use sagamesh_wire::{Answer, Ask, Caller, ClaimId, Code, Ending, EntryKey, Fields, Fingerprint, grpc, headers, status};
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep, timeout},
 };
 
 use super::{Inbound, claim, keyed::Keyed};
-use crate::{
-    body::{Body, Buffered, Shortfall},
-    http::{grpc, hop, status},
-    memory::Lease,
-    pool::{Outgoing, Pool, SendError},
-    rejection::{Code, Rejection},
-    wire::{Answer, Ask, Caller, ClaimId, Ending, EntryKey, Fields, Fingerprint, headers},
-};
 
 /// Well within the ten seconds after which the ledger takes a sidecar for silent.
 const RENEW: Duration = Duration::from_secs(2);

@@ -3,6 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, HeaderValue, Request, Response, header};
+use sagamesh_net::{
+    body::{self, Body, Buffered, Shortfall},
+    http::{credentials::Credentials, key, server::Consent},
+    memory::Lease,
+    pool::Outgoing,
+    rejection::Rejection,
+};
+use sagamesh_wire::{Answer, Code, Digest, EntryId, EntryKey, Fingerprint, Idempotency, Keys, Rules, Served, headers};
 use tokio::{sync::oneshot, time::timeout};
 
 use super::{
@@ -10,14 +18,6 @@ use super::{
     access::Visitor,
     claim,
     delivery::{Courier, Delivery},
-};
-use crate::{
-    body::{Body, Buffered, Shortfall},
-    http::{credentials::Credentials, key, server::Consent},
-    memory::Lease,
-    pool::Outgoing,
-    rejection::{Code, Rejection},
-    wire::{Answer, Digest, EntryId, EntryKey, Fingerprint, Idempotency, Keys, Rules, Served, headers},
 };
 
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
@@ -81,7 +81,7 @@ impl Keyed {
 
     /// Nothing tells two callers without a credential apart, so the second must not be given the first one's session.
     fn replay(&self, answer: &Answer) -> Response<Body> {
-        let mut response = answer.to_response();
+        let mut response = body::to_response(answer);
         if self.credentials.as_ref().is_some_and(|credentials| !credentials.are_shown) {
             response.headers_mut().remove(header::SET_COOKIE);
         }

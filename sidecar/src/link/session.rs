@@ -9,6 +9,8 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use sagamesh_net::frames;
+use sagamesh_wire::{Ask, Reply, ToOperator, ToSidecar};
 use tokio::{
     io::{AsyncRead, BufReader},
     sync::{mpsc, oneshot},
@@ -16,10 +18,7 @@ use tokio::{
 };
 
 use super::{AskError, Connection, Link};
-use crate::{
-    metrics::{CERTIFICATE_EXPIRY, CONNECTED},
-    wire::{Ask, Reply, ToOperator, ToSidecar, frames},
-};
+use crate::metrics::{CERTIFICATE_EXPIRY, CONNECTED};
 
 const PING: Duration = Duration::from_secs(2);
 /// An operator that says nothing for this long is taken for gone.

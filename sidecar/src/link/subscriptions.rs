@@ -7,18 +7,18 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use sagamesh_net::{
+    dial::Dial,
+    pool::{IDLE_AT_SERVICE, Pool},
+    tls::Credentials,
+};
+use sagamesh_wire::{Destination, OpenBreaker, ServicePort, Target, ToOperator};
 use tokio::{
     sync::{Notify, watch},
     time::Instant,
 };
 
-use crate::{
-    dial::Dial,
-    outbound::Upstream,
-    pool::{IDLE_AT_SERVICE, Pool},
-    tls::Credentials,
-    wire::{Destination, OpenBreaker, ServicePort, Target, ToOperator},
-};
+use crate::outbound::Upstream;
 
 /// Past this many, the unused target that was dialled longest ago is forgotten.
 const CAPACITY: usize = 4096;

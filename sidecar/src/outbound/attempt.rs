@@ -10,19 +10,13 @@ use std::{
 use http::{Response, Version};
 use http_body::Frame;
 use http_body_util::BodyExt;
+use sagamesh_net::{body::Body, dial::Stream, pool::Outgoing, rejection::Rejection};
+use sagamesh_wire::{BreakerRule, Code, Endpoint, Rules, grpc, headers, status};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
     balance::Peer,
     breaker::{Health, Ticket},
-};
-use crate::{
-    body::Body,
-    dial::Stream,
-    http::{grpc, status},
-    pool::Outgoing,
-    rejection::{Code, Rejection},
-    wire::{BreakerRule, Endpoint, Rules, headers},
 };
 
 /// How long a gRPC answer's head is held back to see whether a status follows it at once.

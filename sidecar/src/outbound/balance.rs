@@ -10,20 +10,20 @@ use std::{
 
 use parking_lot::Mutex;
 use prometheus::IntGauge;
+use sagamesh_net::{
+    dial::Dial,
+    pool::{IDLE_AT_SERVICE, IDLE_AT_SIDECAR, Pool},
+    rejection::Rejection,
+    tls::Credentials,
+};
+use sagamesh_wire::{BreakerRule, Code, Destination, Endpoint, OpenBreaker, Protocol, Rules, ServiceName};
 use tokio::time::Instant;
 
 use super::{
     Attempt, View,
     breaker::{Breaker, Health, Ticket},
 };
-use crate::{
-    dial::Dial,
-    metrics::Traffic,
-    pool::{IDLE_AT_SERVICE, IDLE_AT_SIDECAR, Pool},
-    rejection::{Code, Rejection},
-    tls::Credentials,
-    wire::{BreakerRule, Destination, Endpoint, OpenBreaker, Protocol, Rules, ServiceName},
-};
+use crate::metrics::Traffic;
 
 /// The least chance of the worse of two endpoints.
 const LEAST_CHANCE: f64 = 0.05;
@@ -190,7 +190,8 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{outbound::Upstream, wire::ServicePort};
+    use crate::outbound::Upstream;
+    use sagamesh_wire::ServicePort;
 
     #[tokio::test]
     async fn a_slow_endpoint_gets_few_calls_and_equal_ones_share_the_rest() {

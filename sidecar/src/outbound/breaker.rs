@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use sagamesh_wire::BreakerRule;
 use tokio::time::Instant;
 
 use super::window::Window;
-use crate::wire::BreakerRule;
 
 #[derive(Clone, Debug)]
 pub struct Breaker {

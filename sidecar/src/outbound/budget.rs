@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use sagamesh_wire::BudgetRule;
 use tokio::time::Instant;
 
 use super::window::Window;
-use crate::wire::BudgetRule;
 
 const WINDOW: Duration = Duration::from_secs(10);
 

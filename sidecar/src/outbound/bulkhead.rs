@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
+use sagamesh_net::rejection::Rejection;
+use sagamesh_wire::{BulkheadRule, Code};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-
-use crate::{
-    rejection::{Code, Rejection},
-    wire::BulkheadRule,
-};
 
 pub struct Bulkhead {
     running: Arc<Semaphore>,

@@ -3,16 +3,11 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use http::{HeaderValue, Request, Response};
+use sagamesh_net::{body::Body, http::key, pool::Outgoing, rejection::Rejection};
+use sagamesh_wire::{Code, Digest, Keys, RetryRule, Rules, grpc, headers, status};
 use tokio::time::{Instant, timeout_at};
 
 use super::{FAILOVERS, Outbound, Upstream, View, Want, may_have_had_effect};
-use crate::{
-    body::Body,
-    http::{grpc, key, status},
-    pool::Outgoing,
-    rejection::{Code, Rejection},
-    wire::{Digest, Keys, RetryRule, Rules, headers},
-};
 
 pub(super) type Outcome = Result<Response<Body>, Rejection>;
 

@@ -6,18 +6,18 @@
 use std::time::Duration;
 
 use http::{HeaderValue, Method, Response, StatusCode, Uri, Version, header, uri::Authority};
+use sagamesh_net::{
+    body::{self, Body, Buffered, Replay},
+    http::{credentials::Credentials, server::Consent},
+    rejection::Rejection,
+};
+use sagamesh_wire::{Ask, Code, Digest, Enqueue, Fallback, Parcel, Reply, ServicePort, Target, grpc, headers, status};
 
 use super::{
     Outbound,
     call::{Call, Outcome},
 };
-use crate::{
-    body::{Body, Buffered, Replay},
-    http::{credentials::Credentials, grpc, server::Consent, status},
-    link::AskError,
-    rejection::{Code, Rejection},
-    wire::{Ask, Digest, Enqueue, Fallback, Parcel, Reply, ServicePort, Target, headers},
-};
+use crate::link::AskError;
 
 /// In an answer's extensions, with the fallback's kind. The header could be one that a service has passed on.
 #[derive(Clone, PartialEq)]
@@ -58,10 +58,10 @@ impl Outbound {
         let ttl = call.rules.idempotency.as_ref().map(|rule| rule.ttl).unwrap_or_default();
         let (response, kind) = match (fallback, call.key.clone()) {
             (Fallback::LastGood { .. }, _) => (self.last_good.recall(&call)?, "lastGood"),
-            (Fallback::Respond(answer), None) if harmless => (answer.to_response(), "respond"),
+            (Fallback::Respond(answer), None) if harmless => (body::to_response(answer), "respond"),
             // An attempt in doubt may still be on its way, so the ledger's silence about it would prove nothing.
             (Fallback::Respond(answer), Some(key)) if harmless => {
-                self.no_effect(Ask::Inspect { service, key }).await.then(|| (answer.to_response(), "respond"))?
+                self.no_effect(Ask::Inspect { service, key }).await.then(|| (body::to_response(answer), "respond"))?
             }
             (Fallback::Service(backup), key) if call.outgoing.body.is_whole() => {
                 let safe = match key {

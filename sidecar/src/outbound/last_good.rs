@@ -3,16 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use http::{HeaderName, Method, Response, StatusCode, header};
+use sagamesh_net::{
+    body::{self, Body},
+    http::{credentials, key},
+    memory::Memory,
+};
+use sagamesh_wire::{
+    Answer, Digest,
+    headers::{has_token, tokens},
+};
 use tokio::time::Instant;
 
 use super::call::Call;
-use crate::{
-    body::Body,
-    cache::Cache,
-    http::{credentials, hop, key},
-    memory::Memory,
-    wire::{Answer, Digest},
-};
+use crate::cache::Cache;
 
 pub struct LastGood {
     answers: Cache<Digest, Arc<Kept>>,
@@ -35,8 +38,8 @@ impl LastGood {
     pub fn remember(self: &Arc<Self>, call: &Call<'_>, response: Response<Body>, max_age: Duration) -> Response<Body> {
         let Some(key) = identify(call) else { return response };
         let request = &call.outgoing.head.headers;
-        let varies_by: Vec<_> = hop::tokens(response.headers(), header::VARY).map(str::to_ascii_lowercase).collect();
-        let no_store = |headers| hop::has_token(headers, header::CACHE_CONTROL, "no-store");
+        let varies_by: Vec<_> = tokens(response.headers(), header::VARY).map(str::to_ascii_lowercase).collect();
+        let no_store = |headers| has_token(headers, header::CACHE_CONTROL, "no-store");
         if response.status() != StatusCode::OK
             || no_store(request)
             || no_store(response.headers())
@@ -79,7 +82,7 @@ impl LastGood {
     pub fn recall(&self, call: &Call<'_>) -> Option<Response<Body>> {
         let kept = self.answers.get(&identify(call)?)?;
         (kept.variant == key::digest(&call.outgoing.head.headers, &kept.varies_by)).then(|| {
-            let mut response = kept.answer.to_response();
+            let mut response = body::to_response(&kept.answer);
             response.headers_mut().insert(header::AGE, kept.at.elapsed().as_secs().into());
             response
         })

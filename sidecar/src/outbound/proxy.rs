@@ -4,19 +4,16 @@ use std::sync::Arc;
 
 use http::{HeaderValue, Method, Request, Response, Uri, Version, header, uri::Authority};
 use parking_lot::Mutex;
-
-use super::Outbound;
-use crate::{
+use sagamesh_net::{
     body::Body,
     dial::Stream,
-    http::{
-        grpc,
-        server::{self, Remainder},
-    },
-    link::Subscription,
-    rejection::{Code, Rejection},
-    wire::Target,
+    http::server::{self, Remainder},
+    rejection::Rejection,
 };
+use sagamesh_wire::{Code, Target, grpc};
+
+use super::Outbound;
+use crate::link::Subscription;
 
 impl Outbound {
     pub async fn serve_proxy(self: Arc<Self>, client: Stream) {

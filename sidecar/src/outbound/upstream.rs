@@ -4,15 +4,12 @@ use std::{collections::HashMap, sync::Arc};
 
 use http::Method;
 use parking_lot::{Mutex, RwLock};
+use sagamesh_net::{rejection::Rejection, tls::Credentials};
+use sagamesh_wire::{Destination, Identity, Policy, Protocol, Rules};
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{balance::Peer, budget::Budget, bulkhead::Bulkhead};
-use crate::{
-    metrics::Traffic,
-    rejection::Rejection,
-    tls::Credentials,
-    wire::{Destination, Identity, Policy, Protocol, Rules},
-};
+use crate::metrics::Traffic;
 
 pub struct Upstream {
     view: RwLock<Arc<View>>,

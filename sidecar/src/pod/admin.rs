@@ -3,9 +3,9 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use http::{Request, Response, StatusCode};
+use sagamesh_net::{body::Body, drain::Drain, http::server, listener::Listener, telemetry::metrics_page};
 
 use super::probe::Probe;
-use crate::{body::Body, drain::Drain, http::server, listener::Listener, telemetry::metrics_page};
 
 pub fn spawn(listener: Listener, is_ready: impl Fn() -> bool + Send + Sync + 'static, probes: Vec<Probe>) {
     let admin = Arc::new(Admin { is_ready: Box::new(is_ready), probes });

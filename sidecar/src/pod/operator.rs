@@ -2,11 +2,9 @@
 
 use std::{io, path::PathBuf, sync::Arc};
 
-use crate::{
-    dial,
-    link::{Connection, Link},
-    tls,
-};
+use sagamesh_net::{dial, tls};
+
+use crate::link::{Connection, Link};
 
 #[derive(Clone, clap::Args)]
 pub struct Operator {

@@ -16,16 +16,15 @@ use rustls::{
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
-use serde::{Deserialize, Serialize};
-
-use crate::{
+use sagamesh_net::{
     body::{Body, Buffered},
     dial::{self, Dial, Stream},
-    http::grpc,
     memory::Memory,
     pool::{IDLE_AT_SERVICE, Outgoing, Pool},
     tls,
 };
+use sagamesh_wire::grpc;
+use serde::{Deserialize, Serialize};
 
 const MAX_REDIRECTS: usize = 10;
 

@@ -9,13 +9,11 @@ use std::{
     time::Duration,
 };
 
+use sagamesh_net::tls::Credentials;
+use sagamesh_wire::Certificate;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    link::{Configuration, Link},
-    tls::Credentials,
-    wire::Certificate,
-};
+use crate::link::{Configuration, Link};
 
 #[derive(Serialize, Deserialize)]
 struct State {

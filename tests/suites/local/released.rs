@@ -2,7 +2,6 @@
 
 use std::{fs, net::SocketAddr, path::PathBuf, sync::Arc};
 
-use sagamesh_sidecar::wire::{Preface, ToOperator, ToSidecar};
 use sagamesh_tests::{
     client::Call,
     dev::{Dev, dev, phase, tells},
@@ -12,6 +11,7 @@ use sagamesh_tests::{
     store::TestStore,
     until,
 };
+use sagamesh_wire::{Preface, ToOperator, ToSidecar};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 

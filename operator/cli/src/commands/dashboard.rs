@@ -10,16 +10,16 @@ use std::{
 };
 
 use http::{HeaderValue, Request, Response, StatusCode, header};
-use sagamesh_sidecar::{
+use sagamesh_net::{
     body::Body,
     drain::{Drain, termination},
     http::server,
     listener::Listener,
     memory::Memory,
     pool::{IDLE_AT_SERVICE, Outgoing, Pool},
-    rejection::{Code, Rejection},
-    wire::Digest,
+    rejection::Rejection,
 };
+use sagamesh_wire::{Code, Digest};
 
 use super::Report;
 use crate::client::Client;

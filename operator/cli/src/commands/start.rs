@@ -2,7 +2,8 @@
 
 use http::Method;
 use sagamesh_engine::run::{Phase, RunView};
-use sagamesh_sidecar::backoff::Backoff;
+use sagamesh_net::backoff::BackoffExt;
+use sagamesh_wire::Backoff;
 
 use super::{Output, Report, json_argument};
 use crate::{

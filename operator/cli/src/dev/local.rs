@@ -16,12 +16,10 @@ use sagamesh_crds::{
     saga_run::SagaRunSpec,
 };
 use sagamesh_engine::{Surroundings, egress::Egress};
+use sagamesh_net::listener::Listener;
 use sagamesh_server::{Topology, Workload, policy, topology::Service};
-use sagamesh_sidecar::{
-    listener::Listener,
-    wire::{Destination, Endpoint, Identity, Protocol, Served, ServiceName, ServicePort, Sidecar},
-};
 use sagamesh_store::RunName;
+use sagamesh_wire::{Destination, Endpoint, Identity, Protocol, Served, ServiceName, ServicePort, Sidecar};
 use tokio::sync::watch;
 
 use super::Services;

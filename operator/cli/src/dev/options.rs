@@ -6,7 +6,7 @@ use std::{
 };
 
 use sagamesh_engine::{Settings, trace::Collector};
-use sagamesh_sidecar::wire::Identity;
+use sagamesh_wire::Identity;
 
 #[derive(clap::Parser)]
 pub struct Options {

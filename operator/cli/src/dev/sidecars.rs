@@ -4,10 +4,10 @@ use std::{io, net::SocketAddr, sync::Arc};
 
 use sagamesh_crds::gateway::SUFFIX;
 use sagamesh_gateway::Gateway;
+use sagamesh_net::{drain::Drain, listener::Listener, memory::Memory, tls::Credentials};
 use sagamesh_server::{Server, Topology, Workload};
-use sagamesh_sidecar::{
-    drain::Drain, inbound::Inbound, link::Link, listener::Listener, memory::Memory, tls::Credentials, wire::Identity,
-};
+use sagamesh_sidecar::{inbound::Inbound, link::Link};
+use sagamesh_wire::Identity;
 use tokio::sync::watch;
 
 use super::{Error, LocalService, local::Local};

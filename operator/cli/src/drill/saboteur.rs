@@ -10,7 +10,7 @@ use std::{
 use http::{Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use sagamesh_sidecar::{
+use sagamesh_net::{
     body::Body,
     dial::Dial,
     drain::Drain,

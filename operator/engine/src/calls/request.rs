@@ -5,10 +5,8 @@ use sagamesh_crds::{
     saga::{self, Mode, Rendered},
     template::Origin,
 };
-use sagamesh_sidecar::{
-    body::Body,
-    wire::{Digest, Parcel, headers},
-};
+use sagamesh_net::body::Body;
+use sagamesh_wire::{Digest, Parcel, headers};
 
 use super::Job;
 use crate::{now, run::Errand};

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use sagamesh_sidecar::{
+use sagamesh_net::{
     body::{Buffered, Shortfall},
-    http::status,
     pool::Outgoing,
-    rejection::{Code, Rejection},
-    wire::{Answer, ClaimId, Ending, headers},
+    rejection::Rejection,
 };
+use sagamesh_wire::{Answer, ClaimId, Code, Ending, headers, status};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Carriage, Job, Placed, Way};

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use sagamesh_crds::saga::Plan;
+use sagamesh_net::backoff::BackoffExt;
 use sagamesh_store::{self as store, Found, History, RunId, RunName, Standing, Update, Version};
 
 use super::STORE_RETRY;

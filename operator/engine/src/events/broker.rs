@@ -17,7 +17,7 @@ use async_nats::{
 };
 pub use reader::{Batch, Place, Reader};
 use sagamesh_crds::events::{CloudEvent, TopicName};
-use sagamesh_sidecar::wire::Digest;
+use sagamesh_wire::Digest;
 
 use super::Trouble;
 

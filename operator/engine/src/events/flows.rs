@@ -8,8 +8,9 @@ use sagamesh_crds::{
     saga::{Listen, Plan},
     template::without_controls,
 };
-use sagamesh_sidecar::backoff::Backoff;
+use sagamesh_net::backoff::BackoffExt;
 use sagamesh_store::Skipped;
+use sagamesh_wire::Backoff;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 

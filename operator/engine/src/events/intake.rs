@@ -10,8 +10,9 @@ use sagamesh_crds::{
     events::{CloudEvent, DELIVERIES, Intake},
     saga::{Lock, Plan},
 };
-use sagamesh_sidecar::{backoff::Backoff, wire::Digest};
+use sagamesh_net::backoff::BackoffExt;
 use sagamesh_store::{Found, RunName, Version};
+use sagamesh_wire::{Backoff, Digest};
 
 use super::{Trouble, broker::Place, chains, flows::Flow, reading::Reading};
 use crate::{Engine, Error, MAX_ID, operations::Opening, run::Run, trace::Parent};

@@ -1,8 +1,8 @@
 //! Awaited events that came before their run, and are kept for it.
 
 use sagamesh_crds::{events::CloudEvent, saga::Listen};
-use sagamesh_sidecar::wire::Digest;
 use sagamesh_store::{Found, KeptEvent, RunName, kept_events_owner};
+use sagamesh_wire::Digest;
 
 use super::{
     Kind,

@@ -1,7 +1,7 @@
 //! Following a topic from a cursor in the store.
 
 use sagamesh_crds::events::CloudEvent;
-use sagamesh_sidecar::wire::Digest;
+use sagamesh_wire::Digest;
 
 use super::{
     Trouble,

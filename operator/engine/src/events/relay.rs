@@ -4,18 +4,18 @@ mod publisher;
 
 use std::{convert::Infallible, time::Duration};
 
+use futures::FutureExt;
+use publisher::{Publisher, Stop};
 use sagamesh_crds::{
     events::{CloudEvent, OutboxSpec},
     template::Origin,
 };
-use sagamesh_sidecar::backoff::Backoff;
 use sagamesh_store::outbox::{Error, Held, Row, Source, Table};
+use sagamesh_wire::Backoff;
 use tokio::time::{Instant, timeout};
 
 use super::{Trouble, flows::Flow};
 use crate::now;
-use futures::FutureExt;
-use publisher::{Publisher, Stop};
 
 /// Between looks at a table that had nothing, and so the most that an event waits for its relay.
 const POLL: Backoff = Backoff::from_millis(4, 40);

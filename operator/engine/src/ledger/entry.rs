@@ -1,9 +1,6 @@
 //! What became of one key. Pure: time comes in with each call.
 
-use sagamesh_sidecar::{
-    http::status,
-    wire::{Answer, Claim, ClaimId, Decision, Ending, Fingerprint, ServicePort},
-};
+use sagamesh_wire::{Answer, Claim, ClaimId, Decision, Ending, Fingerprint, ServicePort, status};
 use serde::{Deserialize, Serialize};
 
 use crate::Millis;

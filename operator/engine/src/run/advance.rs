@@ -10,7 +10,7 @@ use sagamesh_crds::{
     Duration, Json,
     saga::{Kind, MAX_ITEMS, Rendered, Step, StepSet},
 };
-use sagamesh_sidecar::wire::ServiceName;
+use sagamesh_wire::ServiceName;
 
 use super::{
     CallId, Event, Phase, Run, Ticket,

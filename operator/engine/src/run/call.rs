@@ -6,7 +6,7 @@ use std::time::Duration;
 
 pub use next::{Move, Terms};
 use sagamesh_crds::saga::{self, Rendered};
-use sagamesh_sidecar::{backoff::Backoff, wire::ServiceName};
+use sagamesh_wire::{Backoff, ServiceName};
 
 use super::event::{Doubt, Evidence, Finding, Outcome, Placement, Response, Verdict};
 use crate::{Millis, ledger::entry::Activity, millis};

@@ -5,7 +5,7 @@
 //! the condition is tried on a response that nobody could have meant. If it holds for that too, it has said nothing.
 
 use sagamesh_crds::{Json, expression::Expression, saga};
-use sagamesh_sidecar::http::status;
+use sagamesh_wire::status;
 
 use super::{CallId, Response, Run};
 

@@ -6,7 +6,7 @@ use sagamesh_crds::{
     Json,
     saga::{Lock, News, Rendered},
 };
-use sagamesh_sidecar::wire::{Answer, Digest, Identity, ServiceName};
+use sagamesh_wire::{Answer, Digest, Identity, ServiceName};
 use serde::{Deserialize, Serialize};
 
 use crate::{Millis, ledger::entry::Activity, trace::Parent};

@@ -1,7 +1,7 @@
 //! Reading a response as one of the four outcomes.
 
 use sagamesh_crds::Json;
-use sagamesh_sidecar::http::status;
+use sagamesh_wire::status;
 
 use super::{
     CallId, Reply, Response, Run,
@@ -13,8 +13,9 @@ use crate::ledger::entry::{Activity, Reading};
 /// Whether a service passes on that one of its own calls is still running.
 fn is_in_progress(response: &Response) -> bool {
     let problem = response.body.get("type").and_then(Json::as_scalar);
-    response.status == 409
-        && (response.headers.get("retry-after").is_some() || problem.is_some_and(|it| it.ends_with("/in-progress.md")))
+    // A sidecar of 0.1.0 ends the type with `.md`.
+    let is_ours = problem.is_some_and(|kind| kind.trim_end_matches(".md").ends_with("/in-progress"));
+    response.status == 409 && (response.headers.get("retry-after").is_some() || is_ours)
 }
 
 impl Run {

@@ -11,7 +11,7 @@ use sagamesh_crds::{
     Json,
     template::{Origin, Url},
 };
-use sagamesh_sidecar::{
+use sagamesh_net::{
     memory::Memory,
     pool::{Outgoing, Pool},
 };

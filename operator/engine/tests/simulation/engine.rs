@@ -6,7 +6,7 @@ use sagamesh_engine::{
     ledger::entry::Reading,
     run::{CallId, Command, Effect, Event, Input, Placement, Reply, Run, Ticket, Trust},
 };
-use sagamesh_sidecar::wire::ServiceName;
+use sagamesh_wire::ServiceName;
 
 use crate::{
     pods::{Request, reply_of},

@@ -6,10 +6,7 @@ use sagamesh_engine::{
     Millis,
     run::{Reply, Response, Ticket},
 };
-use sagamesh_sidecar::{
-    http::status,
-    wire::{Answer, Claim, ClaimId, Decision, Digest, Ending, Fingerprint, headers},
-};
+use sagamesh_wire::{Answer, Claim, ClaimId, Decision, Digest, Ending, Fingerprint, headers, status};
 
 use crate::world::World;
 

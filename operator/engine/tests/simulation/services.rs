@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use sagamesh_crds::Json;
 use sagamesh_engine::run::{CallId, Command};
-use sagamesh_sidecar::wire::{Answer, Fields};
+use sagamesh_wire::{Answer, Fields};
 use serde_json::{Value, json};
 
 use crate::{pods::Request, world::World};

@@ -12,15 +12,15 @@ use sagamesh_crds::{
     Json,
     template::{Origin, Url},
 };
-use sagamesh_sidecar::{
+use sagamesh_net::{
     body::{Body, Buffered},
     dial::{self, Dial, Stream},
-    http::content,
-    link::Subscription,
     pool::{IDLE_AT_SERVICE, Outgoing, Pool},
-    rejection::{Code, Rejection},
+    rejection::Rejection,
     tls,
 };
+use sagamesh_sidecar::link::Subscription;
+use sagamesh_wire::{Code, content};
 use tokio::{
     sync::{Notify, watch},
     time::{sleep, timeout},

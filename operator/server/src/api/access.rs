@@ -5,11 +5,9 @@ use std::{collections::HashMap, net::IpAddr, sync::Arc};
 use axum::extract::{FromRequestParts, Path};
 use http::{header, request::Parts, uri::Authority};
 use sagamesh_crds::saga::Plan;
-use sagamesh_sidecar::{
-    rejection::{Code, Rejection},
-    wire::Identity,
-};
+use sagamesh_net::rejection::Rejection;
 use sagamesh_store::RunName;
+use sagamesh_wire::{Code, Identity};
 
 use super::Problem;
 use crate::Server;

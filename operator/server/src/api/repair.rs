@@ -9,8 +9,8 @@ use axum::{
 };
 use http::StatusCode;
 use sagamesh_engine::{Error, run::Command};
-use sagamesh_sidecar::rejection::Code;
 use sagamesh_store::RunName;
+use sagamesh_wire::Code;
 use serde::{Deserialize, Serialize};
 
 use super::{

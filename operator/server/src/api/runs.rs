@@ -14,14 +14,13 @@ use sagamesh_engine::{
     run::{Command, Phase, RunView, Starter},
     trace::Parent,
 };
-use sagamesh_sidecar::{
+use sagamesh_net::{
     body::{Buffered, Shortfall},
     http::key,
     memory::Memory,
-    rejection::Code,
-    wire::{Digest, headers::CLIENT},
 };
 use sagamesh_store::{Filter, RunId};
+use sagamesh_wire::{Code, Digest, headers::CLIENT};
 use serde::Deserialize;
 
 use super::{Problem, access::Permitted, location};
@@ -36,7 +35,7 @@ pub type Answer = Result<Response, Problem>;
 /// An empty body is `{}`.
 pub async fn read_json(body: Body) -> Result<Json, Problem> {
     let mut lease = Memory::default().lease();
-    let reading = Buffered::read(sagamesh_sidecar::body::Body::wrap(body), MAX_PAYLOAD, &mut lease);
+    let reading = Buffered::read(sagamesh_net::body::Body::wrap(body), MAX_PAYLOAD, &mut lease);
     let data = match tokio::time::timeout(READ_TIMEOUT, reading).await {
         Ok(Ok(whole)) => whole.data,
         Ok(Err(Shortfall::Broken(error))) => {

@@ -14,7 +14,7 @@ use sagamesh_engine::{
     Error, MAX_PAYLOAD,
     run::{Command, Resolution, RunView},
 };
-use sagamesh_sidecar::wire::Digest;
+use sagamesh_wire::Digest;
 use serde::Deserialize;
 
 use super::{

@@ -7,7 +7,7 @@ use std::{
 
 use axum::extract::State;
 use maud::{Markup, html};
-use sagamesh_sidecar::wire::{Destination, Identity, Rules};
+use sagamesh_wire::{Destination, Identity, Rules};
 
 use super::{Page, frame};
 use crate::{Server, breakers::Reported};

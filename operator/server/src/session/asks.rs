@@ -1,10 +1,10 @@
 //! A sidecar's questions to the ledger, and whether it may ask them.
 
 use sagamesh_engine::Error;
-use sagamesh_sidecar::{
-    http::key,
-    inbound::Visitor,
-    wire::{Ask, Caller, Digest, Enqueue, EntryId, EntryKey, Fallback, Identity, Keys, Policy, Reply, ServiceName},
+use sagamesh_net::http::key;
+use sagamesh_sidecar::inbound::Visitor;
+use sagamesh_wire::{
+    Ask, Caller, Digest, Enqueue, EntryId, EntryKey, Fallback, Identity, Keys, Policy, Reply, ServiceName,
 };
 
 use super::Session;

@@ -6,7 +6,7 @@ use sagamesh_crds::{
     gateway::{Gateway, SUFFIX},
     saga::SecretRef,
 };
-use sagamesh_sidecar::wire::{GatewaySettings, Identity, ServiceName, ToSidecar};
+use sagamesh_wire::{GatewaySettings, Identity, ServiceName, ToSidecar};
 use tokio::time::timeout;
 
 use super::Session;

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, convert::Infallible, io};
 
-use sagamesh_sidecar::wire::{Destination, Served, Target, ToSidecar};
+use sagamesh_wire::{Destination, Served, Target, ToSidecar};
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{Interest, Session};

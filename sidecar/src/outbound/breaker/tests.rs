@@ -1,7 +1,7 @@
 use proptest::{prelude::*, test_runner::RngSeed};
+use sagamesh_wire::SlowCall;
 
 use super::*;
-use crate::wire::SlowCall;
 
 const SECOND: Duration = Duration::from_secs(1);
 const GOOD: Health = Health::Good { took: Duration::ZERO };

@@ -16,7 +16,8 @@ use axum::{
     http::{HeaderMap, StatusCode},
     routing::{any, post},
 };
-use sagamesh_sidecar::{body::Body, drain::termination, wire::Fields};
+use sagamesh_net::{body::Body, drain::termination};
+use sagamesh_wire::Fields;
 use serde_json::json;
 use tokio::{io::AsyncWriteExt, net::TcpListener};
 

@@ -10,16 +10,16 @@ use sagamesh_crds::{
     saga::{Plan, SecretRef},
 };
 use sagamesh_engine::{Catalog, Secret, Settings, Surroundings, egress::Egress, events::Broker};
-use sagamesh_server::{Authenticator, Server, Topology, Workload, authority::Authority, policy, topology::Service};
-use sagamesh_sidecar::{
+use sagamesh_net::{
     drain::termination,
     listener::Listener,
-    pod::MESH_PORT,
     telemetry::{self, LogFormat},
-    wire::{Destination, Endpoint, Identity, Protocol, Served, ServiceName, ServicePort, Sidecar},
 };
+use sagamesh_server::{Authenticator, Server, Topology, Workload, authority::Authority, policy, topology::Service};
+use sagamesh_sidecar::pod::MESH_PORT;
 use sagamesh_store::Store;
 use sagamesh_tests::{eventually, layout::Layout};
+use sagamesh_wire::{Destination, Endpoint, Identity, Protocol, Served, ServiceName, ServicePort, Sidecar};
 use tokio::sync::watch;
 
 #[derive(clap::Args)]

@@ -2,14 +2,18 @@
 //!
 //! Once all of them see a new port on the first Service, the time goes to `/tmp/PORT`. `/tmp/enough` ends it.
 
-use std::{path::Path, sync::Arc, time::Duration, time::SystemTime};
-
-use sagamesh_sidecar::{
-    dial,
-    link::{Connection, Link, Subscription},
-    tls::{self, Credentials},
-    wire::Target,
+use std::{
+    path::Path,
+    sync::Arc,
+    time::{Duration, SystemTime},
 };
+
+use sagamesh_net::{
+    dial,
+    tls::{self, Credentials},
+};
+use sagamesh_sidecar::link::{Connection, Link, Subscription};
+use sagamesh_wire::Target;
 use tokio::time::{Instant, sleep};
 
 #[derive(clap::Args)]

@@ -1,6 +1,6 @@
 //! Bad clients and bad services are refused, and other traffic goes on.
 
-use sagamesh_sidecar::{drain::Drain, listener::Listener};
+use sagamesh_net::{drain::Drain, listener::Listener};
 use tokio::net::TcpSocket;
 
 use super::*;

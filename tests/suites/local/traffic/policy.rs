@@ -95,7 +95,8 @@ async fn a_timeout_bounds_the_call_and_a_per_try_timeout_one_attempt() {
     assert_eq!([brief(&dev, "GET /a").await, brief(&dev, "POST /a").await], ["200", "504 timeout"]);
     let problem = dev.call("svc", "GET /t").send().await;
     assert_eq!((problem.header("content-type"), &problem.json()["status"]), ("application/problem+json", &504.into()));
-    assert!(problem.json()["type"].as_str().unwrap().ends_with("docs/errors/timeout.md"));
+    assert_eq!(problem.json()["type"], "sagamesh:explain/timeout");
+    assert_eq!(problem.json()["help"], "sagamesh explain timeout");
     assert_eq!(svc.count("POST /a"), 1);
 }
 

@@ -8,7 +8,8 @@ use rustls::{
     RootCertStore,
     pki_types::{CertificateDer, pem::PemObject},
 };
-use sagamesh_sidecar::{backoff::Backoff, tls};
+use sagamesh_net::tls;
+use sagamesh_wire::Backoff;
 
 const RECONNECT: Backoff = Backoff::from_millis(50, 2000);
 

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use sagamesh_sidecar::wire::{Digest, Fields, ServiceName};
+use sagamesh_wire::{Digest, Fields, ServiceName};
 
 use super::*;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sagamesh_crds::saga;
-use sagamesh_sidecar::backoff::Backoff;
+use sagamesh_wire::Backoff;
 
 use super::Call;
 use crate::{

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use sagamesh_crds::circuit_policy::CircuitPolicySpec;
-use sagamesh_sidecar::wire::*;
+use sagamesh_wire::*;
 use serde_json::json;
 
 const TTL: Duration = Duration::from_hours(24);

@@ -7,16 +7,14 @@ use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 pub use abortive::Abortive;
 use futures::{FutureExt, future::BoxFuture};
+use sagamesh_wire::{Endpoint, Preface, Protocol, ServicePort, Sidecar, Target};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpStream, ToSocketAddrs},
 };
 
-use crate::{
-    tls::Credentials,
-    wire::{Endpoint, Preface, Protocol, ServicePort, Sidecar, Target, frames},
-};
+use crate::{frames, tls::Credentials};
 
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}

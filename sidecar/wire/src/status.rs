@@ -4,8 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, Method, Response, header::RETRY_AFTER};
 
-use super::grpc;
-use crate::{rejection::Code, wire::headers::REPLAYED};
+use crate::{Code, grpc, headers::REPLAYED};
 
 /// The status, or for gRPC its HTTP equivalent where the head already has one.
 pub fn of<B>(response: &Response<B>) -> u16 {

@@ -57,3 +57,14 @@ pub fn disown(answer: &mut HeaderMap) {
         }
     }
 }
+
+/// The items of a field that is a list.
+pub fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    let items = headers.get_all(name).into_iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    // An item that is not text keeps its place, and hides no other.
+    items.map(|item| str::from_utf8(item).unwrap_or_default().trim())
+}
+
+pub fn has_token(headers: &HeaderMap, name: HeaderName, wanted: &str) -> bool {
+    tokens(headers, name).any(|token| token.eq_ignore_ascii_case(wanted))
+}

@@ -72,7 +72,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::wire::ToSidecar;
+    use sagamesh_wire::ToSidecar;
 
     #[tokio::test]
     async fn a_newer_operators_messages_and_fields_are_passed_over() {

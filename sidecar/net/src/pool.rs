@@ -15,14 +15,15 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
+use sagamesh_wire::{Code, status};
 use tokio::time::Instant;
 
 use crate::{
     body::{Body, Replay},
     dial::Dial,
-    http::{CONNECTION_WINDOW, MAX_BUFFER, MAX_HEAD_BYTES, MAX_HEADERS, STREAM_WINDOW, status},
+    http::{CONNECTION_WINDOW, MAX_BUFFER, MAX_HEAD_BYTES, MAX_HEADERS, STREAM_WINDOW},
     memory::Memory,
-    rejection::{Code, Rejection},
+    rejection::Rejection,
 };
 
 /// Shorter than any common server's keep-alive, so that the pool lets go first.

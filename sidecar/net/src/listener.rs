@@ -4,15 +4,20 @@ use std::{
     collections::HashMap,
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
 use parking_lot::Mutex;
+use prometheus::IntCounter;
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::{dial, drain::Drain, metrics::REFUSED_CONNECTIONS};
+use crate::{dial, drain::Drain, telemetry::register};
+
+static REFUSED_CONNECTIONS: LazyLock<IntCounter> = LazyLock::new(|| {
+    register(IntCounter::new("sagamesh_refused_connections_total", "Connections closed because too many were open."))
+});
 
 pub struct Listener {
     socket: TcpListener,

@@ -1,13 +1,10 @@
 //! Speaking HTTP as an intermediary.
 
-mod client;
-pub mod content;
+mod connection;
 pub mod credentials;
-pub mod grpc;
 pub mod hop;
 pub mod key;
 pub mod server;
-pub mod status;
 
 /// For one head or one block of trailers.
 pub const MAX_HEAD_BYTES: usize = 128 << 10;

@@ -75,7 +75,7 @@ impl Shared {
     }
 }
 
-pub struct Client {
+pub struct Connection {
     stream: Stream,
     /// Read to tell the protocol, and not yet handed on.
     sniffed: Bytes,
@@ -85,7 +85,7 @@ pub struct Client {
     lingering: Option<(Pin<Box<Sleep>>, Instant)>,
 }
 
-impl Client {
+impl Connection {
     pub fn new(stream: Stream, sniffed: Bytes) -> Self {
         Self { stream, sniffed, shared: None, lingering: None }
     }
@@ -96,7 +96,7 @@ impl Client {
     }
 }
 
-impl AsyncRead for Client {
+impl AsyncRead for Connection {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
         let before = buf.filled().len();
@@ -123,7 +123,7 @@ impl AsyncRead for Client {
     }
 }
 
-impl AsyncWrite for Client {
+impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, buf)
     }

@@ -1,22 +1,12 @@
 //! What RFC 9110 and RFC 9112 ask of an intermediary, for one hop.
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version, header};
-
-use crate::{
-    body::Body,
-    rejection::{Code, Rejection},
+use sagamesh_wire::{
+    Code,
+    headers::{has_token, tokens},
 };
 
-/// The items of a field that is a list.
-pub fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    let items = headers.get_all(name).into_iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
-    // An item that is not text keeps its place, and hides no other.
-    items.map(|item| str::from_utf8(item).unwrap_or_default().trim())
-}
-
-pub fn has_token(headers: &HeaderMap, name: HeaderName, wanted: &str) -> bool {
-    tokens(headers, name).any(|token| token.eq_ignore_ascii_case(wanted))
-}
+use crate::{body::Body, rejection::Rejection};
 
 /// Removes the fields that belong to one connection. `Transfer-Encoding` stays: hyper chunks the body anew, and any
 /// other coding is still on it.

@@ -20,10 +20,6 @@ impl Backoff {
         let doubled = self.initial.saturating_mul(1 << failures.saturating_sub(1).min(31));
         doubled.min(self.max).mul_f64(1.0 - jitter / 2.0)
     }
-
-    pub async fn sleep(&self, failures: u32) {
-        tokio::time::sleep(self.delay(failures, fastrand::f64())).await;
-    }
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
 //! Which headers of a request tell who is asking.
 
 use http::{HeaderMap, HeaderName};
+use sagamesh_wire::{Digest, Idempotency};
 
 use super::key;
-use crate::wire::{Digest, Idempotency};
 
 /// A header whose name has one of these may prove who is asking.
 const PROVING: [&str; 7] = ["auth", "token", "api-key", "api_key", "apikey", "cookie", "session"];

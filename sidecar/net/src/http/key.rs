@@ -1,11 +1,9 @@
 //! Reading an `Idempotency-Key`, the same way at both ends of a call.
 
 use http::{HeaderMap, HeaderValue, Method};
+use sagamesh_wire::{Code, Digest, Idempotency, headers::IDEMPOTENCY_KEY};
 
-use crate::{
-    rejection::{Code, Rejection},
-    wire::{Digest, Idempotency, headers::IDEMPOTENCY_KEY},
-};
+use crate::rejection::Rejection;
 
 const MAX_LENGTH: usize = 255;
 /// Of a request with a key.

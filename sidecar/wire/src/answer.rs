@@ -1,10 +1,10 @@
 //! HTTP messages as values, to be stored or sent as JSON.
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
-use crate::{body::Body, http::content};
+use crate::content;
 
 /// Header or trailer fields. A value's bytes are kept as the characters of the same number, so none is lost.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,13 +43,6 @@ pub struct Answer {
 impl Answer {
     /// The largest body that is stored.
     pub const MAX_BODY: usize = 1 << 20;
-
-    pub fn to_response(&self) -> Response<Body> {
-        let mut response = Response::new(Body::whole(self.body.clone(), self.trailers.as_ref().map(Fields::to_map)));
-        *response.status_mut() = StatusCode::from_u16(self.status).unwrap_or(StatusCode::BAD_GATEWAY);
-        *response.headers_mut() = self.headers.to_map();
-        response
-    }
 
     pub fn size(&self) -> usize {
         self.body.len() + self.headers.size() + self.trailers.as_ref().map_or(0, Fields::size)

@@ -18,19 +18,19 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
+use sagamesh_wire::{Code, Target};
 use tokio::{io::AsyncReadExt, sync::Notify, time::timeout};
 
 use super::{
     CONNECTION_WINDOW, MAX_BUFFER, MAX_HEAD_BYTES, MAX_HEADERS, STREAM_WINDOW,
-    client::{Client, HEAD_TIMEOUT, Shared},
+    connection::{Connection, HEAD_TIMEOUT, Shared},
     hop,
 };
 use crate::{
     body::Body,
     dial::{Stream, splice},
     drain::Drain,
-    rejection::{Code, Rejection},
-    wire::Target,
+    rejection::Rejection,
 };
 
 /// How long a new connection may stay silent. Later it may idle for as long as it likes.
@@ -72,7 +72,7 @@ pub async fn serve(mut stream: Stream, handler: impl Handler, drain: &Drain) -> 
         patience = HEAD_TIMEOUT;
     }
     let (is_tls, is_http2) = (first[0] == TLS_HANDSHAKE, first.starts_with(HTTP2_PREFACE));
-    let client = Client::new(stream, first.freeze());
+    let client = Connection::new(stream, first.freeze());
     if is_tls {
         Some(Remainder::Tls(Box::new(client)))
     } else if is_http2 {
@@ -83,7 +83,7 @@ pub async fn serve(mut stream: Stream, handler: impl Handler, drain: &Drain) -> 
     }
 }
 
-async fn serve_http2<H: Handler>(client: Client, handler: Arc<H>, drain: &Drain) {
+async fn serve_http2<H: Handler>(client: Connection, handler: Arc<H>, drain: &Drain) {
     let service = service_fn(|request: Request<Incoming>| {
         let handler = handler.clone();
         // Boxed, since hyper moves it several times on its way into a task.
@@ -101,7 +101,7 @@ async fn serve_http2<H: Handler>(client: Client, handler: Arc<H>, drain: &Drain)
     run(connection, |connection| connection.graceful_shutdown(), drain).await;
 }
 
-async fn serve_http1(mut client: Client, handler: impl Handler, drain: &Drain) -> Option<Remainder> {
+async fn serve_http1(mut client: Connection, handler: impl Handler, drain: &Drain) -> Option<Remainder> {
     let shared = Arc::new(Shared::default());
     client.shared = Some(shared.clone());
     let upgrade = Mutex::new(None);
@@ -122,7 +122,7 @@ async fn serve_http1(mut client: Client, handler: impl Handler, drain: &Drain) -
     run(connection, |connection| connection.graceful_shutdown(), drain).await;
 
     let Upgrade { client, far_end } = upgrade.into_inner()?;
-    let parts = client.await.ok()?.downcast::<TokioIo<Client>>().ok()?;
+    let parts = client.await.ok()?.downcast::<TokioIo<Connection>>().ok()?;
     let client: Stream = Box::new(parts.io.into_inner().upgraded(parts.read_buf));
     match far_end {
         FarEnd::Service(service) => {

@@ -11,11 +11,12 @@ use std::{
 
 pub use buffer::{Buffered, Shortfall};
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, Response, StatusCode};
 use http_body::{Frame, SizeHint};
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use hyper::body::Incoming;
 pub use replay::Replay;
+use sagamesh_wire::{Answer, Fields};
 
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
@@ -184,4 +185,12 @@ impl http_body::Body for Gated {
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
     }
+}
+
+/// A response that was stored, ready to be sent.
+pub fn to_response(stored: &Answer) -> Response<Body> {
+    let mut response = Response::new(Body::whole(stored.body.clone(), stored.trailers.as_ref().map(Fields::to_map)));
+    *response.status_mut() = StatusCode::from_u16(stored.status).unwrap_or(StatusCode::BAD_GATEWAY);
+    *response.headers_mut() = stored.headers.to_map();
+    response
 }

@@ -13,12 +13,13 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
     server::WebPkiClientVerifier,
 };
+use sagamesh_wire::{Certificate, Identity, Preface};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::{
     dial::{Stream, within},
-    wire::{Certificate, Identity, Preface, frames},
+    frames,
 };
 
 pub const SHARED_NAME: &str = "mesh.sagamesh";

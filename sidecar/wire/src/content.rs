@@ -6,14 +6,14 @@ use encoding_rs::{Encoding, UTF_8};
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::{HeaderMap, header};
 
-use super::hop;
+use crate::headers::tokens;
 
 /// More would only be a way to multiply the work.
 const MAX_ENCODINGS: usize = 2;
 
 /// `None` where an encoding is unknown or damaged, or unpacks to more than `limit` bytes.
 pub fn unpack<'a>(headers: &HeaderMap, body: &'a [u8], limit: usize) -> Option<Cow<'a, [u8]>> {
-    let encodings = Vec::from_iter(hop::tokens(headers, header::CONTENT_ENCODING).map(str::to_ascii_lowercase));
+    let encodings = Vec::from_iter(tokens(headers, header::CONTENT_ENCODING).map(str::to_ascii_lowercase));
     if encodings.len() > MAX_ENCODINGS {
         return None;
     }
