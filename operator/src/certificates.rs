@@ -13,6 +13,7 @@ use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams},
 };
+use sagamesh_net::task::supervise;
 use sagamesh_server::authority::{self, Authority, Roots};
 use serde_json::json;
 use tokio::sync::watch;
@@ -61,7 +62,7 @@ pub async fn keep(
         tokio::time::sleep(Duration::from_secs(1)).await;
     };
     let ((sender, receiver), key) = (watch::channel(Arc::new(first)), keeper.key.clone());
-    tokio::spawn(async move {
+    supervise("renewing the roots", async move {
         loop {
             tokio::time::sleep((lifetimes.root / 20).min(Duration::from_secs(10))).await;
             match keeper.reconcile().await {

@@ -20,7 +20,8 @@ use sagamesh_net::{
     backoff::BackoffExt,
     drain::{Drain, termination},
     listener::Listener,
-    telemetry::{self, LogFormat},
+    task::supervise,
+    telemetry::{self, LogFilter, LogFormat},
 };
 use sagamesh_server::{Server, api};
 use sagamesh_sidecar::pod::{ADMIN_PORT, MESH_PORT};
@@ -77,8 +78,9 @@ struct Arguments {
     /// Where to export the spans of runs, as OTLP over HTTP.
     #[arg(long)]
     otlp: Option<Collector>,
+    /// A level, with further ones for modules, as in info,sagamesh_engine=debug.
     #[arg(long, default_value = "info")]
-    log: tracing::Level,
+    log: LogFilter,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -86,7 +88,7 @@ fn main() -> anyhow::Result<()> {
 }
 
 async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    telemetry::log(arguments.log, LogFormat::Json);
+    telemetry::log(arguments.log.clone(), LogFormat::Json);
     rlimit::increase_nofile_limit(1 << 18).context("cannot raise the limit of open files")?;
     let mut terminated = std::pin::pin!(termination());
     let (server, webhooks) = tokio::select! {
@@ -134,8 +136,9 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain)> {
     server.serve_pods(Listener::bind_everywhere(MESH_PORT)?, Listener::bind_everywhere(API_PORT)?);
     server.serve_admin(Listener::bind((Ipv4Addr::LOCALHOST, PEOPLES_PORT).into())?);
     api::Site::from(api::health()).listen(Listener::bind_everywhere(ADMIN_PORT)?, &drain);
-    tokio::spawn(figures::publish_all(client.clone(), server.clone(), watched.reports));
-    tokio::spawn(
+    supervise("writing status counters", figures::publish_all(client.clone(), server.clone(), watched.reports));
+    supervise(
+        "reconciling ApiGateways",
         gateways::Reconciler {
             client: client.clone(),
             server: server.clone(),
@@ -145,7 +148,7 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain)> {
         }
         .run(),
     );
-    tokio::spawn(saga_runs::reconcile_all(client, server.engine.clone(), watched.topology));
+    supervise("reconciling SagaRuns", saga_runs::reconcile_all(client, server.engine.clone(), watched.topology));
     Ok((server, drain))
 }
 

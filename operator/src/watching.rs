@@ -19,6 +19,7 @@ use sagamesh_crds::{
     gateway::{ApiGateway, Gateway},
     saga::{Plan, Saga},
 };
+use sagamesh_net::task::supervise;
 use sagamesh_server::Topology;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
@@ -79,8 +80,8 @@ pub async fn spawn(client: &Client, namespace: &str, has_broker: bool) -> Watche
     let (topology, reports) = rebuild();
     let ((topologies, topology), (reporter, reports)) =
         (watch::channel(Arc::new(topology)), watch::channel(Arc::new(reports)));
-    tokio::spawn(conditions::publish_all(client.clone(), reports.clone()));
-    tokio::spawn(async move {
+    supervise("writing statuses", conditions::publish_all(client.clone(), reports.clone()));
+    supervise("rebuilding the topology", async move {
         loop {
             changed.notified().await;
             let (topology, reports) = tokio::task::block_in_place(&mut rebuild);
@@ -114,13 +115,16 @@ where
         object.meta_mut().managed_fields = None;
         inspect(object);
     });
-    tokio::spawn(events.reflect(writer).for_each(move |event| {
-        match event {
-            Ok(_) => changed.notify_one(),
-            Err(error) => tracing::warn!(%error, "cannot watch {name}"),
-        }
-        std::future::ready(())
-    }));
+    supervise(
+        "a watch",
+        events.reflect(writer).for_each(move |event| {
+            match event {
+                Ok(_) => changed.notify_one(),
+                Err(error) => tracing::warn!(%error, "cannot watch {name}"),
+            }
+            std::future::ready(())
+        }),
+    );
     drop(store.wait_until_ready().await);
     store
 }

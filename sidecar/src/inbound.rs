@@ -23,7 +23,7 @@ use sagamesh_net::{
     drain::Drain,
     http::{
         hop,
-        server::{self, Remainder},
+        server::{self, Remainder, service_of},
     },
     memory::Memory,
     pool::{IDLE_AT_SERVICE, Outgoing, Pool},
@@ -103,7 +103,10 @@ impl Inbound {
             let pool = self.pools.lock().entry(address).or_insert_with(open).clone();
             let visit =
                 Visit { inbound: self.clone(), caller: caller.clone(), preface: preface.clone(), target_port, pool };
-            let Some(Remainder::Tls(rest)) = server::serve(stream, visit, &self.drain).await else { return };
+            let Some(Remainder::Tls(rest)) = server::serve(stream, service_of(visit, Visit::handle), &self.drain).await
+            else {
+                return;
+            };
             stream = rest;
         }
         // The routes of a tunnel cannot be seen, so its caller must be allowed on all of them.
@@ -161,8 +164,8 @@ fn rules<'a, B>(served: &'a Served, request: &Request<B>) -> &'a Rules {
     served.policy.as_ref().map_or(const { &Rules::NONE }, |policy| policy.rules(request.method(), request.uri().path()))
 }
 
-impl server::Handler for Visit {
-    async fn handle(&self, mut request: Request<Body>) -> Response<Body> {
+impl Visit {
+    async fn handle(self: Arc<Self>, mut request: Request<Body>) -> Response<Body> {
         let (began, as_grpc) = (Instant::now(), grpc::is_grpc(request.headers()));
         let ours = headers::take_ours(request.headers_mut());
         if self.preface.is_none() {
@@ -197,9 +200,7 @@ impl server::Handler for Visit {
         traffic.answered(status::of(&response), began.elapsed());
         response
     }
-}
 
-impl Visit {
     /// Which of the Services on this port the request is for.
     fn place<'a, B>(&self, all: &'a [Served], request: &Request<B>) -> Option<&'a Served> {
         if let Some(preface) = &self.preface {

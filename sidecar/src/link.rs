@@ -15,6 +15,8 @@ pub use subscriptions::Subscription;
 use subscriptions::Subscriptions;
 use tokio::sync::{Notify, watch};
 
+use crate::outbound::Connector;
+
 const RECONNECT: Backoff = Backoff::from_millis(50, 1000);
 /// How long the first call to a target waits for an operator that is connected and slow.
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -45,16 +47,19 @@ pub enum AskError {
 /// What a sidecar needs to go on after its own restart.
 #[derive(Serialize, Deserialize)]
 pub struct Configuration {
-    served: Arc<[Served]>,
-    destinations: Vec<(Target, Destination)>,
+    pub(crate) served: Arc<[Served]>,
+    pub(crate) destinations: Vec<(Target, Destination)>,
 }
 
 impl Link {
     pub fn new(credentials: Credentials) -> Arc<Self> {
-        let credentials = Arc::new(credentials);
+        Self::with_connector(Connector::new(credentials))
+    }
+
+    pub(crate) fn with_connector(connector: Connector) -> Arc<Self> {
         Arc::new(Self {
-            subscriptions: Subscriptions::new(credentials.clone()),
-            credentials,
+            credentials: connector.credentials.clone(),
+            subscriptions: Subscriptions::new(connector),
             served: watch::Sender::default(),
             gateway: watch::Sender::default(),
             session: watch::Sender::default(),

@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
-use sagamesh_net::telemetry::{self, LogFormat};
+use sagamesh_net::telemetry::{self, LogFilter, LogFormat};
 use sagamesh_sidecar::pod;
 
 #[global_allocator]
@@ -12,8 +12,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
+    /// A level, with further ones for modules, as in info,sagamesh_engine=debug.
     #[arg(long, env = "SAGAMESH_LOG", default_value = "info")]
-    log: tracing::Level,
+    log: LogFilter,
     #[command(subcommand)]
     command: Command,
 }

@@ -9,13 +9,15 @@ mod call;
 mod fallback;
 mod last_good;
 mod proxy;
+#[cfg(test)]
+mod tests;
 mod upstream;
 mod window;
 
 use std::sync::Arc;
 
 pub use attempt::{Attempt, OnTrial, may_have_had_effect};
-pub use balance::Want;
+pub use balance::{Connector, Want};
 pub use fallback::{FellBack, NoFallback};
 use http::{Request, Response};
 use sagamesh_net::{
@@ -24,7 +26,7 @@ use sagamesh_net::{
     drain::Drain,
     http::{
         hop,
-        server::{self, Remainder},
+        server::{self, Remainder, service_of},
     },
     memory::Memory,
     pool::Outgoing,
@@ -70,8 +72,9 @@ impl Outbound {
         if subscription.upstream().is_none_or(|upstream| upstream.view().destination.protocol == Protocol::Tcp) {
             return tunnel(client, &subscription).await;
         }
-        let handler = Dialled { outbound: self.clone(), subscription: subscription.clone() };
-        if let Some(Remainder::Tls(client)) = server::serve(client, handler, &self.drain).await {
+        let service =
+            service_of(Dialled { outbound: self.clone(), subscription: subscription.clone() }, Dialled::handle);
+        if let Some(Remainder::Tls(client)) = server::serve(client, service, &self.drain).await {
             tunnel(client, &subscription).await;
         }
     }
@@ -104,9 +107,9 @@ struct Dialled {
     subscription: Arc<Subscription>,
 }
 
-impl server::Handler for Dialled {
-    fn handle(&self, request: Request<Body>) -> impl Future<Output = Response<Body>> + Send {
-        self.outbound.send(&self.subscription, request)
+impl Dialled {
+    async fn handle(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
+        self.outbound.send(&self.subscription, request).await
     }
 }
 

@@ -20,6 +20,7 @@ use sagamesh_net::{
     drain::{Drain, termination},
     listener::Listener,
     memory::Memory,
+    task::supervise,
 };
 use sagamesh_wire::Target;
 use socket2::SockRef;
@@ -67,7 +68,7 @@ pub struct Settings {
 /// Runs until the pod is told to stop and its calls have ended.
 pub async fn run(settings: Settings) -> io::Result<()> {
     let link = state::restore(&settings.state_file)?;
-    tokio::spawn(state::keep(link.clone(), settings.state_file.clone()));
+    supervise("saving the configuration", state::keep(link.clone(), settings.state_file.clone()));
     settings.operator.clone().follow(&link);
     let public =
         |port| settings.bind.map_or_else(|| Listener::bind_everywhere(port), |ip| Listener::bind((ip, port).into()));

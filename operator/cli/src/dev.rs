@@ -10,7 +10,7 @@ use std::{fmt, io, net::SocketAddr, sync::Arc, time::Duration};
 pub(crate) use local::{Local, Process};
 pub use options::{LocalService, Options, Services};
 use sagamesh_engine::{Secret, Settings, egress::Egress, events::Broker};
-use sagamesh_net::{listener::Listener, memory::Memory};
+use sagamesh_net::{listener::Listener, memory::Memory, task::supervise};
 use sagamesh_server::{Server, Workload, authority::Authority};
 use sagamesh_sidecar::outbound::Outbound;
 use sagamesh_store::{Location, Store};
@@ -85,7 +85,7 @@ impl Dev {
         proxy.spawn(&dev.sidecars.drain, move |tcp, _| outbound.clone().serve_proxy(Box::new(tcp)));
         let started = reload::start_runs(&dev.server, &local, runs).await;
         dev.server.serve_admin(admin);
-        tokio::spawn(reload::follow(options.files, files, started, local, dev.server.clone()));
+        supervise("reloading the manifests", reload::follow(options.files, files, started, local, dev.server.clone()));
         Ok(dev)
     }
 

@@ -96,7 +96,7 @@ async fn run(Arguments { target, command }: Arguments) -> anyhow::Result<command
         }
         Command::Remote(remote) => remote,
         Command::Dev(options) => {
-            telemetry::log(options.log, LogFormat::Text);
+            telemetry::log(options.log.clone(), LogFormat::Text);
             rlimit::increase_nofile_limit(1 << 16)?;
             let dev = dev::Dev::launch(options).await?;
             print!("{dev}");

@@ -4,13 +4,12 @@ use std::{
     collections::HashMap,
     io,
     net::{IpAddr, SocketAddr},
-    sync::{Arc, LazyLock},
+    sync::Arc,
     time::Duration,
 };
 
 use http::Response;
 use parking_lot::Mutex;
-use rustls::{RootCertStore, pki_types::ServerName};
 use sagamesh_crds::{Flaws, saga::Plan, template::Origin};
 use sagamesh_net::{
     body::Body,
@@ -21,7 +20,6 @@ use sagamesh_net::{
 };
 use sagamesh_wire::{Code, headers};
 use tokio::time::{Instant, timeout_at};
-use tokio_rustls::TlsConnector;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -110,12 +108,6 @@ impl Outside {
     }
 }
 
-static SYSTEM_TRUST: LazyLock<Result<TlsConnector, rustls::Error>> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    Ok(Arc::new(tls::client()?.with_root_certificates(roots).with_no_client_auth()).into())
-});
-
 async fn connect(egress: Arc<Egress>, origin: Origin) -> io::Result<Stream> {
     let host = origin.host.trim_matches(['[', ']']);
     let addresses: Vec<SocketAddr> =
@@ -124,11 +116,7 @@ async fn connect(egress: Arc<Egress>, origin: Origin) -> io::Result<Stream> {
         return Err(io::Error::other(format!("{host} has only loopback, link-local or metadata addresses")));
     }
     let tcp = dial::tcp(addresses.as_slice()).await?;
-    if !origin.tls {
-        return Ok(Box::new(tcp));
-    }
-    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-    Ok(Box::new(SYSTEM_TRUST.clone().map_err(io::Error::other)?.connect(name, tcp).await?))
+    if origin.tls { tls::connect_outside(tcp, host).await } else { Ok(Box::new(tcp)) }
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use std::{collections::HashMap, hash::Hash, sync::Arc};
 
 pub use broker::Broker;
 pub(crate) use broker::Unpublished;
-pub(crate) use flows::supervise;
+pub(crate) use flows::keep_going;
 pub(crate) use intake::adopt_current_plan;
 pub(crate) use kept::expire_kept;
 use sagamesh_crds::events::{TopicName, TopicRef};

@@ -17,7 +17,7 @@ pub fn spawn(engine: &Arc<Engine>) {
     until_stopped(engine, every(SECOND, engine.clone(), tidy));
     until_stopped(engine, every(5 * SECOND, engine.clone(), count));
     until_stopped(engine, adopt_strays(engine.clone()));
-    until_stopped(engine, events::supervise(engine.clone()));
+    until_stopped(engine, events::keep_going(engine.clone()));
     if engine.store.is_shared() {
         // The lease has to outlast the calls that are still in flight during a drain.
         tokio::spawn(keep_lease(engine.clone()));

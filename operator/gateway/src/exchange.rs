@@ -1,12 +1,10 @@
 //! A request that has found its route.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use http::{HeaderValue, Response, StatusCode, header, request::Parts};
 use sagamesh_crds::{Json, gateway::Route, template::Template};
 use sagamesh_net::{body::Body, rejection::Rejection};
-use sagamesh_wire::{Code, grpc};
-use tokio::time::Instant;
 
 use crate::{Mesh, path, site::Site};
 
@@ -39,44 +37,37 @@ impl<'a> Exchange<'a> {
         self.claims.as_ref().and_then(|claims| claims.get("sub")?.as_scalar()).unwrap_or_default()
     }
 
-    /// The variables that expressions see.
     pub fn variables(&self, body: Option<Json>) -> Vec<(&'static str, Json)> {
-        let Parts { method, uri, headers, .. } = &self.head;
-        let query = BTreeMap::from_iter(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()));
-        let headers = BTreeMap::from_iter(
-            headers.iter().map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes()))),
-        );
-        let request = [
-            ("method", Json::of(&method.as_str())),
-            ("path", Json::of(&uri.path())),
-            ("query", Json::of(&query)),
-            ("headers", Json::of(&headers)),
-        ];
-        let params = self
-            .route()
-            .pattern
-            .parameters()
-            .filter_map(|(at, name)| Some((name, Json::of(&path::decode(path::segments(uri.path()).nth(at)?)))));
-        let mut variables = vec![
-            ("request", Json::object(request.into_iter().chain(body.map(|it| ("body", it))))),
-            ("params", Json::object(params)),
-        ];
-        variables.extend(self.claims.clone().map(|claims| ("jwt", claims)));
-        variables
+        variables(self.route(), &self.head, self.claims.as_ref(), body)
     }
 
     /// `None` where the request lacks what it needs.
     pub fn key(&self, template: Option<&Template>) -> Option<String> {
         template?.text(&Json::object(self.variables(None))).ok()
     }
+}
 
-    /// The refusal, for a client that is over its rate.
-    pub fn limit(&self, address: IpAddr) -> Option<Response<Body>> {
-        let limit = self.route().limit.as_ref().or(self.site.plan.limit.as_ref())?;
-        let wait = self.mesh.limiter.admit(limit, self.key(limit.key.as_ref()).ok_or(address), Instant::now()).err()?;
-        let detail = format!("the limit is {} requests in {}", limit.requests, sagamesh_crds::Duration(limit.per));
-        let mut refusal = Rejection::new(Code::RateLimited, detail).to_response(grpc::is_grpc(&self.head.headers));
-        refusal.headers_mut().insert(header::RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into());
-        Some(refusal)
-    }
+/// The variables that expressions see.
+pub fn variables(route: &Route, head: &Parts, claims: Option<&Json>, body: Option<Json>) -> Vec<(&'static str, Json)> {
+    let Parts { method, uri, headers, .. } = head;
+    let query = BTreeMap::from_iter(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()));
+    let headers = BTreeMap::from_iter(
+        headers.iter().map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes()))),
+    );
+    let request = [
+        ("method", Json::of(&method.as_str())),
+        ("path", Json::of(&uri.path())),
+        ("query", Json::of(&query)),
+        ("headers", Json::of(&headers)),
+    ];
+    let params = route
+        .pattern
+        .parameters()
+        .filter_map(|(at, name)| Some((name, Json::of(&path::decode(path::segments(uri.path()).nth(at)?)))));
+    let mut variables = vec![
+        ("request", Json::object(request.into_iter().chain(body.map(|it| ("body", it))))),
+        ("params", Json::object(params)),
+    ];
+    variables.extend(claims.cloned().map(|claims| ("jwt", claims)));
+    variables
 }

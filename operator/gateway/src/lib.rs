@@ -4,10 +4,12 @@
 mod aggregate;
 mod cors;
 mod exchange;
+mod filters;
 mod forward;
 mod headers;
 mod jwt;
 mod keyed;
+mod layer;
 mod limiter;
 mod metrics;
 mod mirror;
@@ -15,7 +17,6 @@ mod path;
 mod routing;
 mod site;
 mod start;
-mod visit;
 
 use std::{
     net::IpAddr,
@@ -34,17 +35,19 @@ use sagamesh_net::{
     http::server::{self, Remainder},
     listener::Listener,
     memory::Memory,
+    task::supervise,
 };
 use sagamesh_sidecar::{inbound::Inbound, link::Link, outbound::Outbound};
 use site::Site;
 pub use site::acceptor;
 use tokio_util::task::AbortOnDropHandle;
-use visit::Visit;
 
 /// For HTTP and HTTPS alike.
 pub const PORT: u16 = 8080;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// How much one HTTP/2 client may send that has not been read.
+const WINDOW: u32 = 1 << 20;
 /// Longer than that of common load balancers, which should be the ones to close.
 const IDLE: Duration = Duration::from_secs(620);
 
@@ -66,6 +69,18 @@ pub struct Gateway {
     has_been_ready: AtomicBool,
 }
 
+struct Connection {
+    gateway: Arc<Gateway>,
+    client: Client,
+    was_used: Arc<AtomicBool>,
+}
+
+impl Connection {
+    fn note_use(&self) {
+        self.was_used.store(true, Relaxed);
+    }
+}
+
 impl Gateway {
     /// Returns once the operator has told it what to serve.
     pub async fn start(link: Arc<Link>, drain: Drain) -> Arc<Self> {
@@ -85,7 +100,7 @@ impl Gateway {
         let site = Site::next(&mut settings, &mesh, None).await.into();
         let gateway = Arc::new(Self { mesh, site, has_been_ready: false.into() });
         let own = gateway.clone();
-        tokio::spawn(async move {
+        supervise("the gateway's settings", async move {
             loop {
                 let next = Site::next(&mut settings, &own.mesh, Some(own.site())).await;
                 *own.site.write() = next;
@@ -114,12 +129,16 @@ impl Gateway {
     async fn serve(self: Arc<Self>, stream: Stream, peer: IpAddr) {
         let (drain, was_used) = (&self.mesh.drain.part(), Arc::new(AtomicBool::new(false)));
         let _watch = AbortOnDropHandle::new(tokio::spawn(close_when_idle(drain.clone(), was_used.clone())));
-        let visit = |is_secure| Visit::new(self.clone(), Client::new(peer, is_secure), was_used.clone());
-        if let Some(Remainder::Tls(stream)) = server::serve(stream, visit(false), drain).await
+        let serve = |stream, is_secure| {
+            let connection =
+                Connection { gateway: self.clone(), client: Client::new(peer, is_secure), was_used: was_used.clone() };
+            server::serve_with_window(stream, filters::stack(connection.into()), WINDOW, drain)
+        };
+        if let Some(Remainder::Tls(stream)) = serve(stream, false).await
             && let Some(acceptor) = self.site().acceptor.clone()
             && let Ok(stream) = dial::within(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await
         {
-            server::serve(Box::new(stream), visit(true), drain).await;
+            serve(Box::new(stream), true).await;
         }
     }
 }

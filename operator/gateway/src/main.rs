@@ -8,7 +8,7 @@ use sagamesh_gateway::{Gateway, PORT};
 use sagamesh_net::{
     drain::{Drain, termination},
     listener::Listener,
-    telemetry::{self, LogFormat},
+    telemetry::{self, LogFilter, LogFormat},
     tls::Credentials,
 };
 use sagamesh_sidecar::{
@@ -28,8 +28,9 @@ struct Arguments {
     /// Listen on this one address.
     #[arg(long)]
     bind: Option<IpAddr>,
+    /// A level, with further ones for modules, as in info,sagamesh_engine=debug.
     #[arg(long, env = "SAGAMESH_LOG", default_value = "info")]
-    log: tracing::Level,
+    log: LogFilter,
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -7,20 +7,18 @@ use std::time::Duration;
 use http::{HeaderMap, header};
 use sagamesh_crds::{Json, gateway::Start};
 use sagamesh_net::{
-    body::{Body, Buffered, Shortfall},
+    body::{Body, read_json},
     http::{key, server::Consent},
     rejection::Rejection,
 };
 use sagamesh_wire::{Ask, Code, Digest, Fields, Idempotency, Parcel, Reply, headers::CLIENT};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use crate::{
     exchange::{Exchange, Outcome, json_answer},
     path,
 };
 
-const MAX_BODY: usize = 1 << 20;
-const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// Within the time for which one question to the operator stays open.
 const LONGEST_ASK: u64 = 3;
 const HALF: usize = 24;
@@ -65,19 +63,7 @@ impl Exchange<'_> {
         let id = format!("{}-{}", self.owner(), half(["key", self.subject(), &key]));
         Consent::give_to(&mut self.head);
         let mut lease = self.mesh.memory.lease();
-        let data = match timeout(READ_TIMEOUT, Buffered::read(body, MAX_BODY, &mut lease)).await {
-            Ok(Ok(whole)) => whole.data,
-            Ok(Err(Shortfall::TooLarge(_))) => {
-                return Err(Rejection::new(Code::TooLarge, "the body may be 1 MiB at most"));
-            }
-            Ok(Err(Shortfall::NoMemory(_))) => {
-                return Err(Rejection::new(Code::Overloaded, "the gateway has no memory left"));
-            }
-            _ => return Err(Rejection::new(Code::TooSlow, "the whole body must arrive within 30 s")),
-        };
-        let body = Json::parse(if data.trim_ascii().is_empty() { b"{}" } else { &data });
-        let body =
-            body.map_err(|why| Rejection::new(Code::BadRequest, format!("the body cannot be read as JSON: {why}")))?;
+        let body = read_json(body, &mut lease, Json::parse).await?;
         let input = start
             .input
             .render(&Json::object(self.variables(Some(body))))

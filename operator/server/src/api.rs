@@ -61,8 +61,8 @@ impl From<Router> for Site {
     }
 }
 
-impl server::Handler for Site {
-    async fn handle(&self, request: Request<Body>) -> http::Response<Body> {
+impl Site {
+    async fn handle(self: Arc<Self>, request: Request<Body>) -> http::Response<Body> {
         let (mut head, body) = request.into_parts();
         if let Some(access) = &self.access {
             if let Err(refusal) = access.screen(&head) {
@@ -74,11 +74,9 @@ impl server::Handler for Site {
         let answer = self.router.clone().oneshot(Request::from_parts(head, body)).await;
         answer.unwrap_or_else(|never| match never {}).map(Body::wrap)
     }
-}
 
-impl Site {
     pub async fn serve(self, stream: Stream, drain: &Drain) {
-        server::serve(stream, self, drain).await;
+        server::serve(stream, server::service_of(self, Self::handle), drain).await;
     }
 
     pub fn listen(self, listener: Listener, drain: &Drain) {
@@ -133,7 +131,7 @@ impl Server {
         let mut request = request.map_err(|error| Error::Invalid(error.to_string()))?;
         *request.headers_mut() = parcel.headers.to_map();
         let site = Site { router: self.router(), access: Some(Access::Pod(pod)) };
-        let (head, body) = server::Handler::handle(&site, request).await.into_parts();
+        let (head, body) = Arc::new(site).handle(request).await.into_parts();
         let body = axum::body::to_bytes(axum::body::Body::new(body), MAX_MESSAGE / 2).await;
         let body = body.map_err(|error| Error::Invalid(error.to_string()))?;
         Ok(Answer { status: head.status.as_u16(), headers: (&head.headers).into(), body, trailers: None })

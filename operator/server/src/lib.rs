@@ -18,7 +18,7 @@ use std::{io, sync::Arc};
 
 use authority::Authority;
 use sagamesh_engine::{Engine, Surroundings};
-use sagamesh_net::{drain::Drain, tls::Credentials};
+use sagamesh_net::{drain::Drain, task::supervise, tls::Credentials};
 use sagamesh_sidecar::link::{Connection, Link};
 use sagamesh_store::Store;
 use sagamesh_wire::Identity;
@@ -89,12 +89,15 @@ impl Server {
             breakers,
             runtime,
         });
-        tokio::spawn(metrics::follow(server.clone()));
+        supervise("the server's metrics", metrics::follow(server.clone()));
         if server.engine.store.is_shared() {
-            tokio::spawn(server.clone().share_notices());
+            supervise("sharing notices", server.clone().share_notices());
         }
         let (own, workload) = (server.clone(), Workload { identity: Identity::Operator, pod: String::new() });
-        tokio::spawn(link.clone().maintain(move || std::future::ready(Ok(own.connect(workload.clone())))));
+        supervise(
+            "the engine's stream",
+            link.clone().maintain(move || std::future::ready(Ok(own.connect(workload.clone())))),
+        );
         link.connected().await;
         Ok(server)
     }

@@ -22,7 +22,7 @@ pub async fn follow(server: Arc<Server>) {
         tokio::select! {
             Ok(()) = topology.changed() => {}
             Ok(()) = authority.changed() => {}
-            else => return,
+            else => std::future::pending().await,
         }
     }
 }

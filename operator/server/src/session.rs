@@ -41,6 +41,8 @@ impl Authenticator for Workload {
 struct Session {
     server: Arc<Server>,
     workload: Workload,
+    /// Of the sidecar's wire format.
+    version: u32,
     outbox: mpsc::Sender<ToSidecar>,
     number: u64,
 }
@@ -80,7 +82,9 @@ impl Server {
         authenticator: &dyn Authenticator,
     ) -> io::Result<Infallible> {
         let hello = dial::within(GREETING_TIMEOUT, frames::read(&mut stream, frames::MAX_GREETING)).await?;
-        let ToOperator::Hello { token, signing_request } = hello else { return Err(io::Error::other("no greeting")) };
+        let ToOperator::Hello { token, signing_request, version } = hello else {
+            return Err(io::Error::other("no greeting"));
+        };
         let workload = match authenticator.authenticate(&token).await {
             Ok(workload) => workload,
             Err(reason) => {
@@ -91,7 +95,7 @@ impl Server {
         let (reader, mut writer) = tokio::io::split(stream);
         let ((outbox, mut outgoing), (interests, interested)) = (mpsc::channel(256), mpsc::channel(256));
         STREAMS.inc();
-        let session = Arc::new(Session { server: self, workload, outbox, number: fastrand::u64(..) });
+        let session = Arc::new(Session { server: self, workload, version, outbox, number: fastrand::u64(..) });
         tokio::select! {
             Err(error) = session.listen(BufReader::new(reader), interests) => Err(error),
             Err(error) = session.publish(&signing_request, interested) => Err(error),

@@ -8,6 +8,7 @@ use std::{
 
 use sagamesh_crds::gateway::Gateway;
 use sagamesh_engine::Catalog;
+use sagamesh_net::task::supervise;
 use sagamesh_wire::{Destination, Identity, Protocol, Served, ServiceName, ServicePort, Target};
 use tokio::sync::watch;
 
@@ -40,10 +41,12 @@ pub struct Service {
 /// The engine's part of each topology.
 pub(crate) fn catalog(mut topology: watch::Receiver<Arc<Topology>>) -> watch::Receiver<Arc<Catalog>> {
     let (latest, catalog) = watch::channel(topology.borrow_and_update().catalog.clone().into());
-    tokio::spawn(async move {
+    supervise("following the catalog", async move {
         while topology.changed().await.is_ok() {
             latest.send_replace(topology.borrow_and_update().catalog.clone().into());
         }
+        // A topology that no longer changes stays in force.
+        std::future::pending::<()>().await;
     });
     catalog
 }

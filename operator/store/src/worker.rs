@@ -3,9 +3,15 @@
 //! A worker is a thread with one connection. It takes every job that is waiting, runs them all in one transaction, and
 //! answers them after the commit. While one commit syncs, the next batch gathers.
 
-use std::{collections::BTreeMap, thread::JoinHandle, time::Duration};
+use std::{
+    collections::BTreeMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+    thread::JoinHandle,
+    time::Duration,
+};
 
 use futures::future::{LocalBoxFuture, join_all};
+use sagamesh_net::task;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{Error, Location, Result, database::Database};
@@ -74,7 +80,7 @@ impl Worker {
         Self::spawn("store-surveyor", location, Some("BEGIN {snapshot}"))
     }
 
-    fn spawn(name: &str, location: Location, begin: Option<&'static str>) -> Result<Self> {
+    fn spawn(name: &'static str, location: Location, begin: Option<&'static str>) -> Result<Self> {
         let failed = |error: std::io::Error| Error::Failed(error.to_string());
         let (jobs, mut queue) = mpsc::channel(QUEUE);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
@@ -87,7 +93,8 @@ impl Worker {
                 }
             });
         };
-        let thread = std::thread::Builder::new().name(name.into()).spawn(serve).map_err(failed)?;
+        let supervised = move || catch_unwind(AssertUnwindSafe(serve)).unwrap_or_else(|_| task::exit(name));
+        let thread = std::thread::Builder::new().name(name.into()).spawn(supervised).map_err(failed)?;
         Ok(Self { jobs: Some(jobs), thread: Some(thread) })
     }
 

@@ -1,6 +1,7 @@
 //! The one body type of the proxy.
 
 mod buffer;
+mod json;
 mod replay;
 
 use std::{
@@ -15,6 +16,7 @@ use http::{HeaderMap, Response, StatusCode};
 use http_body::{Frame, SizeHint};
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use hyper::body::Incoming;
+pub use json::read_json;
 pub use replay::Replay;
 use sagamesh_wire::{Answer, Fields};
 

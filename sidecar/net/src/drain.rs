@@ -1,9 +1,12 @@
 //! Stopping without losing work.
 
-use std::{io, time::Duration};
+use std::{io, panic::AssertUnwindSafe, time::Duration};
 
+use futures::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::task;
 
 /// Tells tasks to finish what they have begun, and waits for them.
 #[derive(Clone, Default)]
@@ -15,6 +18,18 @@ pub struct Drain {
 impl Drain {
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(task);
+    }
+
+    /// Runs a task until the drain begins. If it ends before that, the process does.
+    pub fn supervise(&self, name: &'static str, task: impl Future + Send + 'static) {
+        let begun = self.begun.clone();
+        self.tasks.spawn(async move {
+            tokio::select! {
+                biased;
+                () = begun.cancelled() => {}
+                _ = AssertUnwindSafe(task).catch_unwind() => task::exit(name),
+            }
+        });
     }
 
     /// Begins when this one does, or earlier by itself.

@@ -10,5 +10,6 @@ pub mod listener;
 pub mod memory;
 pub mod pool;
 pub mod rejection;
+pub mod task;
 pub mod telemetry;
 pub mod tls;

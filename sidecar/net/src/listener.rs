@@ -65,13 +65,9 @@ impl Listener {
         serve: impl Fn(TcpStream, IpAddr) -> F + Send + 'static,
     ) {
         let (drain, open) = (drain.clone(), Arc::new(Mutex::new(Open::default())));
-        tokio::spawn(async move {
+        drain.clone().supervise("a listener", async move {
             loop {
-                let accepted = tokio::select! {
-                    accepted = self.socket.accept() => accepted,
-                    () = drain.begun() => return,
-                };
-                let (stream, source) = match accepted {
+                let (stream, source) = match self.socket.accept().await {
                     Ok((stream, source)) => (stream, source.ip().to_canonical()),
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a connection");

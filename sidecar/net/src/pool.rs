@@ -5,9 +5,11 @@ use std::{
     error::Error as _,
     io,
     sync::{Arc, Weak},
+    task::{Context, Poll},
     time::Duration,
 };
 
+use futures::future::BoxFuture;
 use http::{Request, Response, Version, request::Parts};
 use hyper::{
     body::Incoming,
@@ -17,6 +19,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use sagamesh_wire::{Code, status};
 use tokio::time::Instant;
+use tower::Service;
 
 use crate::{
     body::{Body, Replay},
@@ -89,6 +92,34 @@ impl From<SendError> for Rejection {
             SendError::RefusedInDoubt(status) => Self::after_doubt(status),
             SendError::CallerBroke => Self::in_doubt(Code::BadRequest, error.to_string()),
         }
+    }
+}
+
+/// One attempt at one endpoint.
+pub struct EndpointRequest<'a> {
+    pub outgoing: &'a Outgoing,
+    /// As in [`Pool::send`].
+    pub sent: &'a mut bool,
+}
+
+pub type Sending<'a> = BoxFuture<'a, Result<Response<Body>, SendError>>;
+
+/// What the attempts at one endpoint are handed to.
+pub type EndpointService =
+    dyn for<'a> Service<EndpointRequest<'a>, Response = Response<Body>, Error = SendError, Future = Sending<'a>> + Send;
+
+impl<'a> Service<EndpointRequest<'a>> for Arc<Pool> {
+    type Response = Response<Body>;
+    type Error = SendError;
+    type Future = Sending<'a>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), SendError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, EndpointRequest { outgoing, sent }: EndpointRequest<'a>) -> Sending<'a> {
+        let pool = self.clone();
+        Box::pin(async move { pool.send(outgoing, sent).await })
     }
 }
 

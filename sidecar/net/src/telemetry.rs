@@ -1,6 +1,6 @@
 //! Logs and the metrics page, the same for every binary.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, str::FromStr};
 
 use http::{HeaderValue, Response, header::CONTENT_TYPE};
 use parking_lot::Mutex;
@@ -8,6 +8,7 @@ use prometheus::{
     HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, TEXT_FORMAT, TextEncoder, core::Collector,
 };
 use tracing::Level;
+use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::body::Body;
 
@@ -21,11 +22,36 @@ pub enum LogFormat {
     Text,
 }
 
-pub fn log(level: Level, format: LogFormat) {
-    let logs = tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr);
+/// A level, with further ones for modules: `info,sagamesh_engine=debug`.
+#[derive(Clone)]
+pub struct LogFilter(Targets);
+
+#[derive(Debug, thiserror::Error)]
+#[error("write error, warn, info or debug, and after it any MODULE=LEVEL, as in info,sagamesh_engine=debug")]
+pub struct InvalidLogFilter;
+
+impl FromStr for LogFilter {
+    type Err = InvalidLogFilter;
+
+    fn from_str(text: &str) -> Result<Self, InvalidLogFilter> {
+        // The library would take a misspelt level for a module, and log nothing else.
+        let mut filter = Targets::new().with_default(Level::INFO);
+        for part in text.split(',').map(str::trim) {
+            let level = |text: &str| text.parse::<Level>().map_err(|_| InvalidLogFilter);
+            filter = match part.split_once('=') {
+                Some((module, text)) => filter.with_target(module, level(text)?),
+                None => filter.with_default(level(part)?),
+            };
+        }
+        Ok(Self(filter))
+    }
+}
+
+pub fn log(LogFilter(filter): LogFilter, format: LogFormat) {
+    let (registry, lines) = (tracing_subscriber::registry().with(filter), fmt::layer().with_writer(std::io::stderr));
     match format {
-        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
-        LogFormat::Text => logs.with_target(false).init(),
+        LogFormat::Json => registry.with(lines.json().flatten_event(true).with_span_list(false)).init(),
+        LogFormat::Text => registry.with(lines.with_target(false)).init(),
     }
 }
 

@@ -3,7 +3,11 @@
 //! Every certificate is valid for one shared DNS name, which satisfies rustls. Who the peer is stands in the
 //! certificate's URI name, and is checked after the handshake, before a byte is sent.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use parking_lot::RwLock;
 use rcgen::{CertificateParams, KeyPair};
@@ -132,6 +136,20 @@ pub fn generate_key() -> Result<KeyPair, rcgen::Error> {
 
 pub fn client() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
     ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
+}
+
+/// For servers outside the mesh. It trusts these certificates, or else the system's.
+pub fn outside_client(trusted: Option<Vec<CertificateDer<'static>>>) -> ClientConfig {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(trusted.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs));
+    client().expect("ring has TLS 1.2 and 1.3").with_root_certificates(roots).with_no_client_auth()
+}
+
+/// Starts TLS with a server that one of the system's roots vouches for.
+pub async fn connect_outside(tcp: TcpStream, host: &str) -> io::Result<Stream> {
+    static CONNECTOR: LazyLock<TlsConnector> = LazyLock::new(|| Arc::new(outside_client(None)).into());
+    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    Ok(Box::new(CONNECTOR.connect(name, tcp).await?))
 }
 
 fn server() -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, rustls::Error> {

@@ -62,7 +62,7 @@ impl Session {
 pub async fn run(link: &Link, Connection { mut stream, token }: Connection) -> io::Error {
     let greet = async {
         let signing_request = link.credentials.signing_request().map_err(io::Error::other)?;
-        frames::write(&mut stream, &ToOperator::Hello { token, signing_request }).await
+        frames::write(&mut stream, &ToOperator::Hello { token, signing_request, version: sagamesh_wire::VERSION }).await
     };
     if let Err(error) = greet.await {
         return error;

@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 use sagamesh_net::{
     dial::Dial,
     pool::{IDLE_AT_SERVICE, Pool},
-    tls::Credentials,
 };
 use sagamesh_wire::{Destination, OpenBreaker, ServicePort, Target, ToOperator};
 use tokio::{
@@ -18,7 +17,7 @@ use tokio::{
     time::Instant,
 };
 
-use crate::outbound::Upstream;
+use crate::outbound::{Connector, Upstream};
 
 /// Past this many, the unused target that was dialled longest ago is forgotten.
 const CAPACITY: usize = 4096;
@@ -67,7 +66,7 @@ impl Subscription {
 type UpstreamKey = (ServicePort, Option<std::net::SocketAddr>);
 
 pub struct Subscriptions {
-    credentials: Arc<Credentials>,
+    connector: Connector,
     by_target: Mutex<HashMap<Target, (Arc<Subscription>, Instant)>>,
     /// Two names of one Service share its breakers and budgets.
     upstreams: Mutex<HashMap<UpstreamKey, Weak<Upstream>>>,
@@ -75,8 +74,8 @@ pub struct Subscriptions {
 }
 
 impl Subscriptions {
-    pub fn new(credentials: Arc<Credentials>) -> Self {
-        Self { credentials, by_target: Mutex::default(), upstreams: Mutex::default(), added: Notify::new() }
+    pub fn new(connector: Connector) -> Self {
+        Self { connector, by_target: Mutex::default(), upstreams: Mutex::default(), added: Notify::new() }
     }
 
     pub fn get(&self, target: &Target) -> Arc<Subscription> {
@@ -108,11 +107,11 @@ impl Subscriptions {
         let mut upstreams = self.upstreams.lock();
         let key = (destination.port.clone(), destination.pinned);
         if let Some(upstream) = upstreams.get(&key).and_then(Weak::upgrade) {
-            upstream.update(destination, &self.credentials);
+            upstream.update(destination, &self.connector);
             return upstream;
         }
         upstreams.retain(|_, upstream| upstream.strong_count() > 0);
-        let upstream = Arc::new(Upstream::new(destination, &self.credentials));
+        let upstream = Arc::new(Upstream::new(destination, &self.connector));
         upstreams.insert(key, Arc::downgrade(&upstream));
         upstream
     }

@@ -10,7 +10,12 @@ use std::{
 use http::{Response, Version};
 use http_body::Frame;
 use http_body_util::BodyExt;
-use sagamesh_net::{body::Body, dial::Stream, pool::Outgoing, rejection::Rejection};
+use sagamesh_net::{
+    body::Body,
+    dial::Stream,
+    pool::{EndpointRequest, Outgoing},
+    rejection::Rejection,
+};
 use sagamesh_wire::{BreakerRule, Code, Endpoint, Rules, grpc, headers, status};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -52,7 +57,7 @@ impl Attempt {
     }
 
     pub async fn open_tunnel(mut self) -> io::Result<Stream> {
-        let opened = self.peer.pool.dial().connect().await;
+        let opened = self.peer.dial.connect().await;
         self.health = if opened.is_ok() { Health::Good { took: self.began.elapsed() } } else { Health::Bad };
         opened
     }
@@ -65,7 +70,7 @@ impl Attempt {
         self.is_excused = is_on_trial && !self.peer.speaks_http2.load(Relaxed);
         let mut sent = false;
         let result = {
-            let sending = pin!(self.peer.pool.send(outgoing, &mut sent));
+            let sending = pin!(self.peer.send(EndpointRequest { outgoing, sent: &mut sent }));
             match deadline {
                 Some(deadline) => timeout_at(deadline, sending).await,
                 None => Ok(sending.await),

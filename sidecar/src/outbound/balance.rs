@@ -4,15 +4,18 @@
 //! endpoint so gets little, but never nothing, which is how its recovery is noticed.
 
 use std::{
+    future::poll_fn,
     net::SocketAddr,
     sync::{Arc, atomic::AtomicBool},
 };
 
+use http::Response;
 use parking_lot::Mutex;
 use prometheus::IntGauge;
 use sagamesh_net::{
+    body::Body,
     dial::Dial,
-    pool::{IDLE_AT_SERVICE, IDLE_AT_SIDECAR, Pool},
+    pool::{EndpointRequest, EndpointService, IDLE_AT_SERVICE, IDLE_AT_SIDECAR, Pool, SendError},
     rejection::Rejection,
     tls::Credentials,
 };
@@ -38,9 +41,25 @@ pub struct Want<'a> {
     pub sidecar: bool,
 }
 
+/// How endpoints are reached.
+pub struct Connector {
+    pub credentials: Arc<Credentials>,
+    /// Given the connections to an endpoint, makes the service that its attempts go to.
+    pub service: Box<MakeService>,
+}
+
+type MakeService = dyn Fn(&Endpoint, Pool) -> Box<EndpointService> + Send + Sync;
+
+impl Connector {
+    pub fn new(credentials: Credentials) -> Self {
+        Self { credentials: credentials.into(), service: Box::new(|_, pool| Box::new(Arc::new(pool))) }
+    }
+}
+
 pub struct Peer {
     pub endpoint: Endpoint,
-    pub pool: Pool,
+    pub dial: Dial,
+    attempts: Mutex<Box<EndpointService>>,
     /// Whether a sidecar reads the requests, and does not merely pass their bytes on. Only then are errors its own.
     pub is_mediated: bool,
     pub speaks_http2: AtomicBool,
@@ -58,26 +77,32 @@ struct Condition {
 }
 
 impl Peer {
-    pub fn new(
-        endpoint: Endpoint,
-        destination: &Destination,
-        traffic: &Traffic,
-        credentials: &Arc<Credentials>,
-    ) -> Self {
+    pub fn new(endpoint: Endpoint, destination: &Destination, traffic: &Traffic, connector: &Connector) -> Self {
         let is_mediated = endpoint.sidecar.is_some() && destination.protocol == Protocol::Http;
         let idle = if is_mediated { IDLE_AT_SIDECAR } else { IDLE_AT_SERVICE };
-        let dial = Dial::reaching(&endpoint, &destination.port, destination.protocol, credentials);
+        let dial = Dial::reaching(&endpoint, &destination.port, destination.protocol, &connector.credentials);
         let scopes = destination.policy.iter().flat_map(|policy| policy.all_rules());
         let breakers = scopes.map(|_| Breaker::new(Instant::now())).collect();
         Self {
+            attempts: Mutex::new((connector.service)(&endpoint, Pool::new(dial.clone(), idle))),
             endpoint,
-            pool: Pool::new(dial, idle),
+            dial,
             is_mediated,
             speaks_http2: false.into(),
             service: destination.port.service.clone(),
             condition: Mutex::new(Condition { in_flight: 0, latency: None, breakers }),
             open_breakers: traffic.open_breakers(),
         }
+    }
+
+    pub async fn send(&self, request: EndpointRequest<'_>) -> Result<Response<Body>, SendError> {
+        let mut request = Some(request);
+        // Under one lock, so that no other attempt uses up the readiness.
+        let call_when_ready = poll_fn(|context| {
+            let mut service = self.attempts.lock();
+            service.poll_ready(context).map_ok(|()| service.call(request.take().expect("it is ready only once")))
+        });
+        call_when_ready.await?.await
     }
 
     fn count_open(&self) -> usize {
@@ -204,7 +229,7 @@ mod tests {
             endpoints: (0..3).map(endpoint).collect(),
             policy: None,
         };
-        let view = Upstream::new(destination, &Arc::new(Credentials::generate().unwrap())).view();
+        let view = Upstream::new(destination, &Connector::new(Credentials::generate().unwrap())).view();
         let mut calls = [0; 3];
         for _ in 0..3000 {
             let mut attempt = view.pick(&Rules::NONE, Want { avoid: &[], sidecar: false }).unwrap();

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use sagamesh_net::{
     body::Body,
     dial::Stream,
-    http::server::{self, Remainder},
+    http::server::{self, Remainder, service_of},
     rejection::Rejection,
 };
 use sagamesh_wire::{Code, Target, grpc};
@@ -18,7 +18,9 @@ use crate::link::Subscription;
 impl Outbound {
     pub async fn serve_proxy(self: Arc<Self>, client: Stream) {
         let proxy = Proxy { outbound: self.clone(), last: Mutex::default() };
-        if let Some(Remainder::Connect(client, target)) = server::serve(client, proxy, &self.drain).await {
+        if let Some(Remainder::Connect(client, target)) =
+            server::serve(client, service_of(proxy, Proxy::handle), &self.drain).await
+        {
             self.serve(client, target).await;
         }
     }
@@ -31,8 +33,8 @@ struct Proxy {
     last: Mutex<Option<(HeaderValue, Arc<Subscription>)>>,
 }
 
-impl server::Handler for Proxy {
-    async fn handle(&self, mut request: Request<Body>) -> Response<Body> {
+impl Proxy {
+    async fn handle(self: Arc<Self>, mut request: Request<Body>) -> Response<Body> {
         match self.route(&mut request).await {
             Ok(Route::To(subscription)) => self.outbound.send(&subscription, request).await,
             Ok(Route::Tunnel(target)) => {

@@ -4,11 +4,11 @@ use std::{collections::HashMap, sync::Arc};
 
 use http::Method;
 use parking_lot::{Mutex, RwLock};
-use sagamesh_net::{rejection::Rejection, tls::Credentials};
+use sagamesh_net::rejection::Rejection;
 use sagamesh_wire::{Destination, Identity, Policy, Protocol, Rules};
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
-use super::{balance::Peer, budget::Budget, bulkhead::Bulkhead};
+use super::{Connector, balance::Peer, budget::Budget, bulkhead::Bulkhead};
 use crate::metrics::Traffic;
 
 pub struct Upstream {
@@ -31,14 +31,14 @@ pub(super) struct Limits {
 }
 
 impl Upstream {
-    pub fn new(destination: Destination, credentials: &Arc<Credentials>) -> Self {
-        Self { view: RwLock::new(Arc::new(View::new(destination, None, credentials))) }
+    pub fn new(destination: Destination, connector: &Connector) -> Self {
+        Self { view: RwLock::new(Arc::new(View::new(destination, None, connector))) }
     }
 
-    pub fn update(&self, destination: Destination, credentials: &Arc<Credentials>) {
+    pub fn update(&self, destination: Destination, connector: &Connector) {
         let mut view = self.view.write();
         if view.destination != destination {
-            *view = Arc::new(View::new(destination, Some(&view), credentials));
+            *view = Arc::new(View::new(destination, Some(&view), connector));
         }
     }
 
@@ -49,7 +49,7 @@ impl Upstream {
 
 impl View {
     /// Connections, breakers and budgets carry over from the view before, unless the policy has changed.
-    fn new(destination: Destination, before: Option<&Self>, credentials: &Arc<Credentials>) -> Self {
+    fn new(destination: Destination, before: Option<&Self>, connector: &Connector) -> Self {
         let traffic =
             before.map_or_else(|| Traffic::outbound(&destination.port.service).into(), |it| it.traffic.clone());
         let before = before.filter(|before| {
@@ -58,7 +58,7 @@ impl View {
         let known: HashMap<_, _> = before.iter().flat_map(|it| &it.peers).map(|it| (it.endpoint.address, it)).collect();
         let peers = destination.endpoints.iter().map(|endpoint| match known.get(&endpoint.address) {
             Some(&peer) if peer.endpoint == *endpoint => peer.clone(),
-            _ => Arc::new(Peer::new(endpoint.clone(), &destination, &traffic, credentials)),
+            _ => Arc::new(Peer::new(endpoint.clone(), &destination, &traffic, connector)),
         });
         Self {
             peers: peers.collect(),

@@ -15,8 +15,9 @@ pub fn spawn(listener: Listener, is_ready: impl Fn() -> bool + Send + Sync + 'st
         let (admin, never) = (admin.clone(), never.clone());
         async move {
             let Ok(pod) = tcp.local_addr() else { return };
-            let handler = move |request: Request<Body>| admin.clone().answer(request.uri().path().to_owned(), pod);
-            server::serve(Box::new(tcp), handler, &never).await;
+            let respond =
+                move |admin: Arc<Admin>, request: Request<Body>| admin.answer(request.uri().path().to_owned(), pod);
+            server::serve(Box::new(tcp), server::service_of(admin, respond), &never).await;
         }
     });
 }

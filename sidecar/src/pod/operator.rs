@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf, sync::Arc};
 
-use sagamesh_net::{dial, tls};
+use sagamesh_net::{dial, task::supervise, tls};
 
 use crate::link::{Connection, Link};
 
@@ -23,7 +23,7 @@ impl Operator {
     /// Keeps the link's stream up, in the background.
     pub fn follow(self, link: &Arc<Link>) {
         let own = link.clone();
-        tokio::spawn(link.clone().maintain(move || self.clone().connect(own.clone())));
+        supervise("the stream to the operator", link.clone().maintain(move || self.clone().connect(own.clone())));
     }
 
     async fn connect(self, link: Arc<Link>) -> io::Result<Connection> {

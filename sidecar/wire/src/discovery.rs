@@ -2,7 +2,8 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 
 use super::{Identity, Policy, ServicePort};
 
@@ -35,6 +36,8 @@ impl std::fmt::Display for Target {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Protocol {
     Http,
+    /// Also what a protocol of a newer version is taken for.
+    #[serde(other)]
     Tcp,
 }
 
@@ -44,8 +47,15 @@ pub struct Destination {
     /// Set when the caller dialled one pod of the Service, so that no other will do.
     pub pinned: Option<SocketAddr>,
     pub protocol: Protocol,
+    #[serde(deserialize_with = "known_endpoints")]
     pub endpoints: Vec<Endpoint>,
     pub policy: Option<Arc<Policy>>,
+}
+
+/// An endpoint whose identity is of a newer kind could not be verified, and is left out.
+fn known_endpoints<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<Endpoint>, D::Error> {
+    let endpoints = Vec::<Box<RawValue>>::deserialize(list)?;
+    Ok(endpoints.iter().filter_map(|endpoint| serde_json::from_str(endpoint.get()).ok()).collect())
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,4 +87,34 @@ pub struct Preface {
     pub port: ServicePort,
     pub target_port: u16,
     pub protocol: Protocol,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Fallback, Idempotency, Keys, Rules};
+
+    #[test]
+    fn a_variant_of_a_newer_version_costs_only_its_own_field() {
+        let mut rules =
+            json!(Rules { idempotent: Some(true), idempotency: Some(Idempotency::default()), ..Rules::NONE });
+        (rules["fallback"], rules["idempotency"]["keys"]) = (json!({"Hedge": {"after": 1}}), json!("Derived"));
+        let newer = json!({
+            "port": {"service": {"namespace": "shop", "name": "pay"}, "port": 80},
+            "protocol": "Quic",
+            "endpoints": [
+                {"address": "127.0.0.1:1", "sidecar": {"address": "127.0.0.1:2", "identity": {"Machine": "m"}}},
+                {"address": "127.0.0.1:3"},
+            ],
+            "policy": {"routes": [], "otherwise": rules},
+        });
+        let read: Destination = serde_json::from_str(&newer.to_string()).unwrap();
+        assert_eq!(Vec::from_iter(read.endpoints.iter().map(|endpoint| endpoint.address.port())), [3]);
+        let rules = &read.policy.as_ref().unwrap().otherwise;
+        assert!(matches!(rules.fallback, Some(Fallback::Unknown(_))));
+        assert_eq!(rules.idempotency.as_ref().unwrap().keys, Keys::Unknown);
+        assert_eq!((read.protocol, rules.idempotent), (Protocol::Tcp, Some(true)));
+    }
 }

@@ -1,6 +1,7 @@
 //! What sidecars and the operator say to each other, and how both read a service's response. No I/O.
 //!
-//! Sidecars outlive operator upgrades, so every type here ignores fields that it does not know.
+//! Sidecars outlive operator upgrades, so each end may meet what it does not know. A field that it does not know is
+//! ignored, and so is a kind of message. A variant that it does not know costs only the field that holds it.
 
 mod answer;
 mod backoff;
@@ -27,3 +28,6 @@ pub use policy::{
     Allowed, BreakerRule, BudgetRule, BulkheadRule, Fallback, Idempotency, Keys, Policy, RetryRule, Route, Rules,
     SlowCall,
 };
+
+/// Of this format. It rises with each variant that an earlier sidecar would not know: see [`Policy::for_version`].
+pub const VERSION: u32 = 2;

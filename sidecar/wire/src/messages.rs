@@ -18,6 +18,9 @@ pub enum ToOperator {
     Hello {
         token: String,
         signing_request: String,
+        /// The sender's [`VERSION`](crate::VERSION).
+        #[serde(default = "first_version")]
+        version: u32,
     },
     Watch(Target),
     Unwatch(Target),
@@ -28,6 +31,11 @@ pub enum ToOperator {
     /// All of the sidecar's breakers that are not closed, whenever they change.
     Breakers(Vec<OpenBreaker>),
     Ping,
+}
+
+/// It did not say so.
+fn first_version() -> u32 {
+    1
 }
 
 #[derive(Debug, Serialize, Deserialize)]

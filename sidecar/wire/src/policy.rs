@@ -1,13 +1,13 @@
 //! A CircuitPolicy as sidecars apply it: defaults filled in, and each route complete in itself.
 
-use std::{borrow::Cow, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use http::Method;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, ServicePort};
-use crate::Backoff;
+use crate::{Backoff, VERSION};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
@@ -112,14 +112,42 @@ pub enum Keys {
     Optional,
     Required,
     Generate,
+    /// Of a newer version. It counts as `Optional`, so a key that is sent still holds.
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fallback {
     Respond(Answer),
     Service(ServicePort),
-    LastGood { max_age: Duration },
+    LastGood {
+        max_age: Duration,
+    },
     Enqueue,
+    /// Of a newer version. The caller gets the failure.
+    #[serde(untagged)]
+    Unknown(serde_json::Value),
+}
+
+impl Keys {
+    /// The first version that knows it.
+    fn since(self) -> u32 {
+        match self {
+            Self::Optional | Self::Required | Self::Generate => 1,
+            Self::Unknown => VERSION + 1,
+        }
+    }
+}
+
+impl Fallback {
+    /// The first version that knows it.
+    fn since(&self) -> u32 {
+        match self {
+            Self::Respond(_) | Self::Service(_) | Self::LastGood { .. } | Self::Enqueue => 1,
+            Self::Unknown(_) => VERSION + 1,
+        }
+    }
 }
 
 /// A namespace, or one ServiceAccount or Saga in it.
@@ -152,6 +180,26 @@ impl Rules {
 }
 
 impl Policy {
+    /// Without the variants that a sidecar of this version does not know. One of version 1 would drop the whole message
+    /// for them, and with it the Service's endpoints.
+    pub fn for_version(self: Arc<Self>, version: u32) -> Arc<Self> {
+        let lacks_fallback = |rules: &Rules| rules.fallback.as_ref().is_some_and(|fallback| fallback.since() > version);
+        let lacks_keys = |rule: &Idempotency| rule.keys.since() > version;
+        if !self.all_rules().any(|rules| lacks_fallback(rules) || rules.idempotency.as_ref().is_some_and(lacks_keys)) {
+            return self;
+        }
+        let mut policy = Arc::unwrap_or_clone(self);
+        for rules in policy.routes.iter_mut().map(|route| &mut route.rules).chain([&mut policy.otherwise]) {
+            if lacks_fallback(rules) {
+                rules.fallback = None;
+            }
+            if let Some(rule) = rules.idempotency.as_mut().filter(|rule| lacks_keys(rule)) {
+                rule.keys = Keys::Optional;
+            }
+        }
+        policy.into()
+    }
+
     pub fn rules(&self, method: &Method, path: &str) -> &Rules {
         if self.routes.is_empty() {
             return &self.otherwise;

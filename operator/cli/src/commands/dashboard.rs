@@ -73,12 +73,10 @@ pub async fn run(client: &Client, options: Options) -> io::Result<Report> {
     let url = format!("http://{address}/?{pass}");
     let guard = Arc::new(Guard { operator: Pool::new(client.dial().clone(), IDLE_AT_SERVICE), pass });
     listener.spawn(&Drain::default(), move |tcp, _| {
-        let guard = guard.clone();
-        let handler = move |request| {
-            let guard = guard.clone();
-            async move { guard.handle(request).await.unwrap_or_else(|refusal| refusal.to_response(false)) }
-        };
-        async move { drop(server::serve(Box::new(tcp), handler, &Drain::default()).await) }
+        let service = server::service_of(guard.clone(), async |guard: Arc<Guard>, request| {
+            guard.handle(request).await.unwrap_or_else(|refusal| refusal.to_response(false))
+        });
+        async move { drop(server::serve(Box::new(tcp), service, &Drain::default()).await) }
     });
     println!("The dashboard is at {url} until you press Ctrl-C.");
     let _link = (!options.no_browser).then(|| open_browser(&url)).transpose()?;

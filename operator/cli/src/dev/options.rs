@@ -6,6 +6,7 @@ use std::{
 };
 
 use sagamesh_engine::{Settings, trace::Collector};
+use sagamesh_net::telemetry::LogFilter;
 use sagamesh_wire::Identity;
 
 #[derive(clap::Parser)]
@@ -48,8 +49,9 @@ pub struct Options {
     /// Where to export the spans of runs, as OTLP over HTTP.
     #[arg(long, value_name = "URL")]
     pub otlp: Option<Collector>,
+    /// A level, with further ones for modules, as in info,sagamesh_engine=debug.
     #[arg(long, default_value = "info")]
-    pub log: tracing::Level,
+    pub log: LogFilter,
 }
 
 #[derive(Clone, clap::Args)]

@@ -40,7 +40,8 @@ pub async fn follow(
     server: Arc<Server>,
 ) {
     if paths.iter().any(|path| path == Path::new("-")) {
-        return;
+        // Standard input cannot be read again.
+        return std::future::pending().await;
     }
     let mut seen = None;
     loop {

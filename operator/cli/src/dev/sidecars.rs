@@ -4,7 +4,7 @@ use std::{io, net::SocketAddr, sync::Arc};
 
 use sagamesh_crds::gateway::SUFFIX;
 use sagamesh_gateway::Gateway;
-use sagamesh_net::{drain::Drain, listener::Listener, memory::Memory, tls::Credentials};
+use sagamesh_net::{drain::Drain, listener::Listener, memory::Memory, task::supervise, tls::Credentials};
 use sagamesh_server::{Server, Topology, Workload};
 use sagamesh_sidecar::{inbound::Inbound, link::Link};
 use sagamesh_wire::Identity;
@@ -59,10 +59,13 @@ impl Sidecars {
     pub async fn link(&self, workload: Workload) -> io::Result<Arc<Link>> {
         let (link, operator) =
             (Link::new(Credentials::generate().map_err(io::Error::other)?), self.operator.subscribe());
-        tokio::spawn(link.clone().maintain(move || {
-            let connection = operator.borrow().as_ref().map(|server| server.connect(workload.clone()));
-            std::future::ready(connection.ok_or(io::ErrorKind::NotConnected.into()))
-        }));
+        supervise(
+            "a stream to the operator",
+            link.clone().maintain(move || {
+                let connection = operator.borrow().as_ref().map(|server| server.connect(workload.clone()));
+                std::future::ready(connection.ok_or(io::ErrorKind::NotConnected.into()))
+            }),
+        );
         link.connected().await;
         Ok(link)
     }

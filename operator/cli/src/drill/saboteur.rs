@@ -88,9 +88,9 @@ impl Saboteur {
         listener.spawn(&Drain::default(), move |tcp, _| {
             let (saboteur, hang_up) = (saboteur.clone(), Arc::new(Notify::new()));
             let hung_up = hang_up.clone().notified_owned();
-            let handler = move |request| {
+            let handler = move |saboteur: Arc<Self>, request| {
                 // A task of its own, so that a slow call arrives even though its caller has gone.
-                let (passing, hang_up) = (tokio::spawn(saboteur.clone().pass(service, request)), hang_up.clone());
+                let (passing, hang_up) = (tokio::spawn(saboteur.pass(service, request)), hang_up.clone());
                 async move {
                     if let Ok(Some(response)) = passing.await {
                         return response;
@@ -102,7 +102,7 @@ impl Saboteur {
             async move {
                 let drain = Drain::default();
                 tokio::select! {
-                    _ = server::serve(Box::new(tcp), handler, &drain) => {}
+                    _ = server::serve(Box::new(tcp), server::service_of(saboteur, handler), &drain) => {}
                     () = hung_up => {}
                 }
             }

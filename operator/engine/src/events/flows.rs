@@ -8,7 +8,7 @@ use sagamesh_crds::{
     saga::{Listen, Plan},
     template::without_controls,
 };
-use sagamesh_net::backoff::BackoffExt;
+use sagamesh_net::{backoff::BackoffExt, task::supervise};
 use sagamesh_store::Skipped;
 use sagamesh_wire::Backoff;
 use tokio::time::{Instant, timeout};
@@ -128,7 +128,7 @@ fn start(engine: &Arc<Engine>, (kind, namespace, name, _): Id, work: Work) -> (A
     });
     let flow =
         Arc::new(Flow { engine: engine.clone(), kind, namespace, name, topic, status, skipped: Mutex::default() });
-    (flow.clone(), AbortOnDropHandle::new(tokio::spawn(flow.keep_up(work))))
+    (flow.clone(), AbortOnDropHandle::new(supervise("an event flow", flow.keep_up(work))))
 }
 
 type Awaiting = Vec<((String, String), Arc<Plan>)>;
@@ -163,7 +163,7 @@ async fn survey(engine: &Engine) -> sagamesh_store::Result<Awaiting> {
     Ok(awaiting)
 }
 
-pub async fn supervise(engine: Arc<Engine>) {
+pub async fn keep_going(engine: Arc<Engine>) {
     let (mut catalog, mut running) = (engine.events.catalog.clone(), BTreeMap::new());
     let (mut awaiting, mut next_survey, mut is_first) = (Awaiting::new(), Instant::now(), false);
     loop {

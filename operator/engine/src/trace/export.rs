@@ -14,6 +14,7 @@ use sagamesh_crds::{
 use sagamesh_net::{
     memory::Memory,
     pool::{Outgoing, Pool},
+    task::supervise,
 };
 use sagamesh_store::RunName;
 use serde_json::{Value, json};
@@ -123,7 +124,7 @@ impl Exporter {
     pub fn spawn(collector: Collector) -> Self {
         let (spans, mut queue) = mpsc::channel(QUEUE);
         let pool = Outside::open(Arc::new(Egress { hosts: Vec::new(), loopback: true }), collector.origin.clone());
-        tokio::spawn(async move {
+        supervise("exporting spans", async move {
             let (mut batch, mut was_failing) = (Vec::new(), false);
             while let count @ 1.. = queue.recv_many(&mut batch, BATCH).await {
                 let result = collector.send(&pool, std::mem::take(&mut batch)).await;
@@ -136,6 +137,8 @@ impl Exporter {
                     tokio::time::sleep(GATHER).await;
                 }
             }
+            // The engine has been dropped, which is no failure of this task.
+            std::future::pending::<()>().await;
         });
         Self(spans)
     }

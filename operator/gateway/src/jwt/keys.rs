@@ -7,7 +7,6 @@ use jsonwebtoken::{
     DecodingKey,
     jwk::{Jwk, PublicKeyUse},
 };
-use rustls::{RootCertStore, pki_types::ServerName};
 use sagamesh_crds::{
     Json,
     template::{Origin, Url},
@@ -17,6 +16,7 @@ use sagamesh_net::{
     dial::{self, Dial, Stream},
     pool::{IDLE_AT_SERVICE, Outgoing, Pool},
     rejection::Rejection,
+    task::supervise,
     tls,
 };
 use sagamesh_sidecar::link::Subscription;
@@ -25,7 +25,6 @@ use tokio::{
     sync::{Notify, watch},
     time::{sleep, timeout},
 };
-use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Mesh;
@@ -59,8 +58,10 @@ impl Keys {
         let (origin, path) = (url.origin.clone(), url.render(&Json::null()).unwrap_or_default());
         let service = mesh.service(namespace, &origin).await.filter(|_| origin.host != "localhost");
         let ((latest, known), wanted) = (watch::channel(None), Arc::new(Notify::new()));
-        let follower =
-            tokio::spawn(Source { mesh: mesh.clone(), service, origin, path }.follow(latest, wanted.clone()));
+        let follower = supervise(
+            "fetching the issuer's keys",
+            Source { mesh: mesh.clone(), service, origin, path }.follow(latest, wanted.clone()),
+        );
         Self { url: text, known, wanted, _follower: AbortOnDropHandle::new(follower) }
     }
 
@@ -138,15 +139,5 @@ impl Source {
 async fn connect(origin: Origin) -> io::Result<Stream> {
     let host = origin.host.trim_matches(['[', ']']).to_owned();
     let tcp = dial::tcp((host.as_str(), origin.port)).await?;
-    if !origin.tls {
-        return Ok(Box::new(tcp));
-    }
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let config = tls::client().map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth();
-    Ok(Box::new(
-        TlsConnector::from(Arc::new(config))
-            .connect(ServerName::try_from(host).map_err(io::Error::other)?, tcp)
-            .await?,
-    ))
+    if origin.tls { tls::connect_outside(tcp, &host).await } else { Ok(Box::new(tcp)) }
 }

@@ -10,15 +10,11 @@ use axum::{
 use http::{HeaderMap, StatusCode, header};
 use sagamesh_crds::Json;
 use sagamesh_engine::{
-    Error, MAX_PAYLOAD, Opening,
+    Error, Opening,
     run::{Command, Phase, RunView, Starter},
     trace::Parent,
 };
-use sagamesh_net::{
-    body::{Buffered, Shortfall},
-    http::key,
-    memory::Memory,
-};
+use sagamesh_net::{body, http::key, memory::Memory};
 use sagamesh_store::{Filter, RunId};
 use sagamesh_wire::{Code, Digest, headers::CLIENT};
 use serde::Deserialize;
@@ -27,25 +23,12 @@ use super::{Problem, access::Permitted, location};
 use crate::Server;
 
 const LONGEST_WAIT: u64 = 300;
-const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_PAGE: usize = 1000;
 
 pub type Answer = Result<Response, Problem>;
 
-/// An empty body is `{}`.
 pub async fn read_json(body: Body) -> Result<Json, Problem> {
-    let mut lease = Memory::default().lease();
-    let reading = Buffered::read(sagamesh_net::body::Body::wrap(body), MAX_PAYLOAD, &mut lease);
-    let data = match tokio::time::timeout(READ_TIMEOUT, reading).await {
-        Ok(Ok(whole)) => whole.data,
-        Ok(Err(Shortfall::Broken(error))) => {
-            return Err(Problem::new(Code::BadRequest, format!("the body broke off: {error}")));
-        }
-        Ok(Err(_)) => return Err(Problem::new(Code::TooLarge, "the body may be 1 MiB at most")),
-        Err(_) => return Err(Problem::new(Code::TooSlow, "the body must arrive within 30 s")),
-    };
-    let text = if data.trim_ascii().is_empty() { b"{}" } else { &data[..] };
-    Json::parse(text).map_err(|why| Problem::new(Code::BadRequest, format!("the body cannot be read as JSON: {why}")))
+    body::read_json(body::Body::wrap(body), &mut Memory::default().lease(), Json::parse).await.map_err(Problem)
 }
 
 /// `Prefer: wait=10` (RFC 7240). A preference that cannot be read is ignored.

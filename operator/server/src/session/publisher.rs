@@ -1,8 +1,8 @@
 //! Keeps one sidecar's certificate and configuration current. It is sent only what it uses, and only when that changes.
 
-use std::{collections::HashMap, convert::Infallible, io};
+use std::{collections::HashMap, convert::Infallible, io, sync::Arc};
 
-use sagamesh_wire::{Destination, Served, Target, ToSidecar};
+use sagamesh_wire::{Destination, Policy, Served, Target, ToSidecar};
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{Interest, Session};
@@ -56,7 +56,16 @@ impl Session {
         if !matches!(&target, Target::Name { host, .. } if host.len() > MAX_HOST) {
             told.targets.insert(target.clone(), destination.clone());
         }
+        self.send_destination(target, destination).await
+    }
+
+    async fn send_destination(&self, target: Target, mut destination: Option<Destination>) -> io::Result<()> {
+        destination.iter_mut().for_each(|destination| self.adapt(&mut destination.policy));
         self.send(ToSidecar::Resolved { target, destination }).await
+    }
+
+    fn adapt(&self, policy: &mut Option<Arc<Policy>>) {
+        *policy = policy.take().map(|policy| policy.for_version(self.version));
     }
 
     async fn tell_changes(&self, told: &mut Told) -> io::Result<()> {
@@ -65,13 +74,15 @@ impl Session {
         // its `allow`.
         if let Some(served) = topology.served.get(&self.workload.pod).filter(|&now| Some(now) != told.served.as_ref()) {
             told.served = Some(served.clone());
-            self.send(ToSidecar::Served(served.clone())).await?;
+            let mut served = served.clone();
+            served.iter_mut().for_each(|port| self.adapt(&mut port.policy));
+            self.send(ToSidecar::Served(served)).await?;
         }
         for (target, last) in &mut told.targets {
             let destination = topology.resolve(&self.workload.identity, target);
             if destination != *last {
                 last.clone_from(&destination);
-                self.send(ToSidecar::Resolved { target: target.clone(), destination }).await?;
+                self.send_destination(target.clone(), destination).await?;
             }
         }
         Ok(())

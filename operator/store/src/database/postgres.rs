@@ -1,14 +1,9 @@
 //! PostgreSQL. A server that offers TLS is always verified, against the system's roots or the URL's `sslrootcert`.
 
-use std::{
-    cell::RefCell, collections::HashMap, convert::identity, error::Error as _, rc::Rc, sync::Arc, time::Duration,
-};
+use std::{cell::RefCell, collections::HashMap, convert::identity, error::Error as _, rc::Rc, time::Duration};
 
 use percent_encoding::percent_decode_str;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::{sync::OnceCell, task::AbortHandle};
 use tokio_postgres::{
     Client, Config, Statement,
@@ -138,12 +133,7 @@ pub fn without_verification_settings(url: &str) -> (String, Option<String>) {
 
 /// Trusts these certificates, or else the system's.
 pub fn tls(certificates: Option<Vec<CertificateDer<'static>>>) -> MakeRustlsConnect {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs));
-    #[expect(deprecated, reason = "ring is the one provider in this workspace")]
-    let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let config = config.with_safe_default_protocol_versions().expect("ring has TLS 1.2 and 1.3");
-    MakeRustlsConnect::new(config.with_root_certificates(roots).with_no_client_auth())
+    MakeRustlsConnect::new(sagamesh_net::tls::outside_client(certificates))
 }
 
 impl ToSql for Param<'_> {

@@ -8,6 +8,7 @@ use std::{
 };
 
 use bytes::BytesMut;
+use futures::FutureExt;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use http_body::Body as _;
 use hyper::{
@@ -20,6 +21,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use sagamesh_wire::{Code, Target};
 use tokio::{io::AsyncReadExt, sync::Notify, time::timeout};
+use tower::{Service, ServiceExt};
+use tracing::Instrument;
 
 use super::{
     CONNECTION_WINDOW, MAX_BUFFER, MAX_HEAD_BYTES, MAX_HEADERS, STREAM_WINDOW,
@@ -40,17 +43,30 @@ const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 const TLS_HANDSHAKE: u8 = 0x16;
 
-pub trait Handler: Send + Sync + 'static {
-    /// How much one HTTP/2 client may send that has not been read.
-    const WINDOW: u32 = CONNECTION_WINDOW;
-
-    fn handle(&self, request: Request<Body>) -> impl Future<Output = Response<Body>> + Send;
+/// What a connection hands its requests to. A failure is a response too.
+pub trait HttpService:
+    Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send> + Clone + Send + Sync + 'static
+{
 }
 
-impl<F: Fn(Request<Body>) -> R + Send + Sync + 'static, R: Future<Output = Response<Body>> + Send> Handler for F {
-    fn handle(&self, request: Request<Body>) -> impl Future<Output = Response<Body>> + Send {
-        self(request)
-    }
+impl<S> HttpService for S where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+/// A service from some state and an async method of it.
+pub fn service_of<T, F, R>(state: impl Into<Arc<T>>, method: F) -> impl HttpService
+where
+    T: Send + Sync + 'static,
+    F: Fn(Arc<T>, Request<Body>) -> R + Clone + Send + Sync + 'static,
+    R: Future<Output = Response<Body>> + Send,
+{
+    let state = state.into();
+    tower::service_fn(move |request| method(state.clone(), request).never_error())
 }
 
 /// A connection that has more to carry than HTTP.
@@ -61,7 +77,17 @@ pub enum Remainder {
     Connect(Stream, Target),
 }
 
-pub async fn serve(mut stream: Stream, handler: impl Handler, drain: &Drain) -> Option<Remainder> {
+pub fn serve(stream: Stream, service: impl HttpService, drain: &Drain) -> impl Future<Output = Option<Remainder>> {
+    serve_with_window(stream, service, CONNECTION_WINDOW, drain)
+}
+
+/// `window` is how much one HTTP/2 client may send that has not been read.
+pub async fn serve_with_window(
+    mut stream: Stream,
+    handler: impl HttpService,
+    window: u32,
+    drain: &Drain,
+) -> Option<Remainder> {
     let mut first = BytesMut::with_capacity(HTTP2_PREFACE.len());
     let mut patience = FIRST_BYTE_TIMEOUT;
     while first.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&first) {
@@ -76,18 +102,18 @@ pub async fn serve(mut stream: Stream, handler: impl Handler, drain: &Drain) -> 
     if is_tls {
         Some(Remainder::Tls(Box::new(client)))
     } else if is_http2 {
-        serve_http2(client, Arc::new(handler), drain).await;
+        serve_http2(client, handler, window, drain).await;
         None
     } else {
         serve_http1(client, handler, drain).await
     }
 }
 
-async fn serve_http2<H: Handler>(client: Connection, handler: Arc<H>, drain: &Drain) {
+async fn serve_http2(client: Connection, handler: impl HttpService, window: u32, drain: &Drain) {
     let service = service_fn(|request: Request<Incoming>| {
         let handler = handler.clone();
         // Boxed, since hyper moves it several times on its way into a task.
-        Box::pin(async move { Ok::<_, Infallible>(exchange(&*handler, request.map(Body::from)).await) })
+        Box::pin(async move { Ok::<_, Infallible>(exchange(handler, request.map(Body::from)).await) })
     });
     let connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
@@ -96,19 +122,19 @@ async fn serve_http2<H: Handler>(client: Connection, handler: Arc<H>, drain: &Dr
         .max_concurrent_streams(1000)
         .max_header_list_size(MAX_HEAD_BYTES as u32)
         .initial_stream_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(H::WINDOW)
+        .initial_connection_window_size(window)
         .serve_connection(TokioIo::new(client), service);
     run(connection, |connection| connection.graceful_shutdown(), drain).await;
 }
 
-async fn serve_http1(mut client: Connection, handler: impl Handler, drain: &Drain) -> Option<Remainder> {
+async fn serve_http1(mut client: Connection, handler: impl HttpService, drain: &Drain) -> Option<Remainder> {
     let shared = Arc::new(Shared::default());
     client.shared = Some(shared.clone());
     let upgrade = Mutex::new(None);
     let service = service_fn(|request: Request<Incoming>| {
         // Before hyper reads again, or the head would seem to be still on its way.
         let begun = shared.begin(request.headers().contains_key(header::TRANSFER_ENCODING));
-        exchange_http1(&handler, request, begun, &shared, &upgrade)
+        exchange_http1(handler.clone(), request, begun, &shared, &upgrade)
     });
     let connection = http1::Builder::new()
         .header_read_timeout(None)
@@ -158,10 +184,14 @@ enum FarEnd {
     Target(Target),
 }
 
-async fn exchange(handler: &impl Handler, mut request: Request<Body>) -> Response<Body> {
+async fn exchange(handler: impl HttpService, mut request: Request<Body>) -> Response<Body> {
     let (version, is_head) = (request.version(), request.method() == Method::HEAD);
     let mut response = match hop::receive(&mut request) {
-        Ok(()) => handler.handle(request).await,
+        Ok(()) => {
+            let span = tracing::debug_span!("request", method = %request.method(), host = host(&request), path = request.uri().path());
+            let Ok(response) = handler.oneshot(request).instrument(span).await;
+            response
+        }
         Err(rejection) => rejection.to_response(false),
     };
     hop::answer(&mut response, version);
@@ -172,8 +202,12 @@ async fn exchange(handler: &impl Handler, mut request: Request<Body>) -> Respons
     response
 }
 
+fn host(request: &Request<Body>) -> Option<&str> {
+    request.uri().host().or_else(|| request.headers().get(header::HOST)?.to_str().ok())
+}
+
 async fn exchange_http1(
-    handler: &impl Handler,
+    handler: impl HttpService,
     request: Request<Incoming>,
     (token, ambiguous): (Arc<()>, bool),
     shared: &Arc<Shared>,

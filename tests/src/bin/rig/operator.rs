@@ -85,7 +85,7 @@ fn topology(layout: &Layout) -> Topology {
 }
 
 pub async fn run(Options { layout, address }: Options) {
-    telemetry::log(tracing::Level::WARN, LogFormat::Text);
+    telemetry::log("warn".parse().unwrap(), LogFormat::Text);
     let layout: Layout = serde_json::from_slice(&std::fs::read(layout).unwrap()).unwrap();
     let store = eventually("the store opens", async || Store::open(layout.store.as_str().into()).await.ok()).await;
     let authority =

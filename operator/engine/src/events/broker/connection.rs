@@ -4,10 +4,7 @@ use std::{fs, io, path::Path, time::Duration};
 
 use async_nats::{Client, ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
-use rustls::{
-    RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use sagamesh_net::tls;
 use sagamesh_wire::Backoff;
 
@@ -26,29 +23,20 @@ pub async fn open(urls: &str, secret: Option<&Path>) -> io::Result<Client> {
     };
     let decoded = |text: Option<&str>| text.map(|text| percent_decode_str(text).decode_utf8_lossy().into_owned());
     let user = file("user")?.or(decoded(servers[0].username()));
-    let mut options = match (file("creds")?, user, file("password")?.or(decoded(servers[0].password())), file("token")?)
-    {
+    let options = match (file("creds")?, user, file("password")?.or(decoded(servers[0].password())), file("token")?) {
         (Some(creds), ..) => ConnectOptions::with_credentials(&creds)?,
         (_, Some(user), Some(password), _) => ConnectOptions::with_user_and_password(user, password),
         (.., Some(token)) | (_, Some(token), ..) => ConnectOptions::with_token(token),
         _ => ConnectOptions::new(),
     };
 
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match file("ca.crt")? {
-        Some(pem) => {
-            // Whoever names a CA does not want a server that offers no TLS.
-            options = options.require_tls(true);
-            CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().map_err(io::Error::other)?
-        }
-        None => {
-            options = options.tls_optional();
-            rustls_native_certs::load_native_certs().certs
-        }
-    });
+    let trusted = file("ca.crt")?.map(|pem| CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>());
+    let trusted = trusted.transpose().map_err(io::Error::other)?;
+    // Whoever names a CA does not want a server that offers no TLS.
+    let options = if trusted.is_some() { options.require_tls(true) } else { options.tls_optional() };
     options
         .name("sagamesh")
-        .tls_client_config(tls::client().map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth())
+        .tls_client_config(tls::outside_client(trusted))
         .retry_on_initial_connect()
         .reconnect_delay_callback(|attempts| RECONNECT.delay(attempts as u32, fastrand::f64()))
         .ping_interval(Duration::from_secs(5))
