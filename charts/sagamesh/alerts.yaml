@@ -9,14 +9,14 @@ groups:
         annotations:
           summary: "Runs of {{ $labels.saga }} need a person"
           description: "{{ $value }} are stuck. `sagamesh dashboard` shows why, and repairs them."
-          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshrunsstuck
+          runbook: sagamesh explain SagameshRunsStuck
       - alert: SagameshRunsUnconfirmed
         expr: max by (saga) (sagamesh_unconfirmed_runs) > 0
         labels: {severity: warning}
         annotations:
           summary: "A run of {{ $labels.saga }} may have left an effect"
           description: "{{ $value }} wait for a person to look. See `sagamesh runs --unconfirmed`."
-          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshrunsunconfirmed
+          runbook: sagamesh explain SagameshRunsUnconfirmed
       - alert: SagameshProbeDistrusted
         expr: max by (saga, step) (sagamesh_distrusted_probes) > 0
         for: 1m
@@ -24,7 +24,7 @@ groups:
         annotations:
           summary: "The probe of {{ $labels.step }} in {{ $labels.saga }} is not believed"
           description: It has denied an action that is known to have succeeded. Check its URL.
-          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshprobedistrusted
+          runbook: sagamesh explain SagameshProbeDistrusted
       - alert: SagameshMostRunsUndone
         expr: |
           sum by (saga) (increase(sagamesh_runs_ended_total{phase="Compensated"}[10m]))
@@ -34,7 +34,7 @@ groups:
         annotations:
           summary: "More than half the runs of {{ $labels.saga }} are undone"
           description: "`sagamesh runs --phase Compensated` gives the reasons."
-          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshmostrunsundone
+          runbook: sagamesh explain SagameshMostRunsUndone
 
   - name: sagamesh-events
     rules:
@@ -45,14 +45,14 @@ groups:
         annotations:
           summary: "The {{ $labels.kind }} {{ $labels.flow }} is {{ $value | humanizeDuration }} behind"
           description: "`sagamesh events` shows its backlog, and what holds it up."
-          runbook_url: https://sagamesh.io/docs/runbooks.md#sagamesheventsdelayed
+          runbook: sagamesh explain SagameshEventsDelayed
       - alert: SagameshEventsSkipped
         expr: sum by (kind, flow) (increase(sagamesh_flow_events_total{outcome="skipped"}[1h])) > 0
         labels: {severity: critical}
         annotations:
           summary: "The {{ $labels.kind }} {{ $labels.flow }} passed over events"
           description: They were malformed, expired unread, or found no run to take them. The Events page says why.
-          runbook_url: https://sagamesh.io/docs/runbooks.md#sagamesheventsskipped
+          runbook: sagamesh explain SagameshEventsSkipped
 
   - name: sagamesh-traffic
     rules:
@@ -64,7 +64,7 @@ groups:
         annotations:
           summary: "Breakers to {{ $labels.destination }} stay open"
           description: The Services page of `sagamesh dashboard` names the pods.
-          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshbreakeropen
+          runbook: sagamesh explain SagameshBreakerOpen
       - alert: SagameshServiceFailing
         expr: |
           sum by (destination, direction) (rate(sagamesh_requests_total{class="5xx"}[5m]))
@@ -74,7 +74,7 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.destination }} fail"
           description: "As counted by the {{ $labels.direction }} sidecars."
-          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshservicefailing
+          runbook: sagamesh explain SagameshServiceFailing
 
   - name: sagamesh-operator
     rules:
@@ -85,7 +85,7 @@ groups:
         annotations:
           summary: No Sagamesh operator is being scraped
           description: While none is up, runs pause, new keyed calls get 503, and injected pods cannot be created.
-          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshoperatordown
+          runbook: sagamesh explain SagameshOperatorDown
       - alert: SagameshSidecarsDisconnected
         expr: count(sagamesh_operator_connected == 0) > 0
         for: 5m
@@ -93,7 +93,7 @@ groups:
         annotations:
           summary: "{{ $value }} sidecars cannot reach the operator"
           description: They work from their last configuration, and refuse new keyed calls.
-          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshsidecarsdisconnected
+          runbook: sagamesh explain SagameshSidecarsDisconnected
       - alert: SagameshStoreFailing
         expr: sum(rate(sagamesh_store_errors_total[2m])) > 0
         for: 3m
@@ -101,7 +101,7 @@ groups:
         annotations:
           summary: Sagamesh's store fails
           description: Runs pause, and starts and new keyed calls get 503. The operator's log has the cause.
-          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshstorefailing
+          runbook: sagamesh explain SagameshStoreFailing
       - alert: SagameshBacklogNearlyFull
         expr: max(sagamesh_backlog_runs / sagamesh_backlog_limit_runs) > 0.8
         for: 5m
@@ -109,7 +109,7 @@ groups:
         annotations:
           summary: "The backlog of runs is {{ $value | humanizePercentage }} full"
           description: Once it is full, starts get 429.
-          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshbacklognearlyfull
+          runbook: sagamesh explain SagameshBacklogNearlyFull
       - alert: SagameshLedgerNearQuota
         expr: max by (owner) (sagamesh_ledger_bytes) / scalar(max(sagamesh_ledger_quota_bytes)) > 0.8
         for: 5m
@@ -117,7 +117,7 @@ groups:
         annotations:
           summary: "The keys of {{ $labels.owner }} take {{ $value | humanizePercentage }} of their quota"
           description: At the quota stored answers are dropped, and then new keys are refused.
-          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshledgernearquota
+          runbook: sagamesh explain SagameshLedgerNearQuota
       - alert: SagameshCertificateExpiring
         expr: |
           min(sagamesh_certificate_expiry_timestamp_seconds) - time() < 6 * 3600
@@ -127,4 +127,4 @@ groups:
         annotations:
           summary: "A certificate of the mesh expires in {{ $value | humanizeDuration }}"
           description: It should have been renewed by now. Once it expires, calls between sidecars fail.
-          runbook_url: https://sagamesh.io/docs/runbooks.md#sagameshcertificateexpiring
+          runbook: sagamesh explain SagameshCertificateExpiring

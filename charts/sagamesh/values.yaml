@@ -76,8 +76,8 @@ monitoring:
   dashboards: true
   # For all of the above but the annotations, such as the label that your Prometheus selects by.
   labels: {}
-  # Where your people can read docs/runbooks.md. The alerts link to it.
-  runbooks: https://sagamesh.io/docs/runbooks.md
+  # The address of your own copy of docs/reference/alerts.md. If it is set, each alert links to it.
+  runbooks: ""
 
 # A small Prometheus for trying Sagamesh out. It has no login, and loses its data when it restarts.
 prometheus:

@@ -42,7 +42,7 @@ pub struct CircuitPolicySpec {
     pub routes: Option<Vec<Route>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PolicyStatus {
     #[serde(flatten)]
@@ -222,11 +222,12 @@ pub struct Idempotency {
 
 impl Default for Idempotency {
     fn default() -> Self {
+        let sagamesh_wire::Idempotency { ttl, wait, max_run, .. } = sagamesh_wire::Idempotency::default();
         Self {
             keys: Keys::Optional,
-            ttl: Duration::seconds(24 * 3600),
-            wait: Duration::seconds(10),
-            max_run: Duration::seconds(300),
+            ttl: Duration(ttl),
+            wait: Duration(wait),
+            max_run: Duration(max_run),
             declined_statuses: Vec::new(),
             credential_headers: None,
             scope_headers: Vec::new(),

@@ -6,6 +6,8 @@ mod subscription;
 mod topic;
 
 pub use cloud_event::CloudEvent;
-pub use outbox::{Columns, Outbox, OutboxSpec};
-pub use subscription::{DELIVERIES, Intake, OnFailure, Subscription, SubscriptionSpec};
+pub use outbox::{Columns, Outbox, OutboxSpec, OutboxStatus};
+pub use subscription::{
+    Intake, OnFailure, Subscription, SubscriptionSpec, SubscriptionStatus, deliveries_of, subscription_of,
+};
 pub use topic::{Topic, TopicName, TopicRef, TopicSpec};

@@ -44,7 +44,7 @@ pub struct ApiGatewaySpec {
     pub routes: Vec<RouteSpec>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct GatewayStatus {
     #[serde(flatten)]
     pub conditions: Status,

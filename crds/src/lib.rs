@@ -1,6 +1,7 @@
 //! Sagamesh's resources: their types and defaults, their validation, and the `${...}` templates in them. No I/O.
 
 pub mod circuit_policy;
+pub mod defaults;
 pub mod definitions;
 mod duration;
 pub mod events;

@@ -13,7 +13,7 @@ mod step;
 use std::collections::BTreeMap;
 
 pub(crate) use call::check_header_name;
-pub use call::{Call, Recipient, Rendered};
+pub use call::{CallPlan, Recipient, Rendered};
 use kube::CustomResource;
 pub use listening::{AwaitedSpec, Listen, News, StepEvents, TrackSpec, Tracked};
 pub use locks::{Lock, Locks};
@@ -21,7 +21,7 @@ pub use order::StepSet;
 pub use plan::{MAX_ITEMS, Mode, Plan};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use step::{Await, ForEach, Step};
+pub use step::{Await, ForEach, Step, Work};
 
 use crate::{Allowed, Backoff, Duration, FreeForm, Status};
 
@@ -53,7 +53,7 @@ pub struct SagaSpec {
     pub output: Option<FreeForm>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct SagaStatus {
     #[serde(flatten)]
     pub conditions: Status,

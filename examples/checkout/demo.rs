@@ -15,7 +15,7 @@ use sagamesh_cli::{
     dev::{Dev, Options},
     show,
 };
-use sagamesh_engine::run::RunView;
+use sagamesh_saga::RunView;
 use serde_json::{Value, json};
 use tokio::{
     net::{TcpListener, TcpStream},

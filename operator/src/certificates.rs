@@ -51,7 +51,7 @@ pub async fn keep(
     namespace: &str,
     lifetimes: Lifetimes,
 ) -> Result<(watch::Receiver<Arc<Authority>>, Vec<u8>), Error> {
-    let key = sagamesh_engine::Secret::generate().into();
+    let key = sagamesh_ledger::OperatorKey::generate().into();
     let mut keeper = Keeper { client, namespace: namespace.into(), lifetimes, roots: Roots::default(), key };
     let first = loop {
         match keeper.reconcile().await {

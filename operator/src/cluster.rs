@@ -3,16 +3,16 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
+use async_trait::async_trait;
 use k8s_openapi::api::{
-    authentication::v1::{TokenReview, TokenReviewSpec},
+    authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
     core::v1::{ContainerStatus, Pod, Secret},
 };
 use kube::{Api, Client, ResourceExt, api::PostParams};
 use parking_lot::Mutex;
 use sagamesh_crds::{READABLE_LABEL, saga::SecretRef};
-use sagamesh_engine::Surroundings;
-use sagamesh_server::{Authenticator, Workload};
+use sagamesh_engine::{Platform, SecretError};
+use sagamesh_server::{Authenticator, Unauthenticated, Workload};
 use sagamesh_wire::Identity;
 
 /// A sidecar's token is good for nothing but this.
@@ -47,53 +47,51 @@ impl EndedPods {
     }
 }
 
-async fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
-    let answer = tokio::time::timeout(API_TIMEOUT, request).await.map_err(|_| "the Kubernetes API does not answer")?;
-    answer.map_err(|error| match error {
-        kube::Error::Api(status) => status.message,
-        _ => "the Kubernetes API failed".into(),
+#[derive(Debug, thiserror::Error)]
+enum ApiError {
+    #[error("the Kubernetes API does not answer")]
+    TimedOut,
+    #[error("{0}")]
+    Refused(String),
+    #[error("the Kubernetes API failed")]
+    Failed,
+}
+
+async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    let result = tokio::time::timeout(API_TIMEOUT, request).await.map_err(|_| ApiError::TimedOut)?;
+    result.map_err(|error| match error {
+        kube::Error::Api(status) => ApiError::Refused(status.message),
+        _ => ApiError::Failed,
     })
 }
 
+#[async_trait]
 impl Authenticator for Cluster {
-    fn authenticate<'a>(&'a self, token: &'a str) -> BoxFuture<'a, Result<Workload, String>> {
-        Box::pin(async move {
-            let spec = TokenReviewSpec { audiences: Some(vec![AUDIENCE.into()]), token: Some(token.into()) };
-            let review = TokenReview { spec, ..TokenReview::default() };
-            let status = ask(Api::all(self.client.clone()).create(&PostParams::default(), &review)).await?.status;
-            let workload = status
-                .filter(|it| it.authenticated == Some(true) && it.audiences == review.spec.audiences)
-                .and_then(|status| {
-                    let user = status.user?;
-                    let (namespace, account) =
-                        user.username.as_ref()?.strip_prefix("system:serviceaccount:")?.split_once(':')?;
-                    let pod = user.extra?.remove("authentication.kubernetes.io/pod-uid")?.pop()?;
-                    Some(Workload { identity: Identity::account(namespace, account), pod })
-                });
-            workload.ok_or_else(|| "the token is not that of a living pod".into())
-        })
+    async fn authenticate(&self, token: &str) -> Result<Workload, Unauthenticated> {
+        let spec = TokenReviewSpec { audiences: Some(vec![AUDIENCE.into()]), token: Some(token.into()) };
+        let review = TokenReview { spec, ..TokenReview::default() };
+        let reviewed = in_time(Api::all(self.client.clone()).create(&PostParams::default(), &review)).await;
+        let status = reviewed.map_err(|error| Unauthenticated::Unavailable(error.to_string()))?.status;
+        let status =
+            status.filter(|status| status.authenticated == Some(true) && status.audiences == review.spec.audiences);
+        status.and_then(|status| workload(status.user?)).ok_or(Unauthenticated::Refused)
     }
 }
 
-impl Surroundings for Cluster {
-    fn secret<'a>(
-        &'a self,
-        namespace: &'a str,
-        SecretRef { name, key }: &'a SecretRef,
-    ) -> BoxFuture<'a, Result<Vec<u8>, String>> {
-        Box::pin(async move {
-            let secret = ask(Api::<Secret>::namespaced(self.client.clone(), namespace).get_opt(name)).await?;
-            // One message for both cases, so that a Saga cannot be used to learn which Secrets exist.
-            let readable =
-                secret.filter(|secret| secret.labels().get(READABLE_LABEL).is_some_and(|value| value == "true"));
-            let secret =
-                readable.ok_or_else(|| format!("there is no Secret {name} labelled {READABLE_LABEL}: \"true\""))?;
-            secret
-                .data
-                .and_then(|mut data| data.remove(key))
-                .map(|value| value.0)
-                .ok_or_else(|| format!("the Secret {name} has no key {key}"))
-        })
+fn workload(user: UserInfo) -> Option<Workload> {
+    let (namespace, account) = user.username.as_ref()?.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+    let pod = user.extra?.remove("authentication.kubernetes.io/pod-uid")?.pop()?;
+    Some(Workload { identity: Identity::account(namespace, account), pod })
+}
+
+#[async_trait]
+impl Platform for Cluster {
+    async fn secret(&self, namespace: &str, wanted: &SecretRef) -> Result<Vec<u8>, SecretError> {
+        let found = in_time(Api::<Secret>::namespaced(self.client.clone(), namespace).get_opt(&wanted.name)).await;
+        let found = found.map_err(|error| SecretError::Unavailable(error.to_string()))?;
+        let readable = found.filter(|secret| secret.labels().get(READABLE_LABEL).is_some_and(|value| value == "true"));
+        let mut data = readable.ok_or_else(|| SecretError::NotReadable(wanted.name.clone()))?.data.unwrap_or_default();
+        data.remove(&wanted.key).map(|value| value.0).ok_or_else(|| SecretError::NoKey(wanted.clone()))
     }
 
     fn pod_has_ended(&self, uid: &str) -> bool {

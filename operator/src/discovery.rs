@@ -24,7 +24,7 @@ use sagamesh_crds::{
 use sagamesh_server::Topology;
 use sagamesh_wire::ServiceName;
 
-use crate::conditions::Report;
+use crate::status::Report;
 
 #[derive(Default)]
 pub struct Observed {

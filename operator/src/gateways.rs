@@ -14,15 +14,16 @@ use kube::{
     api::{ApiResource, DynamicObject, Patch, PatchParams},
     runtime::{Controller, controller::Action, watcher},
 };
-use sagamesh_crds::gateway::{ApiGateway, Gateway, SUFFIX};
+use sagamesh_crds::gateway::{ApiGateway, Gateway, GatewayStatus, SUFFIX};
 use sagamesh_server::{Server, authority::Authority};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::watch;
 pub use workload::Pods;
 
 use crate::{
     NAME,
-    conditions::{Finding, Report},
+    reconcile::observed,
+    status::{Condition, Report},
 };
 
 /// A Secret or a root may change, and neither is watched here.
@@ -41,21 +42,17 @@ fn kind() -> ApiResource {
     ApiResource::erase::<ApiGateway>(&())
 }
 
-fn not_ready(reason: &str, message: impl Into<String>) -> Finding {
-    Finding::new("Ready", false, reason, message)
-}
-
 impl Reconciler {
     pub async fn run(self) {
         let (client, ours) = (self.client.clone(), watcher::Config::default().labels(workload::LABEL));
-        let on_failure = |object: Arc<DynamicObject>, error: &kube::Error, _| {
-            tracing::warn!(%error, name = object.name_any(), "cannot reconcile an ApiGateway");
-            Action::requeue(Duration::from_secs(2))
+        let reconcile = async |object: Arc<DynamicObject>, this| {
+            observed("ApiGateway", &object, Self::reconcile(object.clone(), this)).await
         };
+        let on_failure = |_, _: &kube::Error, _| Action::requeue(Duration::from_secs(2));
         Controller::new_with(Api::all_with(client.clone(), &kind()), watcher::Config::default(), kind())
             .owns(Api::<Deployment>::all(client.clone()), ours.clone())
             .owns(Api::<Service>::all(client), ours)
-            .run(Self::reconcile, on_failure, Arc::new(self))
+            .run(reconcile, on_failure, Arc::new(self))
             .for_each(async |_| {})
             .await;
     }
@@ -67,20 +64,19 @@ impl Reconciler {
         let (ready, address) = match tokio::task::block_in_place(|| Gateway::read(&object.data["spec"])) {
             Ok(gateway) => match this.provide(&object, &gateway).await {
                 Err(kube::Error::Api(status)) if matches!(status.code, 403 | 422) => {
-                    (not_ready("Refused", status.message), None)
+                    (Condition::not_ready("Refused", status.message), None)
                 }
                 provided => provided?,
             },
-            Err(flaws) => (not_ready("Invalid", flaws.to_string()), None),
+            Err(flaws) => (Condition::not_ready("Invalid", flaws.to_string()), None),
         };
-        Report { kind: kind(), object, findings: vec![ready], fields: json!({"address": address}) }
-            .publish(&this.client)
-            .await?;
+        let status = GatewayStatus { address, ..GatewayStatus::default() };
+        Report::new::<ApiGateway>(object, vec![ready], status).publish(&this.client).await?;
         Ok(Action::requeue(RECHECK))
     }
 
     /// Returns how it stands, and its address.
-    async fn provide(&self, object: &DynamicObject, gateway: &Gateway) -> kube::Result<(Finding, Option<String>)> {
+    async fn provide(&self, object: &DynamicObject, gateway: &Gateway) -> kube::Result<(Condition, Option<String>)> {
         let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any() + SUFFIX);
         let roots = self.authority.borrow().roots.bundle();
         let kinds = [
@@ -96,7 +92,7 @@ impl Reconciler {
             };
             if api.get_opt(&name).await?.is_some_and(|found| !is_ours(&found)) {
                 return Ok((
-                    not_ready(
+                    Condition::not_ready(
                         "NameTaken",
                         format!("there is a {} {name} already; rename it or the gateway", kind.kind),
                     ),
@@ -110,13 +106,13 @@ impl Reconciler {
         }
 
         let certificate = self.server.certificate(&namespace, gateway).await;
-        let usable = certificate.and_then(|pems| {
+        let usable = certificate.map_err(|error| error.to_string()).and_then(|pems| {
             pems.as_ref().map(sagamesh_gateway::acceptor).transpose().map_err(|error| error.to_string())
         });
         let ready = match (usable, applied[2]["status"]["availableReplicas"].as_u64()) {
-            (Err(why), _) => not_ready("SecretUnfit", why),
-            (_, Some(1..)) => Finding::new("Ready", true, "Serving", "its pods are serving"),
-            _ => not_ready(
+            (Err(why), _) => Condition::not_ready("SecretUnfit", why),
+            (_, Some(1..)) => Condition::new("Ready", true, "Serving", "its pods are serving"),
+            _ => Condition::not_ready(
                 "Starting",
                 format!("no pod of {name} is ready; with jwt, each first needs the issuer's keys"),
             ),

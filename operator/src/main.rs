@@ -2,12 +2,12 @@
 
 mod certificates;
 mod cluster;
-mod conditions;
 mod discovery;
-mod figures;
 mod gateways;
 mod inject;
+mod reconcile;
 mod saga_runs;
+mod status;
 mod watching;
 mod webhooks;
 
@@ -15,7 +15,9 @@ use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use clap::Parser;
-use sagamesh_engine::{Secret, Settings, egress::Egress, events::Broker, trace::Collector};
+use sagamesh_engine::{Collector, Settings, egress::Egress};
+use sagamesh_events::Nats;
+use sagamesh_ledger::OperatorKey;
 use sagamesh_net::{
     backoff::BackoffExt,
     drain::{Drain, termination},
@@ -99,7 +101,7 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
     terminated.await?;
 
     // Calls in flight need the ledger, so the sidecars' streams close last, with the process.
-    server.engine.stop(Duration::from_secs(20)).await;
+    server.stop_engine(Duration::from_secs(20)).await;
     tokio::join!(server.drain.finish(Duration::from_secs(2)), webhooks.finish(Duration::from_secs(2)));
     Ok(())
 }
@@ -118,13 +120,17 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain)> {
         backlog: arguments.backlog,
         quota: arguments.ledger_quota_mib << 20,
         egress: egress.clone(),
-        secret: Secret::new(&key),
+        key: OperatorKey::new(&key),
         collector: arguments.otlp.clone(),
-        broker: Broker::connect(arguments.nats.as_deref(), arguments.nats_secret.as_deref()).await?,
     };
     let api_url = format!("http://{API_SERVICE}.{namespace}");
-    let settings =
-        sagamesh_server::Settings { engine, topology: watched.topology.clone(), authority: authority.clone(), api_url };
+    let settings = sagamesh_server::Settings {
+        engine,
+        broker: Nats::connect(arguments.nats.as_deref(), arguments.nats_secret.as_deref()).await?,
+        topology: watched.topology.clone(),
+        authority: authority.clone(),
+        api_url,
+    };
     let server = Server::launch(store, cluster.clone(), settings).await?;
 
     let drain = Drain::default();
@@ -136,7 +142,10 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain)> {
     server.serve_pods(Listener::bind_everywhere(MESH_PORT)?, Listener::bind_everywhere(API_PORT)?);
     server.serve_admin(Listener::bind((Ipv4Addr::LOCALHOST, PEOPLES_PORT).into())?);
     api::Site::from(api::health()).listen(Listener::bind_everywhere(ADMIN_PORT)?, &drain);
-    supervise("writing status counters", figures::publish_all(client.clone(), server.clone(), watched.reports));
+    supervise(
+        "writing status counters",
+        status::counters::publish_all(client.clone(), server.clone(), watched.reports),
+    );
     supervise(
         "reconciling ApiGateways",
         gateways::Reconciler {
@@ -148,7 +157,10 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain)> {
         }
         .run(),
     );
-    supervise("reconciling SagaRuns", saga_runs::reconcile_all(client, server.engine.clone(), watched.topology));
+    supervise(
+        "reconciling SagaRuns",
+        saga_runs::reconcile_all(client, server.runs.clone(), server.store.clone(), watched.topology),
+    );
     Ok((server, drain))
 }
 

@@ -12,24 +12,30 @@ use kube::{
         watcher,
     },
 };
-use sagamesh_crds::saga_run::{SagaRun, SagaRunSpec};
-use sagamesh_engine::{
-    Engine, Error,
-    run::{Phase, RunView},
+use sagamesh_crds::{
+    FreeForm,
+    saga_run::{SagaRun, SagaRunSpec, SagaRunStatus},
 };
+use sagamesh_engine::{Error, Runs};
+use sagamesh_saga::{Phase, RunView};
 use sagamesh_server::Topology;
-use sagamesh_store::RunName;
-use serde_json::{Value, json};
+use sagamesh_store::{RunName, Store};
+use serde::Deserialize;
+use serde_json::json;
 use tokio::sync::watch;
 
-use crate::conditions::{Finding, Report};
+use crate::{
+    reconcile::observed,
+    status::{Condition, Report},
+};
 
 /// A larger output stays in the run, out of etcd.
 const MAX_OUTPUT: usize = 64 << 10;
 
 struct Context {
     client: Client,
-    engine: Arc<Engine>,
+    runs: Arc<Runs>,
+    store: Arc<Store>,
     topology: watch::Receiver<Arc<Topology>>,
 }
 
@@ -41,39 +47,43 @@ enum Failure {
     Engine(#[from] Error),
 }
 
-pub async fn reconcile_all(client: Client, engine: Arc<Engine>, topology: watch::Receiver<Arc<Topology>>) {
+pub async fn reconcile_all(
+    client: Client,
+    runs: Arc<Runs>,
+    store: Arc<Store>,
+    topology: watch::Receiver<Arc<Topology>>,
+) {
     let kind = ApiResource::erase::<SagaRun>(&());
-    let on_failure = |object: Arc<DynamicObject>, error: &Failure, _| {
-        tracing::warn!(%error, name = object.name_any(), "cannot reconcile a SagaRun");
-        Action::requeue(Duration::from_secs(2))
+    let reconcile = async |object: Arc<DynamicObject>, context| {
+        observed("SagaRun", &object, reconcile(object.clone(), context)).await
     };
+    let on_failure = |_, _: &Failure, _| Action::requeue(Duration::from_secs(2));
     Controller::new_with(Api::all_with(client.clone(), &kind), watcher::Config::default(), kind)
         .with_config(Config::default().concurrency(16))
-        .run(reconcile, on_failure, Arc::new(Context { client, engine, topology }))
+        .run(reconcile, on_failure, Arc::new(Context { client, runs, store, topology }))
         .for_each(async |_| {})
         .await;
 }
 
 async fn reconcile(object: Arc<DynamicObject>, context: Arc<Context>) -> Result<Action, Failure> {
-    let status = &object.data["status"];
-    let conditions = status["conditions"].as_array().into_iter().flatten();
-    let is_over = conditions.into_iter().any(|it| it["type"] == "Complete" || it["type"] == "Failed");
+    let status = SagaRunStatus::deserialize(&object.data["status"]).unwrap_or_default();
+    let is_over = status.conditions.iter().any(|condition| matches!(condition.type_.as_str(), "Complete" | "Failed"));
     // An unconfirmed run can still be found to have had a late effect.
-    if is_over && status["stuck"] != true && status["unconfirmed"] != true {
+    if is_over && status.stuck != Some(true) && status.unconfirmed != Some(true) {
         // It may have ended before names were remembered.
-        if let (Some(phase), Ok((name, _))) = (status["phase"].as_str(), read(&object)) {
-            context.engine.store.declare(name, Some(phase.into())).await.map_err(Error::from)?;
+        if let (Some(phase), Ok((name, _))) = (status.phase, read(&object)) {
+            context.store.declare(name, Some(phase)).await.map_err(Error::from)?;
         }
         return Ok(Action::await_change());
     }
-    let (findings, fields) = match observe(&object, &context).await {
+    let (conditions, mirrored) = match observe(&object, status.phase.is_some(), &context).await {
         Ok(view) => mirror(&view),
         Err(Error::NotFound | Error::Expired(_)) if is_over => return Ok(Action::await_change()),
         Err(error @ Error::Expired(Some(phase))) => {
             mirror(&RunView { phase, reason: Some(error.to_string()), ..RunView::default() })
         }
-        Err(Error::NotFound) if status["phase"].is_null() => {
-            (vec![Finding::new("Ready", false, "SagaNotFound", "waiting for the Saga")], json!({}))
+        Err(Error::NotFound) if status.phase.is_none() => {
+            (vec![Condition::not_ready("SagaNotFound", "waiting for the Saga")], SagaRunStatus::default())
         }
         Err(Error::NotFound | Error::Expired(None)) => {
             refused("RunNotFound", "the run is no longer in the store, and is not started again".into())
@@ -87,7 +97,7 @@ async fn reconcile(object: Arc<DynamicObject>, context: Arc<Context>) -> Result<
     let age = object
         .creation_timestamp()
         .map_or(Duration::ZERO, |created| created.0.duration_until(jiff::Timestamp::now()).unsigned_abs());
-    Report { kind: ApiResource::erase::<SagaRun>(&()), object, findings, fields }.publish(&context.client).await?;
+    Report::new::<SagaRun>(object, conditions, mirrored).publish(&context.client).await?;
     Ok(Action::requeue((age / 10).clamp(Duration::from_millis(250), Duration::from_secs(30))))
 }
 
@@ -97,26 +107,25 @@ fn read(object: &DynamicObject) -> Result<(RunName, SagaRunSpec), Error> {
     Ok((RunName { namespace, saga: spec.saga.clone(), name: object.name_any() }, spec))
 }
 
-async fn observe(object: &DynamicObject, context: &Context) -> Result<Arc<RunView>, Error> {
+/// The status may know of a start that the store has lost.
+async fn observe(object: &DynamicObject, has_started: bool, context: &Context) -> Result<Arc<RunView>, Error> {
     let (name, spec) = read(object)?;
-    // The status may know of a start that the store has lost.
-    let has_started = !object.data["status"]["phase"].is_null();
     let plan = context.topology.borrow().catalog.saga(&name.namespace, &name.saga);
-    context.engine.start_declared(&name, plan.as_ref().filter(|_| !has_started), spec.input()).await
+    context.runs.start_declared(&context.store, &name, plan.as_ref().filter(|_| !has_started), spec.input()).await
 }
 
-fn refused(reason: &str, message: String) -> (Vec<Finding>, Value) {
-    let findings =
-        vec![Finding::new("Ready", false, "NotRunning", &message), Finding::new("Failed", true, reason, &message)];
-    (findings, json!({"reason": message}))
+fn refused(reason: &str, message: String) -> (Vec<Condition>, SagaRunStatus) {
+    let conditions =
+        vec![Condition::not_ready("NotRunning", &message), Condition::new("Failed", true, reason, &message)];
+    (conditions, SagaRunStatus { reason: Some(message), ..SagaRunStatus::default() })
 }
 
-fn mirror(view: &RunView) -> (Vec<Finding>, Value) {
-    let mut findings = vec![Finding::new("Ready", true, "Started", "the run has started")];
-    findings.extend(view.stuck.as_ref().map(|stuck| Finding::new("Stuck", true, "Stuck", &stuck.reason)));
+fn mirror(view: &RunView) -> (Vec<Condition>, SagaRunStatus) {
+    let mut conditions = vec![Condition::new("Ready", true, "Started", "the run has started")];
+    conditions.extend(view.stuck.as_ref().map(|stuck| Condition::new("Stuck", true, "Stuck", &stuck.reason)));
     if view.phase.is_end() {
         let condition = if view.phase == Phase::Completed { "Complete" } else { "Failed" };
-        findings.push(Finding::new(
+        conditions.push(Condition::new(
             condition,
             true,
             view.phase.to_string(),
@@ -124,13 +133,14 @@ fn mirror(view: &RunView) -> (Vec<Finding>, Value) {
         ));
     }
     let output = view.output.as_ref().filter(|output| output.text().len() <= MAX_OUTPUT);
-    let fields = json!({
-        "phase": view.phase,
-        "reason": view.why(),
-        "stuck": view.stuck.is_some(),
-        "unconfirmed": view.unconfirmed,
-        "steps": view.steps,
-        "output": output.and_then(|output| serde_json::from_str::<Value>(output.text()).ok()),
-    });
-    (findings, fields)
+    let status = SagaRunStatus {
+        phase: Some(view.phase.to_string()),
+        reason: view.why().map(String::from),
+        stuck: Some(view.stuck.is_some()),
+        unconfirmed: Some(view.unconfirmed),
+        steps: Some(FreeForm(json!(view.steps))),
+        output: output.and_then(|output| serde_json::from_str(output.text()).ok()).map(FreeForm),
+        ..SagaRunStatus::default()
+    };
+    (conditions, status)
 }

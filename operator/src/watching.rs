@@ -26,9 +26,9 @@ use tokio::sync::{Notify, watch};
 
 use crate::{
     cluster::EndedPods,
-    conditions::{self, Report},
     discovery::{self, Compiled, Observed},
     inject::SIDECAR_LABEL,
+    status::{self, Report},
 };
 
 /// Changes that come closer together than this share one rebuild.
@@ -80,7 +80,7 @@ pub async fn spawn(client: &Client, namespace: &str, has_broker: bool) -> Watche
     let (topology, reports) = rebuild();
     let ((topologies, topology), (reporter, reports)) =
         (watch::channel(Arc::new(topology)), watch::channel(Arc::new(reports)));
-    supervise("writing statuses", conditions::publish_all(client.clone(), reports.clone()));
+    supervise("writing statuses", status::publish_all(client.clone(), reports.clone()));
     supervise("rebuilding the topology", async move {
         loop {
             changed.notified().await;

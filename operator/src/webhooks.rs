@@ -7,8 +7,14 @@ use axum::{
     extract::{DefaultBodyLimit, State},
     routing::post,
 };
-use k8s_openapi::ByteString;
-use sagamesh_crds::manifest::Content;
+use kube::{
+    ResourceExt,
+    core::{
+        DynamicObject,
+        admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, SerializePatchError},
+    },
+};
+use sagamesh_crds::{Flaws, manifest::Content};
 use sagamesh_engine::egress::Egress;
 use sagamesh_net::{drain::Drain, listener::Listener, tls::Credentials};
 use sagamesh_server::{api::Site, authority::Authority};
@@ -26,20 +32,29 @@ pub struct Webhooks {
     pub egress: Egress,
 }
 
-enum Admitted {
-    /// With warnings for kubectl to show.
-    Unchanged(Vec<String>),
-    Patched(json_patch::Patch),
+type Request = AdmissionRequest<DynamicObject>;
+
+#[derive(Debug, thiserror::Error)]
+enum Denial {
+    #[error("the request has no object")]
+    NoObject,
+    #[error("{0}")]
+    Pod(String),
+    #[error(transparent)]
+    Invalid(#[from] Flaws),
+    #[error("a SagaRun starts its run once, so its spec cannot change; give the new run another name")]
+    SagaRunEdited,
+    #[error(transparent)]
+    Patch(#[from] SerializePatchError),
 }
 
-/// Or the reason for a refusal.
-type Verdict = Result<Admitted, String>;
+type Decide = fn(&Webhooks, &Request) -> Result<AdmissionResponse, Denial>;
 
 impl Webhooks {
     pub fn serve(self, listener: Listener, credentials: Arc<Credentials>, drain: &Drain) {
-        let hook = |decide: fn(&Self, &Value) -> Verdict| {
-            post(async move |State(webhooks): State<Arc<Self>>, Json(review): Json<Value>| {
-                Json(answer(&review["request"], tokio::task::block_in_place(|| decide(&webhooks, &review["request"]))))
+        let hook = |decide: Decide| {
+            post(async move |State(webhooks): State<Arc<Self>>, Json(review): Json<AdmissionReview<DynamicObject>>| {
+                Json(tokio::task::block_in_place(|| webhooks.respond(review, decide)).into_review())
             })
         };
         let router = Router::new().route("/inject", hook(Self::inject)).route("/validate", hook(Self::validate));
@@ -55,52 +70,48 @@ impl Webhooks {
         });
     }
 
-    fn inject(&self, request: &Value) -> Verdict {
-        let (roots, nonce) = (self.authority.borrow().roots.bundle(), request["uid"].as_str().unwrap_or_default());
-        let injected = self.injector.inject(&request["object"], &roots, nonce)?;
-        Ok(Admitted::Patched(json_patch::diff(&request["object"], &injected)))
+    fn respond(&self, review: AdmissionReview<DynamicObject>, decide: Decide) -> AdmissionResponse {
+        match review.try_into() {
+            Ok(request) => {
+                decide(self, &request).unwrap_or_else(|denial| AdmissionResponse::from(&request).deny(denial))
+            }
+            Err(error) => AdmissionResponse::invalid(error),
+        }
     }
 
-    fn validate(&self, request: &Value) -> Verdict {
-        let (kind, spec) = (request["kind"]["kind"].as_str().unwrap_or_default(), &request["object"]["spec"]);
+    fn inject(&self, request: &Request) -> Result<AdmissionResponse, Denial> {
+        let (pod, roots) =
+            (json!(request.object.as_ref().ok_or(Denial::NoObject)?), self.authority.borrow().roots.bundle());
+        let injected = self.injector.inject(&pod, &roots, &request.uid).map_err(Denial::Pod)?;
+        Ok(AdmissionResponse::from(request).with_patch(json_patch::diff(&pod, &injected))?)
+    }
+
+    fn validate(&self, request: &Request) -> Result<AdmissionResponse, Denial> {
+        let (object, old) = (request.object.as_ref().ok_or(Denial::NoObject)?, request.old_object.as_ref());
+        let (kind, spec, mut response) = (&request.kind.kind, &object.data["spec"], AdmissionResponse::from(request));
         // kubectl drops nulls before it sends a resource, and keeps them in its copy of what was applied.
-        let applied = |object: &str| {
-            request[object]["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"].as_str()
-        };
-        if let Some(text) = applied("object").filter(|&text| Some(text) != applied("oldObject"))
+        if let Some(text) = last_applied(object).filter(|&text| Some(text) != old.and_then(last_applied))
             && let Ok(as_written) = serde_json::from_str::<Value>(text)
         {
-            sagamesh_crds::refuse_nulls(&as_written["spec"]).map_err(|flaws| flaws.to_string())?;
+            sagamesh_crds::refuse_nulls(&as_written["spec"])?;
         }
-        if request["operation"] == "UPDATE" {
+        match old {
             // Labels, annotations and finalizers can always change, even on a resource that today's rules would refuse.
-            if request["oldObject"]["spec"] == *spec {
-                return Ok(Admitted::Unchanged(Vec::new()));
-            } else if kind == "SagaRun" {
-                return Err(
-                    "a SagaRun starts its run once, so its spec cannot change; give the new run another name".into()
-                );
-            }
+            Some(old) if old.data["spec"] == *spec => return Ok(response),
+            Some(_) if kind == "SagaRun" => return Err(Denial::SagaRunEdited),
+            _ => {}
         }
-        let content = Content::read(kind, spec).map_err(|flaws| flaws.to_string())?;
-        let checked = match &content {
-            Content::Saga(plan) => self.egress.check(plan),
-            Content::Subscription(subscription) => self.egress.check(&subscription.plan),
-            _ => Ok(()),
-        };
-        checked.map_err(|flaws| flaws.to_string())?;
-        Ok(Admitted::Unchanged(content.hints().iter().map(ToString::to_string).collect()))
+        let content = Content::read(kind, spec)?;
+        match &content {
+            Content::Saga(plan) => self.egress.check(plan)?,
+            Content::Subscription(subscription) => self.egress.check(&subscription.plan)?,
+            _ => {}
+        }
+        response.warnings = Some(content.hints().iter().map(ToString::to_string).collect());
+        Ok(response)
     }
 }
 
-fn answer(request: &Value, verdict: Verdict) -> Value {
-    let mut response = match verdict {
-        Ok(Admitted::Unchanged(warnings)) => json!({"allowed": true, "warnings": warnings}),
-        Ok(Admitted::Patched(patch)) => {
-            json!({"allowed": true, "patchType": "JSONPatch", "patch": ByteString(json!(patch).to_string().into())})
-        }
-        Err(message) => json!({"allowed": false, "status": {"code": 400, "message": message}}),
-    };
-    response["uid"] = request["uid"].clone();
-    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+fn last_applied(object: &DynamicObject) -> Option<&String> {
+    object.annotations().get("kubectl.kubernetes.io/last-applied-configuration")
 }

@@ -20,7 +20,7 @@ pub fn encode(part: &Value) -> String {
 
 /// Good ones, with `changes` merged over them.
 pub fn claims(subject: &str, changes: Value) -> Value {
-    let expiry = sagamesh_engine::now() / 1000 + 3600;
+    let expiry = sagamesh_wire::time::now() / 1000 + 3600;
     let mut claims =
         json!({"iss": "https://id.example", "aud": "shop", "sub": subject, "exp": expiry, "jti": fastrand::u32(..)});
     json_patch::merge(&mut claims, &changes);

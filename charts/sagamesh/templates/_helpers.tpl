@@ -37,5 +37,13 @@ labels: {{ merge (dict) $chart.Values.monitoring.labels (index . 2) (include "sa
 {{- end }}
 
 {{- define "sagamesh.alerts" -}}
-{{ .Files.Get "alerts.yaml" | replace "https://sagamesh.io/docs/runbooks.md" .Values.monitoring.runbooks }}
+{{- $alerts := .Files.Get "alerts.yaml" | fromYaml }}
+{{- with $page := .Values.monitoring.runbooks }}
+{{- range $alerts.groups }}
+{{- range .rules }}
+{{- $_ := set .annotations "runbook_url" (printf "%s#%s" $page (lower .alert)) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- toYaml $alerts }}
 {{- end }}

@@ -78,12 +78,20 @@ impl Default for Columns {
 }
 
 impl Columns {
-    pub fn all(&self) -> [&String; 6] {
-        [&self.id, &self.kind, &self.key, &self.data, &self.order, &self.sent_at]
+    /// Each column's name, after that of its field.
+    pub fn by_field(&self) -> [(&'static str, &String); 6] {
+        [
+            ("id", &self.id),
+            ("type", &self.kind),
+            ("key", &self.key),
+            ("data", &self.data),
+            ("order", &self.order),
+            ("sentAt", &self.sent_at),
+        ]
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OutboxStatus {
     #[serde(flatten)]
     pub conditions: Status,
@@ -103,7 +111,7 @@ impl OutboxSpec {
         let is_name = |name: &str| (1..=63).contains(&name.len()) && !name.contains('\0');
         let rule = "a name in PostgreSQL has from 1 to 63 bytes";
         flaws.require(spec.postgres.table.splitn(2, '.').all(is_name), "spec.postgres.table", rule);
-        flaws.require(spec.columns.all().into_iter().all(|name| is_name(name)), "spec.columns", rule);
+        flaws.require(spec.columns.by_field().into_iter().all(|(_, name)| is_name(name)), "spec.columns", rule);
         flaws.or(spec)
     }
 

@@ -14,8 +14,17 @@ use crate::{
     saga::{CallSpec, Plan, ProbeSpec},
 };
 
-/// Each delivery is a run of one step, of the saga whose name is this and the Subscription's.
-pub const DELIVERIES: &str = "subscription:";
+const DELIVERIES: &str = "subscription:";
+
+/// Each delivery is a run of one step. This is the name of the saga that a Subscription's are listed under.
+pub fn deliveries_of(subscription: &str) -> String {
+    format!("{DELIVERIES}{subscription}")
+}
+
+/// The Subscription whose deliveries are listed under this name, unless it is a Saga's.
+pub fn subscription_of(saga: &str) -> Option<&str> {
+    saga.strip_prefix(DELIVERIES)
+}
 
 /// Starts at the oldest event that is kept. Keys go side by side, and each key's events in order.
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -62,7 +71,7 @@ pub enum OnFailure {
     DeadLetter,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct SubscriptionStatus {
     #[serde(flatten)]
     pub conditions: Status,

@@ -4,7 +4,7 @@ use std::time;
 
 use super::{AggregateSpec, Match, Pattern, RateLimit, RouteSpec, StartSpec, pattern::is_plain, references::Sees};
 use crate::{
-    Duration, Flaws, FreeForm, Json,
+    Duration, Flaws, FreeForm, Json, defaults,
     expression::Expression,
     sections::is_label,
     template::{Document, Template, Url},
@@ -185,7 +185,7 @@ fn aggregate<'a>(spec: &'a AggregateSpec, mut sees: Sees<'a>, path: &str, flaws:
             let paths = url.expressions().flat_map(Expression::paths).filter(|it| it.field(0) == Some("calls"));
             let after = paths.filter_map(|it| it.field(1).map(String::from)).collect();
             let (timeout, default) =
-                (call.timeout.unwrap_or(Duration::seconds(5)).0, call.default.as_ref().map(Json::of));
+                (call.timeout.unwrap_or(defaults::AGGREGATE_TIMEOUT).0, call.default.as_ref().map(Json::of));
             calls.push(Fetch { name: call.name.clone(), url, after, timeout, default });
         }
         sees.calls.push(&call.name);
@@ -195,7 +195,7 @@ fn aggregate<'a>(spec: &'a AggregateSpec, mut sees: Sees<'a>, path: &str, flaws:
 
 fn start(spec: &StartSpec, sees: &Sees<'_>, path: &str, flaws: &mut Flaws) -> Option<Start> {
     let (wait, compensated_status) =
-        (spec.wait.unwrap_or(Duration::seconds(10)), spec.compensated_status.unwrap_or(422));
+        (spec.wait.unwrap_or(defaults::START_WAIT), spec.compensated_status.unwrap_or(defaults::COMPENSATED_STATUS));
     flaws.require(
         spec.saga.split('.').all(is_label),
         format!("{path}.saga"),

@@ -9,7 +9,7 @@ impl Plan {
         for (path, expressions) in self.expressions() {
             flaws.note(path, expressions.into_iter().try_for_each(Expression::check_division));
         }
-        let signal = |step: usize| self.steps[step].awaits.as_ref().map(|awaits| &awaits.signal);
+        let signal = |step: usize| self.steps[step].awaits().map(|awaits| &awaits.signal);
         for step in (0..self.steps.len()).filter(|&step| signal(step).is_some()) {
             if let Some(earlier) = (0..step).find(|&earlier| signal(earlier) == signal(step)) {
                 let name = &self.steps[earlier].name;
@@ -49,7 +49,7 @@ impl Plan {
             ("spec".into(), self.listens().flat_map(|listen| listen.run_id.expressions()).collect()),
         ];
         for (index, step) in self.steps.iter().enumerate() {
-            let awaited = step.awaits.iter().flat_map(|awaits| &awaits.reject_when);
+            let awaited = step.awaits().into_iter().flat_map(|awaits| &awaits.reject_when);
             all.push((format!("spec.steps[{index}]"), step.entry_expressions().into_iter().chain(awaited).collect()));
         }
         for (path, _, call) in self.calls() {

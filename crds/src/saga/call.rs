@@ -10,18 +10,17 @@ use super::{
     references::{Visible, condition},
 };
 use crate::{
-    Backoff, Duration, Flaws,
+    Backoff, Flaws, defaults,
     events::{CloudEvent, TopicRef},
     expression::{Expression, Scope},
     template::{Document, Origin, Template, Url},
 };
 
-const LONGEST_BACKOFF: Duration = Duration::seconds(60);
 const MAX_BODY: usize = 4 << 20;
 const MAX_HEADERS: usize = 64 << 10;
 
 #[derive(Debug)]
-pub struct Call {
+pub struct CallPlan {
     pub method: http::Method,
     pub recipient: Recipient,
     pub(super) headers: Vec<(String, Template)>,
@@ -97,7 +96,7 @@ impl CallSpec {
     }
 }
 
-impl Call {
+impl CallPlan {
     pub(super) fn compile(spec: &CallSpec, sees: &Visible<'_>, path: &str, flaws: &mut Flaws) -> Option<Self> {
         let at = |field: &str| format!("{path}.{field}");
         if let Some(publish) = &spec.publish {
@@ -181,9 +180,9 @@ impl Call {
             succeed_when: None,
             reject_when: None,
             idempotent: true,
-            timeout: Duration::seconds(30).0,
-            attempts: 3,
-            backoff: Backoff::default().bounds(LONGEST_BACKOFF),
+            timeout: defaults::CALL_TIMEOUT.0,
+            attempts: defaults::CALL_ATTEMPTS,
+            backoff: Backoff::default().bounds(defaults::CALL_LONGEST_BACKOFF),
         }
     }
 
@@ -192,7 +191,7 @@ impl Call {
         Self {
             timeout: spec.timeout.map_or(self.timeout, |timeout| timeout.0),
             attempts: retry.attempts.unwrap_or(self.attempts),
-            backoff: retry.backoff.unwrap_or_default().bounds(LONGEST_BACKOFF),
+            backoff: retry.backoff.unwrap_or_default().bounds(defaults::CALL_LONGEST_BACKOFF),
             ..self
         }
     }

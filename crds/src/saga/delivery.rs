@@ -3,18 +3,16 @@
 use std::time;
 
 use super::{
-    Call, CallSpec, Kind, Mode, Plan, RetrySpec, Step, StepSet,
+    CallPlan, CallSpec, Kind, Mode, Plan, RetrySpec, Step, StepSet, Work,
     call::{Payload, Recipient},
     references::Visible,
 };
 use crate::{
-    Duration, Flaws, FreeForm,
+    Flaws, FreeForm, defaults,
     events::{OnFailure, SubscriptionSpec},
     template::Template,
 };
 
-/// With the default backoff, these ride out about ten minutes.
-const ATTEMPTS: u32 = 20;
 /// An event's repeat is known by its delivery's run, which must outlast the week for which a topic keeps the event.
 const RETENTION: time::Duration = time::Duration::from_hours(8 * 24);
 
@@ -26,8 +24,8 @@ impl Plan {
         let call = spec.deliver.as_ref().and_then(|call| {
             flaws.require(call.publish.is_none(), "spec.deliver.publish", "belongs in a Saga; use start");
             let retry = call.retry.unwrap_or_default();
-            let retry = Some(RetrySpec { attempts: retry.attempts.or(Some(ATTEMPTS)), ..retry });
-            let mut call = Call::compile(&CallSpec { retry, ..call.clone() }, &sees, "spec.deliver", flaws)?;
+            let retry = Some(RetrySpec { attempts: retry.attempts.or(Some(defaults::DELIVERY_ATTEMPTS)), ..retry });
+            let mut call = CallPlan::compile(&CallSpec { retry, ..call.clone() }, &sees, "spec.deliver", flaws)?;
             if matches!(call.payload, Payload::None) && call.method != http::Method::GET {
                 call.payload = Payload::Event;
             }
@@ -38,8 +36,12 @@ impl Plan {
             let id = flaws.note("spec.start.id", id.and_then(|id| sees.check(id.expressions()).map(|()| id)));
             let input = sees.document(start.input.as_ref().unwrap_or(&FreeForm("${event.data}".into())));
             let (payload, name) = (Payload::Json(flaws.note("spec.start.input", input)?), start.saga.clone());
-            Some(Call { attempts: ATTEMPTS, ..Call::internal(Recipient::Saga { name, id: id? }, payload) })
+            Some(CallPlan {
+                attempts: defaults::DELIVERY_ATTEMPTS,
+                ..CallPlan::internal(Recipient::Saga { name, id: id? }, payload)
+            })
         });
+        let probe = spec.probe.as_ref().and_then(|probe| CallPlan::compile(&probe.into(), &sees, "spec.probe", flaws));
         let step = Step {
             name: if spec.start.is_some() { "start" } else { "deliver" }.into(),
             kind: Kind::Pivot,
@@ -47,20 +49,22 @@ impl Plan {
             when: None,
             for_each: None,
             optional: false,
-            action: call.or(start),
-            settle_timeout: spec.settle_timeout.unwrap_or(Duration::seconds(60)).0,
-            probe: spec.probe.as_ref().and_then(|probe| Call::compile(&probe.into(), &sees, "spec.probe", flaws)),
+            // Without a call there are validation errors, and the plan is not used.
+            work: call.or(start).map_or(Work::CompensateOnly, |action| Work::Call {
+                action: action.into(),
+                probe: probe.map(Box::new),
+                awaits: None,
+            }),
+            settle_timeout: spec.settle_timeout.unwrap_or(defaults::SETTLE_TIMEOUT).0,
             probe_source: serde_json::json!(spec.probe).to_string(),
-            awaits: None,
             compensate: None,
-            tracked: None,
         };
         Self {
             source,
             mode: Mode::Delivery(spec.on_failure.unwrap_or(OnFailure::Hold)),
             input_schema: None,
             timeout: None,
-            stuck_after: Duration::seconds(600).0,
+            stuck_after: defaults::STUCK_AFTER.0,
             retention: RETENTION,
             allow: Vec::new(),
             locks: None,

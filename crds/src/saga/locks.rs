@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{LocksSpec, MAX_ITEMS, OnConflict, StepSet, StepSpec, references::Visible};
 use crate::{
-    Duration, Flaws,
+    Flaws, defaults,
     expression::Scope,
     template::{Template, without_controls},
 };
@@ -43,7 +43,7 @@ impl Locks {
                 keys.extend(flaws.note(format!("spec.locks.{field}[{index}]"), template));
             }
         }
-        let timeout = spec.timeout.unwrap_or(Duration::seconds(600)).0;
+        let timeout = spec.timeout.unwrap_or(defaults::LOCKS_TIMEOUT).0;
         Self { keys, waits: spec.on_conflict != Some(OnConflict::Reject), timeout }
     }
 

@@ -5,13 +5,13 @@ use std::{sync::Arc, time};
 use serde_json::Value;
 
 use super::{
-    Call, Locks, SagaSpec, Step,
+    CallPlan, Locks, SagaSpec, Step,
     listening::{Listen, check_tracked},
     order,
     references::Visible,
 };
 use crate::{
-    Allowed, Duration, Flaws, Json,
+    Allowed, Flaws, Json, defaults,
     events::{Intake, OnFailure, TopicRef},
     flaw::read_spec,
     template::{Document, Origin},
@@ -102,8 +102,8 @@ impl Plan {
                 .map_or(Mode::Orchestrated, |track| Mode::Tracked(Listen::tracked(track, &mut flaws))),
             input_schema: spec.input_schema.as_ref().and_then(|it| flaws.note("spec.inputSchema", schema(&it.0))),
             timeout: spec.timeout.map(|timeout| timeout.0),
-            stuck_after: spec.stuck_after.unwrap_or(Duration::seconds(600)).0,
-            retention: spec.retention.unwrap_or(Duration::seconds(168 * 3600)).0,
+            stuck_after: spec.stuck_after.unwrap_or(defaults::STUCK_AFTER).0,
+            retention: spec.retention.unwrap_or(defaults::RETENTION).0,
             allow,
             locks: spec.locks.as_ref().map(|locks| Locks::compile(locks, &spec.steps, &mut flaws)),
             steps,
@@ -134,18 +134,22 @@ impl Plan {
         self.steps.iter().any(|step| step.is_compensate_only() && step.compensate.is_some())
     }
 
+    pub fn is_delivery(&self) -> bool {
+        matches!(self.mode, Mode::Delivery(_))
+    }
+
     pub fn is_tracked(&self) -> bool {
         matches!(self.mode, Mode::Tracked(_))
     }
 
     /// Whether events of this type tell of one of its steps.
     pub fn tracks(&self, kind: &str) -> bool {
-        self.steps.iter().filter_map(|step| step.tracked.as_ref()).any(|it| it.events.news(kind).is_some())
+        self.steps.iter().filter_map(|step| step.tracked()).any(|it| it.events.news(kind).is_some())
     }
 
     pub fn listens(&self) -> impl Iterator<Item = &Arc<Listen>> {
         let tracked = if let Mode::Tracked(listens) = &self.mode { &listens[..] } else { &[] };
-        tracked.iter().chain(self.steps.iter().filter_map(|step| step.awaits.as_ref()?.event.as_ref()))
+        tracked.iter().chain(self.steps.iter().filter_map(|step| step.awaits()?.event.as_ref()))
     }
 
     /// Each topic that it uses, and whether that use is to publish.
@@ -159,15 +163,15 @@ impl Plan {
         self.calls().filter_map(|(path, step, call)| Some((path, step, call.origin()?)))
     }
 
-    pub(super) fn calls(&self) -> impl Iterator<Item = (String, &Step, &Call)> {
+    pub(super) fn calls(&self) -> impl Iterator<Item = (String, &Step, &CallPlan)> {
         self.steps.iter().enumerate().flat_map(move |(index, step)| {
             let path = move |field| match (&self.mode, field) {
                 (Mode::Delivery(_), "action") => "spec.deliver".into(),
                 (Mode::Delivery(_), _) => format!("spec.{field}"),
                 _ => format!("spec.steps[{index}].{field}"),
             };
-            let calls = [("action", &step.action), ("probe", &step.probe), ("compensate", &step.compensate)];
-            calls.into_iter().filter_map(move |(field, call)| Some((path(field), step, call.as_ref()?)))
+            let calls = [("action", step.action()), ("probe", step.probe()), ("compensate", step.compensate.as_ref())];
+            calls.into_iter().filter_map(move |(field, call)| Some((path(field), step, call?)))
         })
     }
 }

@@ -3,10 +3,10 @@
 use std::{sync::Arc, time};
 
 use super::{
-    Call, CallSpec, Kind, Listen, MAX_ITEMS, SagaSpec, StepSet, StepSpec, Tracked,
+    CallPlan, CallSpec, Kind, Listen, MAX_ITEMS, SagaSpec, StepSet, StepSpec, Tracked,
     references::{Visible, condition},
 };
-use crate::{Duration, Flaws, expression::Expression, template::Document};
+use crate::{Flaws, defaults, expression::Expression, template::Document};
 
 #[derive(Debug)]
 pub struct Step {
@@ -17,14 +17,27 @@ pub struct Step {
     pub when: Option<Expression>,
     pub for_each: Option<ForEach>,
     pub optional: bool,
-    pub action: Option<Call>,
+    pub work: Work,
     pub settle_timeout: time::Duration,
-    pub probe: Option<Call>,
     /// Changes whenever the probe does.
     pub probe_source: String,
-    pub awaits: Option<Await>,
-    pub compensate: Option<Call>,
-    pub tracked: Option<Tracked>,
+    pub compensate: Option<CallPlan>,
+}
+
+/// What a step does on the way forward.
+#[derive(Debug)]
+pub enum Work {
+    /// Makes a call, and may then wait for its result.
+    Call {
+        action: Box<CallPlan>,
+        probe: Option<Box<CallPlan>>,
+        awaits: Option<Await>,
+    },
+    Await(Await),
+    /// Nothing: it was made before the saga began, and is only there to be undone.
+    CompensateOnly,
+    /// The services do it among themselves, and the run follows their events.
+    Tracked(Tracked),
 }
 
 #[derive(Debug)]
@@ -95,32 +108,10 @@ impl Step {
                 Some(ForEach { items: flaws.note(at("forEach.items"), sees.document(&each.items))?, max_concurrent })
             }),
             optional: spec.optional.unwrap_or(false),
-            action: spec.action.as_ref().and_then(|it| Call::compile(it, &in_call, &at("action"), flaws)),
-            settle_timeout: spec.settle_timeout.unwrap_or(Duration::seconds(60)).0,
-            probe: spec.probe.as_ref().and_then(|it| Call::compile(&it.into(), &in_call, &at("probe"), flaws)),
+            work: Work::compile(saga, index, &sees, &in_call, flaws),
+            settle_timeout: spec.settle_timeout.unwrap_or(defaults::SETTLE_TIMEOUT).0,
             probe_source: serde_json::json!(spec.probe).to_string(),
-            awaits: spec.awaits.as_ref().map(|awaits| {
-                flaws.require(
-                    awaits.signal.is_some() != awaits.event.is_some(),
-                    at("await"),
-                    "needs either signal or event",
-                );
-                flaws.require(awaits.signal.as_deref().is_none_or(is_name), at("await.signal"), NAME_RULE);
-                let event = awaits.event.as_ref().and_then(|event| Listen::awaited(event, &at("await.event"), flaws));
-                let in_time = awaits.timeout.zip(saga.timeout).is_none_or(|(own, whole)| own <= whole);
-                flaws.require(
-                    in_time,
-                    at("await.timeout"),
-                    "is longer than the saga's timeout; shorten it, or raise that",
-                );
-                let sees = sees.with_step(index).with(if awaits.event.is_some() { "event" } else { "signal" });
-                let reject_when =
-                    awaits.reject_when.as_ref().and_then(|it| flaws.note(at("await.rejectWhen"), condition(it, &sees)));
-                let signal = awaits.signal.clone().unwrap_or_else(|| format!("event:{}", spec.name));
-                Await { signal, event, timeout: awaits.timeout.map(|timeout| timeout.0), reject_when }
-            }),
-            compensate: undo.and_then(|it| Call::compile(&it, &in_call.with_step(index), &at("compensate"), flaws)),
-            tracked: spec.events.clone().map(|events| Tracked { events, within: spec.within.map(|it| it.0) }),
+            compensate: undo.and_then(|it| CallPlan::compile(&it, &in_call.with_step(index), &at("compensate"), flaws)),
         }
     }
 
@@ -131,7 +122,60 @@ impl Step {
 
     /// Made before the saga began: there is nothing to do, and something to undo.
     pub fn is_compensate_only(&self) -> bool {
-        self.action.is_none() && self.awaits.is_none()
+        matches!(self.work, Work::CompensateOnly)
+    }
+
+    pub fn action(&self) -> Option<&CallPlan> {
+        if let Work::Call { action, .. } = &self.work { Some(action) } else { None }
+    }
+
+    pub fn probe(&self) -> Option<&CallPlan> {
+        if let Work::Call { probe, .. } = &self.work { probe.as_deref() } else { None }
+    }
+
+    pub fn awaits(&self) -> Option<&Await> {
+        match &self.work {
+            Work::Call { awaits, .. } => awaits.as_ref(),
+            Work::Await(awaits) => Some(awaits),
+            Work::CompensateOnly | Work::Tracked(_) => None,
+        }
+    }
+
+    pub fn tracked(&self) -> Option<&Tracked> {
+        if let Work::Tracked(tracked) = &self.work { Some(tracked) } else { None }
+    }
+}
+
+impl Work {
+    /// `sees` is what the step's expressions may read, and `in_call` what those of its calls may.
+    fn compile(saga: &SagaSpec, index: usize, sees: &Visible<'_>, in_call: &Visible<'_>, flaws: &mut Flaws) -> Self {
+        let spec = &saga.steps[index];
+        let at = |field: &str| format!("spec.steps[{index}].{field}");
+        let action = spec.action.as_ref().and_then(|action| CallPlan::compile(action, in_call, &at("action"), flaws));
+        let probe =
+            spec.probe.as_ref().and_then(|probe| CallPlan::compile(&probe.into(), in_call, &at("probe"), flaws));
+        let awaits = spec.awaits.as_ref().map(|awaits| {
+            flaws.require(
+                awaits.signal.is_some() != awaits.event.is_some(),
+                at("await"),
+                "needs either signal or event",
+            );
+            flaws.require(awaits.signal.as_deref().is_none_or(is_name), at("await.signal"), NAME_RULE);
+            let event = awaits.event.as_ref().and_then(|event| Listen::awaited(event, &at("await.event"), flaws));
+            let in_time = awaits.timeout.zip(saga.timeout).is_none_or(|(own, whole)| own <= whole);
+            flaws.require(in_time, at("await.timeout"), "is longer than the saga's timeout; shorten it, or raise that");
+            let sees = sees.with_step(index).with(if awaits.event.is_some() { "event" } else { "signal" });
+            let reject_when =
+                awaits.reject_when.as_ref().and_then(|it| flaws.note(at("await.rejectWhen"), condition(it, &sees)));
+            let signal = awaits.signal.clone().unwrap_or_else(|| format!("event:{}", spec.name));
+            Await { signal, event, timeout: awaits.timeout.map(|timeout| timeout.0), reject_when }
+        });
+        match (action, awaits, spec.events.clone()) {
+            (Some(action), awaits, _) => Self::Call { action: action.into(), probe: probe.map(Box::new), awaits },
+            (None, Some(awaits), _) => Self::Await(awaits),
+            (None, None, Some(events)) => Self::Tracked(Tracked { events, within: spec.within.map(|within| within.0) }),
+            (None, None, None) => Self::CompensateOnly,
+        }
     }
 }
 

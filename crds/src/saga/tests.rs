@@ -53,7 +53,7 @@ fn idempotence_follows_the_method_unless_stated() {
           {name: get, action: {method: GET, url: 'http://a'}}, {name: later, kind: retriable, ACT},
           {name: stated, kind: retriable, action: {url: 'http://a', idempotent: true}}]",
     );
-    let idempotent: Vec<_> = plan.unwrap().steps.iter().map(|step| step.action.as_ref().unwrap().idempotent).collect();
+    let idempotent: Vec<_> = plan.unwrap().steps.iter().map(|step| step.action().unwrap().idempotent).collect();
     assert_eq!(idempotent, [false, true, true, false, true]);
 }
 

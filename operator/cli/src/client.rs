@@ -8,12 +8,13 @@ use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use sagamesh_engine::{Page, run::RunView};
+use sagamesh_engine::Page;
 use sagamesh_net::{
     dial::Dial,
     memory::Memory,
     pool::{IDLE_AT_SERVICE, Outgoing, Pool, SendError},
 };
+use sagamesh_saga::RunView;
 use sagamesh_server::api;
 use serde::de::DeserializeOwned;
 

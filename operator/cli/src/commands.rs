@@ -4,6 +4,7 @@ pub mod check;
 pub mod dashboard;
 pub mod describe;
 pub mod events;
+pub mod explain;
 pub mod graph;
 pub mod repair;
 pub mod runs;

@@ -9,7 +9,9 @@ use std::{fmt, io, net::SocketAddr, sync::Arc, time::Duration};
 
 pub(crate) use local::{Local, Process};
 pub use options::{LocalService, Options, Services};
-use sagamesh_engine::{Secret, Settings, egress::Egress, events::Broker};
+use sagamesh_engine::{Settings, egress::Egress};
+use sagamesh_events::Nats;
+use sagamesh_ledger::OperatorKey;
 use sagamesh_net::{listener::Listener, memory::Memory, task::supervise};
 use sagamesh_server::{Server, Workload, authority::Authority};
 use sagamesh_sidecar::outbound::Outbound;
@@ -63,14 +65,15 @@ impl Dev {
             backlog: options.backlog,
             quota: options.ledger_quota_mib << 20,
             egress,
-            secret: Secret::new(b"dev"),
+            key: OperatorKey::new(b"dev"),
             collector: options.otlp.clone(),
-            broker: Broker::connect(options.nats.as_deref(), options.nats_secret.as_deref()).await?,
         };
         let (_, authority) = watch::channel(Arc::new(Authority::ephemeral().map_err(io::Error::other)?));
         let api = admin.address()?;
         let settings = sagamesh_server::Settings {
             engine,
+            broker: Nats::connect(options.nats.as_deref(), options.nats_secret.as_deref()).await?,
+
             topology: local.topology.subscribe(),
             authority,
             api_url: format!("http://{api}"),
@@ -90,7 +93,7 @@ impl Dev {
     }
 
     pub async fn stop(self) {
-        self.server.engine.stop(Duration::from_secs(5)).await;
+        self.server.stop_engine(Duration::from_secs(5)).await;
         tokio::join!(
             self.sidecars.drain.finish(Duration::from_secs(2)),
             self.server.drain.finish(Duration::from_secs(2))

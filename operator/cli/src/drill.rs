@@ -12,7 +12,7 @@ use anyhow::{Context, bail};
 use case::{Case, Fault};
 use rehearsal::Rehearsal;
 use sagamesh_crds::{Duration, Json, saga::Plan};
-use sagamesh_engine::run::{Phase, RunView};
+use sagamesh_saga::{Phase, RunView};
 
 use crate::{
     commands::{Report, json_argument},

@@ -5,7 +5,7 @@ use std::{io::Write, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 use sagamesh_cli::{
     client::Target,
-    commands::{self, check, dashboard, describe, events, graph, repair, runs, start},
+    commands::{self, check, dashboard, describe, events, explain, graph, repair, runs, start},
     dev, drill,
 };
 use sagamesh_net::{
@@ -36,6 +36,8 @@ enum Command {
     Graph(graph::Options),
     /// Try a Saga against local services with a fault at each step, and check what each run leaves behind.
     Drill(drill::Options),
+    /// Say what an error code or an alert means, and what to do about it.
+    Explain(explain::Options),
     /// Print the completions for a shell, as in: source <(sagamesh completion bash)
     #[command(alias = "completions")]
     Completion { shell: clap_complete::Shell },
@@ -89,6 +91,7 @@ async fn run(Arguments { target, command }: Arguments) -> anyhow::Result<command
         Command::Check(options) => return Ok(check::run(&options)?),
         Command::Graph(options) => return Ok(graph::run(&options, target.namespace.as_deref())?),
         Command::Drill(options) => return drill::run(options, target.namespace.as_deref()).await,
+        Command::Explain(options) => return Ok(explain::run(options)?),
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "sagamesh", &mut script);

@@ -1,6 +1,7 @@
 //! Runs as text for a terminal.
 
-use sagamesh_engine::run::{HistoryItem, RunView, Tone};
+use sagamesh_crds::events::subscription_of;
+use sagamesh_saga::{HistoryItem, RunView, Tone};
 use sagamesh_server::pages::age;
 
 const LONGEST_BODY: usize = 80;
@@ -83,7 +84,7 @@ fn remedies(run: &RunView, namespace: &str) -> String {
     text.extend(remedies.signals.iter().map(|signal| command("signal", "", signal)));
     if run.stuck.is_some() || run.unconfirmed {
         let resolution = format!(" --step {} --as OUTCOME", remedies.step.as_deref().unwrap_or("STEP"));
-        let is_delivery = run.saga.starts_with(sagamesh_crds::events::DELIVERIES);
+        let is_delivery = subscription_of(&run.saga).is_some();
         text.extend(remedies.verbs.iter().map(|verb| match verb.as_str() {
             "resolve" => command(verb, &resolution, ""),
             "retry" if is_delivery => command("replay", "", ""),

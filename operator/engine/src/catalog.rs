@@ -3,11 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use sagamesh_crds::{
-    events::{DELIVERIES, Intake, OutboxSpec, TopicName, TopicRef, TopicSpec},
+    events::{Intake, OutboxSpec, TopicName, TopicRef, TopicSpec, subscription_of},
     saga::Plan,
 };
-
-use crate::events::Trouble;
 
 /// By namespace and name.
 type Named<T> = BTreeMap<(String, String), Arc<T>>;
@@ -27,22 +25,28 @@ impl Catalog {
 
     /// Of a Saga, or of a Subscription's deliveries.
     pub fn plan(&self, namespace: &str, saga: &str) -> Option<Arc<Plan>> {
-        match saga.strip_prefix(DELIVERIES) {
+        match subscription_of(saga) {
             Some(name) => Some(self.subscriptions.get(&(namespace.into(), name.into()))?.plan.clone()),
             None => self.saga(namespace, saga),
         }
     }
 
     /// The topic, if this namespace may use it in this way.
-    pub fn reach(&self, namespace: &str, topic: &TopicRef, writes: bool) -> Result<TopicName, Trouble> {
+    pub fn reach(&self, namespace: &str, topic: &TopicRef, writes: bool) -> Result<TopicName, TopicError> {
         let topic = topic.seen_from(namespace);
         let shared = self.topics.get(&(topic.namespace.clone(), topic.name.clone()));
         let mut guests = shared.into_iter().flat_map(|it| if writes { &it.writers } else { &it.readers });
         if topic.namespace == namespace || guests.any(|guest| guest == namespace) {
             return Ok(topic);
         }
-        let (TopicName { namespace: owner, name }, role) = (topic, if writes { "writers" } else { "readers" });
-        let message = format!("the namespace {owner} needs a Topic {name} that lists {namespace} among its {role}");
-        Err(Trouble::new("NotShared", message))
+        Err(TopicError::NotShared { topic, guest: namespace.into(), role: if writes { "writers" } else { "readers" } })
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TopicError {
+    #[error("there is no broker; set nats.url or nats.trial.enabled in the chart, or pass --nats to dev")]
+    NoBroker,
+    #[error("the namespace {} needs a Topic {} that lists {guest} among its {role}", topic.namespace, topic.name)]
+    NotShared { topic: TopicName, guest: String, role: &'static str },
 }

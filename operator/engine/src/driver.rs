@@ -1,32 +1,34 @@
 //! Drives one run: save, then act, until there is nothing to wait for but a time or a signal.
 
-mod saving;
+mod relisting;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::FutureExt;
+use relisting::Relisting;
+use sagamesh_crds::saga::Rendered;
 use sagamesh_net::backoff::BackoffExt;
+use sagamesh_saga::{CallId, Effect, Event, Input, Record, Reply, Run, RunView, Starter, Ticket, to_text};
 use sagamesh_store::{self as store, NewRun, RunId, RunName, Standing, Started, Update, Version};
-use sagamesh_wire::Backoff;
-use saving::Listing;
-pub(crate) use saving::{decode, encode, locks, standing};
-use tokio::{sync::oneshot, task::JoinSet, time::Instant};
+use sagamesh_wire::time::Millis;
+use tokio::{task::JoinSet, time::Instant};
+use tracing::Instrument;
 
 use crate::{
-    Engine, Millis,
-    calls::{Job, Placed},
+    active::{ActiveRun, AdmissionPermit},
+    drivers::{Drivers, Loaded, STORE_RETRY},
+    evidence::probe_name,
+    histories::{locks, summarize},
     metrics::{self, METRICS, NO_LABELS},
-    now, probes,
-    run::{CallId, Effect, Event, Input, Record, Reply, Run, RunView, Starter, Ticket},
-    seats::{Seat, Weight},
+    transport::{OutgoingCall, Prepared},
 };
 
 /// A run with nothing to do for longer than this leaves memory.
 const LINGER: Millis = 2000;
-const STORE_RETRY: Backoff = Backoff::from_millis(50, 1000);
 
+/// What one of the driver's tasks comes back with.
 enum Done {
-    Placed(Ticket, Box<Placed>),
+    Prepared(Ticket, Rendered, Prepared),
     Input(Ticket, Input),
     /// What the probe said of an action that had just succeeded.
     Checked(Ticket, Option<Reply>),
@@ -35,128 +37,82 @@ enum Done {
 }
 
 pub struct Driver {
-    engine: Arc<Engine>,
+    drivers: Arc<Drivers>,
     name: Arc<RunName>,
     run: Run,
-    listing: Listing,
+    relisting: Relisting,
     work: JoinSet<Done>,
     busy: BTreeSet<CallId>,
     /// Handled, and not saved yet. Should the save fail, they are handled again on the run as it is stored.
     unsaved: Vec<(Ticket, Input)>,
     /// To be carried out once the run is saved.
-    sends: Vec<(Ticket, Box<Placed>)>,
+    sends: Vec<(Ticket, Prepared)>,
     effects: Vec<(Ticket, Effect)>,
     wake_at: Option<Millis>,
-    _weight: Weight,
-}
-
-/// What a start tells its caller.
-pub enum Begun {
-    New(Arc<RunView>, Option<Arc<Seat>>),
-    Exists,
-    Blocked(store::Blocker),
+    _permit: AdmissionPermit,
 }
 
 impl Driver {
-    fn new(engine: Arc<Engine>, name: RunName, run: Run, weight: Weight) -> Self {
+    pub fn new(drivers: Arc<Drivers>, name: RunName, run: Run, permit: AdmissionPermit) -> Self {
         Self {
-            engine,
+            drivers,
             name: name.into(),
             run,
-            listing: Listing::default(),
+            relisting: Relisting::default(),
             work: JoinSet::new(),
             busy: BTreeSet::new(),
             unsaved: Vec::new(),
             sends: Vec::new(),
             effects: Vec::new(),
             wake_at: None,
-            _weight: weight,
+            _permit: permit,
         }
     }
 
-    /// Goes on whether or not its caller waits. The start and the first call's intent share one commit.
-    pub fn begin(
-        engine: &Arc<Engine>,
-        name: RunName,
-        definition: String,
-        run: Run,
-        weight: Weight,
-    ) -> oneshot::Receiver<store::Result<Begun>> {
-        let (caller, begun) = oneshot::channel();
-        let mut driver = Self::new(engine.clone(), name, run, weight);
-        engine.drain.spawn(async move {
-            driver.decide();
-            let (records, view) = (driver.run.take_unsaved(), Arc::new(driver.run.view(&driver.name.saga)));
-            driver.listing.takes(&view, now());
-            let new = NewRun {
-                name: RunName::clone(&driver.name),
-                uid: driver.run.start.uid.clone(),
-                definition,
-                records: encode(&records),
-                standing: standing(&view, None),
-                locks: locks(&driver.run),
-                waits: driver.run.plan.locks.as_ref().is_none_or(|locks| locks.waits),
-                is_declared: driver.run.start.starter == Some(Starter::SagaRun),
-                listens: driver.run.plan.listens().next().is_some(),
-            };
-            let (id, version, blocker) = match driver.engine.store.start(new).await {
-                Ok(Started::New { id, version, blocker }) => (id, version, blocker),
-                Ok(Started::Exists) => return drop(caller.send(Ok(Begun::Exists))),
-                Ok(Started::Blocked(blocker)) => return drop(caller.send(Ok(Begun::Blocked(blocker)))),
-                Err(error) => return drop(caller.send(Err(error))),
-            };
-            driver.engine.observe(&driver.name, &driver.run.start, &view, &records);
-            let (engine, seat) = (driver.engine.clone(), driver.engine.seats.take(id));
-            drop(caller.send(Ok(Begun::New(view, seat.clone()))));
-            if let Some(seat) = seat {
-                if blocker.is_none() {
-                    driver.run.locked(now());
-                }
-                driver.act();
-                driver.drive(id, version, &seat).await;
-                drop(driver);
-                if !engine.seats.leave(id, &seat) {
-                    Box::pin(Self::attend(engine, id, seat)).await;
-                }
-            }
-        });
-        begun
+    fn now(&self) -> Millis {
+        self.drivers.clock.now()
     }
 
-    /// Drives a run that this replica has come to own, or has its driver read it again.
-    pub fn resume(engine: &Arc<Engine>, id: RunId) {
-        if let Some(seat) = engine.seats.take(id) {
-            engine.drain.spawn(Self::attend(engine.clone(), id, seat));
-        }
-    }
-
-    async fn attend(engine: Arc<Engine>, id: RunId, seat: Arc<Seat>) {
-        loop {
-            let loading = engine.seats.weigh(0);
-            if let Some((name, run, version)) = saving::load(&engine, id).await {
-                let weight = engine.seats.weigh(run.start.input.text().len());
-                drop(loading);
-                Self::new(engine.clone(), name, run, weight).drive(id, version, &seat).await;
+    /// Stores a new run. Its start and its first call's intent share one commit.
+    pub async fn insert(&mut self, definition: String) -> store::Result<(Started, Arc<RunView>)> {
+        self.decide();
+        let (records, view) = (self.run.take_unsaved(), Arc::new(self.run.view(&self.name.saga)));
+        self.relisting.takes(&view, self.now());
+        let Run { plan, start, .. } = &self.run;
+        let new = NewRun {
+            name: RunName::clone(&self.name),
+            uid: start.uid.clone(),
+            definition,
+            records: to_text(&records),
+            standing: summarize(&view, None),
+            locks: locks(&self.run),
+            waits: plan.locks.as_ref().is_none_or(|locks| locks.waits),
+            is_declared: start.starter == Some(Starter::SagaRun),
+            listens: plan.listens().next().is_some(),
+        };
+        let started = self.drivers.histories.store.start(new).await?;
+        if let Started::New { blocker, .. } = &started {
+            self.drivers.histories.observe(&self.name, &self.run.start, &view, &records);
+            if blocker.is_none() {
+                self.run.locked(self.now());
             }
-            if engine.seats.leave(id, &seat) {
-                return;
-            }
         }
+        Ok((started, view))
     }
 
     /// Returns when the run sleeps, has ended, or belongs to another replica.
-    async fn drive(&mut self, id: RunId, mut version: Version, seat: &Seat) {
+    pub async fn drive(&mut self, id: RunId, mut version: Version, active: &ActiveRun) {
         let mut failures = 0;
         loop {
             self.decide();
             let is_idle = self.busy.is_empty()
-                && (self.engine.drain.has_begun() || self.wake_at.is_none_or(|at| at > now() + LINGER));
-            let is_fresh = match self.save(id, version, is_idle, seat).await {
+                && (self.drivers.drain.has_begun() || self.wake_at.is_none_or(|at| at > self.now() + LINGER));
+            let is_fresh = match self.save(id, version, is_idle, active).await {
                 Ok(Some(_)) if is_idle => return,
                 Ok(Some(saved)) => {
                     (version, failures) = (saved, 0);
                     self.act();
-                    self.wait(seat).await
+                    self.wait(active).await
                 }
                 Ok(None) => false,
                 Err(error) => {
@@ -175,9 +131,9 @@ impl Driver {
 
     /// Advances the run. Where an endpoint can be chosen at once, the intent to call it goes into the same commit.
     fn decide(&mut self) {
-        let next = self.run.advance(now(), &self.busy);
+        let next = self.run.advance(self.now(), &self.busy);
         self.wake_at = next.wake_at;
-        if self.engine.drain.has_begun() {
+        if self.drivers.drain.has_begun() {
             self.wake_at = if next.effects.is_empty() { next.wake_at } else { Some(0) };
             return;
         }
@@ -187,17 +143,20 @@ impl Driver {
                 self.effects.push((ticket, effect));
                 continue;
             };
-            let mut placing =
-                Box::pin(self.job(ticket).place(request, needs_sidecar).map(move |placed| match placed {
-                    Ok(placed) => Done::Placed(ticket, placed.into()),
-                    Err(why) => Done::Input(ticket, Input::Unplaced(why)),
-                }));
-            let Some(done) = (&mut placing).now_or_never() else {
-                let drain = self.engine.drain.clone();
-                self.work.spawn(async move {
+            let (transport, call) = (self.drivers.transport.clone(), self.outgoing(ticket));
+            let mut preparing = Box::pin(async move {
+                match transport.prepare(call, &request, needs_sidecar).await {
+                    Ok(prepared) => Done::Prepared(ticket, request, prepared),
+                    Err(error) => Done::Input(ticket, Input::Unplaced(error.to_string())),
+                }
+            });
+            let Some(done) = (&mut preparing).now_or_never() else {
+                let drain = self.drivers.drain.clone();
+                self.spawn(async move {
                     tokio::select! {
-                        done = placing => done,
+                        biased;
                         () = drain.begun() => Done::Nothing(ticket),
+                        done = preparing => done,
                     }
                 });
                 continue;
@@ -211,10 +170,10 @@ impl Driver {
     /// Returns whether the call is still busy.
     fn accept(&mut self, done: Done) -> bool {
         let call = match done {
-            Done::Placed(ticket, placed) => {
-                match self.run.place(ticket, &placed.request, placed.placement.clone(), now()) {
+            Done::Prepared(ticket, request, prepared) => {
+                match self.run.place(ticket, &request, prepared.placement.clone(), self.now()) {
                     Some(sent) => {
-                        self.sends.push((sent, placed));
+                        self.sends.push((sent, prepared));
                         return true;
                     }
                     None => ticket.call,
@@ -222,7 +181,7 @@ impl Driver {
             }
             Done::Nothing(ticket) => ticket.call,
             Done::Input(ticket, input) => {
-                self.run.handle(ticket, input.clone(), now());
+                self.run.handle(ticket, input.clone(), self.now());
                 let is_reply = matches!(input, Input::Replied(_));
                 self.unsaved.push((ticket, input));
                 if is_reply && self.check_probe(ticket) {
@@ -232,9 +191,11 @@ impl Driver {
             }
             Done::Checked(ticket, reply) => match reply.and_then(|reply| self.run.probe_agrees(ticket.call, &reply)) {
                 Some(agrees) => {
-                    let (engine, probe) = (self.engine.clone(), self.job(ticket).probe_name());
-                    self.work
-                        .spawn(async move { engine.probes.note(probe, agrees).map(|()| Done::Nothing(ticket)).await });
+                    let (investigator, probe) = (self.drivers.investigator.clone(), probe_name(&self.outgoing(ticket)));
+                    self.spawn(async move {
+                        investigator.probes.note(probe, agrees).await;
+                        Done::Nothing(ticket)
+                    });
                     return true;
                 }
                 None => ticket.call,
@@ -246,78 +207,89 @@ impl Driver {
     /// The call stays busy meanwhile, so that no later step or compensation changes what the probe sees.
     fn check_probe(&mut self, ticket: Ticket) -> bool {
         let Some(request) = self.run.probe_of_success(ticket.call) else { return false };
-        let job = self.job(ticket);
-        let is_due = self.engine.probes.take_turn(&job.probe_name());
+        let (investigator, call) = (self.drivers.investigator.clone(), self.outgoing(ticket));
+        let is_due = investigator.probes.take_turn(&probe_name(&call));
         if is_due {
-            let asking = tokio::time::timeout(probes::CHECK_TIMEOUT, Box::pin(job.probe(request)));
-            self.work.spawn(asking.map(move |reply| Done::Checked(ticket, reply.ok().and_then(Result::ok))));
+            self.spawn(async move { Done::Checked(ticket, investigator.check_probe(call, request).await) });
         }
         is_due
     }
 
-    fn job(&self, ticket: Ticket) -> Job {
-        let (engine, name) = (self.engine.clone(), self.name.clone());
-        Job {
-            engine,
-            name,
-            plan: self.run.plan.clone(),
-            start: self.run.start.clone(),
-            call: ticket.call,
-            key: self.run.key(ticket),
-            is_probe: false,
-        }
+    fn outgoing(&self, ticket: Ticket) -> OutgoingCall {
+        let (run, plan, start) = (self.name.clone(), self.run.plan.clone(), self.run.start.clone());
+        OutgoingCall { run, plan, start, id: ticket.call, key: self.run.key(ticket), is_probe: false }
     }
 
-    async fn save(&mut self, id: RunId, version: Version, sleep: bool, seat: &Seat) -> store::Result<Option<Version>> {
+    fn spawn(&mut self, task: impl Future<Output = Done> + Send + 'static) {
+        self.work.spawn(task.in_current_span());
+    }
+
+    async fn save(
+        &mut self,
+        id: RunId,
+        version: Version,
+        sleep: bool,
+        active: &ActiveRun,
+    ) -> store::Result<Option<Version>> {
         let records = self.run.take_unsaved();
-        if records.is_empty() && !sleep && self.listing.due_at().is_none_or(|due| now() < due) {
+        if records.is_empty() && !sleep && self.relisting.due_at().is_none_or(|due| self.now() < due) {
             return Ok(Some(version));
         }
         let view = self.run.view(&self.name.saga);
-        let relist = || Standing { sleep: sleep.then_some(self.wake_at), ..standing(&view, self.run.expires_at()) };
+        let is_relisted = self.relisting.takes(&view, self.now()) || sleep;
+        let relist = || Standing { sleep: sleep.then_some(self.wake_at), ..summarize(&view, self.run.expires_at()) };
         let update = Update {
-            records: (!records.is_empty()).then(|| encode(&records)),
-            standing: (self.listing.takes(&view, now()) || sleep).then(relist),
+            records: (!records.is_empty()).then(|| to_text(&records)),
+            standing: is_relisted.then(relist),
             unlock: records.iter().any(|record| matches!(record, Record { event: Event::Unlocked, .. })),
         };
         let (unlocks, began) = (update.unlock, Instant::now());
-        let saved = self.engine.store.append(id, version, update).await?;
+        let saved = self.drivers.histories.store.append(id, version, update).await?;
         METRICS.write_seconds.with_label_values(NO_LABELS).observe(began.elapsed().as_secs_f64());
         if saved.is_some() {
-            self.engine.observe(&self.name, &self.run.start, &view, &records);
+            self.drivers.histories.observe(&self.name, &self.run.start, &view, &records);
             self.unsaved.clear();
             // Nobody waits for a run to do anything but come to rest.
-            seat.view.send_if_modified(|seen| {
+            active.view.send_if_modified(|seen| {
                 *seen = view.is_at_rest().then(|| view.into());
                 seen.is_some()
             });
             if unlocks {
-                self.engine.stirred.notify_one();
+                self.drivers.histories.made_due.notify_one();
             }
         }
         Ok(saved)
     }
 
-    fn act(&mut self) {
-        for (ticket, placed) in self.sends.drain(..) {
-            self.work.spawn(placed.send().map(move |reply| Done::Input(ticket, Input::Replied(reply))));
+    /// Carries out what was decided. Only once that is on disk.
+    pub fn act(&mut self) {
+        for (ticket, prepared) in std::mem::take(&mut self.sends) {
+            self.spawn(prepared.send.map(move |reply| Done::Input(ticket, Input::Replied(reply))));
         }
         for (ticket, effect) in std::mem::take(&mut self.effects) {
-            self.work.spawn(self.job(ticket).seek_evidence(effect).map(move |input| Done::Input(ticket, input)));
+            let (investigator, call) = (self.drivers.investigator.clone(), self.outgoing(ticket));
+            self.spawn(async move {
+                let input = match effect {
+                    Effect::Investigate { ledger, pods } => investigator.investigate(call, ledger, pods).await,
+                    Effect::Probe { request, quiet } => investigator.probe(call, request, quiet).await,
+                    Effect::Place { .. } => unreachable!("an endpoint is selected before the save"),
+                };
+                Done::Input(ticket, input)
+            });
         }
     }
 
     /// Returns false if the stored run must be read again.
-    async fn wait(&mut self, seat: &Seat) -> bool {
-        let is_draining = self.engine.drain.has_begun();
-        let wake_at = self.wake_at.filter(|_| !is_draining).into_iter().chain(self.listing.due_at()).min();
-        let pause = wake_at.map(|at| Duration::from_millis((at - now()).max(0) as u64));
+    async fn wait(&mut self, active: &ActiveRun) -> bool {
+        let is_draining = self.drivers.drain.has_begun();
+        let wake_at = self.wake_at.filter(|_| !is_draining).into_iter().chain(self.relisting.due_at()).min();
+        let pause = wake_at.map(|at| Duration::from_millis((at - self.now()).max(0) as u64));
         let mut joined = tokio::select! {
             biased;
-            () = seat.nudge.notified() => return false,
+            () = active.changed.notified() => return false,
             Some(joined) = self.work.join_next() => Some(joined),
             () = async { tokio::time::sleep(pause.unwrap_or_default()).await }, if pause.is_some() => None,
-            () = self.engine.drain.begun(), if !is_draining => None,
+            () = self.drivers.drain.begun(), if !is_draining => None,
         };
         while let Some(result) = joined {
             match result {
@@ -342,10 +314,10 @@ impl Driver {
         for ticket in unbegun {
             self.busy.remove(&ticket.call);
         }
-        let (_, run, version) = saving::load(&self.engine, id).await?;
-        (self.run, self.listing) = (run, Listing::default());
+        let Loaded { run, version, .. } = self.drivers.load(id).await?;
+        (self.run, self.relisting) = (run, Relisting::default());
         for (ticket, input) in self.unsaved.clone() {
-            self.run.handle(ticket, input, now());
+            self.run.handle(ticket, input, self.now());
         }
         Some(version)
     }

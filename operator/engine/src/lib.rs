@@ -1,61 +1,46 @@
-//! The saga engine and the ledger.
+//! Drives runs. `sagamesh-saga` decides what a run does next; this stores that decision, and only then acts on it.
 //!
-//! [`run`] and [`ledger::entry`] decide, and do no I/O. Everything else here drives them: it stores what they
-//! decided, and only then acts on it.
+//! The driver knows the world through three traits: the store's `RunStore`, a `Clock` and a [`Transport`]. [`launch`]
+//! gives it the real ones, and the simulation gives [`Runs::new`] its own.
 
-mod calls;
+mod active;
 mod catalog;
-mod census;
+mod counts;
 mod driver;
+mod drivers;
 pub mod egress;
-mod errand;
-pub mod events;
-pub mod ledger;
-mod metrics;
-mod operations;
+mod error;
+mod evidence;
+mod histories;
+mod listings;
+mod mesh;
+pub mod metrics;
 mod plans;
+mod platform;
 mod probes;
-pub mod run;
-mod seats;
-mod secret;
-pub mod trace;
+mod runs;
+mod spans;
+pub mod transport;
 mod upkeep;
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::sync::Arc;
 
-pub use catalog::Catalog;
-pub use census::{Census, Tally};
-use futures::future::BoxFuture;
-pub use metrics::introduce;
-pub use operations::{Error, MAX_ID, MAX_PAYLOAD, Opening, Page};
-use sagamesh_crds::saga::SecretRef;
+pub use catalog::{Catalog, TopicError};
+pub use counts::{RunCounts, SagaCounts};
+pub use error::Error;
+pub use listings::{Listings, Page};
+pub use mesh::Destinations;
+use mesh::MeshTransport;
+pub use platform::{Platform, PublishError, Publisher, SecretError};
+pub use runs::{Dependencies, MAX_ID, MAX_PAYLOAD, Runs, StartOptions, check_id};
+use sagamesh_ledger::{Ledger, OperatorKey, Quota};
 use sagamesh_net::drain::Drain;
 use sagamesh_sidecar::link::Link;
 use sagamesh_store::Store;
-pub use secret::Secret;
-
-/// Since the Unix epoch.
-pub type Millis = i64;
-
-pub fn now() -> Millis {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, millis)
-}
-
-fn millis(duration: Duration) -> Millis {
-    duration.as_millis() as Millis
-}
-
-/// What the engine needs to know of the place where it runs.
-pub trait Surroundings: Send + Sync + 'static {
-    /// The value, or why it cannot be read. Asked afresh for each attempt.
-    fn secret<'a>(&'a self, namespace: &'a str, secret: &'a SecretRef) -> BoxFuture<'a, Result<Vec<u8>, String>>;
-
-    /// True only once every process of the pod is known to have ended.
-    fn pod_has_ended(&self, uid: &str) -> bool;
-}
+use sagamesh_wire::time::SystemClock;
+pub use spans::Collector;
+use tokio::sync::watch;
+pub use transport::Transport;
 
 pub struct Settings {
     /// Starts are refused while this many runs are in flight. A run that sleeps does not count.
@@ -63,9 +48,8 @@ pub struct Settings {
     /// Bytes of ledger for each namespace.
     pub quota: i64,
     pub egress: egress::Egress,
-    pub secret: Secret,
-    pub collector: Option<trace::Collector>,
-    pub broker: Option<events::Broker>,
+    pub key: OperatorKey,
+    pub collector: Option<Collector>,
 }
 
 impl Settings {
@@ -73,62 +57,57 @@ impl Settings {
     pub const QUOTA: i64 = 1 << 30;
 
     /// The defaults, with nothing outside to call.
-    pub fn new(secret: Secret) -> Self {
-        let (backlog, quota, egress) = (Self::BACKLOG, Self::QUOTA, egress::Egress::default());
-        Self { backlog, quota, egress, secret, collector: None, broker: None }
+    pub fn new(key: OperatorKey) -> Self {
+        Self { backlog: Self::BACKLOG, quota: Self::QUOTA, egress: egress::Egress::default(), key, collector: None }
     }
 }
 
-pub struct Engine {
+/// What the engine reaches the rest of the world by.
+pub struct Connections {
     pub store: Arc<Store>,
-    pub ledger: ledger::Ledger,
-    pub events: events::Events,
-    plans: plans::Plans,
-    probes: probes::Probes,
-    calls: calls::Calls,
-    seats: seats::Seats,
-    secret: Secret,
-    exporter: Option<trace::Exporter>,
-    drain: Drain,
-    /// Hurries the search for runs that are due.
-    stirred: tokio::sync::Notify,
+    /// Services are called over this, as by any other member of the mesh.
+    pub link: Arc<Link>,
+    pub platform: Arc<dyn Platform>,
+    pub publisher: Option<Arc<dyn Publisher>>,
+    pub catalog: watch::Receiver<Arc<Catalog>>,
 }
 
-impl Engine {
-    /// Resumes the runs in the store. The engine calls services over `link`, like any other member of the mesh.
-    pub fn launch(
-        store: Store,
-        link: Arc<Link>,
-        surroundings: Arc<dyn Surroundings>,
-        catalog: tokio::sync::watch::Receiver<Arc<Catalog>>,
-        settings: Settings,
-    ) -> Arc<Self> {
-        metrics::announce(&settings);
-        let store = Arc::new(store);
-        let engine = Arc::new(Self {
-            ledger: ledger::Ledger::new(store.clone(), settings.secret.clone(), settings.quota),
-            events: events::Events::new(settings.broker, catalog),
-            plans: plans::Plans::new(store.clone()),
-            probes: probes::Probes::new(store.clone()),
-            calls: calls::Calls::new(link, surroundings, settings.egress),
-            seats: seats::Seats::new(settings.backlog),
-            secret: settings.secret,
-            exporter: settings.collector.map(trace::Exporter::spawn),
-            drain: Drain::default(),
-            stirred: tokio::sync::Notify::new(),
-            store,
-        });
-        upkeep::spawn(&engine);
-        engine
-    }
+/// The engine's parts, each to be handed to whoever needs it.
+pub struct Parts {
+    pub runs: Arc<Runs>,
+    pub listings: Listings,
+    pub ledger: Arc<Ledger>,
+    pub quota: Arc<Quota>,
+    pub destinations: Arc<Destinations>,
+}
 
-    /// Lets the calls in flight end, starts no more, and leaves the runs to another replica or the next start.
-    pub async fn stop(&self, deadline: Duration) {
-        let finishing = self.drain.finish(deadline);
-        tracing::info!("stopping once the calls in flight have ended");
-        finishing.await;
-        if let Err(error) = self.store.resign().await {
-            tracing::warn!(%error, "cannot hand the runs over; they resume when the lease ends");
-        }
-    }
+/// Resumes the runs in the store. Once the drain begins, calls in flight end and no more start.
+pub fn launch(connections: Connections, settings: Settings, drain: &Drain) -> Parts {
+    metrics::announce(&settings);
+    let Connections { store, link, platform, publisher, catalog } = connections;
+    let Settings { backlog, quota, egress, key, collector } = settings;
+    let (clock, quota) = (Arc::new(SystemClock), Arc::new(Quota::new(quota)));
+    let ledger = Arc::new(Ledger::new(store.clone(), clock.clone(), key.clone(), quota.clone()));
+    let destinations = Arc::new(Destinations::new(link, egress));
+    let exporter = collector.map(spans::Exporter::spawn);
+    let runs = Arc::new_cyclic(|runs| {
+        let transport = Arc::new(MeshTransport {
+            destinations: destinations.clone(),
+            platform,
+            publisher,
+            catalog: catalog.clone(),
+            runs: runs.clone(),
+            ledger: ledger.clone(),
+            key: key.clone(),
+            exporter: exporter.clone(),
+        });
+        let (store, ledger, catalog, drain) = (store.clone(), ledger.clone(), catalog.clone(), drain.clone());
+        Runs::new(Dependencies { store, clock, transport, ledger, catalog, key, backlog, exporter, drain })
+    });
+    runs.resume();
+    let listings = Listings::new(store.clone(), catalog);
+    upkeep::tidy(store.clone(), ledger.clone(), quota.clone(), drain);
+    upkeep::count(listings.clone(), ledger.clone(), drain);
+    upkeep::keep_lease(store);
+    Parts { runs, listings, ledger, quota, destinations }
 }

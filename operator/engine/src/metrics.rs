@@ -10,21 +10,18 @@ use std::{
 
 use prometheus::{HistogramVec, IntCounterVec, IntGauge};
 use sagamesh_net::telemetry::{CALL_SECONDS, Gauges, counter, gauge, histogram};
+use sagamesh_saga::{Event, Outcome, Phase, Record, RunView};
 use sagamesh_store::RunName;
+use sagamesh_wire::time::now;
 
-use crate::{
-    Census, Settings,
-    events::{Kind, Status},
-    now,
-    run::{Event, Outcome, Phase, Record, RunView},
-};
+use crate::{RunCounts, Settings};
 
 const RUN_SECONDS: [f64; 15] =
     [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 600.0, 3600.0, 86400.0];
 
-pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
-pub struct Metrics {
+pub(crate) struct Metrics {
     started: IntCounterVec,
     ended: IntCounterVec,
     unconfirmed_steps: IntCounterVec,
@@ -37,21 +34,18 @@ pub struct Metrics {
     stuck: Gauges<1>,
     unconfirmed: Gauges<1>,
     distrusted_probes: Gauges<2>,
-    in_memory: IntGauge,
+    pub in_memory: IntGauge,
     backlog: IntGauge,
     pub ledger_bytes: Gauges<1>,
     quota: IntGauge,
     pub write_seconds: HistogramVec,
     store_errors: IntCounterVec,
     pub spans: IntCounterVec,
-    events: IntCounterVec,
-    flow_backlog: Gauges<2>,
-    flow_lag: Gauges<2>,
 }
 
 impl Metrics {
     fn new() -> Self {
-        let (saga, call, flow) = (&["saga"], &["saga", "step", "direction"], ["kind", "flow"]);
+        let (saga, call) = (&["saga"], &["saga", "step", "direction"]);
         Self {
             started: counter("sagamesh_runs_started_total", "Runs started.", saga),
             ended: counter("sagamesh_runs_ended_total", "Runs ended.", &["saga", "phase"]),
@@ -89,20 +83,13 @@ impl Metrics {
             ),
             store_errors: counter("sagamesh_store_errors_total", "Operations that the store failed.", &[]),
             spans: counter("sagamesh_trace_spans_total", "Spans exported or dropped.", &["outcome"]),
-            events: counter(
-                "sagamesh_flow_events_total",
-                "Events published, read or skipped.",
-                &["kind", "flow", "outcome"],
-            ),
-            flow_backlog: Gauges::new("sagamesh_flow_backlog_events", "Rows not published, or events not read.", flow),
-            flow_lag: Gauges::new("sagamesh_flow_lag_seconds", "How long the oldest of those may have waited.", flow),
         }
     }
 }
 
-pub const NO_LABELS: &[&str] = &[];
+pub(crate) const NO_LABELS: &[&str] = &[];
 
-pub fn announce(settings: &Settings) {
+pub(crate) fn announce(settings: &Settings) {
     METRICS.backlog.set(settings.backlog as i64);
     METRICS.quota.set(settings.quota);
     METRICS.store_errors.with_label_values(NO_LABELS);
@@ -122,7 +109,7 @@ pub fn introduce(namespace: &str, saga: &str) {
     }
 }
 
-pub fn observe(name: &RunName, view: &RunView, records: &[Record]) {
+pub(crate) fn observe(name: &RunName, view: &RunView, records: &[Record]) {
     let saga = label(&name.namespace, &name.saga);
     let (saga, run) = (saga.as_str(), name.name.as_str());
     for Record { at, event } in records {
@@ -156,12 +143,12 @@ pub fn observe(name: &RunName, view: &RunView, records: &[Record]) {
     }
 }
 
-pub fn attempted(name: &RunName, step: &str, direction: &str, took: Duration) {
+pub(crate) fn attempted(name: &RunName, step: &str, direction: &str, took: Duration) {
     let saga = label(&name.namespace, &name.saga);
     METRICS.attempt_seconds.with_label_values(&[&saga, step, direction]).observe(took.as_secs_f64());
 }
 
-pub fn count(census: &Census, in_memory: usize) {
+pub(crate) fn count(census: &RunCounts) {
     let sagas = || census.iter().map(|((namespace, saga), tally)| (label(namespace, saga), tally));
     METRICS.by_phase.replace(sagas().flat_map(|(saga, tally)| {
         let runs =
@@ -178,21 +165,6 @@ pub fn count(census: &Census, in_memory: usize) {
             tally.distrusted_probes.iter().map(move |step| ([saga.clone(), step.clone()], 1))
         }),
     );
-    METRICS.in_memory.set(in_memory as i64);
-}
-
-pub fn moved(kind: Kind, namespace: &str, name: &str, outcome: &str, events: usize) {
-    METRICS.events.with_label_values(&[&format!("{kind:?}"), &label(namespace, name), outcome]).inc_by(events as u64);
-}
-
-pub fn flowing(statuses: &[Status]) {
-    let labels = |it: &Status| [format!("{:?}", it.kind), label(&it.namespace, &it.name)];
-    METRICS.flow_backlog.replace(statuses.iter().filter_map(|it| Some((labels(it), it.backlog?))));
-    // A Saga may read several topics, and is as far behind as the slowest.
-    let mut lags = Vec::from_iter(statuses.iter().map(|it| (labels(it), it.lag_seconds())));
-    lags.sort_by(|one, other| other.cmp(one));
-    lags.dedup_by(|one, other| one.0 == other.0);
-    METRICS.flow_lag.replace(lags);
 }
 
 /// An outage fails thousands of operations, so it is logged at most once a second.

@@ -4,22 +4,21 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use sagamesh_crds::saga::Plan;
-use sagamesh_store::{Result, Store};
+use sagamesh_saga::Unreadable;
+use sagamesh_store::{DefinitionStore, Result, RunId, Version};
 use sagamesh_wire::Digest;
-
-use crate::run::Unreadable;
 
 /// When there are more, those that no run is using are dropped.
 const CAPACITY: usize = 1024;
 
 pub struct Plans {
-    store: Arc<Store>,
+    store: Arc<dyn DefinitionStore>,
     /// Only what is known to be in the store.
     by_digest: Mutex<HashMap<String, Arc<Plan>>>,
 }
 
 impl Plans {
-    pub fn new(store: Arc<Store>) -> Self {
+    pub fn new(store: Arc<dyn DefinitionStore>) -> Self {
         Self { store, by_digest: Mutex::default() }
     }
 
@@ -42,6 +41,11 @@ impl Plans {
         Ok(plan
             .inspect(|plan| self.remember(digest, plan))
             .map_err(|flaws| Unreadable(format!("its definition: {flaws}"))))
+    }
+
+    /// For the run's owner, who has seen that its history fits this plan.
+    pub async fn redefine(&self, id: RunId, version: Version, plan: &Arc<Plan>) -> Result<()> {
+        self.store.redefine(id, version, self.save(plan).await?).await
     }
 
     fn remember(&self, digest: &str, plan: &Arc<Plan>) {

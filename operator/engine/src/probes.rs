@@ -5,19 +5,18 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use sagamesh_crds::saga::Step;
-use sagamesh_store::{ProbeName, Store};
+use sagamesh_saga::Trust;
+use sagamesh_store::{ProbeName, ProbeStore};
 use sagamesh_wire::Digest;
 use tokio::time::Instant;
 
-use crate::{metrics, run::Trust};
+use crate::metrics;
 
 /// For each probe, on each replica.
 const CHECK_EVERY: Duration = Duration::from_secs(10);
-/// How long the run that is chosen for a check waits for it.
-pub const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Probes {
-    store: Arc<Store>,
+    store: Arc<dyn ProbeStore>,
     checked_at: Mutex<HashMap<ProbeName, Instant>>,
 }
 
@@ -28,7 +27,7 @@ pub fn name(namespace: &str, saga: &str, step: &Step) -> ProbeName {
 }
 
 impl Probes {
-    pub fn new(store: Arc<Store>) -> Self {
+    pub fn new(store: Arc<dyn ProbeStore>) -> Self {
         Self { store, checked_at: Mutex::default() }
     }
 

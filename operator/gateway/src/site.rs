@@ -12,7 +12,7 @@ use sagamesh_crds::{
 };
 use sagamesh_net::tls;
 use sagamesh_sidecar::link::Subscription;
-use sagamesh_wire::{GatewaySettings, ServiceName, Target};
+use sagamesh_wire::{GatewaySettings, KeyedChain, ServiceName, Target};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
@@ -32,8 +32,7 @@ pub struct Site {
     pub services: HashMap<Origin, Arc<Subscription>>,
 }
 
-/// From a certificate chain and its key, in PEM.
-pub fn acceptor([chain, key]: &[String; 2]) -> Result<TlsAcceptor, tls::Error> {
+pub fn acceptor(KeyedChain(chain, key): &KeyedChain) -> Result<TlsAcceptor, tls::Error> {
     let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<_, _>>()?;
     let builder = ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
     let mut config =

@@ -39,7 +39,7 @@ pub struct Authority {
 }
 
 pub fn now() -> u64 {
-    sagamesh_engine::now() as u64 / 1000
+    sagamesh_wire::time::now() as u64 / 1000
 }
 
 fn params(name: &str, now: u64, expires_at: u64) -> CertificateParams {

@@ -1,10 +1,8 @@
 //! Outboxes, Subscriptions and listening Sagas, as people see them.
 
-use sagamesh_crds::events::DELIVERIES;
-use sagamesh_engine::{
-    Census,
-    events::{Kind, Status},
-};
+use sagamesh_crds::events::deliveries_of;
+use sagamesh_engine::RunCounts;
+use sagamesh_events::{Kind, Status};
 use serde::{Deserialize, Serialize};
 
 use crate::Server;
@@ -19,8 +17,8 @@ pub struct FlowView {
 }
 
 impl FlowView {
-    pub fn new(mut status: Status, census: &Census) -> Self {
-        let deliveries = (status.namespace.clone(), format!("{DELIVERIES}{}", status.name));
+    pub fn new(mut status: Status, census: &RunCounts) -> Self {
+        let deliveries = (status.namespace.clone(), deliveries_of(&status.name));
         let tally = (status.kind == Kind::Subscription).then(|| census.get(&deliveries).cloned().unwrap_or_default());
         let undelivered = tally.as_ref().map_or(0, |tally| (tally.running() - tally.stuck).max(0));
         status.backlog = status.backlog.map(|unread| unread + undelivered);
@@ -30,7 +28,7 @@ impl FlowView {
 
 impl Server {
     pub async fn flows(&self) -> sagamesh_store::Result<Vec<FlowView>> {
-        let census = self.engine.census().await?;
+        let census = self.listings.census().await?;
         Ok(self.notices().await?.flows.into_iter().map(|status| FlowView::new(status, &census)).collect())
     }
 }

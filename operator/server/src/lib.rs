@@ -7,6 +7,7 @@ pub mod api;
 pub mod authority;
 pub mod breakers;
 pub mod flows;
+pub mod help;
 mod metrics;
 pub mod notices;
 pub mod pages;
@@ -14,15 +15,17 @@ pub mod policy;
 mod session;
 pub mod topology;
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use authority::Authority;
-use sagamesh_engine::{Engine, Surroundings};
+use sagamesh_engine::{Connections, Listings, Parts, Platform, Publisher, Runs};
+use sagamesh_events::{Broker, Status, outbox::Postgres};
+use sagamesh_ledger::Ledger;
 use sagamesh_net::{drain::Drain, task::supervise, tls::Credentials};
 use sagamesh_sidecar::link::{Connection, Link};
 use sagamesh_store::Store;
 use sagamesh_wire::Identity;
-pub use session::Authenticator;
+pub use session::{Authenticator, Unauthenticated};
 use tokio::{
     runtime::{self, Runtime},
     sync::watch,
@@ -46,6 +49,7 @@ pub struct Workload {
 
 pub struct Settings {
     pub engine: sagamesh_engine::Settings,
+    pub broker: Option<Arc<dyn Broker>>,
     pub topology: watch::Receiver<Arc<Topology>>,
     pub authority: watch::Receiver<Arc<Authority>>,
     /// Where pods reach the run API, such as `http://sagas.sagamesh`.
@@ -53,13 +57,19 @@ pub struct Settings {
 }
 
 pub struct Server {
-    pub engine: Arc<Engine>,
+    pub store: Arc<Store>,
+    pub runs: Arc<Runs>,
+    pub listings: Listings,
+    ledger: Arc<Ledger>,
+    flow_statuses: watch::Receiver<Vec<Status>>,
     /// The operator's own, renewed like a sidecar's.
     pub credentials: Arc<Credentials>,
+    /// Of the connections that it serves.
     pub drain: Drain,
+    engine_drain: Drain,
     topology: watch::Receiver<Arc<Topology>>,
     authority: watch::Receiver<Arc<Authority>>,
-    surroundings: Arc<dyn Surroundings>,
+    platform: Arc<dyn Platform>,
     api_url: String,
     breakers: breakers::Breakers,
     runtime: runtime::Handle,
@@ -67,30 +77,46 @@ pub struct Server {
 
 impl Server {
     /// Returns once the engine has its certificate.
-    pub async fn launch(
-        store: Store,
-        surroundings: Arc<dyn Surroundings>,
-        settings: Settings,
-    ) -> io::Result<Arc<Self>> {
-        let Settings { engine, topology, authority, api_url } = settings;
+    pub async fn launch(store: Store, platform: Arc<dyn Platform>, settings: Settings) -> io::Result<Arc<Self>> {
+        let Settings { engine, broker, topology, authority, api_url } = settings;
         let link = Link::new(Credentials::generate().map_err(io::Error::other)?);
-        let engine =
-            Engine::launch(store, link.clone(), surroundings.clone(), topology::catalog(topology.clone()), engine);
-        let credentials = link.credentials.clone();
-        let (runtime, (drain, breakers)) = (runtime::Handle::current(), Default::default());
+        let (store, catalog, engine_drain) = (Arc::new(store), topology::catalog(topology.clone()), Drain::default());
+        let connections = Connections {
+            store: store.clone(),
+            link: link.clone(),
+            platform: platform.clone(),
+            publisher: broker.clone().map(|broker| broker as Arc<dyn Publisher>),
+            catalog: catalog.clone(),
+        };
+        let Parts { runs, listings, ledger, quota, destinations } =
+            sagamesh_engine::launch(connections, engine, &engine_drain);
+        let outboxes = Box::new(Postgres { platform: platform.clone(), destinations });
+        let events = sagamesh_events::Dependencies {
+            store: store.clone(),
+            runs: runs.clone(),
+            quota,
+            broker,
+            outboxes,
+            catalog,
+        };
         let server = Arc::new(Self {
-            engine,
-            credentials,
-            drain,
+            store,
+            runs,
+            listings,
+            ledger,
+            flow_statuses: sagamesh_events::launch(events, &engine_drain),
+            credentials: link.credentials.clone(),
+            drain: Drain::default(),
+            engine_drain,
             topology,
             authority,
-            surroundings,
+            platform,
             api_url,
-            breakers,
-            runtime,
+            breakers: breakers::Breakers::default(),
+            runtime: runtime::Handle::current(),
         });
-        supervise("the server's metrics", metrics::follow(server.clone()));
-        if server.engine.store.is_shared() {
+        supervise("the server's metrics", metrics::follow(server.topology.clone(), server.authority.clone()));
+        if server.store.is_shared() {
             supervise("sharing notices", server.clone().share_notices());
         }
         let (own, workload) = (server.clone(), Workload { identity: Identity::Operator, pod: String::new() });
@@ -100,6 +126,16 @@ impl Server {
         );
         link.connected().await;
         Ok(server)
+    }
+
+    /// Lets the calls in flight end, starts no more, and leaves the runs to another replica or the next start.
+    pub async fn stop_engine(&self, deadline: Duration) {
+        let finishing = self.engine_drain.finish(deadline);
+        tracing::info!("stopping once the calls in flight have ended");
+        finishing.await;
+        if let Err(error) = self.store.resign().await {
+            tracing::warn!(%error, "cannot hand the runs over; they resume when the lease ends");
+        }
     }
 
     /// Connects a link of this process, over the same protocol as any other.

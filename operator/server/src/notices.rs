@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sagamesh_engine::events::Status;
+use sagamesh_events::Status;
 use serde::{Deserialize, Serialize};
 
 use crate::{Server, breakers::Reported};
@@ -18,13 +18,13 @@ pub struct Notice {
 
 impl Server {
     fn own_notice(&self) -> Notice {
-        Notice { breakers: self.breakers.own(), flows: self.engine.events.statuses() }
+        Notice { breakers: self.breakers.own(), flows: self.flow_statuses.borrow().clone() }
     }
 
     /// Of all replicas together.
     pub async fn notices(&self) -> sagamesh_store::Result<Notice> {
         let mut all = self.own_notice();
-        for text in self.engine.store.other_replicas().await?.notices {
+        for text in self.store.other_replicas().await?.notices {
             let Notice { breakers, flows } = serde_json::from_str(&text).unwrap_or_default();
             all.breakers.extend(breakers);
             if all.flows.is_empty() {
@@ -37,7 +37,7 @@ impl Server {
     pub(crate) async fn share_notices(self: Arc<Self>) {
         loop {
             // The engine reports a store that fails.
-            drop(self.engine.store.post_notice(serde_json::json!(self.own_notice()).to_string()).await);
+            drop(self.store.post_notice(serde_json::json!(self.own_notice()).to_string()).await);
             tokio::time::sleep(SHARE_EVERY).await;
         }
     }

@@ -3,6 +3,7 @@
 mod diagram;
 mod events;
 mod frame;
+mod help;
 mod list;
 mod overview;
 mod repair;
@@ -35,6 +36,8 @@ pub fn router() -> Router<Arc<Server>> {
         .route("/run", get(run::show).post(repair::submit))
         .route("/events", get(events::show))
         .route("/services", get(services::show))
+        .route("/help", get(help::index))
+        .route("/help/{name}", get(help::show))
         .route("/style.css", file("text/css", include_str!("pages/style.css")))
         .route("/live.js", file("text/javascript", include_str!("pages/live.js")))
         .route("/icon.svg", file("image/svg+xml", include_str!("pages/icon.svg")))

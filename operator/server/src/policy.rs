@@ -1,8 +1,8 @@
 //! From a CircuitPolicy to what sidecars apply.
 
 use sagamesh_crds::{
-    Duration,
     circuit_policy::{self as spec, CircuitPolicySpec},
+    defaults,
 };
 use sagamesh_wire::{
     Allowed, Answer, Backoff, BreakerRule, BudgetRule, BulkheadRule, Fallback, Fields, Idempotency, Keys, Policy,
@@ -42,7 +42,7 @@ fn rules(route: &spec::Route, scope: usize, inherited: &Rules, port: &ServicePor
 }
 
 fn retry(retry: &spec::Retry, scope: usize) -> RetryRule {
-    let (initial, max) = retry.backoff.bounds(Duration::seconds(5));
+    let (initial, max) = retry.backoff.bounds(defaults::RETRY_LONGEST_BACKOFF);
     RetryRule {
         scope,
         attempts: retry.attempts,
@@ -58,9 +58,10 @@ fn breaker(breaker: spec::Breaker, scope: usize) -> BreakerRule {
         scope,
         consecutive_failures: breaker.consecutive_failures,
         failure_rate: breaker.failure_rate,
-        slow_call: breaker
-            .slow_call
-            .map(|slow| SlowCall { longer_than: slow.longer_than.0, rate: slow.rate.unwrap_or(50) }),
+        slow_call: breaker.slow_call.map(|slow| SlowCall {
+            longer_than: slow.longer_than.0,
+            rate: slow.rate.unwrap_or(defaults::SLOW_CALL_RATE),
+        }),
         window: breaker.window.0,
         minimum_calls: breaker.minimum_calls,
         open_for: breaker.open_for.0,
@@ -112,5 +113,10 @@ fn answer(respond: &spec::Respond) -> Answer {
     if let Some(content_type) = content_type {
         headers.entry(http::header::CONTENT_TYPE).or_insert(http::HeaderValue::from_static(content_type));
     }
-    Answer { status: respond.status.unwrap_or(200), headers: Fields::from(&headers), body: body.into(), trailers: None }
+    Answer {
+        status: respond.status.unwrap_or(defaults::FALLBACK_STATUS),
+        headers: Fields::from(&headers),
+        body: body.into(),
+        trailers: None,
+    }
 }

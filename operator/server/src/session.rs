@@ -6,7 +6,7 @@ mod publisher;
 
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
+use async_trait::async_trait;
 use sagamesh_net::{
     dial::{self, Stream},
     frames,
@@ -26,15 +26,25 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// From one sidecar. Past this its stream is not read, which slows it down.
 const MAX_OPEN_ASKS: usize = 1024;
 
-pub trait Authenticator: Send + Sync + 'static {
-    /// Whose token this is, or why it is no good.
-    fn authenticate<'a>(&'a self, token: &'a str) -> BoxFuture<'a, Result<Workload, String>>;
+#[async_trait]
+pub trait Authenticator: Send + Sync {
+    /// Whose token this is.
+    async fn authenticate(&self, token: &str) -> Result<Workload, Unauthenticated>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unauthenticated {
+    #[error("the token is not that of a living pod")]
+    Refused,
+    #[error("{0}")]
+    Unavailable(String),
 }
 
 /// A link within this process is who it was attached as.
+#[async_trait]
 impl Authenticator for Workload {
-    fn authenticate<'a>(&'a self, _: &'a str) -> BoxFuture<'a, Result<Workload, String>> {
-        Box::pin(std::future::ready(Ok(self.clone())))
+    async fn authenticate(&self, _: &str) -> Result<Workload, Unauthenticated> {
+        Ok(self.clone())
     }
 }
 
@@ -88,7 +98,7 @@ impl Server {
         let workload = match authenticator.authenticate(&token).await {
             Ok(workload) => workload,
             Err(reason) => {
-                frames::write(&mut stream, &ToSidecar::Refused(reason.clone())).await?;
+                frames::write(&mut stream, &ToSidecar::Refused(reason.to_string())).await?;
                 return Err(io::Error::other(reason));
             }
         };

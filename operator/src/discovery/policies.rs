@@ -3,11 +3,8 @@
 use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::ServiceSpec;
-use kube::{
-    ResourceExt,
-    api::{ApiResource, DynamicObject},
-};
-use sagamesh_crds::circuit_policy::{CircuitPolicy, CircuitPolicySpec};
+use kube::{ResourceExt, api::DynamicObject};
+use sagamesh_crds::circuit_policy::{CircuitPolicy, CircuitPolicySpec, PolicyStatus};
 use sagamesh_server::{Topology, policy};
 use sagamesh_wire::{Policy, Protocol, ServiceName, ServicePort};
 
@@ -16,20 +13,16 @@ use super::{
     pods::Pods,
     services::{declared_protocol, is_left_to_kube_proxy, tcp_ports},
 };
-use crate::conditions::{Finding, Report};
+use crate::status::{Condition, Report};
 
 /// The ports of a policy that is in force, or why it is not.
-type Standing = Result<Vec<ServicePort>, Finding>;
+type Standing = Result<Vec<ServicePort>, Condition>;
 
 #[derive(Default)]
 pub struct Assignment<'a> {
     /// With the policy's name.
     by_port: HashMap<ServicePort, (String, Arc<Policy>)>,
     standings: Vec<(&'a Arc<DynamicObject>, Standing)>,
-}
-
-fn not_ready(reason: &str, message: String) -> Finding {
-    Finding::new("Ready", false, reason, message)
 }
 
 /// Of two policies on one port, the older wins.
@@ -40,10 +33,11 @@ pub fn assign(observed: &Observed) -> Assignment<'_> {
     by_age.sort_by_key(|policy| (policy.object.creation_timestamp(), policy.object.name_any()));
     let mut assignment = Assignment::default();
     for Compiled { object, spec } in by_age {
-        let standing = spec.as_ref().map_err(|flaws| not_ready("Invalid", flaws.to_string())).and_then(|spec| {
-            let service = ServiceName { name: spec.target_ref.name.clone(), ..name_of(&**object) };
-            assignment.claim(object.name_any(), spec, &service, services.get(&service).copied())
-        });
+        let standing =
+            spec.as_ref().map_err(|flaws| Condition::not_ready("Invalid", flaws.to_string())).and_then(|spec| {
+                let service = ServiceName { name: spec.target_ref.name.clone(), ..name_of(&**object) };
+                assignment.claim(object.name_any(), spec, &service, services.get(&service).copied())
+            });
         assignment.standings.push((object, standing));
     }
     assignment
@@ -57,13 +51,14 @@ impl Assignment<'_> {
         target: &ServiceName,
         service: Option<&ServiceSpec>,
     ) -> Standing {
-        let service = service.ok_or_else(|| not_ready("ServiceNotFound", format!("there is no Service {target}")))?;
+        let service =
+            service.ok_or_else(|| Condition::not_ready("ServiceNotFound", format!("there is no Service {target}")))?;
         if is_left_to_kube_proxy(service) {
             let message = format!(
                 "{target} has sessionAffinity or a local traffic policy, so it is left to kube-proxy \
                  and no policy applies"
             );
-            return Err(not_ready("LeftToKubeProxy", message));
+            return Err(Condition::not_ready("LeftToKubeProxy", message));
         }
         let targeted = tcp_ports(service).filter(|(number, port)| match spec.target_ref.port {
             Some(wanted) => *number == wanted,
@@ -71,10 +66,13 @@ impl Assignment<'_> {
         });
         let ports: Vec<_> = targeted.map(|(port, _)| ServicePort { service: target.clone(), port }).collect();
         if ports.is_empty() {
-            return Err(not_ready("PortNotFound", format!("{target} has no such port that could carry HTTP")));
+            return Err(Condition::not_ready(
+                "PortNotFound",
+                format!("{target} has no such port that could carry HTTP"),
+            ));
         }
         if let Some((older, _)) = ports.iter().find_map(|port| self.by_port.get(port)) {
-            return Err(not_ready(
+            return Err(Condition::not_ready(
                 "Conflict",
                 format!("the older CircuitPolicy {older} holds for {target}; merge the two"),
             ));
@@ -90,41 +88,37 @@ impl Assignment<'_> {
 
     pub fn reports(&self, topology: &Topology, pods: &Pods<'_>) -> Vec<Report> {
         let report = |(object, standing): &(&Arc<DynamicObject>, Standing)| {
-            let findings = match standing {
-                Err(finding) => vec![finding.clone()],
+            let conditions = match standing {
+                Err(condition) => vec![condition.clone()],
                 Ok(ports) => {
                     let numbers: Vec<_> = ports.iter().map(|port| port.port.to_string()).collect();
                     vec![
-                        Finding::new("Ready", true, "Accepted", format!("holds for port {}", numbers.join(", "))),
+                        Condition::new("Ready", true, "Accepted", format!("holds for port {}", numbers.join(", "))),
                         enforcement(ports, topology, pods),
                     ]
                 }
             };
             let destinations = standing.iter().flatten().filter_map(|port| topology.destination(port));
             let endpoints = destinations.map(|destination| destination.endpoints.len()).max();
-            Report {
-                kind: ApiResource::erase::<CircuitPolicy>(&()),
-                object: Arc::clone(object),
-                findings,
-                fields: serde_json::json!({"endpoints": endpoints}),
-            }
+            let status = PolicyStatus { endpoints: endpoints.map(|count| count as i64), ..PolicyStatus::default() };
+            Report::new::<CircuitPolicy>(Arc::clone(object), conditions, status)
         };
         self.standings.iter().map(report).collect()
     }
 }
 
-fn enforcement(ports: &[ServicePort], topology: &Topology, pods: &Pods<'_>) -> Finding {
+fn enforcement(ports: &[ServicePort], topology: &Topology, pods: &Pods<'_>) -> Condition {
     let endpoints = || ports.iter().filter_map(|port| topology.destination(port)).flat_map(|it| &it.endpoints);
     let is_explicit = |uid: &String| pods.by_uid.get(uid.as_str()).is_some_and(|pod| pod.is_explicit);
     if endpoints().any(|endpoint| endpoint.sidecar.is_none()) {
         let message = "a pod has no sidecar or skips this port, so `allow` and idempotency keys do \
             not hold there; inject it and restart it";
-        Finding::new("Enforced", false, "NoSidecar", message)
+        Condition::new("Enforced", false, "NoSidecar", message)
     } else if endpoints().filter_map(|endpoint| endpoint.pod.as_ref()).any(is_explicit) {
         let message = "a pod is in explicit mode, which covers only calls made through a sidecar, \
             unless a NetworkPolicy closes the application's port";
-        Finding::new("Enforced", false, "ExplicitMode", message)
+        Condition::new("Enforced", false, "ExplicitMode", message)
     } else {
-        Finding::new("Enforced", true, "Enforced", "every call to a ready pod passes its sidecar")
+        Condition::new("Enforced", true, "Enforced", "every call to a ready pod passes its sidecar")
     }
 }

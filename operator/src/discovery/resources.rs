@@ -5,39 +5,41 @@ use std::{
     sync::Arc,
 };
 
-use kube::{Resource, ResourceExt, api::ApiResource};
+use kube::{Resource, ResourceExt, core::object::HasStatus};
 use sagamesh_crds::{
     events::{Outbox, Subscription, Topic},
     saga::{Plan, Saga},
     template::Origin,
 };
-use sagamesh_engine::events::Trouble;
+use sagamesh_engine::TopicError;
+use sagamesh_events::Trouble;
 use sagamesh_server::Topology;
 use sagamesh_wire::{ServiceName, ServicePort};
+use serde::Serialize;
 
 use super::{Compiled, Observed, name_of};
-use crate::conditions::{Finding, Report};
+use crate::status::{Condition, Report};
 
 fn valid<T>(all: &[Compiled<T>]) -> BTreeMap<(String, String), Arc<T>> {
     let named = all.iter().filter_map(|it| Some((name_of(&*it.object), it.spec.clone().ok()?)));
     named.map(|(ServiceName { namespace, name }, spec)| ((namespace, name), spec)).collect()
 }
 
-fn reports<K: Resource<DynamicType = ()>, T>(
+fn reports<K: Resource<DynamicType = ()> + HasStatus<Status: Default + Serialize>, T>(
     all: &[Compiled<T>],
-    find: impl Fn(&T, &str) -> Vec<Finding>,
+    find: impl Fn(&T, &str) -> Vec<Condition>,
 ) -> Vec<Report> {
     let report = |Compiled { object, spec }: &Compiled<T>| {
-        let findings = match spec {
+        let conditions = match spec {
             Ok(spec) => find(spec, &object.namespace().unwrap_or_default()),
-            Err(flaws) => vec![Finding::new("Ready", false, "Invalid", flaws.to_string())],
+            Err(flaws) => vec![Condition::not_ready("Invalid", flaws.to_string())],
         };
-        Report { kind: ApiResource::erase::<K>(&()), object: object.clone(), findings, fields: serde_json::json!({}) }
+        Report::new::<K>(object.clone(), conditions, K::Status::default())
     };
     all.iter().map(report).collect()
 }
 
-/// Whether an Outbox or a Subscription is ready is known only by running it, so their reports have no findings.
+/// Whether an Outbox or a Subscription is ready is known only by running it, so their reports have no conditions.
 pub fn add(observed: &Observed, topology: &mut Topology) -> Vec<Report> {
     let Observed { sagas, outboxes, subscriptions, topics, .. } = observed;
     topology.catalog = sagamesh_engine::Catalog {
@@ -50,12 +52,12 @@ pub fn add(observed: &Observed, topology: &mut Topology) -> Vec<Report> {
     let of_saga = |plan: &Plan, namespace: &str| {
         let reach = |(topic, writes)| match observed.has_broker {
             true => topology.catalog.reach(namespace, topic, writes).err(),
-            false => Some(Trouble::no_broker()),
+            false => Some(TopicError::NoBroker),
         };
-        let ready = match plan.topics().find_map(reach) {
-            Some(Trouble { reason, message }) => Finding::new("Ready", false, reason, message),
-            None if plan.is_tracked() => Finding::new("Ready", true, "Accepted", "events start its runs"),
-            None => Finding::new("Ready", true, "Accepted", "runs can be started"),
+        let ready = match plan.topics().find_map(reach).map(Trouble::from) {
+            Some(Trouble { reason, message }) => Condition::not_ready(reason, message),
+            None if plan.is_tracked() => Condition::new("Ready", true, "Accepted", "events start its runs"),
+            None => Condition::new("Ready", true, "Accepted", "runs can be started"),
         };
         vec![ready, find_services(plan, namespace, topology)]
     };
@@ -63,12 +65,12 @@ pub fn add(observed: &Observed, topology: &mut Topology) -> Vec<Report> {
         reports::<Saga, _>(sagas, of_saga),
         reports::<Outbox, _>(outboxes, |_, _| Vec::new()),
         reports::<Subscription, _>(subscriptions, |_, _| Vec::new()),
-        reports::<Topic, _>(topics, |_, _| vec![Finding::new("Ready", true, "Accepted", "the topic is shared")]),
+        reports::<Topic, _>(topics, |_, _| vec![Condition::new("Ready", true, "Accepted", "the topic is shared")]),
     ];
     all.into_iter().flatten().collect()
 }
 
-pub fn find_services(plan: &Plan, own_namespace: &str, topology: &Topology) -> Finding {
+pub fn find_services(plan: &Plan, own_namespace: &str, topology: &Topology) -> Condition {
     let is_missing = |origin: &&Origin| {
         origin.service().is_some_and(|(name, namespace)| {
             let service = ServiceName::new(namespace.unwrap_or(own_namespace), name);
@@ -78,11 +80,11 @@ pub fn find_services(plan: &Plan, own_namespace: &str, topology: &Topology) -> F
     let missing = plan.origins().map(|(_, _, origin)| origin).filter(is_missing);
     let missing: BTreeSet<_> = missing.map(|it| format!("{}:{}", it.host, it.port)).collect();
     if missing.is_empty() {
-        return Finding::new("ServicesFound", true, "ServicesFound", "every Service that it calls exists");
+        return Condition::new("ServicesFound", true, "ServicesFound", "every Service that it calls exists");
     }
     let message = format!(
         "no Service has this name and port, so unless egress.allow lists it, calls to it fail: {}",
         Vec::from_iter(missing).join(", ")
     );
-    Finding::new("ServicesFound", false, "ServiceNotFound", message)
+    Condition::new("ServicesFound", false, "ServiceNotFound", message)
 }

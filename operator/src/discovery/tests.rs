@@ -56,7 +56,7 @@ fn reasons(observed: &Observed) -> Vec<Vec<String>> {
     discover(observed, "sagamesh")
         .1
         .into_iter()
-        .map(|report| report.findings.into_iter().map(|it| it.reason).collect())
+        .map(|report| report.conditions.into_iter().map(|it| it.reason).collect())
         .collect()
 }
 

@@ -5,8 +5,7 @@ use crate::{Result, Store, database::params};
 impl Store {
     pub async fn cursor(&self, reader: String) -> Result<Option<String>> {
         let sql = "SELECT place FROM cursors WHERE reader = $1";
-        let row = self.reader.alone(async move |database| database.first(sql, params![&reader]).await).await?;
-        Ok(row.map(|mut row| row.text()))
+        self.reader.alone(async move |database| database.first(sql, params![&reader]).await).await
     }
 
     pub async fn set_cursor(&self, reader: String, place: String) -> Result<()> {

@@ -4,8 +4,12 @@
 
 mod gather;
 pub mod postgres;
+mod row;
 mod sqlite;
 
+use row::Cell;
+pub(crate) use row::from_row;
+pub use row::{FromRow, Row};
 pub use sqlite::lock;
 
 use crate::{Location, Result};
@@ -67,43 +71,6 @@ macro_rules! params {
 }
 pub(crate) use params;
 
-#[derive(PartialEq, Eq, Hash)]
-enum Cell {
-    Null,
-    Int(i64),
-    Text(String),
-}
-
-impl From<Param<'_>> for Cell {
-    fn from(param: Param<'_>) -> Self {
-        match param {
-            Param::Int(number) => number.map_or(Self::Null, Self::Int),
-            Param::Text(text) => text.map_or(Self::Null, |text| Self::Text(text.into())),
-        }
-    }
-}
-
-/// Read from left to right. A cell of another type than was asked for reads as absent.
-pub struct Row(std::vec::IntoIter<Cell>);
-
-impl Row {
-    pub fn maybe_int(&mut self) -> Option<i64> {
-        if let Cell::Int(number) = self.0.next()? { Some(number) } else { None }
-    }
-
-    pub fn maybe_text(&mut self) -> Option<String> {
-        if let Cell::Text(text) = self.0.next()? { Some(text) } else { None }
-    }
-
-    pub fn int(&mut self) -> i64 {
-        self.maybe_int().unwrap_or_default()
-    }
-
-    pub fn text(&mut self) -> String {
-        self.maybe_text().unwrap_or_default()
-    }
-}
-
 impl Database {
     pub async fn connect(location: &Location) -> Result<Self> {
         match location {
@@ -117,14 +84,15 @@ impl Database {
     }
 
     /// On PostgreSQL, statements that are awaited side by side are pipelined.
-    pub async fn query(&self, sql: &'static str, params: &[Param<'_>]) -> Result<Vec<Row>> {
-        match self {
+    pub async fn query<T: FromRow>(&self, sql: &'static str, params: &[Param<'_>]) -> Result<Vec<T>> {
+        let rows = match self {
             Self::Sqlite(connection) => connection.query(sql, params),
             Self::Postgres(connection) => connection.query(sql, params).await,
-        }
+        };
+        rows?.into_iter().map(|row| row.read(sql)).collect()
     }
 
-    pub async fn first(&self, sql: &'static str, params: &[Param<'_>]) -> Result<Option<Row>> {
+    pub async fn first<T: FromRow>(&self, sql: &'static str, params: &[Param<'_>]) -> Result<Option<T>> {
         Ok(self.query(sql, params).await?.into_iter().next())
     }
 
@@ -138,14 +106,14 @@ impl Database {
 
     /// For a busy statement that gives one row at most. Its first column must be its first parameter, and is left out.
     /// Lanes that come to it together must differ in that parameter.
-    pub async fn keyed_first(&self, sql: &'static str, params: &[Param<'_>]) -> Result<Option<Row>> {
-        match self {
-            Self::Sqlite(connection) => Ok(connection.query(sql, params)?.pop().map(|mut row| {
-                row.0.next();
-                row
-            })),
-            Self::Postgres(connection) => connection.gathered(sql, None, params).await,
-        }
+    pub async fn keyed_first<T: FromRow>(&self, sql: &'static str, params: &[Param<'_>]) -> Result<Option<T>> {
+        let row = match self {
+            Self::Sqlite(connection) => {
+                connection.query(sql, params)?.pop().and_then(Row::split_key).map(|(_, rest)| rest)
+            }
+            Self::Postgres(connection) => connection.gathered(sql, None, params).await?,
+        };
+        row.map(|row| row.read(sql)).transpose()
     }
 
     /// The same for a write, whose first parameter is in the column `key`. Returns whether it changed a row.

@@ -2,7 +2,7 @@
 
 use crate::{
     Result, RunName, Store,
-    database::{Database, params},
+    database::{Database, from_row, params},
     worker::Lane,
 };
 
@@ -10,6 +10,8 @@ pub struct Declared {
     /// How the run ended. Absent until it has expired.
     pub phase: Option<String>,
 }
+
+from_row!(Declared { phase });
 
 pub async fn add(database: &Database, run: &RunName, phase: Option<&String>) -> Result<()> {
     let sql = "INSERT INTO declared_runs VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
@@ -35,6 +37,6 @@ impl Store {
         let lane = Lane::Name(run.name.clone());
         let read =
             async move |database: &Database| database.first(sql, params![&run.namespace, &run.saga, &run.name]).await;
-        Ok(self.reader.run(lane, read).await?.map(|mut row| Declared { phase: row.maybe_text() }))
+        self.reader.run(lane, read).await
     }
 }

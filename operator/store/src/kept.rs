@@ -5,7 +5,7 @@
 
 use crate::{
     Result, RunName, Store,
-    database::{Database, Row, params},
+    database::{Database, params},
     ledger::count,
     worker::Lane,
 };
@@ -34,14 +34,11 @@ pub async fn seek(database: &Database, run: &RunName) -> Result<()> {
 }
 
 /// Takes deleted rows off their quota, and returns their runs.
-async fn release(database: &Database, deleted: Vec<Row>) -> Result<Vec<RunName>> {
-    let mut runs = Vec::new();
-    for mut row in deleted {
-        let run = RunName { namespace: row.text(), saga: row.text(), name: row.text() };
-        count(database, &kept_events_owner(&run.namespace), -row.int()).await?;
-        runs.push(run);
+async fn release(database: &Database, deleted: Vec<(RunName, i64)>) -> Result<Vec<RunName>> {
+    for (run, size) in &deleted {
+        count(database, &kept_events_owner(&run.namespace), -size).await?;
     }
-    Ok(runs)
+    Ok(deleted.into_iter().map(|(run, _)| run).collect())
 }
 
 impl Store {
@@ -76,10 +73,8 @@ impl Store {
                             AND NOT EXISTS (SELECT 1 FROM runs WHERE namespace = $1 AND saga = $2 AND name = kept_events.name)";
         let work = async move |database: &Database| {
             database.execute(REST, params![&namespace, &saga, now]).await?;
-            let rows = database.query(STARTED, params![&namespace, &saga, &listener]).await?.into_iter();
-            Ok(rows
-                .map(|mut row| RunName { namespace: namespace.clone(), saga: saga.clone(), name: row.text() })
-                .collect())
+            let names = database.query(STARTED, params![&namespace, &saga, &listener]).await?.into_iter();
+            Ok(names.map(|name| RunName { namespace: namespace.clone(), saga: saga.clone(), name }).collect())
         };
         self.writer.alone(work).await
     }
@@ -92,7 +87,7 @@ impl Store {
         let read = async move |database: &Database| {
             database.first(sql, params![&run.namespace, &run.saga, &run.name, &listener]).await
         };
-        Ok(self.reader.run(lane, read).await?.map(|mut row| (row.int(), row.text())))
+        self.reader.run(lane, read).await
     }
 
     pub async fn forget_kept_event(&self, id: i64) -> Result<()> {

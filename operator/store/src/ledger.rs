@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 
+use async_trait::async_trait;
+
 use crate::{
     Result, Store,
-    database::{Database, params},
+    database::{Database, from_row, params},
     worker::Lane,
 };
 
@@ -26,6 +28,8 @@ pub struct Entry {
     pub expires_at: Option<i64>,
 }
 
+from_row!(Entry { state, answer, expires_at });
+
 impl Entry {
     fn size(&self, key: &str) -> i64 {
         let size = OVERHEAD + key.len() + self.state.len() + self.answer.as_ref().map_or(0, String::len);
@@ -42,35 +46,37 @@ pub async fn count(database: &Database, namespace: &String, bytes: i64) -> Resul
     Ok(())
 }
 
-impl Store {
-    /// Reads an entry, decides, and writes what `decide` returns, in one transaction. It may be asked more than once.
-    pub async fn update_entry<T: Send + 'static>(
-        &self,
-        EntryKey { key, namespace }: EntryKey,
-        mut decide: impl FnMut(Option<Entry>) -> (Option<Entry>, T) + Send + 'static,
-    ) -> Result<T> {
+/// Given the entry as it is, returns what to write, if anything. It may be asked more than once.
+pub type DecideEntry = Box<dyn FnMut(Option<Entry>) -> Option<Entry> + Send>;
+
+#[async_trait]
+pub trait EntryStore: Send + Sync {
+    /// Reads an entry, decides and writes, in one transaction.
+    async fn update_entry(&self, key: EntryKey, decide: DecideEntry) -> Result<()>;
+}
+
+#[async_trait]
+impl EntryStore for Store {
+    async fn update_entry(&self, EntryKey { key, namespace }: EntryKey, mut decide: DecideEntry) -> Result<()> {
         const READ: &str = "SELECT key, size, state, answer, expires_at FROM ledger WHERE key = $1 {for_update}";
         const INSERT: &str = "INSERT INTO ledger VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING";
         const UPDATE: &str = "UPDATE ledger SET expires_at = $3, size = $4, state = $5, answer = $6 WHERE key = $1";
         let lane = Lane::Entry(key.clone());
         let work = async move |database: &Database| loop {
-            let mut row = database.keyed_first(READ, params![&key]).await?;
-            let old_size = row.as_mut().map(|row| row.int());
-            let old =
-                row.map(|mut row| Entry { state: row.text(), answer: row.maybe_text(), expires_at: row.maybe_int() });
-            let (new, value) = decide(old);
-            let Some(new) = new else { return Ok(value) };
+            let (old_size, old): (Option<i64>, _) = database.keyed_first(READ, params![&key]).await?.unzip();
+            let Some(new) = decide(old) else { return Ok(()) };
             let size = new.size(&key);
             let values = params![&key, &namespace, new.expires_at, size, &new.state, new.answer.as_ref()];
             // Another replica may have inserted it since it was read.
             if database.keyed_write("key", if old_size.is_some() { UPDATE } else { INSERT }, values).await? {
-                count(database, &namespace, size - old_size.unwrap_or(0)).await?;
-                return Ok(value);
+                return count(database, &namespace, size - old_size.unwrap_or(0)).await;
             }
         };
         self.writer.run(lane, work).await
     }
+}
 
+impl Store {
     /// Deletes some of the entries that have expired, and returns how many.
     pub async fn expire_entries(&self, now: i64) -> Result<usize> {
         let sql =
@@ -112,9 +118,8 @@ impl Store {
                    ORDER BY expires_at LIMIT 200 {skip_locked}";
         let work = async move |database: &Database| {
             let mut freed = 0;
-            for mut row in database.query(sql, params![&namespace]).await? {
-                let (key, old_size) = (row.text(), row.int());
-                let size = Entry { state: row.text(), answer: None, expires_at: Some(0) }.size(&key);
+            for (key, old_size, state) in database.query::<(String, i64, String)>(sql, params![&namespace]).await? {
+                let size = Entry { state, answer: None, expires_at: Some(0) }.size(&key);
                 database
                     .execute("UPDATE ledger SET answer = NULL, size = $2 WHERE key = $1", params![&key, size])
                     .await?;
@@ -129,10 +134,9 @@ impl Store {
     }
 }
 
-fn sum(rows: Vec<crate::database::Row>) -> HashMap<String, i64> {
+fn sum(rows: Vec<(String, i64)>) -> HashMap<String, i64> {
     let mut totals = HashMap::new();
-    for mut row in rows {
-        let (namespace, bytes) = (row.text(), row.int());
+    for (namespace, bytes) in rows {
         *totals.entry(namespace).or_default() += bytes;
     }
     totals

@@ -2,10 +2,14 @@
 //!
 //! The store keeps records and entries as opaque text, and knows only what it must index. A write returns once it is
 //! on disk, and all writes that are waiting share one commit. Times are milliseconds since the Unix epoch.
+//!
+//! What the run driver and the ledger need of it are traits, which the simulation implements in memory.
 
 mod cursors;
 mod database;
+mod decision;
 mod declared;
+mod definitions;
 mod kept;
 mod ledger;
 mod listing;
@@ -20,14 +24,16 @@ mod worker;
 
 use std::{fmt, path::PathBuf};
 
+pub use decision::Decision;
 pub use declared::Declared;
+pub use definitions::DefinitionStore;
 pub use kept::{KeptEvent, kept_events_owner};
-pub use ledger::{Entry, EntryKey};
+pub use ledger::{DecideEntry, Entry, EntryKey, EntryStore};
 pub use listing::{Filter, Group, Listed};
 pub use locks::{Blocker, Lock};
 pub use ownership::Others;
-pub use probes::ProbeName;
-pub use runs::{Found, History, NewRun, RunId, RunName, Standing, Started, Update, Version};
+pub use probes::{ProbeName, ProbeStore};
+pub use runs::{DecideUpdate, Found, History, NewRun, RunId, RunName, RunStore, Standing, Started, Update, Version};
 pub use skipped::Skipped;
 use worker::Worker;
 

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use crate::{
     Result, RunId, Store,
-    database::{Database, Param, Row, params},
+    database::{Database, Param, from_row, params},
 };
 
 #[derive(Clone, Default)]
@@ -39,14 +39,12 @@ pub struct Group {
     steps: String,
 }
 
+from_row!(Group { namespace, saga, phase, stuck, unconfirmed, steps });
+from_row!(Listed { id, summary });
+
 impl Group {
     pub fn steps(&self) -> impl Iterator<Item = &str> {
         self.steps.split_whitespace()
-    }
-
-    fn read(mut row: Row) -> Self {
-        let (namespace, saga, phase) = (row.text(), row.text(), row.text());
-        Self { namespace, saga, phase, stuck: row.int() == 1, unconfirmed: row.int() == 1, steps: row.text() }
     }
 
     fn key(&self) -> [Param<'_>; 6] {
@@ -84,7 +82,7 @@ async fn groups(database: &Database, mut first: Group, wanted: impl Fn(&Group) -
                WHERE (namespace, saga, phase, stuck, unconfirmed, steps) >= ($1, $2, $3, $4, $5, $6)
                ORDER BY namespace, saga, phase, stuck, unconfirmed, steps LIMIT 1";
     let mut found = Vec::new();
-    while let Some(group) = database.first(sql, &first.key()).await?.map(Group::read).filter(&wanted) {
+    while let Some(group) = database.first(sql, &first.key()).await?.filter(&wanted) {
         // Asked for a greater group with `>`, SQLite would walk through all of this one.
         first = Group { steps: format!("{}\x01", group.steps), ..group.clone() };
         found.push(group);
@@ -100,14 +98,12 @@ async fn list(database: &Database, filter: &Filter) -> Result<Vec<Listed>> {
         let sql = of_group!("SELECT id", "AND id < $7 AND id > $8 ORDER BY id DESC LIMIT $9");
         let oldest = ids.get(filter.limit.saturating_sub(1)).copied().unwrap_or(0);
         let values = [&group.key()[..], params![before, oldest, filter.limit as i64]].concat();
-        ids.extend(database.query(sql, &values).await?.iter_mut().map(Row::int));
+        ids.extend(database.query::<i64>(sql, &values).await?);
         ids.sort_unstable_by(|one, other| other.cmp(one));
         ids.truncate(filter.limit);
     }
-    let summary = async |id: i64| {
-        let row = database.first("SELECT summary FROM runs WHERE id = $1", params![id]).await?;
-        Result::Ok(row.map(|mut row| Listed { id: RunId(id), summary: row.text() }))
-    };
+    let summary =
+        async |id: i64| database.first::<Listed>("SELECT id, summary FROM runs WHERE id = $1", params![id]).await;
     Ok(try_join_all(ids.into_iter().map(summary)).await?.into_iter().flatten().collect())
 }
 
@@ -126,8 +122,8 @@ impl Store {
             sagas.dedup_by(|one, other| (&one.namespace, &one.saga) == (&other.namespace, &other.saga));
             let (mut found, last) = (Vec::new(), format!("{prefix}{}", char::MAX));
             for Group { namespace, saga, .. } in sagas {
-                for mut row in database.query(sql, params![&namespace, &saga, &prefix, &last, limit as i64]).await? {
-                    found.push((namespace.clone(), Listed { id: RunId(row.int()), summary: row.text() }));
+                for run in database.query(sql, params![&namespace, &saga, &prefix, &last, limit as i64]).await? {
+                    found.push((namespace.clone(), run));
                 }
             }
             Ok(found)
@@ -141,7 +137,7 @@ impl Store {
         let [namespace, saga, phase] = [namespace, saga, phase].map(String::from);
         let row =
             self.reader.alone(async move |database| database.first(sql, params![&namespace, &saga, &phase]).await);
-        Ok(row.await?.map_or((0, None), |mut row| (row.int(), row.maybe_text())))
+        Ok(row.await?.unwrap_or_default())
     }
 
     /// The digests of the definitions that the runs of some groups have.
@@ -150,7 +146,7 @@ impl Store {
             let mut found = Vec::new();
             for group in groups(database, Group::default(), |_| true).await?.into_iter().filter(is_wanted) {
                 let rows = database.query(of_group!("SELECT DISTINCT definition", ""), &group.key()).await?;
-                found.extend(rows.into_iter().map(|mut row| (group.clone(), row.text())));
+                found.extend(rows.into_iter().map(|digest| (group.clone(), digest)));
             }
             Ok(found)
         };
@@ -162,11 +158,11 @@ impl Store {
         let work = async move |database: &Database| {
             let mut census = Vec::new();
             for group in groups(database, Group::default(), |_| true).await? {
-                let row = match is_counted(&group) {
+                let count = match is_counted(&group) {
                     true => database.first(of_group!("SELECT count(*)", ""), &group.key()).await?,
                     false => None,
                 };
-                census.push((group, row.map(|mut row| row.int())));
+                census.push((group, count));
             }
             Ok(census)
         };

@@ -1,9 +1,8 @@
 //! Semantic locks. A run queues for all of its keys at once and in the order of its id, so there can be no deadlock.
 
 use crate::{
-    Result, RunId, Store,
+    Result, RunId,
     database::{Database, params},
-    worker::Lane,
 };
 
 #[derive(Clone, Debug)]
@@ -20,15 +19,6 @@ pub struct Blocker {
     pub run: String,
 }
 
-impl Store {
-    /// `None` once the run holds all its locks.
-    pub async fn blocker(&self, id: RunId, namespace: String, locks: Vec<Lock>) -> Result<Option<Blocker>> {
-        self.reader
-            .run(Lane::Run(id.0), async move |database| first_blocker(database, &namespace, &locks, id).await)
-            .await
-    }
-}
-
 pub async fn first_blocker(
     database: &Database,
     namespace: &String,
@@ -40,10 +30,10 @@ pub async fn first_blocker(
     const EXCLUSIVE: &str = "SELECT saga, name FROM runs WHERE id =
                              (SELECT min(run) FROM locks WHERE namespace = $1 AND key = $2 AND shared = 0) AND id < $3";
     for Lock { key, shared } in locks {
-        if let Some(mut row) =
+        if let Some((saga, run)) =
             database.first(if *shared { EXCLUSIVE } else { ANY }, params![namespace, key, id.0]).await?
         {
-            return Ok(Some(Blocker { key: key.clone(), saga: row.text(), run: row.text() }));
+            return Ok(Some(Blocker { key: key.clone(), saga, run }));
         }
     }
     Ok(None)
@@ -62,13 +52,11 @@ pub async fn release(database: &Database, id: RunId) -> Result<()> {
     const WAKE: &str = "UPDATE runs SET wake_at = 0 WHERE id IN
                         (SELECT run FROM locks WHERE namespace = $1 AND key = $2 AND run >= $3 AND run <= $4)";
     database.exclude_other_replicas().await?;
-    for mut row in
-        database.query("DELETE FROM locks WHERE run = $1 RETURNING namespace, key, shared", params![id.0]).await?
-    {
-        let (namespace, key, was_shared) = (row.text(), row.text(), row.int() == 1);
-        let exclusive =
-            database.first(FIRST_EXCLUSIVE, params![&namespace, &key]).await?.and_then(|mut row| row.maybe_int());
-        let until = exclusive.unwrap_or(i64::MAX);
+    let released: Vec<(String, String, bool)> =
+        database.query("DELETE FROM locks WHERE run = $1 RETURNING namespace, key, shared", params![id.0]).await?;
+    for (namespace, key, was_shared) in released {
+        let exclusive: Option<Option<i64>> = database.first(FIRST_EXCLUSIVE, params![&namespace, &key]).await?;
+        let until = exclusive.flatten().unwrap_or(i64::MAX);
         database
             .execute(WAKE, params![&namespace, &key, if was_shared { until.max(id.0) } else { id.0 }, until])
             .await?;

@@ -16,7 +16,7 @@ pub fn refuse_newer(found: i64) -> Result<()> {
 pub async fn apply(database: &Database) -> Result<()> {
     database.exclude_other_replicas().await?;
     database.script("CREATE TABLE IF NOT EXISTS format (version BIGINT NOT NULL)").await?;
-    let found = database.first(VERSION, &[]).await?.map_or(0, |mut row| row.int());
+    let found = database.first(VERSION, &[]).await?.unwrap_or(0);
     refuse_newer(found)?;
     for (version, migration) in (1..).zip(MIGRATIONS).filter(|(version, _)| *version > found) {
         database.script(migration).await?;

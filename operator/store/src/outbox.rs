@@ -9,7 +9,8 @@ use std::{pin::pin, time::Duration};
 
 use futures::TryStreamExt;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
-use shape::Shape;
+use sagamesh_crds::events::Columns;
+use shape::{Shape, Statements};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     task::AbortHandle,
@@ -85,18 +86,17 @@ pub struct Table {
     /// Otherwise the data is text, which may or may not be JSON.
     pub holds_json: bool,
     client: Client,
-    statements: [Statement; 4],
+    statements: Statements<Statement>,
     _socket: Socket,
 }
 
 impl Table {
-    /// `columns` are the id, the type, the key, the data, the order and the time of sending.
     pub async fn open(
         source: &Source,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         ca: Option<&[u8]>,
         name: &str,
-        columns: [&String; 6],
+        columns: &Columns,
     ) -> Result<Self, Error> {
         let roots = ca.map(|pem| CertificateDer::pem_slice_iter(pem).collect()).transpose();
         let mut tls = tls(roots.map_err(|_| Error::Database("caFrom is not PEM".into()))?);
@@ -110,21 +110,21 @@ impl Table {
         if !client.query_one(lock, &[&shape.oid]).await?.try_get::<_, bool>(0)? {
             return Err(Error::Taken);
         }
-        let [unsent, mark, count, clean] = shape.statements();
-        let statements = futures::try_join!(
-            client.prepare(&unsent),
-            client.prepare(&mark),
-            client.prepare(&count),
-            client.prepare(&clean)
-        )?
-        .into();
+        let sql = shape.statements();
+        let (unsent, mark_sent, backlog, clean) = futures::try_join!(
+            client.prepare(&sql.unsent),
+            client.prepare(&sql.mark_sent),
+            client.prepare(&sql.backlog),
+            client.prepare(&sql.clean)
+        )?;
+        let statements = Statements { unsent, mark_sent, backlog, clean };
         Ok(Self { holds_json: shape.holds_json, client, statements, _socket })
     }
 
     /// In order, and whether there may be more.
     pub async fn unsent(&self, limit: usize, max_data: usize, held: &Held) -> Result<(Vec<Row>, bool), Error> {
         let params: [&(dyn ToSql + Sync); 4] = [&held.keys, &held.ids, &(limit as i64), &(max_data as i32 + 1)];
-        let mut found = pin!(self.client.query_raw(&self.statements[0], params).await?);
+        let mut found = pin!(self.client.query_raw(&self.statements.unsent, params).await?);
         let (mut rows, mut bytes) = (Vec::new(), 0);
         while bytes < BATCH_BYTES
             && let Some(row) = found.try_next().await?
@@ -137,7 +137,7 @@ impl Table {
     }
 
     pub async fn mark_sent(&self, ids: &[String]) -> Result<(), Error> {
-        match self.client.execute(&self.statements[1], &[&ids]).await? {
+        match self.client.execute(&self.statements.mark_sent, &[&ids]).await? {
             // The same rows would be published again and again.
             0 => Err(Error::Database("no row could be marked as sent; does a row security policy forbid it?".into())),
             _ => Ok(()),
@@ -145,12 +145,12 @@ impl Table {
     }
 
     pub async fn backlog(&self) -> Result<i64, Error> {
-        Ok(self.client.query_one(&self.statements[2], &[]).await?.try_get(0)?)
+        Ok(self.client.query_one(&self.statements.backlog, &[]).await?.try_get(0)?)
     }
 
     /// Deletes some of the rows that were sent longer ago than this.
     pub async fn clean(&self, retention: Duration, limit: usize) -> Result<(), Error> {
-        self.client.execute(&self.statements[3], &[&retention.as_secs_f64(), &(limit as i64)]).await?;
+        self.client.execute(&self.statements.clean, &[&retention.as_secs_f64(), &(limit as i64)]).await?;
         Ok(())
     }
 }

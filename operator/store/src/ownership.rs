@@ -7,17 +7,13 @@ use std::time::Duration;
 
 use crate::{
     Result, RunId, Store,
-    database::{Database, Row, params},
+    database::{Database, params},
 };
 
 pub struct Others {
     pub notices: Vec<String>,
     /// True on one replica, for chores that only one need do. Around a takeover it may be true on two, or on none.
     pub is_first: bool,
-}
-
-fn ids(rows: Vec<Row>) -> Vec<RunId> {
-    rows.into_iter().map(|mut row| RunId(row.int())).collect()
 }
 
 impl Store {
@@ -39,10 +35,10 @@ impl Store {
 
     pub async fn other_replicas(&self) -> Result<Others> {
         let (sql, replica) = ("SELECT id, notice FROM replicas WHERE id <> $1 ORDER BY id", self.replica);
-        let mut rows = self.reader.alone(async move |database| database.query(sql, params![replica]).await).await?;
-        let ids: Vec<_> = rows.iter_mut().map(Row::int).collect();
-        let notices = rows.iter_mut().filter_map(Row::maybe_text).collect();
-        Ok(Others { notices, is_first: ids.first().is_none_or(|&first| replica < first) })
+        let others: Vec<(i64, Option<String>)> =
+            self.reader.alone(async move |database| database.query(sql, params![replica]).await).await?;
+        let is_first = others.first().is_none_or(|&(first, _)| replica < first);
+        Ok(Others { notices: others.into_iter().filter_map(|(_, notice)| notice).collect(), is_first })
     }
 
     /// Ends this replica's lease at once.
@@ -59,24 +55,14 @@ impl Store {
     pub async fn free_orphans(&self) -> Result<()> {
         self.writer.alone(free_orphans).await
     }
+}
 
-    /// Takes runs that are due and asleep. One of its own that is due is returned too, to be read again.
-    pub async fn take_due(&self, now: i64, limit: usize) -> Result<Vec<RunId>> {
-        let sql = "UPDATE runs SET owner = $1, wake_at = NULL, version = version + 1 WHERE id IN
-                   (SELECT id FROM runs WHERE wake_at <= $2 AND coalesce(owner, $1) = $1
-                    ORDER BY wake_at LIMIT $3 {skip_locked})
-                   RETURNING id";
-        let replica = self.replica;
-        self.writer
-            .alone(async move |database| database.query(sql, params![replica, now, limit as i64]).await.map(ids))
-            .await
-    }
-
-    /// A write whose commit was in doubt may have left this replica a run that it does not know of.
-    pub async fn owned(&self) -> Result<Vec<RunId>> {
-        let (sql, replica) = ("SELECT id FROM runs WHERE owner = $1", self.replica);
-        self.reader.alone(async move |database| database.query(sql, params![replica]).await.map(ids)).await
-    }
+pub async fn take_due(database: &Database, replica: i64, now: i64, limit: usize) -> Result<Vec<RunId>> {
+    let sql = "UPDATE runs SET owner = $1, wake_at = NULL, version = version + 1 WHERE id IN
+               (SELECT id FROM runs WHERE wake_at <= $2 AND coalesce(owner, $1) = $1
+                ORDER BY wake_at LIMIT $3 {skip_locked})
+               RETURNING id";
+    database.query(sql, params![replica, now, limit as i64]).await
 }
 
 async fn free_orphans(database: &Database) -> Result<()> {

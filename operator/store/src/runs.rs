@@ -1,10 +1,13 @@
 //! Starting runs, and reading and adding to their histories.
 
+use async_trait::async_trait;
+
 use crate::{
     Result, Store,
-    database::{Database, params},
+    database::{Database, FromRow, Row, from_row, params},
     declared, kept,
     locks::{self, Blocker, Lock},
+    ownership,
     worker::Lane,
 };
 
@@ -16,7 +19,7 @@ pub struct RunId(pub i64);
 
 /// A write names the version that it follows, and fails if the run has moved on or changed hands since.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Version(i64);
+pub struct Version(pub i64);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RunName {
@@ -87,87 +90,111 @@ pub struct Update {
     pub unlock: bool,
 }
 
-impl Store {
-    pub async fn put_definition(&self, digest: String, spec: String) -> Result<()> {
-        let sql = "INSERT INTO definitions VALUES ($1, $2) ON CONFLICT DO NOTHING";
-        self.writer.alone(async move |database| database.execute(sql, params![&digest, &spec]).await.map(drop)).await
-    }
+from_row!(RunName { namespace, saga, name });
+from_row!(Found { id, name, definition, summary });
 
-    pub async fn definition(&self, digest: String) -> Result<Option<String>> {
-        let sql = "SELECT spec FROM definitions WHERE digest = $1";
-        Ok(self
-            .reader
-            .alone(async move |database| database.first(sql, params![&digest]).await)
-            .await?
-            .map(|mut row| row.text()))
+impl FromRow for RunId {
+    fn take(row: &mut Row) -> Option<Self> {
+        i64::take(row).map(Self)
     }
+}
 
-    /// For the run's owner, who has seen that its history fits the other definition.
-    pub async fn redefine(&self, id: RunId, version: Version, digest: String) -> Result<()> {
-        let sql = "UPDATE runs SET definition = $3 WHERE id = $1 AND version = $2";
-        let work =
-            async move |database: &Database| database.execute(sql, params![id.0, version.0, &digest]).await.map(drop);
-        self.writer.run(Lane::Run(id.0), work).await
-    }
+/// Given the history as it is, returns what to add, if anything. It may be asked more than once.
+pub type DecideUpdate = Box<dyn FnMut(&History) -> Option<Update> + Send>;
 
-    pub async fn start(&self, run: NewRun) -> Result<Started> {
+/// The runs, as one replica sees them. A write that fails with [`Error::Disconnected`](crate::Error) may have been committed.
+#[async_trait]
+pub trait RunStore: Send + Sync {
+    async fn start(&self, run: NewRun) -> Result<Started>;
+
+    async fn find(&self, name: RunName) -> Result<Option<Found>>;
+
+    async fn find_by_id(&self, id: RunId) -> Result<Option<Found>>;
+
+    async fn history(&self, id: RunId) -> Result<Option<History>>;
+
+    /// For the run's owner. `None` means that nothing was written, and that the history must be read again.
+    async fn append(&self, id: RunId, version: Version, update: Update) -> Result<Option<Version>>;
+
+    /// For anyone else: decides on the history and adds to it in one transaction, and makes the run due.
+    async fn amend(&self, id: RunId, decide: DecideUpdate) -> Result<()>;
+
+    /// `None` once the run holds all its locks.
+    async fn blocker(&self, id: RunId, namespace: String, locks: Vec<Lock>) -> Result<Option<Blocker>>;
+
+    /// Takes runs that are due and asleep. One of its own that is due is returned too, to be read again.
+    async fn take_due(&self, now: i64, limit: usize) -> Result<Vec<RunId>>;
+
+    /// A write whose commit was in doubt may have left this replica a run that it does not know of.
+    async fn owned(&self) -> Result<Vec<RunId>>;
+}
+
+#[async_trait]
+impl RunStore for Store {
+    async fn start(&self, run: NewRun) -> Result<Started> {
         let lane = if run.locks.is_empty() { Lane::Name(run.name.name.clone()) } else { Lane::Alone };
         let replica = self.replica;
         self.writer.run(lane, async move |database| insert(database, &run, replica).await).await
     }
 
-    pub async fn find(&self, name: RunName) -> Result<Option<Found>> {
+    async fn find(&self, name: RunName) -> Result<Option<Found>> {
         self.reader.run(Lane::Name(name.name.clone()), async move |database| find(database, &name).await).await
     }
 
-    pub async fn find_by_id(&self, id: RunId) -> Result<Option<Found>> {
-        let sql = "SELECT namespace, saga, name, definition, summary FROM runs WHERE id = $1";
-        let row =
-            self.reader.run(Lane::Run(id.0), async move |database| database.first(sql, params![id.0]).await).await?;
-        Ok(row.map(|mut row| {
-            let name = RunName { namespace: row.text(), saga: row.text(), name: row.text() };
-            Found { id, name, definition: row.text(), summary: row.text() }
-        }))
+    async fn find_by_id(&self, id: RunId) -> Result<Option<Found>> {
+        let sql = "SELECT id, namespace, saga, name, definition, summary FROM runs WHERE id = $1";
+        self.reader.run(Lane::Run(id.0), async move |database| database.first(sql, params![id.0]).await).await
     }
 
-    pub async fn history(&self, id: RunId) -> Result<Option<History>> {
+    async fn history(&self, id: RunId) -> Result<Option<History>> {
         let replica = self.replica;
         self.reader.run(Lane::Run(id.0), async move |database| history(database, id, replica).await).await
     }
 
-    /// For the run's owner. `None` means that nothing was written, and that the history must be read again.
-    pub async fn append(&self, id: RunId, version: Version, update: Update) -> Result<Option<Version>> {
+    async fn append(&self, id: RunId, version: Version, update: Update) -> Result<Option<Version>> {
         let lane = if update.unlock { Lane::Alone } else { Lane::Run(id.0) };
         self.writer.run(lane, async move |database| append(database, id, version, &update).await).await
     }
 
-    /// For anyone else: decides on the history and adds to it in one transaction, and has the run looked at.
-    pub async fn amend<T: Send + 'static>(
-        &self,
-        id: RunId,
-        mut decide: impl FnMut(&History) -> (Option<Update>, T) + Send + 'static,
-    ) -> Result<Option<T>> {
+    async fn amend(&self, id: RunId, mut decide: DecideUpdate) -> Result<()> {
         let replica = self.replica;
         let work = async move |database: &Database| {
-            database.query("SELECT id FROM runs WHERE id = $1 {for_update}", params![id.0]).await?;
-            let Some(history) = history(database, id, replica).await? else { return Ok(None) };
-            let (update, value) = decide(&history);
-            if let Some(update) = update {
+            database.query::<RunId>("SELECT id FROM runs WHERE id = $1 {for_update}", params![id.0]).await?;
+            if let Some(history) = history(database, id, replica).await?
+                && let Some(update) = decide(&history)
+            {
                 append(database, id, history.version, &update).await?;
                 database.execute("UPDATE runs SET wake_at = 0 WHERE id = $1", params![id.0]).await?;
             }
-            Ok(Some(value))
+            Ok(())
         };
         self.writer.alone(work).await
     }
 
+    async fn blocker(&self, id: RunId, namespace: String, locks: Vec<Lock>) -> Result<Option<Blocker>> {
+        self.reader
+            .run(Lane::Run(id.0), async move |database| locks::first_blocker(database, &namespace, &locks, id).await)
+            .await
+    }
+
+    async fn take_due(&self, now: i64, limit: usize) -> Result<Vec<RunId>> {
+        let replica = self.replica;
+        self.writer.alone(async move |database| ownership::take_due(database, replica, now, limit).await).await
+    }
+
+    async fn owned(&self) -> Result<Vec<RunId>> {
+        let (sql, replica) = ("SELECT id FROM runs WHERE owner = $1", self.replica);
+        self.reader.alone(async move |database| database.query(sql, params![replica]).await).await
+    }
+}
+
+impl Store {
     /// Deletes some of the runs whose retention has ended, with their calls' ledger entries. Returns how many.
     pub async fn expire_runs(&self, now: i64) -> Result<usize> {
         let work = async move |database: &Database| {
             let due = "SELECT id, uid FROM runs WHERE expires_at <= $1 LIMIT 100 {skip_locked}";
-            let mut runs = database.query(due, params![now]).await?;
-            let deletions = runs.iter_mut().map(async |run| {
-                let (id, uid) = (run.int(), run.text());
+            let runs: Vec<(i64, String)> = database.query(due, params![now]).await?;
+            let deletions = runs.into_iter().map(async |(id, uid)| {
                 declared::note_end(database, id).await?;
                 database.execute("DELETE FROM history WHERE run = $1", params![id]).await?;
                 database
@@ -182,14 +209,8 @@ impl Store {
 }
 
 async fn find(database: &Database, name: &RunName) -> Result<Option<Found>> {
-    let sql = "SELECT id, definition, summary FROM runs WHERE namespace = $1 AND saga = $2 AND name = $3";
-    let row = database.first(sql, params![&name.namespace, &name.saga, &name.name]).await?;
-    Ok(row.map(|mut row| Found {
-        id: RunId(row.int()),
-        name: name.clone(),
-        definition: row.text(),
-        summary: row.text(),
-    }))
+    let sql = "SELECT id, namespace, saga, name, definition, summary FROM runs WHERE namespace = $1 AND saga = $2 AND name = $3";
+    database.first(sql, params![&name.namespace, &name.saga, &name.name]).await
 }
 
 async fn insert(database: &Database, run: &NewRun, replica: i64) -> Result<Started> {
@@ -222,7 +243,7 @@ async fn insert(database: &Database, run: &NewRun, replica: i64) -> Result<Start
         standing.unconfirmed,
         &standing.summary,
     ];
-    let Some(id) = database.keyed_first(sql, values).await?.map(|mut row| RunId(row.int())) else {
+    let Some(id) = database.keyed_first::<RunId>(sql, values).await? else {
         return Ok(Started::Exists);
     };
     database.keyed_write("run", RECORD, params![id.0, 0, &run.records]).await?;
@@ -240,9 +261,10 @@ async fn insert(database: &Database, run: &NewRun, replica: i64) -> Result<Start
 async fn history(database: &Database, id: RunId, replica: i64) -> Result<Option<History>> {
     let sql = "SELECT history.records, runs.version, runs.owner FROM runs LEFT JOIN history ON history.run = runs.id
                WHERE runs.id = $1 ORDER BY history.version";
-    let mut rows = database.query(sql, params![id.0]).await?;
-    let records = rows.iter_mut().map(|row| row.text()).collect();
-    Ok(rows.pop().map(|mut row| History { records, version: Version(row.int()), is_ours: row.int() == replica }))
+    let rows: Vec<(Option<String>, i64, Option<i64>)> = database.query(sql, params![id.0]).await?;
+    let Some(&(_, version, owner)) = rows.last() else { return Ok(None) };
+    let records = rows.into_iter().filter_map(|(records, ..)| records).collect();
+    Ok(Some(History { records, version: Version(version), is_ours: owner == Some(replica) }))
 }
 
 async fn append(database: &Database, id: RunId, version: Version, update: &Update) -> Result<Option<Version>> {

@@ -2,7 +2,7 @@
 
 use crate::{
     Result, Store,
-    database::{Database, params},
+    database::{Database, from_row, params},
 };
 
 /// For each flow.
@@ -17,6 +17,8 @@ pub struct Skipped {
     pub count: i64,
     pub why: String,
 }
+
+from_row!(Skipped { namespace, kind, name, at, count, why });
 
 impl Store {
     pub async fn add_skipped(&self, lines: Vec<Skipped>) -> Result<()> {
@@ -45,16 +47,7 @@ impl Store {
     /// Newest first.
     pub async fn skipped(&self) -> Result<Vec<Skipped>> {
         let sql = "SELECT namespace, kind, name, at, count, why FROM skipped_events ORDER BY id DESC LIMIT 1000";
-        let rows = self.surveyor.alone(async move |database| database.query(sql, &[]).await).await?.into_iter();
-        let line = |mut row: crate::database::Row| Skipped {
-            namespace: row.text(),
-            kind: row.text(),
-            name: row.text(),
-            at: row.int(),
-            count: row.int(),
-            why: row.text(),
-        };
-        Ok(rows.map(line).collect())
+        self.surveyor.alone(async move |database| database.query(sql, &[]).await).await
     }
 
     pub async fn expire_skipped(&self, before: i64) -> Result<()> {

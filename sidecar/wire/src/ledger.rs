@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Answer, Identity, ServiceName, ServicePort};
+use crate::status;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct EntryId {
@@ -109,4 +110,37 @@ pub enum Ending {
     Died,
     /// The service has outlived `maxRun`, and may still answer.
     Overran,
+}
+
+/// Whether a delivery may still be going on, from least to most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Activity {
+    #[default]
+    Ended,
+    /// It was answered by something that may not have waited for the work. No more will be heard.
+    Possible,
+    /// It outlived `maxRun`, or its sidecar fell silent. A late record may yet come.
+    Awaited,
+    Running,
+}
+
+/// All that an entry knows.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reading {
+    pub status: Option<u16>,
+    pub answer: Option<Answer>,
+    /// Whether a delivery other than the one with this status may have had an effect.
+    pub doubt: bool,
+    pub activity: Activity,
+}
+
+impl Reading {
+    pub fn shows_no_delivery(&self) -> bool {
+        self.status.is_none() && !self.doubt
+    }
+
+    /// While another delivery may have had an effect, only a success settles the key.
+    pub fn is_done(&self) -> bool {
+        self.status.is_some_and(|status| status < 400 || (status::refuses(status) && !self.doubt))
+    }
 }

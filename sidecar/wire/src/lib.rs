@@ -21,8 +21,8 @@ pub use answer::{Answer, Fields, Parcel};
 pub use backoff::Backoff;
 pub use code::Code;
 pub use discovery::{Destination, Endpoint, Preface, Protocol, Served, Sidecar, Target};
-pub use ledger::{Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Fingerprint};
-pub use messages::{Ask, Certificate, Enqueue, GatewaySettings, OpenBreaker, Reply, ToOperator, ToSidecar};
+pub use ledger::{Activity, Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Fingerprint, Reading};
+pub use messages::{Ask, Certificate, Enqueue, GatewaySettings, KeyedChain, OpenBreaker, Reply, ToOperator, ToSidecar};
 pub use names::{Identity, ServiceName, ServicePort};
 pub use policy::{
     Allowed, BreakerRule, BudgetRule, BulkheadRule, Fallback, Idempotency, Keys, Policy, RetryRule, Route, Rules,

@@ -62,9 +62,13 @@ pub struct GatewaySettings {
     pub name: ServiceName,
     /// As JSON.
     pub spec: String,
-    /// The chain and the key, in PEM. Absent also while they cannot be read.
-    pub certificate: Option<[String; 2]>,
+    /// Absent also while it cannot be read.
+    pub certificate: Option<KeyedChain>,
 }
+
+/// A certificate chain and then its key, in PEM.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KeyedChain(pub String, pub String);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct OpenBreaker {

@@ -21,13 +21,15 @@ async fn every_alert_fires_and_clears_and_has_a_runbook() {
     for arguments in [["check", "rules", rules], ["test", "rules", tests]] {
         succeed(command("promtool").args(arguments).current_dir(repository())).await;
     }
-    let [rules, tests, runbooks] =
-        [rules, tests, "docs/runbooks.md"].map(|file| std::fs::read_to_string(repository().join(file)).unwrap());
+    let [rules, tests] = [rules, tests].map(|file| std::fs::read_to_string(repository().join(file)).unwrap());
     let alerts: Vec<_> = rules.split("- alert: ").skip(1).map(|rule| (rule.lines().next().unwrap(), rule)).collect();
     assert!(alerts.len() > 10);
     for (name, rule) in alerts {
-        assert!(tests.contains(&format!("name: {name}\n")) && runbooks.contains(&format!("## {name}\n")), "{name}");
-        assert!(rule.contains(&format!("runbooks.md#{}\n", name.to_lowercase())), "{name}");
+        assert!(tests.contains(&format!("name: {name}\n")), "{name}");
+        let (_, runbook) = rule.split_once("runbook: sagamesh ").expect(name);
+        let explained =
+            succeed(command(sagamesh_tests::binary("sagamesh")).args(runbook.lines().next().unwrap().split(' '))).await;
+        assert!(explained.starts_with(name) && explained.len() > 100, "{explained}");
     }
 }
 

@@ -150,3 +150,14 @@ async fn a_backup_that_is_restored_resumes_its_runs_and_knows_its_keys() {
         assert_eq!(dev.call("pay", "POST /charge").key("k").send().await.brief(), "200 replayed");
     }
 }
+
+#[tokio::test]
+async fn a_column_of_the_wrong_type_is_an_error_and_never_a_default() {
+    let (store, svc) = (Arc::new(TestStore::of_kind("sqlite").await), Mock::start().await);
+    let dev = replica(&store, &svc).start().await;
+    assert_eq!(phase(&dev.run("s/1", "{}").await), "Completed");
+    store.sql("UPDATE runs SET version = 'seven'").await;
+    let refusal = dev.api("GET s/runs/1").send().await;
+    assert_eq!(refusal.brief(), "503 store-unavailable");
+    assert!(refusal.text().contains("column 2 has the wrong type"), "{refusal:?}");
+}

@@ -69,7 +69,7 @@ pub async fn run(client: &Client, options: Options) -> io::Result<Report> {
     client.dial().connect().await?;
     let listener = Listener::bind((Ipv4Addr::LOCALHOST, options.port).into())?;
     let address = listener.address()?;
-    let pass = format!("token-{}={}", address.port(), Digest::of([sagamesh_engine::Secret::generate()]).0);
+    let pass = format!("token-{}={}", address.port(), Digest::of([sagamesh_ledger::OperatorKey::generate()]).0);
     let url = format!("http://{address}/?{pass}");
     let guard = Arc::new(Guard { operator: Pool::new(client.dial().clone(), IDLE_AT_SERVICE), pass });
     listener.spawn(&Drain::default(), move |tcp, _| {

@@ -1,7 +1,7 @@
 //! `sagamesh describe`
 
 use http::Method;
-use sagamesh_engine::run::RunView;
+use sagamesh_saga::RunView;
 
 use super::{Output, Report};
 use crate::{

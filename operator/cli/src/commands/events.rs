@@ -1,8 +1,11 @@
 //! `sagamesh events` and `sagamesh replay`
 
 use http::Method;
-use sagamesh_crds::{Json, events::DELIVERIES};
-use sagamesh_engine::run::RunView;
+use sagamesh_crds::{
+    Json,
+    events::{deliveries_of, subscription_of},
+};
+use sagamesh_saga::RunView;
 use sagamesh_server::{api::escape, flows::FlowView, pages::age};
 
 use super::{Output, Report};
@@ -51,9 +54,9 @@ async fn all_flows(client: &Client) -> Result<Vec<FlowView>, Error> {
 
 /// The saga of a Subscription's deliveries. A misspelt name must not pass for one that has no failures.
 async fn deliveries(client: &Client, subscription: &str) -> Result<String, Error> {
-    let name = subscription.trim_start_matches(DELIVERIES);
+    let name = subscription_of(subscription).unwrap_or(subscription);
     match all_flows(client).await?.iter().any(|flow| flow.failed.is_some() && flow.status.name == name) {
-        true => Ok(format!("{DELIVERIES}{name}")),
+        true => Ok(deliveries_of(name)),
         false => Err(Error::Usage(format!("there is no Subscription {name} in the namespace {}", client.namespace))),
     }
 }
@@ -69,7 +72,7 @@ fn flows(all: &[FlowView], namespace: &str) -> String {
             None => if status.backlog.is_some() { "Ready" } else { "Starting" }.into(),
         };
         [
-            format!("{:?}", status.kind),
+            status.kind.name().into(),
             status.name.clone(),
             status.topic.clone(),
             number(status.backlog),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sagamesh_crds::saga::{Call, CallSpec, Kind, Plan, Step, StepSpec};
+use sagamesh_crds::saga::{CallPlan, CallSpec, Kind, Plan, Step, StepSpec};
 
 use super::Report;
 use crate::{
@@ -48,7 +48,7 @@ fn traits(step: &Step) -> impl Iterator<Item = &'static str> {
         ("conditional", step.when.is_some()),
         ("for each item", step.for_each.is_some()),
         ("optional", step.optional),
-        ("awaits", step.awaits.is_some()),
+        ("awaits", step.awaits().is_some()),
     ];
     all.into_iter().filter(|(_, holds)| *holds).map(|(word, _)| word)
 }
@@ -60,7 +60,7 @@ fn code(text: &str) -> String {
     format!("{fence}{pad}{}{pad}{fence}", printable(text).replace('|', "\\|"))
 }
 
-fn call(spec: Option<&CallSpec>, call: Option<&Call>) -> Option<String> {
+fn call(spec: Option<&CallSpec>, call: Option<&CallPlan>) -> Option<String> {
     if let Some(publish) = &spec?.publish {
         return Some(format!("publish {} to {}", code(&publish.kind), code(&publish.topic)));
     }
@@ -71,7 +71,7 @@ fn call(spec: Option<&CallSpec>, call: Option<&Call>) -> Option<String> {
 fn row(spec: &StepSpec, step: &Step) -> String {
     let action = [
         spec.when.as_ref().map(|when| format!("when {}", code(when))),
-        call(spec.action.as_ref(), step.action.as_ref()),
+        call(spec.action.as_ref(), step.action()),
         spec.probe.as_ref().map(|probe| format!("probe {}", code(&probe.url))),
         spec.awaits.as_ref().map(|awaits| {
             let names = awaits.signal.iter().chain(awaits.event.iter().flat_map(|event| &event.types));

@@ -2,7 +2,7 @@
 
 use http::Method;
 use sagamesh_crds::Json;
-use sagamesh_engine::run::{Resolution, RunView, WhichCall};
+use sagamesh_saga::{Resolution, RunView, WhichCall};
 use sagamesh_server::api::Repaired;
 
 use super::{Output, Report, Selection, json_argument};

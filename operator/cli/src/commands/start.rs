@@ -1,8 +1,8 @@
 //! `sagamesh start`
 
 use http::Method;
-use sagamesh_engine::run::{Phase, RunView};
 use sagamesh_net::backoff::BackoffExt;
+use sagamesh_saga::{Phase, RunView};
 use sagamesh_wire::Backoff;
 
 use super::{Output, Report, json_argument};

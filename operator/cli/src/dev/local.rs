@@ -7,15 +7,14 @@ use std::{
     sync::Arc,
 };
 
-use futures::future::BoxFuture;
+use async_trait::async_trait;
 use sagamesh_crds::{
-    READABLE_LABEL,
     circuit_policy::CircuitPolicySpec,
     manifest::{Content, Resource},
     saga::{Plan, SecretRef},
     saga_run::SagaRunSpec,
 };
-use sagamesh_engine::{Surroundings, egress::Egress};
+use sagamesh_engine::{Platform, SecretError, egress::Egress};
 use sagamesh_net::listener::Listener;
 use sagamesh_server::{Topology, Workload, policy, topology::Service};
 use sagamesh_store::RunName;
@@ -196,16 +195,14 @@ impl Local {
     }
 }
 
-impl Surroundings for Local {
-    fn secret<'a>(
-        &'a self,
-        namespace: &'a str,
-        SecretRef { name, key }: &'a SecretRef,
-    ) -> BoxFuture<'a, Result<Vec<u8>, String>> {
-        let value =
-            self.secrets.borrow().get(&(namespace.into(), name.clone())).and_then(|data| data.get(key)).cloned();
-        let missing = || format!("there is no Secret {name} labelled {READABLE_LABEL}: \"true\" with the key {key}");
-        Box::pin(std::future::ready(value.ok_or_else(missing)))
+#[async_trait]
+impl Platform for Local {
+    async fn secret(&self, namespace: &str, secret: &SecretRef) -> Result<Vec<u8>, SecretError> {
+        let all = self.secrets.borrow();
+        let data = all
+            .get(&(namespace.into(), secret.name.clone()))
+            .ok_or_else(|| SecretError::NotReadable(secret.name.clone()))?;
+        data.get(&secret.key).cloned().ok_or_else(|| SecretError::NoKey(secret.clone()))
     }
 
     fn pod_has_ended(&self, _: &str) -> bool {

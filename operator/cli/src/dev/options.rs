@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use sagamesh_engine::{Settings, trace::Collector};
+use sagamesh_engine::{Collector, Settings};
 use sagamesh_net::telemetry::LogFilter;
 use sagamesh_wire::Identity;
 

@@ -20,7 +20,7 @@ pub async fn start_runs(server: &Server, local: &Local, runs: Vec<(RunName, Saga
     let mut started = HashSet::new();
     for (name, spec) in runs {
         let plan = local.topology.borrow().catalog.saga(&name.namespace, &name.saga);
-        match server.engine.start_declared(&name, plan.as_ref(), spec.input()).await {
+        match server.runs.start_declared(&server.store, &name, plan.as_ref(), spec.input()).await {
             Ok(_) | Err(sagamesh_engine::Error::Expired(_)) => drop(started.insert(name)),
             Err(_) if plan.is_none() => {
                 tracing::error!("the SagaRun {} names the Saga {}, which is not here", name.name, name.saga)

@@ -5,9 +5,9 @@ use std::fmt;
 use clap::ValueEnum;
 use sagamesh_crds::{
     Duration, Flaws,
-    saga::{Call, Kind, Plan, Step},
+    saga::{CallPlan, Kind, Plan, Step},
 };
-use sagamesh_engine::run::{PROBE_IS_UNCHECKED, PROBE_SAYS_NO, PROBE_SAYS_YES, RunView};
+use sagamesh_saga::{PROBE_IS_UNCHECKED, PROBE_SAYS_NO, PROBE_SAYS_YES, RunView};
 use serde_json::{Value, json};
 
 use super::saboteur::{MARK, REFUSER};
@@ -50,14 +50,14 @@ impl fmt::Display for Fault {
 
 impl Fault {
     fn applies_to(self, step: &Step) -> bool {
-        let (action, undo) = (step.action.as_ref(), step.compensate.as_ref());
+        let (action, undo) = (step.action(), step.compensate.as_ref());
         match self {
             Self::None | Self::Undone => false,
             // A step that has to succeed is simply stuck on a refusal, whatever the services do.
             Self::Rejected => action.is_some() && (step.kind != Kind::Retriable || step.optional),
             // A compensation that needs the action's response is never sent without one.
             Self::NeverArrives => action.is_some() && undo.is_some_and(|call| !reads_own_step(call, step)),
-            Self::ProbeBefore | Self::ProbeAfter => step.probe.is_some(),
+            Self::ProbeBefore | Self::ProbeAfter => step.probe().is_some(),
             Self::FailsAfter | Self::ReplyLost | Self::Slow | Self::Restart => action.is_some(),
             Self::Twice => action.is_some_and(|call| call.idempotent && call.method != http::Method::GET),
             Self::UndoTwice => undo.is_some_and(|call| call.idempotent),
@@ -70,7 +70,7 @@ impl Fault {
     }
 }
 
-fn reads_own_step(call: &Call, step: &Step) -> bool {
+fn reads_own_step(call: &CallPlan, step: &Step) -> bool {
     let mut paths = call.expressions().into_iter().flat_map(|expression| expression.paths());
     paths.any(|path| path.field(0) == Some("steps") && path.field(1) == Some(&step.name))
 }

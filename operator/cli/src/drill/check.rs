@@ -2,7 +2,7 @@
 
 use std::{process::Stdio, time::Duration};
 
-use sagamesh_engine::run::RunView;
+use sagamesh_saga::RunView;
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
 use super::case::Case;

@@ -8,11 +8,9 @@ use sagamesh_crds::{
     manifest::{Content, Resource},
     saga::Plan,
 };
-use sagamesh_engine::{
-    Opening, Secret, Settings,
-    egress::Egress,
-    run::{Command, RunView},
-};
+use sagamesh_engine::{Settings, StartOptions, egress::Egress};
+use sagamesh_ledger::OperatorKey;
+use sagamesh_saga::{Command, RunView};
 use sagamesh_server::{Server, authority::Authority};
 use sagamesh_store::{Error, Location, RunName, Store};
 use tokio::{runtime::Runtime, sync::watch, time::Instant};
@@ -62,7 +60,8 @@ impl Premises {
         };
 
         let settings = sagamesh_server::Settings {
-            engine: Settings::new(Secret::new(b"drill")),
+            engine: Settings::new(OperatorKey::new(b"drill")),
+            broker: None,
             topology: self.local.topology.subscribe(),
             authority: watch::channel(self.authority.clone()).1,
             api_url: String::new(),
@@ -121,10 +120,10 @@ impl Rehearsal {
     ) -> anyhow::Result<(RunView, bool)> {
         let (name, deadline) = (RunName { name: id.into(), ..self.saga.clone() }, Instant::now() + timeout * 60);
         self.saboteur.arm(fault, timeout);
-        let (engine, named) = (self.server()?.engine.clone(), name.clone());
+        let (runs, named) = (self.server()?.runs.clone(), name.clone());
         // The run's driver is spawned by the task that starts it, and has to die with the operator.
         let starting =
-            async move { engine.start(&named, Some(&plan), input, Opening::default(), Duration::ZERO).await };
+            async move { runs.start(&named, Some(&plan), input, StartOptions::default(), Duration::ZERO).await };
         self.operator.as_ref().and_then(|it| it.runtime.as_ref()).context("no engine")?.spawn(starting).await??;
         loop {
             if *self.saboteur.stage.borrow() == Stage::AwaitsRestart {
@@ -134,21 +133,21 @@ impl Rehearsal {
             if let Some(address) = *self.saboteur.unreachable.lock() {
                 bail!("nothing listens at {address}");
             }
-            let engine = self.server()?.engine.clone();
-            let run = engine.get(&name, Duration::ZERO).await?;
+            let runs = self.server()?.runs.clone();
+            let run = runs.get(&name, Duration::ZERO).await?;
             let awaited = run.remedies.as_ref().map(|remedies| remedies.signals.clone()).unwrap_or_default();
             if let Some((signal, body)) = signals.iter().find(|(signal, _)| awaited.contains(signal)).cloned() {
-                engine.command(&name, Command::Signal { name: signal, body }).await?;
+                runs.command(&name, Command::Signal { name: signal, body }).await?;
             } else if run.is_at_rest() || Instant::now() > deadline {
                 break;
             }
             tokio::time::sleep(POLL).await;
         }
-        let (struck, engine) = (self.saboteur.disarm().await, self.server()?.engine.clone());
-        let run = engine.get(&name, Duration::ZERO).await?;
+        let (struck, runs) = (self.saboteur.disarm().await, self.server()?.runs.clone());
+        let run = runs.get(&name, Duration::ZERO).await?;
         if !run.phase.is_end() || run.stuck.is_some() {
             // Or it would keep its locks from the next run.
-            engine.command(&name, Command::Abandon { note: String::new() }).await?;
+            runs.command(&name, Command::Abandon { note: String::new() }).await?;
         }
         Ok((run, struck))
     }

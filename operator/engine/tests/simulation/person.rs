@@ -1,21 +1,24 @@
 //! Someone on call. They look at the services' own records and tell the truth, but they are hasty: they mistype an id,
 //! leave out a body, and try repairs that do not fit.
 
-use sagamesh_crds::{Json, saga::Kind};
-use sagamesh_engine::run::{CallId, Command, Phase, Resolution, WhichCall};
+use sagamesh_crds::{
+    Json,
+    saga::{CallPlan, Kind},
+};
+use sagamesh_saga::{CallId, Command, Phase, Resolution, WhichCall};
 use serde_json::json;
 
 use crate::{sagas::ITEMS, services::record, world::World};
 
 impl World {
     /// Comes when nothing is on its way any more.
-    pub fn repair(&mut self) {
+    pub async fn repair(&self) {
         let run = self.stored_run();
         let (view, plan) = (run.view("s"), self.plan.clone());
         let Some(name) = run.remedies().step else { return };
         let index = plan.steps.iter().position(|step| step.name == name).unwrap();
         let step = &plan.steps[index];
-        let item = if step.for_each.is_some() { self.rng.usize(..ITEMS) } else { 0 };
+        let item = if step.for_each.is_some() { self.rng().usize(..ITEMS) } else { 0 };
         let action = CallId { step: index, item, undo: false };
         let stands = self.truth(action).stands;
         let reason = view.stuck.as_ref().map_or("", |stuck| &stuck.reason);
@@ -32,26 +35,27 @@ impl World {
         };
         let should_not_stand = matches!(view.phase, Phase::Compensating | Phase::Compensated)
             || view.steps[index].state.starts_with("Compensat") && step.for_each.is_none();
-        match self.rng.u8(..5) {
+        let choice = self.rng().u8(..5);
+        match choice {
             0 if self.nothing_could_happen_twice() => {
-                _ = self.command(Command::Retry { note: String::new(), in_bulk: false })
+                _ = self.command(Command::Retry { note: String::new(), in_bulk: false }).await
             }
-            0 => _ = self.command(Command::Retry { note: String::new(), in_bulk: true }),
+            0 => _ = self.command(Command::Retry { note: String::new(), in_bulk: true }).await,
             1 if should_not_stand && step.compensate.is_some() => {
-                if self.command(resolution(Some(WhichCall::Compensation), true, None, "undone by hand")) {
+                if self.command(resolution(Some(WhichCall::Compensation), true, None, "undone by hand")).await {
                     self.truth(action).stands = false;
                 }
             }
             // To resolve a late effect is to say that it has been dealt with.
-            _ if reason == "late-effect" || step.action.is_none() => {}
+            _ if reason == "late-effect" || step.action().is_none() => {}
             2 if stands && reason.contains("cannot be sent") => {
-                _ = self.command(resolution(None, true, None, "it happened"))
+                _ = self.command(resolution(None, true, None, "it happened")).await
             }
             _ => {
-                let body = if self.rng.u8(..3) == 0 { json!({"id": "typo"}) } else { record("approved") };
-                let call = Some(WhichCall::Action).filter(|_| !stands || self.rng.bool());
+                let body = if self.one_in(3) { json!({"id": "typo"}) } else { record("approved") };
+                let call = Some(WhichCall::Action).filter(|_| !stands || self.one_in(2));
                 let is_accepted =
-                    self.command(resolution(call, stands, stands.then(|| Json::of(&body)), "looked it up"));
+                    self.command(resolution(call, stands, stands.then(|| Json::of(&body)), "looked it up")).await;
                 self.truth(action).excused |= is_accepted && step.kind == Kind::Retriable;
                 // They have seen what landed late.
                 self.truth(action).landed_unlocked &= !is_accepted;
@@ -61,12 +65,11 @@ impl World {
 
     /// `retry` sends under a new key, and the manual says what that risks.
     fn nothing_could_happen_twice(&self) -> bool {
-        self.truths.iter().all(|(&(index, _), truth)| {
+        self.state().truths.iter().all(|(&(index, _), truth)| {
             let step = &self.plan.steps[index];
-            let may_repeat =
-                |call: &Option<sagamesh_crds::saga::Call>| call.as_ref().is_none_or(|call| call.idempotent);
-            let action_may_go = step.kind == Kind::Compensable || truth.times_done == 0 || may_repeat(&step.action);
-            action_may_go && (truth.times_undone == 0 || may_repeat(&step.compensate))
+            let may_repeat = |call: Option<&CallPlan>| call.is_none_or(|call| call.idempotent);
+            let action_may_go = step.kind == Kind::Compensable || truth.times_done == 0 || may_repeat(step.action());
+            action_may_go && (truth.times_undone == 0 || may_repeat(step.compensate.as_ref()))
         })
     }
 }

@@ -1,14 +1,17 @@
 //! The network and the sidecars.
 
-use std::{cell::Cell, rc::Rc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
-use sagamesh_engine::{
-    Millis,
-    run::{Reply, Response, Ticket},
+use sagamesh_saga::{CallId, Reply, Response};
+use sagamesh_wire::{
+    Answer, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Fingerprint, ServiceName, headers, status,
+    time::{Clock, Millis},
 };
-use sagamesh_wire::{Answer, Claim, ClaimId, Decision, Digest, Ending, Fingerprint, headers, status};
 
-use crate::world::World;
+use crate::{
+    replica::Replica,
+    world::{World, wait},
+};
 
 pub struct Pod {
     pub has_sidecar: bool,
@@ -27,17 +30,16 @@ impl Pod {
 
 #[derive(Clone)]
 pub struct Request {
-    pub driver: usize,
-    pub ticket: Ticket,
+    pub call: CallId,
     pub key: String,
     pub pod: usize,
     pub path: String,
+    /// A copy that the network made, whose response goes nowhere.
+    pub is_double: bool,
 }
 
-impl Request {
-    pub fn is_double(&self) -> bool {
-        self.driver == usize::MAX
-    }
+pub fn service() -> ServiceName {
+    ServiceName::new("shop", "service")
 }
 
 fn declines(answer: &Answer) -> bool {
@@ -52,148 +54,161 @@ pub fn reply_of(answer: Option<&Answer>) -> Reply {
 }
 
 impl World {
-    pub fn choose_pod(&mut self, needs_sidecar: bool) -> Option<usize> {
-        let suits = |pod: &usize| !self.pods[*pod].is_known_ended && (self.pods[*pod].has_sidecar || !needs_sidecar);
-        let suitable: Vec<_> = (0..self.pods.len()).filter(suits).collect();
-        self.rng.choice(suitable).filter(|_| !self.fault(0.03))
+    pub fn choose_pod(&self, needs_sidecar: bool) -> Option<usize> {
+        let suits = |pod: &Pod| !pod.is_known_ended && (pod.has_sidecar || !needs_sidecar);
+        let suitable =
+            Vec::from_iter(self.state().pods.iter().enumerate().filter(|(_, pod)| suits(pod)).map(|(at, _)| at));
+        let chosen = self.rng().choice(suitable);
+        chosen.filter(|_| !self.fault(0.03))
     }
 
-    pub fn trouble_a_pod(&mut self) {
-        let pod = self.rng.usize(..self.pods.len());
-        self.trouble(pod);
+    pub fn is_alive(&self, pod: usize) -> bool {
+        self.state().pods[pod].is_alive
     }
 
-    fn trouble(&mut self, pod: usize) {
-        match self.rng.u8(..3) {
-            0 => self.pods[pod].sidecar += 1,
-            1 => self.pods[pod].frozen_until = self.now + self.rng.i64(1000..60_000),
+    pub fn disturb_a_pod(self: &Arc<Self>) {
+        let pod = self.rng().usize(..self.state().pods.len());
+        self.disturb(pod);
+    }
+
+    fn disturb(self: &Arc<Self>, pod: usize) {
+        let (pods, fate) = (&mut self.state().pods, self.rng().u8(..3));
+        match fate {
+            0 => pods[pod].sidecar += 1,
+            1 => pods[pod].frozen_until = self.now() + 1000 + self.up_to(59_000),
             _ => {
-                self.pods[pod].is_alive = false;
-                self.pods.push(Pod::new(self.pods[pod].has_sidecar));
-                let pause = self.rng.i64(1..20_000);
-                self.after(pause, move |world| world.pods[pod].is_known_ended = true);
+                pods[pod].is_alive = false;
+                pods.push(Pod::new(pods[pod].has_sidecar));
+                self.after(
+                    self.up_to(20_000),
+                    move |world| async move { world.state().pods[pod].is_known_ended = true },
+                );
             }
         }
     }
 
     /// Lost, late or doubled. Only a sidecar is sent doubles, since nothing could protect a bare service from them.
-    pub fn transmit(&mut self, request: Request) {
-        if self.fault(0.05) {
-            self.answer(&request, Reply::Lost("the connection broke".into()));
+    pub async fn transmit(self: &Arc<Self>, request: Request) -> Reply {
+        let has_sidecar = self.state().pods[request.pod].has_sidecar;
+        if has_sidecar && self.fault(0.05) {
+            tokio::spawn(self.clone().arrive(Request { is_double: true, ..request.clone() }));
         }
-        let copies =
-            if self.fault(0.04) { 0 } else { 1 + usize::from(self.pods[request.pod].has_sidecar && self.fault(0.05)) };
-        for copy in 0..copies {
-            // A double's answer goes nowhere.
-            let (pause, request) = (
-                self.delay(),
-                Request { driver: if copy == 0 { request.driver } else { usize::MAX }, ..request.clone() },
-            );
-            self.after(pause, move |world| match &world.pods[request.pod] {
-                Pod { is_alive: false, .. } => world.answer(&request, Reply::NotDelivered("refused".into())),
-                Pod { has_sidecar: false, .. } => {
-                    world.serve(request.clone(), move |world, answer| world.answer(&request, reply_of(answer.as_ref())))
-                }
-                &Pod { sidecar, .. } => {
-                    world.at_sidecar(request.pod, sidecar, 0, move |world| world.claim(request, sidecar))
-                }
-            });
-        }
-    }
-
-    fn answer(&mut self, request: &Request, reply: Reply) {
-        let (pause, driver, ticket) = (self.delay(), request.driver, request.ticket);
-        if !request.is_double() && !self.fault(0.04) {
-            self.after(pause, move |world| world.reply(driver, ticket, reply));
-        }
-    }
-
-    /// Happens once the sidecar thaws, unless it has crashed by then.
-    fn at_sidecar(&mut self, pod: usize, sidecar: u32, pause: Millis, happening: impl FnOnce(&mut Self) + 'static) {
-        self.after(pause, move |world| match &world.pods[pod] {
-            it if !it.is_alive || it.sidecar != sidecar => {}
-            it if it.frozen_until > world.now => world.at_sidecar(pod, sidecar, it.frozen_until - world.now, happening),
-            _ => happening(world),
-        });
-    }
-
-    fn claim(&mut self, request: Request, sidecar: u32) {
-        let (id, clock, pod) = (ClaimId(uuid::Uuid::from_u128(self.rng.u128(..))), self.clock(), request.pod);
-        let fingerprint = Fingerprint { request: Digest(String::new()), credential: None, context: None };
-        let claim = Claim {
-            id,
-            fingerprint,
-            idempotent: request.ticket.call.spec(&self.plan).unwrap().idempotent,
-            ttl: Duration::ZERO,
+        // A task of its own, since the work goes on when its caller has given up.
+        let delivery = (!self.fault(0.04)).then(|| tokio::spawn(self.clone().arrive(request)));
+        let reply = match delivery {
+            _ if self.fault(0.05) => Reply::Lost("the connection broke".into()),
+            Some(delivery) if !self.fault(0.04) => delivery.await.unwrap(),
+            _ => pending().await,
         };
-        if self.fault(0.03) {
-            // The sidecar hears no decision and gives the claim up. The two reach the ledger in either order.
-            let (pause, key) = (self.delay(), request.key.clone());
-            self.after(pause, move |world| {
-                let clock = world.clock();
-                world.ledger.entry(key).or_default().claim(&claim, clock);
-            });
-            self.record(&request, sidecar, id, Ending::Released);
-            return self.answer(&request, Reply::NotDelivered("ledger-unavailable".into()));
+        wait(self.delay()).await;
+        reply
+    }
+
+    async fn arrive(self: Arc<Self>, request: Request) -> Reply {
+        wait(self.delay()).await;
+        let Pod { is_alive, has_sidecar, sidecar, .. } = self.state().pods[request.pod];
+        if !is_alive {
+            Reply::NotDelivered("refused".into())
+        } else if has_sidecar {
+            let entry = EntryId { service: service(), key: EntryKey::Saga(request.key.clone()) };
+            let claim = ClaimId(self.new_uid());
+            Delivery { world: self, pod: request.pod, sidecar, entry, claim }.run(request).await
+        } else {
+            reply_of(self.serve(request).await.as_ref())
         }
-        match self.ledger.entry(request.key.clone()).or_default().claim(&claim, clock) {
-            Decision::Deliver => {}
-            Decision::Replay(mut answer) => {
-                answer.headers.0.push((headers::REPLAYED.to_string(), "true".into()));
-                return self.answer(&request, reply_of(Some(&answer)));
+    }
+}
+
+/// One request at a sidecar.
+#[derive(Clone)]
+struct Delivery {
+    world: Arc<World>,
+    pod: usize,
+    sidecar: u32,
+    entry: EntryId,
+    claim: ClaimId,
+}
+
+impl Delivery {
+    /// Ends once the sidecar has thawed, and never if it has crashed.
+    async fn pause(&self, pause: Millis) {
+        wait(pause).await;
+        loop {
+            let Pod { is_alive, sidecar, frozen_until, .. } = self.world.state().pods[self.pod];
+            match frozen_until - self.world.now() {
+                _ if !is_alive || sidecar != self.sidecar => pending().await,
+                ..=0 => return,
+                frozen => wait(frozen).await,
             }
-            Decision::Running => return self.answer(&request, Reply::Lost("in-progress".into())),
-            refusal => return self.answer(&request, Reply::Spent(format!("{refusal:?}"))),
         }
-        let is_over = Rc::new(Cell::new(false));
-        self.renew(request.clone(), sidecar, id, is_over.clone());
-        if self.fault(0.04) {
-            self.trouble(pod);
+    }
+
+    async fn run(self, request: Request) -> Reply {
+        self.pause(0).await;
+        match self.claim(request.call).await {
+            Some(Decision::Deliver) => {}
+            Some(Decision::Replay(mut stored)) => {
+                stored.headers.0.push((headers::REPLAYED.to_string(), "true".into()));
+                return reply_of(Some(&stored));
+            }
+            Some(Decision::Running) => return Reply::Lost("in-progress".into()),
+            Some(refusal) => return Reply::Spent(format!("{refusal:?}")),
+            None => {
+                // The claim may stand, or may yet arrive. It and its release reach the ledger in either order.
+                self.record(Ending::Released);
+                return Reply::NotDelivered("ledger-unavailable".into());
+            }
         }
-        self.at_sidecar(pod, sidecar, 1, move |world| {
-            world.serve(request.clone(), move |world, answer| {
-                is_over.set(true);
-                let ending = match &answer {
-                    None => Ending::Died,
-                    Some(answer) if declines(answer) => Ending::Released,
-                    Some(answer) => {
-                        let status = status::for_ledger(answer.status, &answer.headers.to_map());
-                        Ending::Answered { status, answer: Some(answer.clone()) }
-                    }
+        let renewals = tokio::spawn(self.clone().renew());
+        if self.world.fault(0.04) {
+            self.world.disturb(self.pod);
+        }
+        self.pause(1).await;
+        if self.world.fault(0.04) {
+            self.world.disturb(self.pod);
+        }
+        let response = self.world.serve(request).await;
+        renewals.abort();
+        self.record(match &response {
+            None => Ending::Died,
+            Some(response) if declines(response) => Ending::Released,
+            Some(response) => {
+                let status = status::for_ledger(response.status, &response.headers.to_map());
+                Ending::Answered { status, answer: Some(response.clone()) }
+            }
+        });
+        self.pause(20).await;
+        reply_of(response.as_ref())
+    }
+
+    async fn claim(&self, call: CallId) -> Option<Decision> {
+        let fingerprint = Fingerprint { request: Digest(String::new()), credential: None, context: None };
+        let idempotent = call.spec(&self.world.plan).unwrap().idempotent;
+        let claim = Claim { id: self.claim, fingerprint, idempotent, ttl: Duration::ZERO };
+        let asked = self.world.ask(|replica| async move { Ok(replica.ledger.claim(&self.entry, claim).await?) });
+        asked.await.map(Result::unwrap)
+    }
+
+    async fn renew(self) {
+        loop {
+            self.pause(2000).await;
+            let entry = &self.entry;
+            self.world.ask(|replica| async move { Ok(replica.ledger.renew(entry, self.claim).await?) }).await;
+        }
+    }
+
+    /// In the background, until the ledger has it. Sometimes twice.
+    fn record(&self, ending: Ending) {
+        for _ in 0..1 + usize::from(self.world.fault(0.1)) {
+            let (Self { world, entry, claim, .. }, delivery, ending) = (self.clone(), self.clone(), ending.clone());
+            tokio::spawn(async move {
+                let record = |replica: Arc<Replica>| {
+                    let (entry, ending) = (entry.clone(), ending.clone());
+                    async move { replica.runs.record(&entry, claim, ending, Duration::ZERO).await }
                 };
-                world.record(&request, sidecar, id, ending);
-                world.at_sidecar(pod, sidecar, 20, move |world| world.answer(&request, reply_of(answer.as_ref())));
-            });
-            if world.fault(0.04) {
-                world.trouble(pod);
-            }
-        });
-    }
-
-    fn renew(&mut self, request: Request, sidecar: u32, id: ClaimId, is_over: Rc<Cell<bool>>) {
-        self.at_sidecar(request.pod, sidecar, 2000, move |world| {
-            if !is_over.get() {
-                world.ledger.entry(request.key.clone()).or_default().renew(id, world.now);
-                world.renew(request, sidecar, id, is_over);
-            }
-        });
-    }
-
-    fn record(&mut self, request: &Request, sidecar: u32, id: ClaimId, ending: Ending) {
-        for _ in 0..1 + usize::from(self.fault(0.1)) {
-            let (pause, key, ending) = (self.delay(), request.key.clone(), ending.clone());
-            self.at_sidecar(request.pod, sidecar, pause, move |world| {
-                let (effect, clock) = (matches!(ending, Ending::Answered { status: ..400, .. }), world.clock());
-                let entry = world.ledger.entry(key.clone()).or_default();
-                entry.record(id, ending);
-                if let Some(reading) = entry.is_closed().then(|| entry.read(clock)) {
-                    let pause = world.delay();
-                    world.after(pause, move |world| {
-                        world.amend(|run, now| {
-                            run.report(&key, &reading, effect, now);
-                            true
-                        });
-                    });
+                delivery.pause(world.delay()).await;
+                while world.ask(&record).await.is_none() {
+                    delivery.pause(500).await;
                 }
             });
         }

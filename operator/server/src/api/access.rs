@@ -51,7 +51,7 @@ impl FromRequestParts<Arc<Server>> for Permitted {
         let permitted = match access {
             Some(Access::Pod(Identity::Account { namespace, name })) if is_guest => {
                 // A run outlives its Saga, and so does the right to follow it.
-                let governing = if plan.is_some() { plan.clone() } else { server.engine.plan_of(&run).await? };
+                let governing = if plan.is_some() { plan.clone() } else { server.runs.plan_of(&run).await? };
                 let mut allowed = governing.iter().flat_map(|plan| &plan.allow);
                 allowed.any(|it| {
                     it.namespace == *namespace && it.service_account.as_ref().is_none_or(|account| account == name)

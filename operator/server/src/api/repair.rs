@@ -8,7 +8,8 @@ use axum::{
     response::IntoResponse,
 };
 use http::StatusCode;
-use sagamesh_engine::{Error, run::Command};
+use sagamesh_engine::Error;
+use sagamesh_saga::Command;
 use sagamesh_store::RunName;
 use sagamesh_wire::Code;
 use serde::{Deserialize, Serialize};
@@ -58,7 +59,7 @@ async fn command(permitted: &Permitted, body: Body, in_bulk: bool) -> Result<Com
 }
 
 pub async fn one(State(server): State<Arc<Server>>, permitted: Permitted, body: Body) -> Answer {
-    let view = server.engine.command(&permitted.run, command(&permitted, body, false).await?).await?;
+    let view = server.runs.command(&permitted.run, command(&permitted, body, false).await?).await?;
     Ok(show(if view.phase.is_end() { StatusCode::OK } else { StatusCode::ACCEPTED }, &view))
 }
 
@@ -78,10 +79,9 @@ pub async fn all(
     if matches!(&command, Command::Resolve(resolution) if resolution.body.is_some()) {
         return Err(Problem::new(Code::BadRequest, "a body is one run's answer; resolve such runs one by one"));
     }
-    let page = server.engine.list(filter).await?;
+    let page = server.listings.list(filter).await?;
     let names: Vec<_> = page.items.into_iter().map(|run| RunName { name: run.id, ..permitted.run.clone() }).collect();
-    let results =
-        futures::future::join_all(names.iter().map(|name| server.engine.command(name, command.clone()))).await;
+    let results = futures::future::join_all(names.iter().map(|name| server.runs.command(name, command.clone()))).await;
     let mut repaired = Repaired { next: page.next, ..Repaired::default() };
     for (name, result) in names.into_iter().zip(results) {
         match result {

@@ -9,12 +9,9 @@ use axum::{
 };
 use http::{HeaderMap, StatusCode, header};
 use sagamesh_crds::Json;
-use sagamesh_engine::{
-    Error, Opening,
-    run::{Command, Phase, RunView, Starter},
-    trace::Parent,
-};
+use sagamesh_engine::{Error, StartOptions};
 use sagamesh_net::{body, http::key, memory::Memory};
+use sagamesh_saga::{Command, Parent, Phase, RunView, Starter};
 use sagamesh_store::{Filter, RunId};
 use sagamesh_wire::{Code, Digest, headers::CLIENT};
 use serde::Deserialize;
@@ -52,9 +49,9 @@ pub async fn start(
     body: Body,
 ) -> Answer {
     let starter = headers.get(CLIENT).map(|credentials| Starter::Client(Digest::of([credentials])));
-    let (input, opening) =
-        (read_json(body).await?, Opening { parent: Parent::read(&headers), starter, ..Opening::default() });
-    let view = match server.engine.start(&run, plan.as_ref(), input, opening, wait(&headers)).await {
+    let (input, options) =
+        (read_json(body).await?, StartOptions { parent: Parent::read(&headers), starter, ..StartOptions::default() });
+    let view = match server.runs.start(&run, plan.as_ref(), input, options, wait(&headers)).await {
         Err(Error::NotFound) => {
             return Err(Problem::new(Code::NotFound, format!("there is no Saga {}/{}", run.namespace, run.saga)));
         }
@@ -78,7 +75,7 @@ pub async fn start_with_key(
 }
 
 pub async fn get(State(server): State<Arc<Server>>, permitted: Permitted, headers: HeaderMap) -> Answer {
-    let mut view = server.engine.get(&permitted.run, wait(&headers)).await?;
+    let mut view = server.runs.get(&permitted.run, wait(&headers)).await?;
     if permitted.is_guest && view.phase == Phase::Pending {
         (view.reason, view.waits_for) = (None, None);
     }
@@ -87,7 +84,7 @@ pub async fn get(State(server): State<Arc<Server>>, permitted: Permitted, header
 
 pub async fn signal(State(server): State<Arc<Server>>, Permitted { run, last, .. }: Permitted, body: Body) -> Answer {
     let command = Command::Signal { name: last, body: read_json(body).await? };
-    Ok(show(StatusCode::ACCEPTED, &server.engine.command(&run, command).await?))
+    Ok(show(StatusCode::ACCEPTED, &server.runs.command(&run, command).await?))
 }
 
 /// An empty value is the same as none.
@@ -132,5 +129,5 @@ pub async fn list(
     permitted: Permitted,
     query: Result<Query<Selection>, QueryRejection>,
 ) -> Answer {
-    Ok(axum::Json(server.engine.list(filter(&permitted, query)?).await?).into_response())
+    Ok(axum::Json(server.listings.list(filter(&permitted, query)?).await?).into_response())
 }

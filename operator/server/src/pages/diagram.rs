@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use sagamesh_crds::saga::{Kind, Plan, Step};
-use sagamesh_engine::run::{RunView, StepView};
+use sagamesh_saga::{RunView, StepView};
 
 use super::words::colour;
 

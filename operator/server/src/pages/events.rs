@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use maud::{Markup, html};
-use sagamesh_crds::events::DELIVERIES;
-use sagamesh_engine::events::{Kind, Status};
+use sagamesh_crds::events::deliveries_of;
+use sagamesh_events::{Kind, Status};
 use sagamesh_store::Skipped;
 
 use super::{
@@ -17,7 +17,7 @@ use crate::{Server, flows::FlowView};
 pub async fn show(State(server): State<Arc<Server>>) -> Page {
     let mut flows = server.flows().await?;
     flows.sort_by_key(|flow| (flow.status.trouble.is_none(), flow.failed.unwrap_or(0) == 0));
-    let skipped = server.engine.store.skipped().await?;
+    let skipped = server.store.skipped().await?;
     let content = html! {
         h1 { "Events" }
         div #flows data-live {
@@ -56,13 +56,13 @@ fn row(FlowView { status, failed }: &FlowView) -> Markup {
     let Status { kind, namespace, name, topic, trouble, backlog, .. } = status;
     let runs = |filter| match kind {
         Kind::Outbox => None,
-        Kind::Subscription => Some(list_link(namespace, &format!("{DELIVERIES}{name}"), filter)),
+        Kind::Subscription => Some(list_link(namespace, &deliveries_of(name), filter)),
         Kind::Saga => Some(list_link(namespace, name, filter)),
     };
     html! {
         tr {
             td.tight { a href=[runs("")] { span.quiet { (namespace) " / " } b { (name) } } }
-            td.tight { (format!("{kind:?}")) }
+            td.tight { (kind.name()) }
             td.tight { code { (topic) } }
             td.tight { @if let Some(backlog) = backlog { (backlog) } }
             td {

@@ -26,7 +26,7 @@ pub fn page(title: &str, content: Markup) -> Response {
                 header {
                     a.brand href="/" { img src="/icon.svg" alt=""; "Sagamesh" }
                     nav aria-label="Pages" {
-                        @for (path, name) in [("/", "Sagas"), ("/events", "Events"), ("/services", "Services")] {
+                        @for (path, name) in [("/", "Sagas"), ("/events", "Events"), ("/services", "Services"), ("/help", "Help")] {
                             a href=(path) aria-current=[(name == title).then_some("page")] { (name) }
                         }
                     }

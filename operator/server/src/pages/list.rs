@@ -7,7 +7,7 @@ use axum::{
     response::{IntoResponse, Redirect},
 };
 use maud::{Markup, html};
-use sagamesh_engine::run::{Phase, RunView};
+use sagamesh_saga::{Phase, RunView};
 use sagamesh_store::{Filter, RunId};
 use serde::Deserialize;
 
@@ -57,7 +57,7 @@ pub async fn show(State(server): State<Arc<Server>>, Asked(selection): Asked<Sel
         before,
         limit,
     };
-    let page = server.engine.list(filter).await?;
+    let page = server.listings.list(filter).await?;
     let runs: Vec<_> = page.items.into_iter().map(|run| (namespace.clone(), run)).collect();
     let content = html! {
         h1 { span.quiet { (namespace) " / " } (saga) }
@@ -84,9 +84,9 @@ pub struct Search {
 /// Goes straight to the run where there can be no doubt which is meant.
 pub async fn search(State(server): State<Arc<Server>>, Asked(Search { id }): Asked<Search>) -> Page {
     let id = id.trim();
-    let mut found = server.engine.search(id).await?;
+    let mut found = server.listings.search(id).await?;
     // Whoever is told of order 8812 may not know that its run is order-8812.
-    let troubled = server.engine.census().await?.into_iter().filter(|(_, tally)| tally.stuck > 0);
+    let troubled = server.listings.census().await?.into_iter().filter(|(_, tally)| tally.stuck > 0);
     for ((namespace, saga), _) in troubled {
         let filter = Filter {
             namespace: namespace.clone(),
@@ -95,7 +95,7 @@ pub async fn search(State(server): State<Arc<Server>>, Asked(Search { id }): Ask
             limit: 1000,
             ..Filter::default()
         };
-        let stuck = server.engine.list(filter).await?.items.into_iter();
+        let stuck = server.listings.list(filter).await?.items.into_iter();
         let matching = stuck.filter(|run| run.id.contains(id) && !run.id.starts_with(id));
         found.extend(matching.take(PAGE).map(|run| (namespace.clone(), run)));
     }

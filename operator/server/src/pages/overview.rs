@@ -4,8 +4,9 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use axum::extract::State;
 use maud::{Markup, html};
-use sagamesh_crds::{events::DELIVERIES, saga::Plan};
-use sagamesh_engine::{Tally, run::Phase};
+use sagamesh_crds::{events::subscription_of, saga::Plan};
+use sagamesh_engine::SagaCounts;
+use sagamesh_saga::Phase;
 use sagamesh_store::Filter;
 
 use super::{
@@ -17,16 +18,21 @@ use crate::{Server, api::escape};
 const STUCK_SHOWN: usize = 8;
 
 pub async fn show(State(server): State<Arc<Server>>) -> Page {
-    let (mut census, topology) = (server.engine.census().await?, server.topology());
+    let (mut census, topology) = (server.listings.census().await?, server.topology());
     census.extend(Vec::from_iter(
-        topology.catalog.sagas.keys().filter(|it| !census.contains_key(it)).map(|it| (it.clone(), Tally::default())),
+        topology
+            .catalog
+            .sagas
+            .keys()
+            .filter(|it| !census.contains_key(it))
+            .map(|it| (it.clone(), SagaCounts::default())),
     ));
     let troubled = census.iter().filter(|(_, tally)| tally.stuck > 0);
     let mut stuck = Vec::new();
     for namespace in BTreeSet::from_iter(troubled.map(|((namespace, _), _)| namespace)).into_iter().take(STUCK_SHOWN) {
         let filter =
             Filter { namespace: namespace.clone(), stuck: Some(true), limit: STUCK_SHOWN, ..Filter::default() };
-        stuck.extend(server.engine.list(filter).await?.items.into_iter().map(|run| (namespace.clone(), run)));
+        stuck.extend(server.listings.list(filter).await?.items.into_iter().map(|run| (namespace.clone(), run)));
     }
     stuck.sort_by_key(|(_, run)| std::cmp::Reverse(run.started_at));
     stuck.truncate(STUCK_SHOWN);
@@ -43,7 +49,7 @@ pub async fn show(State(server): State<Arc<Server>>) -> Page {
             }
         }
         div #sagas data-live {
-            @for (name, tally) in census.iter().filter(|((_, saga), _)| !saga.starts_with(DELIVERIES)) {
+            @for (name, tally) in census.iter().filter(|((_, saga), _)| subscription_of(saga).is_none()) {
                 (saga(name, topology.catalog.sagas.get(name).map(Arc::as_ref), tally))
             }
             @if census.is_empty() { p.empty { "There is no Saga yet. Apply one, and it appears here." } }
@@ -53,7 +59,7 @@ pub async fn show(State(server): State<Arc<Server>>) -> Page {
 }
 
 /// A Saga that was deleted or changed may still have runs, at steps that it no longer has.
-fn saga((namespace, name): &(String, String), plan: Option<&Plan>, tally: &Tally) -> Markup {
+fn saga((namespace, name): &(String, String), plan: Option<&Plan>, tally: &SagaCounts) -> Markup {
     let link = |filter: &str| list_link(namespace, name, filter);
     let mut steps: Vec<_> = plan.iter().flat_map(|plan| &plan.steps).map(|step| &step.name).collect();
     steps.extend(Vec::from_iter(tally.by_step.keys().filter(|step| !steps.contains(step))));

@@ -9,11 +9,9 @@ use axum::{
 };
 use http::StatusCode;
 use maud::{Markup, html};
-use sagamesh_crds::{Json, events::DELIVERIES};
-use sagamesh_engine::{
-    Error, MAX_PAYLOAD,
-    run::{Command, Resolution, RunView},
-};
+use sagamesh_crds::{Json, events::subscription_of};
+use sagamesh_engine::{Error, MAX_PAYLOAD};
+use sagamesh_saga::{Command, Resolution, RunView};
 use sagamesh_wire::Digest;
 use serde::Deserialize;
 
@@ -50,7 +48,7 @@ pub fn forms(run: &RunView) -> Markup {
         }
     };
     let body = |label: &str| html! { label { (label) textarea name="body" rows="2" spellcheck="false" {} } };
-    let (again, ending) = match run.saga.starts_with(DELIVERIES) {
+    let (again, ending) = match subscription_of(&run.saga).is_some() {
         true => ("Replay", "Gives up the event, for good. It needs a note."),
         false => ("Retry", "Ends the run as it stands, for good. Nothing more is done or undone."),
     };
@@ -139,10 +137,10 @@ pub async fn submit(
     Form(form): Form<Submitted>,
 ) -> Page {
     let name = named.into();
-    let refusal = if situation(&server.engine.get(&name, Duration::ZERO).await?) != form.situation {
+    let refusal = if situation(&server.runs.get(&name, Duration::ZERO).await?) != form.situation {
         "the run has changed since that page was shown. Look at it again".into()
     } else {
-        match form.command().map(|command| server.engine.command(&name, command)) {
+        match form.command().map(|command| server.runs.command(&name, command)) {
             Err(why) => why,
             Ok(command) => match command.await {
                 Ok(_) => return Ok(Redirect::to(&run_link(&name.namespace, &name.saga, &name.name)).into_response()),

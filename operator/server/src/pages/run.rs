@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use axum::extract::State;
 use maud::{Markup, html};
 use sagamesh_crds::Json;
-use sagamesh_engine::run::{HistoryItem, RunView, Tone};
+use sagamesh_saga::{HistoryItem, RunView, Tone};
 use sagamesh_store::RunName;
 use serde::Deserialize;
 
@@ -39,7 +39,7 @@ pub async fn show(State(server): State<Arc<Server>>, Asked(named): Asked<Named>)
 
 /// `refusal` is why a repair was not made.
 pub async fn render(server: &Server, name: &RunName, refusal: Option<String>) -> Page {
-    let (run, plan) = (server.engine.get(name, Duration::ZERO).await?, server.engine.plan_of(name).await?);
+    let (run, plan) = (server.runs.get(name, Duration::ZERO).await?, server.runs.plan_of(name).await?);
     let content = html! {
         div #summary data-live {
             p.crumbs { a href=(list_link(&name.namespace, &name.saga, "")) { (name.namespace) " / " (name.saga) } }

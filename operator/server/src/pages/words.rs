@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use maud::{Markup, html};
-use sagamesh_engine::run::RunView;
+use sagamesh_saga::RunView;
 
 use crate::api::escape;
 

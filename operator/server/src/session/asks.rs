@@ -73,21 +73,21 @@ impl Session {
     }
 
     async fn carry_out(&self, ask: Ask) -> Result<Reply, Error> {
-        let (engine, ledger) = (&self.server.engine, &self.server.engine.ledger);
+        let (runs, ledger) = (&self.server.runs, &self.server.ledger);
         Ok(match ask {
             Ask::Claim { entry, claim } => Reply::Decision(ledger.claim(&entry, claim).await?),
             Ask::Renew { entry, claim } => {
                 ledger.renew(&entry, claim).await.map(|()| Reply::Recorded { replays: false })?
             }
             Ask::Record { entry, claim, ending, ttl } => {
-                Reply::Recorded { replays: engine.record(&entry, claim, ending, ttl).await? }
+                Reply::Recorded { replays: runs.record(&entry, claim, ending, ttl).await? }
             }
             Ask::Inspect { service, key } => Reply::NoEffect(ledger.had_no_effect(&self.own(service, key)).await?),
             Ask::Divert { service, key, to, ttl } => {
                 Reply::NoEffect(ledger.divert(&self.own(service, key), to, ttl).await?)
             }
             Ask::Enqueue(request) => {
-                let run = Box::pin(engine.enqueue(&self.workload.identity, request)).await?;
+                let run = Box::pin(runs.enqueue(&self.workload.identity, request)).await?;
                 Reply::Enqueued { location: format!("{}{}", self.server.api_url, location(&run)) }
             }
             Ask::Runs(parcel) => {

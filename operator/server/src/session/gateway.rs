@@ -6,7 +6,8 @@ use sagamesh_crds::{
     gateway::{Gateway, SUFFIX},
     saga::SecretRef,
 };
-use sagamesh_wire::{GatewaySettings, Identity, ServiceName, ToSidecar};
+use sagamesh_engine::SecretError;
+use sagamesh_wire::{GatewaySettings, Identity, KeyedChain, ServiceName, ToSidecar};
 use tokio::time::timeout;
 
 use super::Session;
@@ -17,14 +18,13 @@ const REREAD: Duration = Duration::from_secs(5);
 
 impl Server {
     /// The chain and the key of a gateway that has `tls`.
-    pub async fn certificate(&self, namespace: &str, gateway: &Gateway) -> Result<Option<[String; 2]>, String> {
+    pub async fn certificate(&self, namespace: &str, gateway: &Gateway) -> Result<Option<KeyedChain>, SecretError> {
         let Some(tls) = &gateway.spec.tls else { return Ok(None) };
-        let mut pems = ["tls.crt", "tls.key"].map(String::from);
-        for pem in &mut pems {
-            let secret = SecretRef { name: tls.secret_name.clone(), key: pem.clone() };
-            *pem = String::from_utf8_lossy(&self.surroundings.secret(namespace, &secret).await?).into();
-        }
-        Ok(Some(pems))
+        let read = async |key: &str| {
+            let secret = SecretRef { name: tls.secret_name.clone(), key: key.into() };
+            self.platform.secret(namespace, &secret).await.map(|pem| String::from_utf8_lossy(&pem).into())
+        };
+        Ok(Some(KeyedChain(read("tls.crt").await?, read("tls.key").await?)))
     }
 }
 

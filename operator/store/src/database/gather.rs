@@ -37,10 +37,9 @@ impl Gatherer {
         let round = self.0.borrow_mut().entry(sql).or_default().clone();
         round.add(params);
         tokio::task::yield_now().await;
-        let by_key = |mut row: Row| Some((row.0.next()?, row));
         let running = round.rows.get_or_init(async || {
             self.0.borrow_mut().remove(sql);
-            Ok(RefCell::new(run(round.columns.take()).await?.into_iter().filter_map(by_key).collect()))
+            Ok(RefCell::new(run(round.columns.take()).await?.into_iter().filter_map(Row::split_key).collect()))
         });
         let rows = running.await.as_ref().map_err(Clone::clone)?;
         Ok(rows.borrow_mut().remove(&params[0].into()))

@@ -95,10 +95,12 @@ impl Connection {
     async fn rows(&self, statement: &Statement, params: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
         let rows = self.client.query(statement, params).await?;
         let cell = |row: &tokio_postgres::Row, column: usize| match *row.columns()[column].type_() {
-            Type::INT8 => row.try_get(column).map_or(Cell::Null, Cell::Int),
-            _ => row.try_get(column).map_or(Cell::Null, Cell::Text),
+            Type::INT8 => {
+                row.try_get(column).map_or(Cell::Other, |number: Option<_>| number.map_or(Cell::Null, Cell::Int))
+            }
+            _ => row.try_get(column).map_or(Cell::Other, |text: Option<_>| text.map_or(Cell::Null, Cell::Text)),
         };
-        Ok(rows.iter().map(|row| Row((0..row.len()).map(|at| cell(row, at)).collect::<Vec<_>>().into_iter())).collect())
+        Ok(rows.iter().map(|row| (0..row.len()).map(|at| cell(row, at)).collect()).collect())
     }
 
     pub async fn execute(&self, sql: &'static str, params: &[Param<'_>]) -> Result<u64> {

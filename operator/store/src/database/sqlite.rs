@@ -70,9 +70,10 @@ impl Connection {
             let cell = |column| match row.get_ref_unwrap(column) {
                 ValueRef::Integer(number) => Cell::Int(number),
                 ValueRef::Text(text) => Cell::Text(String::from_utf8_lossy(text).into()),
-                _ => Cell::Null,
+                ValueRef::Null => Cell::Null,
+                ValueRef::Real(_) | ValueRef::Blob(_) => Cell::Other,
             };
-            Ok(Row((0..columns).map(cell).collect::<Vec<_>>().into_iter()))
+            Ok((0..columns).map(cell).collect())
         })?;
         Ok(rows.collect::<rusqlite::Result<_>>()?)
     }

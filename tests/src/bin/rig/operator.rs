@@ -2,20 +2,24 @@
 
 use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
+use async_trait::async_trait;
 use sagamesh_crds::{
     circuit_policy::CircuitPolicySpec,
     events::{Intake, OutboxSpec},
     gateway::{Gateway, SUFFIX},
     saga::{Plan, SecretRef},
 };
-use sagamesh_engine::{Catalog, Secret, Settings, Surroundings, egress::Egress, events::Broker};
+use sagamesh_engine::{Catalog, Platform, SecretError, Settings, egress::Egress};
+use sagamesh_events::Nats;
+use sagamesh_ledger::OperatorKey;
 use sagamesh_net::{
     drain::termination,
     listener::Listener,
     telemetry::{self, LogFormat},
 };
-use sagamesh_server::{Authenticator, Server, Topology, Workload, authority::Authority, policy, topology::Service};
+use sagamesh_server::{
+    Authenticator, Server, Topology, Unauthenticated, Workload, authority::Authority, policy, topology::Service,
+};
 use sagamesh_sidecar::pod::MESH_PORT;
 use sagamesh_store::Store;
 use sagamesh_tests::{eventually, layout::Layout};
@@ -35,16 +39,18 @@ fn identity() -> Identity {
     Identity::account("default", "default")
 }
 
+#[async_trait]
 impl Authenticator for Fixed {
-    fn authenticate<'a>(&'a self, token: &'a str) -> BoxFuture<'a, Result<Workload, String>> {
+    async fn authenticate(&self, token: &str) -> Result<Workload, Unauthenticated> {
         let identity = if token.ends_with(SUFFIX) { Identity::account("default", token) } else { identity() };
-        Box::pin(async move { Ok(Workload { identity, pod: token.into() }) })
+        Ok(Workload { identity, pod: token.into() })
     }
 }
 
-impl Surroundings for Fixed {
-    fn secret<'a>(&'a self, _: &'a str, _: &'a SecretRef) -> BoxFuture<'a, Result<Vec<u8>, String>> {
-        Box::pin(async { Ok(self.0.clone().into()) })
+#[async_trait]
+impl Platform for Fixed {
+    async fn secret(&self, _: &str, _: &SecretRef) -> Result<Vec<u8>, SecretError> {
+        Ok(self.0.clone().into())
     }
 
     fn pod_has_ended(&self, _: &str) -> bool {
@@ -92,10 +98,10 @@ pub async fn run(Options { layout, address }: Options) {
         Authority { roots: layout.roots.clone(), leaf_lifetime: Duration::from_hours(24), operator_names: Vec::new() };
     let settings = sagamesh_server::Settings {
         engine: Settings {
-            broker: Broker::connect(layout.broker.as_deref(), None).await.unwrap(),
             egress: Egress { hosts: Vec::new(), loopback: true },
-            ..Settings::new(Secret::new(b"rig"))
+            ..Settings::new(OperatorKey::new(b"rig"))
         },
+        broker: Nats::connect(layout.broker.as_deref(), None).await.unwrap(),
         topology: watch::channel(topology(&layout).into()).1,
         authority: watch::channel(authority.into()).1,
         api_url: String::new(),
@@ -106,5 +112,5 @@ pub async fn run(Options { layout, address }: Options) {
     server.serve_admin(Listener::bind((address, 7400).into()).unwrap());
     println!("ready");
     termination().await.unwrap();
-    server.engine.stop(Duration::from_secs(20)).await;
+    server.stop_engine(Duration::from_secs(20)).await;
 }

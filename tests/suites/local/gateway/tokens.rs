@@ -14,7 +14,7 @@ fn guarded(further: &str) -> String {
 async fn only_a_good_token_passes_and_only_it_fills_the_claim_headers() {
     let door = door(guarded("")).await;
     let sign = async |changes| door.key.sign(&claims("u1", changes)).await;
-    let (good, forger, now) = (claims("u1", json!({})), Key::new("first").await, sagamesh_engine::now() / 1000);
+    let (good, forger, now) = (claims("u1", json!({})), Key::new("first").await, sagamesh_wire::time::now() / 1000);
     let unsigned = |alg| format!("Bearer {}.{}.", encode(&json!({"alg": alg, "kid": "first"})), encode(&good));
     let signature = sign(json!({})).await.rsplit('.').next().unwrap().to_owned();
     for (token, words) in [

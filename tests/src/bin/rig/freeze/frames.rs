@@ -95,7 +95,7 @@ fn to_sidecar() -> Vec<ToSidecar> {
         Reply::Unavailable("why".into()),
         Reply::Forbidden("why".into()),
     ];
-    let certificate = Some(["chain".into(), "key".into()]);
+    let certificate = Some(sagamesh_wire::KeyedChain("chain".into(), "key".into()));
     let mut messages = vec![
         ToSidecar::Refused("why".into()),
         ToSidecar::Certificate(Certificate { leaf: "leaf".into(), roots: "roots".into(), expires_at: 1 }),

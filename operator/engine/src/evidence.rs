@@ -1,0 +1,85 @@
+//! Finding out what became of a call: from the ledger, from the end of its pods, and from its probe.
+
+use std::{sync::Arc, time::Duration};
+
+use sagamesh_crds::saga::Rendered;
+use sagamesh_ledger::Ledger;
+use sagamesh_net::backoff::BackoffExt;
+use sagamesh_saga::{Input, Reply};
+use sagamesh_store::ProbeName;
+use sagamesh_wire::{Backoff, EntryKey, Reading, ServiceName};
+use tokio::time::timeout;
+
+use crate::{
+    metrics,
+    probes::{self, Probes},
+    transport::{OutgoingCall, PrepareError, Transport},
+};
+
+const STORE_RETRY: Backoff = Backoff::from_millis(10, 250);
+/// How long the run that is chosen to check a probe waits for it.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Investigator {
+    pub ledger: Arc<Ledger>,
+    pub probes: Probes,
+    pub transport: Arc<dyn Transport>,
+}
+
+impl Investigator {
+    /// Closes the call's key in the ledger of this Service, and reads what it knows.
+    pub async fn investigate(
+        &self,
+        call: OutgoingCall,
+        ledger: Option<ServiceName>,
+        pods: Vec<Option<String>>,
+    ) -> Input {
+        // Asked first: a pod that had ended before the ledger was read can add nothing to it.
+        let pods_ended = pods.iter().all(|pod| pod.as_ref().is_some_and(|uid| self.transport.pod_has_ended(uid)));
+        let reading = match ledger {
+            Some(service) => self.close(&call, service).await,
+            None => Reading::default(),
+        };
+        Input::Investigated { reading, pods_ended }
+    }
+
+    async fn close(&self, call: &OutgoingCall, service: ServiceName) -> Reading {
+        let entry = call.ledger_entry(service);
+        let mut failures = 0;
+        loop {
+            let reading = match entry.key {
+                EntryKey::Saga(_) => self.ledger.close(&entry, &call.run).await,
+                // The key is its caller's, who may still repeat it, and the response is for the caller alone.
+                EntryKey::Client { .. } => {
+                    self.ledger.read(&entry).await.map(|reading| Reading { answer: None, ..reading })
+                }
+            };
+            match reading {
+                Ok(reading) => return reading,
+                Err(error) => metrics::store_failed(&error),
+            }
+            failures += 1;
+            STORE_RETRY.sleep(failures).await;
+        }
+    }
+
+    pub async fn probe(&self, call: OutgoingCall, request: Rendered, quiet: bool) -> Input {
+        let trust = self.probes.trust(probe_name(&call)).await;
+        let reply = self.send_probe(call, request).await.unwrap_or_else(|error| Reply::NotDelivered(error.to_string()));
+        Input::Probed { reply, quiet, trust }
+    }
+
+    /// Asks the probe about an action that has just succeeded.
+    pub async fn check_probe(&self, call: OutgoingCall, request: Rendered) -> Option<Reply> {
+        timeout(CHECK_TIMEOUT, self.send_probe(call, request)).await.ok()?.ok()
+    }
+
+    async fn send_probe(&self, call: OutgoingCall, request: Rendered) -> Result<Reply, PrepareError> {
+        let prepared = self.transport.clone().prepare(OutgoingCall { is_probe: true, ..call }, &request, false).await?;
+        Ok(prepared.send.await)
+    }
+}
+
+pub fn probe_name(call: &OutgoingCall) -> ProbeName {
+    probes::name(&call.run.namespace, &call.run.saga, call.step())
+}

@@ -1,0 +1,170 @@
+//! The real [`Transport`]: requests through the sidecar's outbound library, events to the broker, and starts of runs.
+
+mod destinations;
+mod internal;
+mod request;
+mod sending;
+
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+pub use destinations::Destinations;
+use destinations::Route;
+use sagamesh_crds::{
+    events::TopicRef,
+    saga::{Plan, Recipient, Rendered},
+    template::Origin,
+};
+use sagamesh_ledger::{Ledger, OperatorKey};
+use sagamesh_net::{memory::Memory, pool::Outgoing};
+use sagamesh_saga::{Placement, Reply};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
+
+use crate::{
+    Catalog, Platform, Publisher, Runs, SecretError, Transport, metrics,
+    spans::{Exporter, Span},
+    transport::{OutgoingCall, PrepareError, Prepared},
+};
+
+pub struct MeshTransport {
+    pub destinations: Arc<Destinations>,
+    pub platform: Arc<dyn Platform>,
+    pub publisher: Option<Arc<dyn Publisher>>,
+    pub catalog: watch::Receiver<Arc<Catalog>>,
+    /// For the call that starts a run. Weak, since the runs own this.
+    pub runs: Weak<Runs>,
+    pub ledger: Arc<Ledger>,
+    pub key: OperatorKey,
+    pub exporter: Option<Exporter>,
+}
+
+/// Why an attempt cannot be made.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0} is neither a Service with that port nor a host in egress.allow")]
+    UnknownHost(String),
+    #[error("{0} is not resolved yet")]
+    Unresolved(String),
+    #[error("cannot connect to {authority}: {cause}")]
+    Connect { authority: String, cause: String },
+    /// An open breaker, a full bulkhead, or no ready pod.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("the key has been to a sidecar, and this host has none")]
+    HostWithoutSidecar,
+    #[error("the key has been to a sidecar, and no ready pod has one")]
+    PodsWithoutSidecar,
+    #[error("there is no Saga {0} that can be started")]
+    UnknownSaga(String),
+    #[error(transparent)]
+    Secret(#[from] SecretError),
+    #[error("the value of {key} in the Secret {name} cannot go in a header")]
+    SecretUnfit { name: String, key: String },
+    #[error("the key's ttl has passed, so the ledger could no longer tell a repeat")]
+    KeyExpired,
+    #[error("the request was sealed with a key that this operator does not have")]
+    Sealed,
+    #[error(transparent)]
+    Malformed(#[from] http::Error),
+}
+
+/// What an attempt sends, by the kind of its recipient.
+enum Message {
+    Http(Box<HttpAttempt>),
+    Event { topic: TopicRef, kind: String, request: Rendered, trace: http::HeaderMap },
+    Run { saga: String, plan: Arc<Plan>, request: Rendered },
+}
+
+struct HttpAttempt {
+    route: Route,
+    outgoing: Outgoing,
+    /// The values to overwrite, should the service echo them.
+    secrets: Vec<String>,
+    /// The id of its span, if that is exported.
+    span: Option<String>,
+}
+
+/// The backlog bounds the engine's memory, and a response is never dropped for want of it.
+fn unbounded() -> Memory {
+    Memory::new(usize::MAX)
+}
+
+#[async_trait]
+impl Transport for MeshTransport {
+    async fn prepare(
+        self: Arc<Self>,
+        call: OutgoingCall,
+        request: &Rendered,
+        needs_sidecar: bool,
+    ) -> Result<Prepared, PrepareError> {
+        let message = match &call.spec().recipient {
+            Recipient::Url(url) => {
+                Message::Http(self.prepare_http(&call, &url.origin, request, needs_sidecar).await?.into())
+            }
+            Recipient::Topic { topic, kind, .. } => {
+                // Each attempt must be the same event, so it cannot name a span of its own.
+                let mut trace = http::HeaderMap::new();
+                call.start.propagate(&mut trace, None);
+                Message::Event { topic: topic.clone(), kind: kind.clone(), request: request.clone(), trace }
+            }
+            Recipient::Saga { name, .. } => {
+                let plan = self.catalog.borrow().saga(&call.run.namespace, name).filter(|plan| !plan.is_tracked());
+                let plan = plan.ok_or_else(|| Error::UnknownSaga(name.clone()))?;
+                Message::Run { saga: name.clone(), plan, request: request.clone() }
+            }
+        };
+        let placement =
+            if let Message::Http(attempt) = &message { attempt.route.placement() } else { Placement::default() };
+        Ok(Prepared { placement, send: Box::pin(self.send(call, message)) })
+    }
+
+    fn pod_has_ended(&self, uid: &str) -> bool {
+        self.platform.pod_has_ended(uid)
+    }
+}
+
+impl MeshTransport {
+    async fn prepare_http(
+        &self,
+        call: &OutgoingCall,
+        origin: &Origin,
+        rendered: &Rendered,
+        needs_sidecar: bool,
+    ) -> Result<HttpAttempt, Error> {
+        let (mut request, secrets) = self.build(call, origin, rendered).await?;
+        let needs_sidecar = needs_sidecar || call.start.errand.as_ref().is_some_and(|enqueued| enqueued.key.is_some());
+        let (method, uri) = (request.method().clone(), request.uri().clone());
+        let wanted =
+            destinations::Wanted { method: &method, path: uri.path(), needs_sidecar, timeout: call.spec().timeout };
+        let route = self.destinations.select(&call.run.namespace, origin, wanted).await?;
+        if route.has_sidecar() {
+            request::address_sidecar(call, request.headers_mut(), route.placement().ledger.is_some())?;
+        }
+        let span = call.start.propagate(request.headers_mut(), self.exporter.as_ref().map(|_| fastrand::u64(1..)));
+        // The run itself decides on every resend, since it must know of every delivery.
+        Ok(HttpAttempt { route, outgoing: Outgoing::new(request, false, &unbounded()), secrets, span })
+    }
+
+    async fn send(self: Arc<Self>, call: OutgoingCall, message: Message) -> Reply {
+        let (began, limit, mut span) = (Instant::now(), call.spec().timeout, None);
+        let reply = match message {
+            Message::Http(mut attempt) => {
+                span = attempt.span.take();
+                sending::exchange(&call, *attempt, &self.ledger).await
+            }
+            Message::Event { topic, kind, request, trace } => {
+                let publishing = Box::pin(self.publish(&call, &topic, &kind, &request, &trace));
+                timeout(limit, publishing).await.unwrap_or_else(|_| sending::timed_out(limit))
+            }
+            Message::Run { saga, plan, request } => Box::pin(self.start_run(&call, saga, &plan, request)).await,
+        };
+        metrics::attempted(&call.run, &call.step().name, call.direction(), began.elapsed());
+        if let Some((exporter, id)) = self.exporter.as_ref().zip(span) {
+            exporter.export(Span::of_attempt(&call, id, began.elapsed(), &reply));
+        }
+        reply
+    }
+}

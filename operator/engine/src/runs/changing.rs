@@ -1,0 +1,50 @@
+//! What reaches a run from outside: commands, events, and late records. Each is on disk before its method returns, and
+//! whichever replica owns the run takes it from there.
+
+use std::time::Duration;
+
+use sagamesh_crds::events::CloudEvent;
+use sagamesh_saga::{Command, Run, RunView};
+use sagamesh_store::{Found, RunName};
+use sagamesh_wire::{ClaimId, Ending, EntryId, EntryKey};
+
+use super::Runs;
+use crate::Error;
+
+impl Runs {
+    pub async fn command(&self, name: &RunName, command: Command) -> Result<RunView, Error> {
+        let found = self.find(name).await?.ok_or(Error::NotFound)?;
+        let (abandons, clock) = (matches!(command, Command::Abandon { .. }), self.clock.clone());
+        match self.histories.amend(&found, move |run| run.obey(command.clone(), clock.now())).await? {
+            Ok(view) => Ok(view),
+            Err(unreadable) if abandons => self.histories.abandon_unreadable(&found, &unreadable).await,
+            Err(unreadable) => Err(Error::Conflict(format!("{unreadable}; it can only be abandoned"))),
+        }
+    }
+
+    /// Gives a run an event that names it. `listen` is the identity of what found the run.
+    pub async fn hear(&self, found: &Found, listen: &str, event: &CloudEvent, was_kept: bool) -> Result<(), Error> {
+        let (listen, event, clock) = (listen.to_owned(), event.clone(), self.clock.clone());
+        let amended = self.histories.amend(found, move |run| run.hear(&listen, &event, was_kept, clock.now())).await?;
+        amended.map(drop).map_err(|unreadable| Error::Invalid(format!("run {}: {unreadable}", found.name.name)))
+    }
+
+    /// A sidecar's record of a claim. Returns whether repeats get its response.
+    ///
+    /// The sidecar sends it until this succeeds, so a run learns of a late one at least once.
+    pub async fn record(&self, entry: &EntryId, claim: ClaimId, ending: Ending, ttl: Duration) -> Result<bool, Error> {
+        let effect = matches!(ending, Ending::Answered { status: ..400, .. });
+        let recorded = self.ledger.record(entry, claim, ending, ttl).await?;
+        if let (EntryKey::Saga(key), Some((run, reading))) = (entry.key.clone(), recorded.late)
+            && let Some(found) = self.histories.store.find(run).await?
+        {
+            let clock = self.clock.clone();
+            let report = move |run: &mut Run| {
+                run.report(&key, &reading, effect, clock.now());
+                Ok(())
+            };
+            drop(Box::pin(self.histories.amend(&found, report)).await?);
+        }
+        Ok(recorded.replays)
+    }
+}

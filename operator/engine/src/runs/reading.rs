@@ -1,0 +1,82 @@
+//! Reading a run, and waiting for it.
+
+use std::{sync::Arc, time::Duration};
+
+use sagamesh_crds::saga::Plan;
+use sagamesh_net::backoff::BackoffExt;
+use sagamesh_saga::{LockHolder, RunView};
+use sagamesh_store::{self as store, Found, RunName};
+use sagamesh_wire::Backoff;
+use tokio::time::{Instant, timeout_at};
+
+use super::Runs;
+use crate::{Error, active::ActiveRun, histories::locks};
+
+/// Between looks at a run that another replica drives, or that sleeps.
+const POLL: Backoff = Backoff::from_millis(20, 250);
+
+impl Runs {
+    pub async fn find(&self, name: &RunName) -> Result<Option<Found>, Error> {
+        self.histories.find(name).await
+    }
+
+    /// With its input and its history.
+    pub async fn get(&self, name: &RunName, wait: Duration) -> Result<RunView, Error> {
+        let mut stored = self.histories.read(name).await?.ok_or(Error::NotFound)?;
+        let first = stored.view();
+        if !wait.is_zero() && !first.is_at_rest() {
+            self.watch(name, first.into(), self.drivers.active.get(stored.found.id), Instant::now() + wait).await?;
+            stored = self.histories.read(name).await?.ok_or(Error::NotFound)?;
+        }
+        let mut view = stored.view();
+        let Ok((run, records)) = stored.decoded else { return Ok(view) };
+        (view.input, view.history) = (Some(run.start.input.clone()), run.narrate(&records));
+        let is_traced = run.start.parent.is_some() || self.histories.exporter.is_some();
+        (view.trace_id, view.remedies) = (is_traced.then(|| run.start.trace_id().into()), Some(run.remedies()));
+        if run.awaits_locks()
+            && let Some(blocker) =
+                self.histories.store.blocker(stored.found.id, name.namespace.clone(), locks(&run)).await?
+        {
+            view.reason = Some(Error::Locked(blocker.clone()).to_string());
+            view.waits_for = Some(LockHolder { key: blocker.key, saga: blocker.saga, id: blocker.run });
+        }
+        Ok(view)
+    }
+
+    /// Waits until the run is at rest, or the deadline comes.
+    pub(super) async fn watch(
+        &self,
+        name: &RunName,
+        mut view: Arc<RunView>,
+        mut active: Option<Arc<ActiveRun>>,
+        deadline: Instant,
+    ) -> Result<Arc<RunView>, Error> {
+        let mut looks = 0;
+        while !view.is_at_rest() && Instant::now() < deadline && !self.drivers.drain.has_begun() {
+            if let Some(mut saved) = active.take().map(|active| active.view.subscribe()) {
+                let at_rest = async { saved.wait_for(Option::is_some).await.ok()?.clone() };
+                if let Ok(Some(view)) = timeout_at(deadline, at_rest).await {
+                    return Ok(view);
+                }
+            } else {
+                looks += 1;
+                drop(timeout_at(deadline, POLL.sleep(looks)).await);
+            }
+            // The run is on disk, and a store that fails now must not make its start look refused.
+            let Ok(Some(stored)) = Box::pin(self.histories.read(name)).await else { break };
+            (view, active) = (stored.view().into(), self.drivers.active.get(stored.found.id));
+        }
+        Ok(view)
+    }
+
+    /// The definition that a run started with.
+    pub async fn plan_of(&self, name: &RunName) -> Result<Option<Arc<Plan>>, Error> {
+        let Some(found) = self.find(name).await? else { return Ok(None) };
+        Ok(self.stored_plan(&found.definition).await?)
+    }
+
+    /// `None` if it cannot be read.
+    pub async fn stored_plan(&self, digest: &str) -> store::Result<Option<Arc<Plan>>> {
+        Ok(self.histories.plans.load(digest).await?.ok())
+    }
+}

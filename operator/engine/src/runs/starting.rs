@@ -1,0 +1,172 @@
+//! Starting a run, once.
+
+use std::{sync::Arc, time::Duration};
+
+use sagamesh_crds::{
+    Json,
+    saga::{Lock, Plan},
+};
+use sagamesh_saga::{Errand, Parent, Phase, Run, RunView, Start, Starter};
+use sagamesh_store::{self as store, Declared, RunName, Store};
+use tokio::time::Instant;
+
+use super::Runs;
+use crate::{Error, active::ActiveRun, drivers::Begun};
+
+/// In characters.
+pub const MAX_ID: usize = 255;
+/// Of an input or a signal.
+pub const MAX_PAYLOAD: usize = 1 << 20;
+
+/// What a run may start with, beside its input.
+#[derive(Default)]
+pub struct StartOptions {
+    pub parent: Option<Parent>,
+    pub starter: Option<Starter>,
+    pub errand: Option<Errand>,
+    pub lock: Option<Lock>,
+}
+
+pub fn check_id(id: &str) -> Result<(), Error> {
+    if !(1..=MAX_ID).contains(&id.chars().count()) || id.contains('\0') {
+        return Err(Error::Invalid(format!("a run's id is from 1 to {MAX_ID} characters, none of them NUL")));
+    }
+    Ok(())
+}
+
+impl Runs {
+    /// On disk before it returns. The same id and input find the same run, even once its Saga is gone.
+    pub async fn start(
+        &self,
+        name: &RunName,
+        plan: Option<&Arc<Plan>>,
+        input: Json,
+        options: StartOptions,
+        wait: Duration,
+    ) -> Result<Arc<RunView>, Error> {
+        let deadline = Instant::now() + wait;
+        let (view, active) = match plan {
+            Some(plan) if plan.is_tracked() => {
+                return Err(Error::Conflict(
+                    "this Saga tracks a choreography, so only its events start its runs".into(),
+                ));
+            }
+            Some(plan) => self.find_or_begin(name, plan, input, options).await?,
+            None => (self.existing(name, &input, self.blinded(options.starter)).await?.ok_or(Error::NotFound)?, None),
+        };
+        self.watch(name, view, active, deadline).await
+    }
+
+    /// For the runs that events and enqueued requests start, which nobody waits for.
+    pub async fn begin(
+        &self,
+        name: &RunName,
+        plan: &Arc<Plan>,
+        input: Json,
+        options: StartOptions,
+    ) -> Result<(), Error> {
+        self.find_or_begin(name, plan, input, options).await.map(drop)
+    }
+
+    /// Starts a SagaRun's run, unless `names` has one of that name. Without a plan, it only finds the run.
+    pub async fn start_declared(
+        &self,
+        names: &Store,
+        name: &RunName,
+        plan: Option<&Arc<Plan>>,
+        input: Json,
+    ) -> Result<Arc<RunView>, Error> {
+        let declared = names.declared(name.clone()).await?;
+        let options = StartOptions { starter: Some(Starter::SagaRun), ..StartOptions::default() };
+        match (self.start(name, plan.filter(|_| declared.is_none()), input, options, Duration::ZERO).await, declared) {
+            (Err(Error::NotFound), Some(Declared { phase })) => {
+                Err(Error::Expired(phase.as_deref().and_then(Phase::named)))
+            }
+            // The run may have been started over the API.
+            (Ok(view), None) => Ok(names.declare(name.clone(), None).await.map(|()| view)?),
+            (result, _) => result,
+        }
+    }
+
+    async fn find_or_begin(
+        &self,
+        name: &RunName,
+        plan: &Arc<Plan>,
+        input: Json,
+        options: StartOptions,
+    ) -> Result<(Arc<RunView>, Option<Arc<ActiveRun>>), Error> {
+        check_id(&name.name)?;
+        let starter = self.blinded(options.starter.clone());
+        let refusal =
+            match self.begin_new(name, plan, &input, StartOptions { starter: starter.clone(), ..options }).await {
+                Ok(Begun::New(view, active)) => return Ok((view, active)),
+                Ok(Begun::Blocked(blocker)) => return Err(Error::Locked(blocker)),
+                Ok(Begun::Exists) => Error::Conflict("a run with this id has just expired; start it again".into()),
+                Err(refusal @ (Error::Invalid(_) | Error::Backlog)) => refusal,
+                Err(error) => return Err(error),
+            };
+        // What would be refused as a new run is still good as a repeat.
+        Ok((self.existing(name, &input, starter).await?.ok_or(refusal)?, None))
+    }
+
+    async fn begin_new(
+        &self,
+        name: &RunName,
+        plan: &Arc<Plan>,
+        input: &Json,
+        options: StartOptions,
+    ) -> Result<Begun, Error> {
+        let StartOptions { parent, starter, errand, lock } = options;
+        if input.text().len() > MAX_PAYLOAD {
+            return Err(Error::Invalid("the input is over the limit of 1 MiB".into()));
+        }
+        plan.check_input(input).map_err(Error::Invalid)?;
+        let scope = || Json::object([("input", input.clone()), ("run", Json::object([("id", Json::of(&name.name))]))]);
+        let locks = plan.locks.as_ref().map(|locks| locks.render(&scope())).transpose();
+        let locks = locks.map_err(|why| Error::Invalid(format!("locks: {why}")))?;
+
+        let size = input.text().len() + errand.as_ref().map_or(0, |enqueued| enqueued.sealed.len());
+        let permit =
+            self.drivers.active.admit(size).filter(|_| !self.drivers.drain.has_begun()).ok_or(Error::Backlog)?;
+        let start = Start {
+            id: name.name.clone(),
+            uid: self.clock.new_uid().simple().to_string(),
+            input: input.clone(),
+            locks: locks.into_iter().flatten().chain(lock).collect(),
+            errand,
+            parent,
+            starter,
+        };
+        let run = Run::new(plan.clone(), start, self.clock.now());
+        let begun = self.drivers.begin(name.clone(), self.histories.plans.save(plan).await?, run, permit).await;
+        Ok(begun.unwrap_or_else(|_| Err(store::Error::Disconnected("the engine is stopping".into())))?)
+    }
+
+    /// A client's credentials are stored only as a keyed hash.
+    fn blinded(&self, starter: Option<Starter>) -> Option<Starter> {
+        match starter {
+            Some(Starter::Client(credentials)) => Some(Starter::Client(self.key.blind(&credentials))),
+            other => other,
+        }
+    }
+
+    async fn existing(
+        &self,
+        name: &RunName,
+        input: &Json,
+        starter: Option<Starter>,
+    ) -> Result<Option<Arc<RunView>>, Error> {
+        let Some(stored) = Box::pin(self.histories.read(name)).await? else { return Ok(None) };
+        if let Ok((run, _)) = &stored.decoded {
+            if let (Some(Starter::Client(first)), Some(Starter::Client(this))) = (&run.start.starter, &starter)
+                && first != this
+            {
+                return Err(Error::AnotherClient);
+            }
+            if run.start.input != *input {
+                return Err(Error::Conflict("a run with this id was started with another input".into()));
+            }
+        }
+        Ok(Some(stored.view().into()))
+    }
+}

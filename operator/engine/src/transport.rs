@@ -1,0 +1,70 @@
+//! How a run's calls reach whatever they are for.
+
+use std::{error::Error, sync::Arc};
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use sagamesh_crds::saga::{CallPlan, Plan, Rendered, Step};
+use sagamesh_saga::{CallId, Placement, Reply, Start};
+use sagamesh_store::RunName;
+use sagamesh_wire::{Caller, EntryId, EntryKey, ServiceName};
+
+/// Why no attempt could be made. Its text goes into the run's history.
+pub type PrepareError = Box<dyn Error + Send + Sync>;
+
+#[async_trait]
+pub trait Transport: Send + Sync {
+    /// Selects an endpoint, and sends nothing. With `needs_sidecar`, only an endpoint whose calls are ledgered will do.
+    async fn prepare(
+        self: Arc<Self>,
+        call: OutgoingCall,
+        request: &Rendered,
+        needs_sidecar: bool,
+    ) -> Result<Prepared, PrepareError>;
+
+    /// True only once every process of the pod is known to have ended.
+    fn pod_has_ended(&self, uid: &str) -> bool;
+}
+
+/// An attempt with its endpoint, ready to go.
+pub struct Prepared {
+    pub placement: Placement,
+    /// Nothing is sent until this is polled, which the driver does once the intent is on disk.
+    pub send: BoxFuture<'static, Reply>,
+}
+
+/// One of a run's calls, or its probe.
+#[derive(Clone)]
+pub struct OutgoingCall {
+    pub run: Arc<RunName>,
+    pub plan: Arc<Plan>,
+    pub start: Arc<Start>,
+    pub id: CallId,
+    /// Under which the ledger knows it.
+    pub key: String,
+    pub is_probe: bool,
+}
+
+impl OutgoingCall {
+    pub fn step(&self) -> &Step {
+        &self.plan.steps[self.id.step]
+    }
+
+    pub fn spec(&self) -> &CallPlan {
+        let spec = if self.is_probe { self.step().probe() } else { self.id.spec(&self.plan) };
+        spec.expect("a run makes only the calls that its steps have")
+    }
+
+    pub fn direction(&self) -> &'static str {
+        if self.is_probe { "probe" } else { self.id.direction() }
+    }
+
+    /// An enqueued request goes under its caller's key, if it had one.
+    pub fn ledger_entry(&self, service: ServiceName) -> EntryId {
+        let callers = self.start.errand.as_ref().and_then(|enqueued| {
+            let (key, _) = enqueued.key.clone()?;
+            Some(EntryKey::Client { caller: Caller::Known(enqueued.caller.clone()), key })
+        });
+        EntryId { service, key: callers.unwrap_or_else(|| EntryKey::Saga(self.key.clone())) }
+    }
+}

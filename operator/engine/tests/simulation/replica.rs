@@ -1,0 +1,164 @@
+//! Replicas of the operator, each with the real driver and the real ledger. They crash between any two things they do.
+
+use std::{
+    future::pending,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use sagamesh_crds::saga::Rendered;
+use sagamesh_engine::{
+    Dependencies, Error, Runs, Settings, Transport,
+    transport::{OutgoingCall, PrepareError, Prepared},
+};
+use sagamesh_ledger::{Ledger, OperatorKey, Quota};
+use sagamesh_net::drain::Drain;
+use sagamesh_saga::{Command, Placement, Reply};
+use sagamesh_store::RunName;
+use tokio::{sync::watch, time::timeout};
+
+use crate::{
+    pods::{Request, reply_of, service},
+    world::{World, wait},
+};
+
+const CRASH: f64 = 0.004;
+/// How long a sidecar or a client waits for the operator.
+const ASK_TIMEOUT: Duration = Duration::from_secs(6);
+
+pub struct Replica {
+    pub runs: Runs,
+    pub ledger: Arc<Ledger>,
+    process: Arc<Process>,
+}
+
+/// A replica's way to the database and to the network. Once it has crashed, nothing that it waits for ever comes.
+pub struct Process {
+    pub world: Arc<World>,
+    pub id: usize,
+    has_crashed: AtomicBool,
+}
+
+pub fn run_name() -> RunName {
+    RunName { namespace: "shop".into(), saga: "s".into(), name: "run".into() }
+}
+
+impl World {
+    pub fn start_replica(self: &Arc<Self>) {
+        let process =
+            Arc::new(Process { world: self.clone(), id: self.state().replicas.len(), has_crashed: false.into() });
+        let key = OperatorKey::new(b"simulation");
+        let ledger =
+            Arc::new(Ledger::new(process.clone(), self.clone(), key.clone(), Quota::new(Settings::QUOTA).into()));
+        let runs = Runs::new(Dependencies {
+            store: process.clone(),
+            clock: self.clone(),
+            transport: process.clone(),
+            ledger: ledger.clone(),
+            catalog: watch::channel(Arc::default()).1,
+            key,
+            backlog: Settings::BACKLOG,
+            exporter: None,
+            drain: Drain::default(),
+        });
+        runs.resume();
+        self.state().replicas.push(Replica { runs, ledger, process }.into());
+    }
+
+    /// Asks any replica that is up. `None` if its store failed or it did not reply, so that the request may have counted.
+    pub async fn ask<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        request: impl FnOnce(Arc<Replica>) -> F,
+    ) -> Option<Result<T, Error>> {
+        let up = Vec::from_iter(
+            self.state().replicas.iter().filter(|replica| !replica.process.has_crashed.load(Relaxed)).cloned(),
+        );
+        let replica = self.rng().choice(up)?;
+        timeout(ASK_TIMEOUT, request(replica)).await.ok().filter(|result| !matches!(result, Err(Error::Store(_))))
+    }
+
+    pub async fn ask_until_answered<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        request: impl Fn(Arc<Replica>) -> F,
+    ) -> Result<T, Error> {
+        loop {
+            match self.ask(&request).await {
+                Some(result) => return result,
+                None => wait(500).await,
+            }
+        }
+    }
+
+    /// Returns whether it was accepted.
+    pub async fn command(&self, command: Command) -> bool {
+        let send = |replica: Arc<Replica>| {
+            let command = command.clone();
+            async move { replica.runs.command(&run_name(), command).await }
+        };
+        let is_accepted = self.ask_until_answered(send).await.is_ok();
+        self.state().was_repaired |= is_accepted && matches!(command, Command::Resolve(_) | Command::Retry { .. });
+        is_accepted
+    }
+}
+
+impl Process {
+    pub async fn may_crash(&self) {
+        if !self.has_crashed.load(Relaxed) && self.world.fault(CRASH) {
+            self.has_crashed.store(true, Relaxed);
+            let id = self.id;
+            self.world.after(self.world.up_to(8000), move |world| async move {
+                world.write(|database| database.lapsed_leases.push(id));
+                world.start_replica();
+            });
+        }
+        if self.has_crashed.load(Relaxed) {
+            pending::<()>().await;
+        }
+    }
+
+    async fn send(self: Arc<Self>, call: OutgoingCall, pod: usize, path: String) -> Reply {
+        self.may_crash().await;
+        let world = &self.world;
+        let exchange = async {
+            if call.is_probe {
+                wait(world.delay()).await;
+                let response = world.respond_to_probe(call.id);
+                wait(world.delay()).await;
+                return reply_of(Some(&response));
+            }
+            let is_blocked = world.state().database.is_blocked;
+            world.state().sent_unlocked |= is_blocked;
+            world.transmit(Request { call: call.id, key: call.key.clone(), pod, path, is_double: false }).await
+        };
+        let reply =
+            timeout(call.spec().timeout, exchange).await.unwrap_or_else(|_| Reply::TimedOut("timed out".into()));
+        self.may_crash().await;
+        reply
+    }
+}
+
+#[async_trait]
+impl Transport for Process {
+    async fn prepare(
+        self: Arc<Self>,
+        call: OutgoingCall,
+        request: &Rendered,
+        needs_sidecar: bool,
+    ) -> Result<Prepared, PrepareError> {
+        if self.world.one_in(2) {
+            wait(self.world.delay()).await;
+        }
+        let pod = self.world.choose_pod(needs_sidecar).ok_or("no pod")?;
+        let placement =
+            Placement { ledger: self.world.state().pods[pod].has_sidecar.then(service), pod: Some(pod.to_string()) };
+        Ok(Prepared { placement, send: Box::pin(self.send(call, pod, request.path.clone())) })
+    }
+
+    fn pod_has_ended(&self, uid: &str) -> bool {
+        self.world.state().pods[uid.parse::<usize>().unwrap()].is_known_ended
+    }
+}

@@ -1,0 +1,53 @@
+//! What a broker has to be: a log for each topic.
+
+use async_trait::async_trait;
+use sagamesh_crds::events::{CloudEvent, TopicName};
+use sagamesh_engine::Publisher;
+use sagamesh_wire::time::Millis;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+use crate::Trouble;
+
+/// How long a topic keeps an event.
+pub const RETENTION: Duration = Duration::from_hours(7 * 24);
+
+#[async_trait]
+pub trait Broker: Publisher {
+    /// Makes sure that the topic can take events.
+    async fn prepare(&self, topic: &TopicName) -> Result<(), Trouble>;
+
+    async fn read(&self, topic: &TopicName, after: Place) -> Result<Box<dyn TopicReader>, Trouble>;
+}
+
+/// Reads a topic in order. The broker keeps nothing for it, since its offset is in the store.
+#[async_trait]
+pub trait TopicReader: Send + Sync {
+    /// Empty when nothing has come for a second. After a failure, the reader must be opened again.
+    async fn next(&mut self) -> Result<Batch, Trouble>;
+
+    /// Just after the last event that it gave.
+    fn place(&self) -> Place;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Place {
+    Oldest,
+    Time(Millis),
+    /// With the time of storing, in nanoseconds, which tells whether the number still means the same event.
+    After(u64, i64),
+}
+
+pub struct Batch {
+    /// Or why a message is no event.
+    pub events: Vec<Result<CloudEvent, String>>,
+    pub remaining: u64,
+    /// How many the broker dropped before they were read.
+    pub missed: u64,
+}
+
+impl Place {
+    pub fn time(self) -> Option<Millis> {
+        if let Self::After(_, nanos) = self { Some(nanos / 1_000_000) } else { None }
+    }
+}

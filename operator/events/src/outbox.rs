@@ -1,0 +1,35 @@
+//! What an outbox's database has to be.
+
+mod postgres;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+pub use postgres::Postgres;
+use sagamesh_crds::events::OutboxSpec;
+pub use sagamesh_store::outbox::{Held, Row};
+
+use crate::Trouble;
+
+#[async_trait]
+pub trait OutboxDatabases: Send + Sync {
+    /// No other relay can open the table while the result lives.
+    async fn open(&self, namespace: &str, spec: &OutboxSpec) -> Result<Box<dyn OutboxTable>, Trouble>;
+}
+
+#[async_trait]
+pub trait OutboxTable: Send + Sync {
+    /// Otherwise the data is text, which may or may not be JSON.
+    fn holds_json(&self) -> bool;
+
+    /// In order, and whether there may be more.
+    async fn unsent(&self, limit: usize, held: &Held) -> Result<(Vec<Row>, bool), Trouble>;
+
+    async fn mark_sent(&self, ids: &[String]) -> Result<(), Trouble>;
+
+    /// How many rows are unsent.
+    async fn backlog(&self) -> Result<i64, Trouble>;
+
+    /// Deletes up to `limit` of the rows that were sent longer ago than `retention`.
+    async fn clean(&self, retention: Duration, limit: usize) -> Result<(), Trouble>;
+}

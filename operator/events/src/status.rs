@@ -1,0 +1,85 @@
+//! How a flow is doing.
+
+use sagamesh_engine::TopicError;
+use sagamesh_wire::time::{Millis, now};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Kind {
+    Outbox,
+    Subscription,
+    Saga,
+}
+
+impl Kind {
+    /// As in Kubernetes. It is part of the name under which a reader's offset is stored.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Outbox => "Outbox",
+            Self::Subscription => "Subscription",
+            Self::Saga => "Saga",
+        }
+    }
+}
+
+/// Why events are not moving. The reason is that of a condition.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Trouble {
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub kind: Kind,
+    pub namespace: String,
+    pub name: String,
+    pub topic: String,
+    pub trouble: Option<Trouble>,
+    /// Rows not published, or events not read. Absent until the flow has first looked.
+    pub backlog: Option<i64>,
+    /// All that came before this has been published, or read.
+    pub current_to: Millis,
+    /// When the oldest event that is being delivered was read.
+    pub delivering_from: Option<Millis>,
+}
+
+impl Status {
+    pub fn lag_seconds(&self) -> i64 {
+        (now() - self.current_to.min(self.delivering_from.unwrap_or(Millis::MAX))).max(0) / 1000
+    }
+}
+
+impl Trouble {
+    pub(crate) fn new(reason: &str, message: impl ToString) -> Self {
+        Self { reason: reason.into(), message: message.to_string() }
+    }
+
+    pub(crate) fn broker(cause: impl std::fmt::Display) -> Self {
+        Self::new("BrokerUnavailable", format!("the broker failed: {cause}"))
+    }
+}
+
+impl From<sagamesh_engine::Error> for Trouble {
+    fn from(error: sagamesh_engine::Error) -> Self {
+        Self::new("StoreUnavailable", error)
+    }
+}
+
+impl From<sagamesh_store::Error> for Trouble {
+    fn from(error: sagamesh_store::Error) -> Self {
+        sagamesh_engine::Error::from(error).into()
+    }
+}
+
+impl From<TopicError> for Trouble {
+    fn from(error: TopicError) -> Self {
+        let reason = match error {
+            TopicError::NoBroker => "NoBroker",
+            TopicError::NotShared { .. } => "NotShared",
+        };
+        Self::new(reason, error)
+    }
+}

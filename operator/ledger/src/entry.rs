@@ -1,0 +1,187 @@
+//! What became of one key. Pure: time comes in with each call.
+
+use sagamesh_wire::{
+    Activity, Answer, Claim, ClaimId, Decision, Ending, Fingerprint, Reading, ServicePort, status, time::Millis,
+};
+use serde::{Deserialize, Serialize};
+
+/// A sidecar that has not renewed a claim for this long is silent.
+const SILENCE: Millis = 10_000;
+/// A key that is declined again and again must not grow without end.
+const MAX_CLAIMS: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    pub now: Millis,
+    /// No sidecar could be heard before this, so silence counts from here at the earliest.
+    pub listening_since: Millis,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    fingerprint: Option<Fingerprint>,
+    claims: Vec<(ClaimId, Delivery)>,
+    /// Whether a claim that may have had an effect was dropped from the list.
+    forgotten: bool,
+    closed: bool,
+    /// The namespace, saga and id of the run that closed the key, which must hear of a late record.
+    pub closed_by: Option<[String; 3]>,
+    diverted_to: Option<ServicePort>,
+    /// Counts the times that its life was prolonged for an enqueued repeat.
+    prolonged: u32,
+    /// The claim whose answer stands: the first success, or else the latest answer.
+    answered_by: Option<ClaimId>,
+    /// Stored apart, since it may be dropped.
+    #[serde(skip)]
+    pub answer: Option<Answer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+enum Delivery {
+    Running { heard: Millis },
+    Overran,
+    Released,
+    Died,
+    Answered { status: u16 },
+}
+
+impl Delivery {
+    fn activity(self, moment: Moment) -> Activity {
+        match self {
+            Self::Running { heard } if moment.now - heard.max(moment.listening_since) < SILENCE => Activity::Running,
+            Self::Running { .. } | Self::Overran => Activity::Awaited,
+            Self::Answered { status } if status::may_outlive(status) => Activity::Possible,
+            Self::Answered { .. } | Self::Released | Self::Died => Activity::Ended,
+        }
+    }
+
+    fn may_have_had_effect(self) -> bool {
+        match self {
+            Self::Released => false,
+            Self::Answered { status } => !status::refuses(status),
+            _ => true,
+        }
+    }
+}
+
+impl Entry {
+    pub fn read(&self, moment: Moment) -> Reading {
+        let others = self.claims.iter().filter(|(id, _)| Some(*id) != self.answered_by);
+        let activities = self.claims.iter().map(|(_, delivery)| delivery.activity(moment));
+        Reading {
+            status: self.status(),
+            answer: self.answer.clone(),
+            doubt: self.forgotten || others.into_iter().any(|(_, delivery)| delivery.may_have_had_effect()),
+            activity: activities.chain(self.forgotten.then_some(Activity::Possible)).max().unwrap_or_default(),
+        }
+    }
+
+    fn status(&self) -> Option<u16> {
+        self.claims.iter().find_map(|claim| match *claim {
+            (id, Delivery::Answered { status }) if Some(id) == self.answered_by => Some(status),
+            _ => None,
+        })
+    }
+
+    pub fn claim(&mut self, claim: &Claim, moment: Moment) -> Decision {
+        let reading = self.read(moment);
+        if let Some(first) = &self.fingerprint {
+            if first.request != claim.fingerprint.request {
+                return Decision::KeyReused;
+            }
+            if !first.is_by_same_caller(&claim.fingerprint) && !reading.shows_no_delivery() {
+                return Decision::CredentialChanged;
+            }
+        }
+        if self.closed {
+            return Decision::Closed { diverted_to: self.diverted_to.clone() };
+        }
+        if reading.is_done() {
+            return reading.answer.map_or(Decision::AnswerNotStored, Decision::Replay);
+        }
+        // A known id was given up by its sidecar before it arrived here.
+        if reading.activity == Activity::Running || self.claims.iter().any(|(id, _)| *id == claim.id) {
+            return Decision::Running;
+        }
+        if !reading.shows_no_delivery() && !claim.idempotent {
+            return reading.answer.filter(|_| !reading.doubt).map_or(Decision::OutcomeUnknown, Decision::Replay);
+        }
+        // None of these is running, so they are silent. A later restart of the operator must not make them look alive.
+        for (_, delivery) in self.claims.iter_mut().filter(|(_, it)| matches!(it, Delivery::Running { .. })) {
+            *delivery = Delivery::Overran;
+        }
+        self.fingerprint = Some(claim.fingerprint.clone());
+        self.add(claim.id, Delivery::Running { heard: moment.now });
+        Decision::Deliver
+    }
+
+    pub fn renew(&mut self, claim: ClaimId, now: Millis) {
+        if let Some((_, open @ (Delivery::Running { .. } | Delivery::Overran))) =
+            self.claims.iter_mut().find(|(id, _)| *id == claim)
+        {
+            *open = Delivery::Running { heard: now };
+        }
+    }
+
+    /// Changes only this claim, and only while it has not ended, so a record may come late or twice.
+    pub fn record(&mut self, claim: ClaimId, ending: Ending) {
+        let has_succeeded = self.status().is_some_and(|status| status < 400);
+        let (delivery, mut answer) = match ending {
+            Ending::Released => (Delivery::Released, None),
+            Ending::Died => (Delivery::Died, None),
+            Ending::Overran => (Delivery::Overran, None),
+            Ending::Answered { status, answer } => (Delivery::Answered { status }, answer),
+        };
+        match self.claims.iter_mut().find(|(id, _)| *id == claim) {
+            Some((_, open @ (Delivery::Running { .. } | Delivery::Overran))) => *open = delivery,
+            Some(_) => return,
+            None => {
+                // Nothing tells whose request this answers, so it is shown to no one.
+                answer = None;
+                self.add(claim, delivery);
+            }
+        }
+        if matches!(delivery, Delivery::Answered { .. }) && !has_succeeded {
+            (self.answered_by, self.answer) = (Some(claim), answer);
+        }
+    }
+
+    /// Whether repeats get the answer of this claim.
+    pub fn replays(&self, claim: ClaimId, moment: Moment) -> bool {
+        self.answered_by == Some(claim) && !self.closed && self.read(moment).is_done()
+    }
+
+    /// No claim is granted from now on. Those that were granted stay, and can still be recorded.
+    pub fn close(&mut self) {
+        self.closed = true;
+    }
+
+    pub fn prolong(&mut self) {
+        self.prolonged += u32::from(!self.claims.is_empty());
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    /// Closes the key in favour of another Service, if it has had no effect here.
+    pub fn divert(&mut self, to: &ServicePort, moment: Moment) -> bool {
+        if !self.closed && self.read(moment).shows_no_delivery() {
+            (self.closed, self.diverted_to) = (true, Some(to.clone()));
+        }
+        self.diverted_to.as_ref() == Some(to)
+    }
+
+    fn add(&mut self, id: ClaimId, delivery: Delivery) {
+        if self.claims.len() >= MAX_CLAIMS {
+            let spare = self.claims.iter().enumerate().filter(|(_, (id, _))| Some(*id) != self.answered_by);
+            if let Some((oldest, _)) = spare.min_by_key(|(at, (_, delivery))| (delivery.may_have_had_effect(), *at)) {
+                self.forgotten |= self.claims.remove(oldest).1.may_have_had_effect();
+            }
+        }
+        self.claims.push((id, delivery));
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,104 @@
+//! What a person can do about a run, and what they should find out first.
+
+use serde::{Deserialize, Serialize};
+
+use super::{CallId, Phase, Run, event::Verdict, stuck::Impasse};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Remedies {
+    pub advice: Option<String>,
+    /// The verbs that apply, of retry, resolve, cancel and abandon.
+    pub verbs: Vec<String>,
+    /// The step to resolve. It is not the stuck one where that lacks something from another's response.
+    #[serde(default)]
+    pub step: Option<String>,
+    /// Those that the run is waiting for.
+    pub signals: Vec<String>,
+}
+
+impl Run {
+    pub fn remedies(&self) -> Remedies {
+        let (impasse, is_stuck) = (self.impasses().first().copied(), self.stuck.is_some());
+        let is_withdrawn = matches!(impasse, Some(Impasse::Call(call)) if !call.undo && self.must_be_undone());
+        let is_forward = matches!(self.phase, Phase::Pending | Phase::Running);
+        let acts = !self.plan.is_tracked();
+        let unconfirmed = self.call_ids().find(|&id| self[id].unconfirmed);
+        let is_on_a_step = is_stuck && !self.awaits_locks();
+        let may_undo_again = !is_stuck && self.phase.is_end() && unconfirmed.is_some_and(|id| self.is_to_be_undone(id));
+        let source = impasse.and_then(|impasse| self.source_of(impasse)).map(|source| source.step);
+        let named = |step: usize| self.plan.steps[step].name.clone();
+        let stuck_at = self.stuck.as_ref().and_then(|stuck| stuck.step.clone());
+        let verbs = [
+            ("retry", (acts && is_on_a_step && !is_withdrawn) || may_undo_again),
+            ("resolve", is_on_a_step || unconfirmed.is_some()),
+            ("cancel", acts && self.can_turn_back() && is_forward && self.doom.is_none() && !self.is_committed()),
+            ("abandon", is_stuck || !self.phase.is_end()),
+        ];
+        let is_wanted = |step: &usize| self.is_awaiting(*step) || impasse == Some(Impasse::Step(*step));
+        let awaited = (0..self.steps.len()).filter(is_wanted).filter_map(|step| self.plan.steps[step].awaits());
+        Remedies {
+            advice: self.advice(impasse).map(String::from),
+            step: source.map(named).or(stuck_at).or(unconfirmed.map(|id| named(id.step))),
+            verbs: verbs.into_iter().filter(|(_, applies)| *applies).map(|(verb, _)| verb.into()).collect(),
+            signals: awaited
+                .filter(|it| it.event.is_none())
+                .map(|it| it.signal.clone())
+                .filter(|it| !self.signals.contains_key(it))
+                .collect(),
+        }
+    }
+
+    fn advice(&self, impasse: Option<Impasse>) -> Option<&'static str> {
+        Some(match impasse {
+            None if self.stuck.is_some() && self.plan.is_tracked() => {
+                "The run only follows events. Look at the service that owes this one, and at its Outbox: the run goes \
+                 on when the event comes. If it never will, do the work by hand and resolve the step."
+            }
+            Some(Impasse::Call(call)) => self.advise_on_delivery(call).unwrap_or_else(|| self.advise_on(call)),
+            None if self.stuck.is_some() && self.awaits_locks() => {
+                "The run stays in the queue, and goes on when it gets its locks. Look at the run that holds them. If \
+                 this one is that run's twin, abandon it: a cancel would undo what the two have in common."
+            }
+            Some(Impasse::LateEffect(_)) => {
+                "A call took effect after the run had gone on without it. See whether that effect still stands. If so, \
+                 retry sends its compensation again; or undo it by hand, and resolve the compensation as succeeded. If \
+                 not, resolve the step as rejected."
+            }
+            Some(Impasse::Step(_)) => {
+                "The step cannot go on as it is, and the run cannot go back. Send the signal or the event that it \
+                 lacks, or resolve the step."
+            }
+            None if self.stuck.is_some() => {
+                "The run is still trying. Mend whatever makes the call fail, and it goes on by itself; retry only \
+                 hurries it."
+            }
+            None if self.is_unconfirmed() => {
+                "A step may have left an effect that the phase does not tell of; the timeline says why. Look in that \
+                 service's own records. If there is none, resolve the step as rejected. If there is, resolve it as \
+                 succeeded, which sends its compensation again where it should be undone."
+            }
+            None => return None,
+        })
+    }
+
+    fn advise_on(&self, call: CallId) -> &'static str {
+        match (&self[call].verdict, call.undo) {
+            (Some(Verdict::Unknown(_)), false) => {
+                "Nobody knows whether this call took effect, so it is neither repeated nor undone. Look in the \
+                 service's own records, and resolve the step as succeeded or as rejected. A retry may act twice."
+            }
+            (Some(Verdict::Unknown(_)), true) => {
+                "Nobody knows whether this compensation took effect. Look in the service's own records. If it did, \
+                 resolve the step as succeeded; if not, retry."
+            }
+            (Some(Verdict::Unsendable(_)), _) => {
+                "The request needs something from an answer that the run does not have. Resolve the step that should \
+                 have given it as succeeded, with that answer as the body; or as rejected, if its action never happened."
+            }
+            _ => {
+                "The service refused a call that has to succeed, and its answer is in the timeline. Mend the cause and \
+                 retry. Or do the work by hand and resolve the step as succeeded, which skips the call and needs a note."
+            }
+        }
+    }
+}

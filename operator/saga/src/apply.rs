@@ -1,0 +1,131 @@
+//! The fold. It decides nothing, so an old history means the same under new rules.
+
+use super::{
+    CallId, Doom, Event, LockState, Phase, Record, Run,
+    call::Call,
+    event::{Outcome, Verdict},
+    step::{Entry, Unit},
+};
+
+impl Run {
+    /// `None` for a record that names a step or an item that the run does not have.
+    pub(super) fn apply(&mut self, Record { at, event }: &Record) -> Option<()> {
+        let at = *at;
+        match event {
+            Event::Started(_) => return None,
+            Event::Locked => {
+                (self.locks, self.locked_at, self.phase) = (LockState::Held, Some(at), self.phase.max(Phase::Running))
+            }
+            Event::Unlocked => self.locks = LockState::Free,
+
+            Event::Skipped { step } => self.steps.get_mut(*step)?.entry = Entry::Skipped,
+            Event::Faulted { step, why } => self.steps.get_mut(*step)?.entry = Entry::Faulted(why.clone()),
+            Event::Begun { step, items } => {
+                let state = self.steps.get_mut(*step)?;
+                let count = items.as_ref().map_or(Some(1), |items| Some(items.as_list()?.len()))?;
+                state.units.reserve_exact(count);
+                state.units.resize_with(count, Unit::default);
+                (state.entry, state.items, state.changed_at) = (Entry::Begun, items.clone(), at);
+            }
+            Event::Signalled { name, body, was_kept } => {
+                self.signals.insert(name.clone(), body.clone());
+                for (step, state) in self.plan.steps.iter().zip(&mut self.steps) {
+                    let is_sent = state.units.first().is_some_and(|unit| unit.action.may_have_arrived());
+                    state.has_reply |= is_sent && !was_kept && step.awaits().is_some_and(|it| it.signal == *name);
+                }
+            }
+            Event::AwaitEnded { step, end } => self.steps.get_mut(*step)?.await_end = Some(end.clone()),
+
+            Event::Sent { call, request, placement } => self.call_mut(*call)?.sent(request.as_ref(), placement),
+            Event::Ended { call, outcome } => {
+                self.call_mut(*call)?.ended(outcome, at);
+                // What came during an attempt that had no effect was not its reply.
+                let had_no_effect = matches!(outcome, Outcome::Unsent { .. } | Outcome::Declined { .. });
+                self.steps[call.step].has_reply &= call.undo || !had_no_effect || self[*call].is_in_doubt();
+            }
+            Event::Investigated { call, evidence } => self.call_mut(*call)?.investigated(evidence, at),
+            Event::Probed { call, finding } => self.call_mut(*call)?.probed(finding),
+            Event::Concluded { call: id, verdict } => {
+                let call = self.call_mut(*id)?;
+                call.unconfirmed &= call.retried_in_doubt || !matches!(verdict, Verdict::Rejected(_));
+                (call.verdict, call.request) = (Some(verdict.clone()), None);
+                self.steps[id.step].changed_at = at;
+            }
+            Event::Renewed { call } => {
+                self.call_mut(*call)?.renewed();
+                let state = &mut self.steps[call.step];
+                state.has_reply &= call.undo;
+                state.units[call.item].action.confirmed = false;
+            }
+            Event::Unconfirmed { call, .. } => {
+                let call = self.call_mut(*call)?;
+                (call.unconfirmed, call.overtaken) = (true, true);
+            }
+            Event::Confirmed { call } => {
+                let call = self.call_mut(*call)?;
+                (call.unconfirmed, call.confirmed) = (false, true);
+            }
+            Event::Overtaken { call } => self.call_mut(*call)?.overtaken = true,
+            Event::LateEffect { call } => self.call_mut(*call)?.late_effect = true,
+
+            Event::Doomed { reason, step } => {
+                step.map_or(Some(()), |step| self.steps.get(step).map(drop))?;
+                self.doom = Some(Doom { reason: reason.clone(), step: *step });
+            }
+            Event::Undoing => (self.phase, self.ended_at) = (Phase::Compensating, None),
+            Event::Stuck(stuck) => self.stuck = stuck.clone(),
+            Event::Repaired { .. } | Event::Excerpt(_) => {}
+            Event::Hurried { call } => self.call_mut(*call)?.last_at = None,
+            Event::Vouched { call, response } => {
+                let call = self.call_mut(*call)?;
+                (call.response, call.written_off, call.vouched) = (response.clone(), response.is_none(), true);
+            }
+            Event::Reopened { step } => {
+                let state = self.steps.get_mut(*step)?;
+                (state.await_end, state.changed_at) = (None, at);
+                if !state.has_begun() {
+                    state.entry = Entry::NotReached;
+                }
+            }
+            Event::Forgone { step } => self.steps.get(*step).map(drop)?,
+            Event::Waived { step } => self.steps.get_mut(*step)?.waived = true,
+            Event::Acknowledged { call } => {
+                let call = self.call_mut(*call)?;
+                (call.late_effect, call.unconfirmed, call.overtaken) =
+                    (false, call.unconfirmed && call.might_be_running(), call.overtaken && call.might_be_running());
+            }
+            Event::Heard { step, news, .. } => self.steps.get_mut(*step)?.heard.push((*news, at)),
+            Event::Turned { back } => {
+                (self.phase, self.ended_at) = (if *back { Phase::Compensating } else { Phase::Running }, None);
+                self.doom.take_if(|_| !back);
+            }
+            Event::Finished { phase, output, remark } => {
+                self.has_completed |= *phase == Phase::Completed && !self.plan.is_tracked();
+                (self.phase, self.ended_at, self.output, self.remark) =
+                    (*phase, Some(at), output.clone(), remark.clone());
+            }
+        }
+        if matches!(
+            event,
+            Event::Locked
+                | Event::Begun { .. }
+                | Event::AwaitEnded { .. }
+                | Event::Concluded { .. }
+                | Event::Undoing
+                | Event::Stuck(None)
+        ) {
+            self.progress_at = at;
+        }
+        Some(())
+    }
+
+    fn call_mut(&mut self, id: CallId) -> Option<&mut Call> {
+        id.spec(&self.plan)?;
+        let state = &mut self.steps[id.step];
+        let unit = state.units.get_mut(id.item)?;
+        if !id.undo {
+            (state.shown, unit.shown) = Default::default();
+        }
+        Some(if id.undo { &mut unit.undo } else { &mut unit.action })
+    }
+}

@@ -1,0 +1,291 @@
+//! One call of a step: its attempts, and what is known of their effect.
+
+mod next;
+
+use std::time::Duration;
+
+pub use next::{Move, Terms};
+use sagamesh_crds::saga::{self, Rendered};
+use sagamesh_wire::{
+    Activity, Backoff, ServiceName,
+    time::{Millis, millis},
+};
+
+use super::event::{Doubt, Evidence, Finding, Outcome, Placement, Response, Verdict};
+
+/// Between looks for evidence.
+const POLL: Backoff = Backoff::from_millis(100, 5000);
+
+#[derive(Default)]
+pub struct Call {
+    pub generation: u32,
+    /// Counts every attempt's start and end, so that a result can be matched to its moment.
+    pub serial: u32,
+    /// Over all generations.
+    pub total_attempts: u32,
+    /// The same, with those that were never sent.
+    pub tries: u32,
+    pub request: Option<Rendered>,
+    pub in_flight: Option<Placement>,
+    /// Set once the key has been sent to a sidecar.
+    pub ledger: Option<ServiceName>,
+    /// Every pod that it was sent to.
+    pub pods: Vec<Option<String>>,
+    attempts: u32,
+    /// The latest tries, if none of them was sent.
+    unsent: Option<Streak>,
+    /// The resends that the service turned away while it worked.
+    still_working: Option<Streak>,
+    pub last: Option<Outcome>,
+    /// `None` when the next attempt need not wait.
+    pub last_at: Option<Millis>,
+    /// Once set, no later refusal clears it.
+    doubts: Option<Doubts>,
+    settling: Option<Settling>,
+    /// Of a success.
+    pub response: Option<Response>,
+    /// The response is its probe's, so its own status is not known.
+    pub was_probed: bool,
+    pub verdict: Option<Verdict>,
+    pub unconfirmed: bool,
+    /// It was undone while a delivery might still have been running, whether or not that leaves the run unconfirmed.
+    pub overtaken: bool,
+    pub late_effect: bool,
+    /// A person had it sent again while an earlier generation's outcome was unknown.
+    pub retried_in_doubt: bool,
+    /// A person said that it did not happen.
+    pub written_off: bool,
+    /// What is known of it rests on a person's word.
+    pub vouched: bool,
+    /// A person has looked into what it may have left behind, and nothing was sent to undo it since.
+    pub confirmed: bool,
+}
+
+/// Tries that use up no attempt, and are bounded by time.
+#[derive(Clone, Copy)]
+struct Streak {
+    first: Millis,
+    last: Millis,
+    count: u32,
+}
+
+impl Streak {
+    fn extend(streak: &mut Option<Self>, at: Millis) {
+        let Self { first, count, .. } = streak.unwrap_or(Self { first: at, last: at, count: 0 });
+        *streak = Some(Self { first, last: at, count: count + 1 });
+    }
+
+    /// A call gets at least as many tries as it has attempts, so that its backoff rides out what it was set to.
+    fn is_over(self, limit: Duration, attempts: u32) -> bool {
+        self.last - self.first >= millis(limit) && self.count >= attempts
+    }
+}
+
+/// About the attempts that may have had an effect.
+#[derive(Default)]
+struct Doubts {
+    why: String,
+    timed_out: bool,
+    /// The ledger cannot speak for one of them, most often since it went to a pod without a sidecar.
+    unledgered: bool,
+    /// One may still be running, whatever the ledger says.
+    lingers: bool,
+}
+
+/// From the moment that the key is closed.
+struct Settling {
+    since: Millis,
+    looked_at: Millis,
+    looks: u32,
+    evidence: Evidence,
+    /// Whether the probe was asked since the last look at the ledger.
+    probed: bool,
+    probe_found_nothing: bool,
+    probe_found_refusal: bool,
+}
+
+impl Call {
+    pub fn has_begun(&self) -> bool {
+        self.serial > 0
+    }
+
+    /// Begun, and without a verdict.
+    pub fn is_open(&self) -> bool {
+        self.has_begun() && self.verdict.is_none()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|verdict| *verdict != Verdict::Succeeded)
+    }
+
+    pub fn is_unknown(&self) -> bool {
+        matches!(self.verdict, Some(Verdict::Unknown(_)))
+    }
+
+    pub fn is_unsendable(&self) -> bool {
+        matches!(self.verdict, Some(Verdict::Unsendable(_)))
+    }
+
+    /// Its service has only promised to do it.
+    pub fn was_accepted(&self) -> bool {
+        self.response.as_ref().is_some_and(|response| response.status == 202)
+    }
+
+    pub fn may_have_arrived(&self) -> bool {
+        self.in_flight.is_some() || self.is_in_doubt() || self.response.is_some()
+    }
+
+    /// Then what one delivery reports says nothing of the other.
+    pub fn may_have_come_twice(&self, spec: &saga::CallPlan) -> bool {
+        self.retried_in_doubt || (spec.idempotent && self.is_in_doubt())
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.doubts.is_some()
+    }
+
+    pub fn is_settling(&self) -> bool {
+        self.settling.is_some() && self.verdict.is_none()
+    }
+
+    pub fn sent(&mut self, request: Option<&Rendered>, placement: &Placement) {
+        self.serial += 1;
+        self.request = self.request.take().or_else(|| request.cloned());
+        self.ledger = placement.ledger.clone().or(self.ledger.take());
+        self.in_flight = Some(placement.clone());
+        if !self.pods.contains(&placement.pod) {
+            self.pods.push(placement.pod.clone());
+        }
+    }
+
+    pub fn ended(&mut self, outcome: &Outcome, at: Millis) {
+        let placement = self.in_flight.take().unwrap_or_default();
+        let interrupted = matches!(outcome, Outcome::Unknown { kind: Doubt::Interrupted, .. });
+        self.serial += 1;
+        self.tries += 1;
+        match outcome {
+            Outcome::Unsent { .. } => Streak::extend(&mut self.unsent, at),
+            Outcome::Unknown { kind: Doubt::StillWorking, .. } => Streak::extend(&mut self.still_working, at),
+            _ => self.attempts += u32::from(!interrupted),
+        }
+        if !matches!(outcome, Outcome::Unsent { .. }) {
+            (self.total_attempts, self.unsent) = (self.total_attempts + 1, None);
+        }
+        (self.last, self.last_at) = (Some(outcome.clone()), (!interrupted).then_some(at));
+        match outcome {
+            Outcome::Succeeded(response) => self.response = Some(response.clone()),
+            Outcome::Unsent { .. } => {}
+            Outcome::Rejected(_) | Outcome::Declined { .. } => {}
+            Outcome::Unknown { why, kind } => {
+                let doubts = self.doubts.get_or_insert_with(|| Doubts { why: why.clone(), ..Doubts::default() });
+                doubts.timed_out |= *kind == Doubt::TimedOut;
+                let unledgered = placement.ledger.is_none() || *kind == Doubt::Continuing;
+                doubts.unledgered |= unledgered;
+                doubts.lingers |= (unledgered && *kind != Doubt::Answered) || *kind == Doubt::StillWorking;
+            }
+        }
+    }
+
+    pub fn investigated(&mut self, evidence: &Evidence, at: Millis) {
+        let (since, looks, probe_found_nothing) =
+            self.settling.as_ref().map_or((at, 1, false), |it| (it.since, it.looks + 1, it.probe_found_nothing));
+        self.settling = Some(Settling {
+            since,
+            looked_at: at,
+            looks,
+            evidence: evidence.clone(),
+            probed: false,
+            probe_found_nothing,
+            probe_found_refusal: self.settling.as_ref().is_some_and(|it| it.probe_found_refusal),
+        });
+        // The ledger may know of a delivery that no attempt's answer told of.
+        if matches!(evidence.finding, Finding::Unclear) || evidence.activity > Activity::Ended {
+            self.doubts
+                .get_or_insert_with(|| Doubts { why: "the ledger shows another delivery".into(), ..Doubts::default() });
+        }
+        if let Finding::Happened(response) = &evidence.finding {
+            self.response.get_or_insert_with(|| response.clone());
+        }
+    }
+
+    pub fn probed(&mut self, finding: &Finding) {
+        if let Some(settling) = &mut self.settling {
+            settling.probed = true;
+            settling.probe_found_nothing |= matches!(finding, Finding::Nothing);
+            settling.probe_found_refusal |= matches!(finding, Finding::Refused { .. });
+        }
+        if let Finding::Happened(response) = finding {
+            self.was_probed |= self.response.is_none();
+            self.response.get_or_insert_with(|| response.clone());
+        }
+    }
+
+    pub fn renewed(&mut self) {
+        let Self { generation, serial, total_attempts, tries, last_at, unconfirmed, late_effect, .. } = *self;
+        let retried_in_doubt = self.retried_in_doubt || self.is_unknown() || (self.written_off && self.overtaken);
+        let (generation, serial) = (generation + 1, serial + 1);
+        *self = Self {
+            generation,
+            serial,
+            total_attempts,
+            tries,
+            last_at,
+            unconfirmed,
+            late_effect,
+            retried_in_doubt,
+            ..Self::default()
+        };
+    }
+
+    fn activity(&self) -> Activity {
+        let Some(doubts) = &self.doubts else { return Activity::Ended };
+        let unseen = if doubts.lingers { Activity::Possible } else { Activity::Ended };
+        match &self.settling {
+            Some(settling) if settling.evidence.pods_ended => Activity::Ended,
+            Some(settling) => settling.evidence.activity.max(unseen),
+            None => Activity::Possible,
+        }
+    }
+
+    pub fn might_be_running(&self) -> bool {
+        self.activity() > Activity::Ended
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.activity() == Activity::Running
+    }
+
+    fn awaits_record(&self) -> bool {
+        self.activity() >= Activity::Awaited
+    }
+
+    /// When to look again, before an action with a verdict is undone: an earlier attempt may still be on its way.
+    pub fn look_before_undoing(&self, settle_timeout: Duration) -> Option<Millis> {
+        let Some(settling) = &self.settling else {
+            return (self.doubts.is_some() || self.ledger.is_some()).then_some(0);
+        };
+        let deadline = settling.since + millis(settle_timeout);
+        (self.awaits_record() && settling.looked_at < deadline).then(|| settling.next_look().min(deadline))
+    }
+
+    /// When to look again, before its run's locks go to another run that a late delivery could overtake.
+    pub fn look_before_unlocking(&self, settle_timeout: Duration) -> Option<Millis> {
+        let Some(settling) = &self.settling else { return Some(0) };
+        let deadline = settling.since + millis(settle_timeout);
+        (settling.looked_at < deadline).then(|| settling.next_look().min(deadline))
+    }
+
+    /// When to look again at a delivery that the ledger knows to be running, or at one that was abandoned unexamined.
+    pub fn look_while_running(&self) -> Option<Millis> {
+        match &self.settling {
+            Some(settling) => self.is_running().then(|| settling.next_look()),
+            None => (self.is_open() && self.in_flight.is_none() && self.ledger.is_some()).then_some(0),
+        }
+    }
+}
+
+impl Settling {
+    fn next_look(&self) -> Millis {
+        self.looked_at + millis(POLL.delay(self.looks, 0.0))
+    }
+}

@@ -1,0 +1,157 @@
+//! What to do next about a call.
+
+use std::time::Duration;
+
+use sagamesh_crds::saga;
+use sagamesh_wire::{
+    Backoff,
+    time::{Millis, millis},
+};
+
+use super::Call;
+use crate::event::{Doubt, Finding, Outcome, Verdict};
+
+/// A `Retry-After` is obeyed up to this.
+const LONGEST_PAUSE: Millis = 3_600_000;
+
+/// What the step and the run ask of a call.
+pub struct Terms<'a> {
+    pub spec: &'a saga::CallPlan,
+    pub has_probe: bool,
+    pub settle_timeout: Duration,
+    /// A compensation, or a step past the point of no return: it must get done.
+    pub persistent: bool,
+    pub fails_on_timeout: bool,
+    /// The run must be undone, so nothing more is sent.
+    pub withdrawn: bool,
+    /// From 0 to 1.
+    pub jitter: f64,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Move {
+    Send {
+        at: Millis,
+    },
+    /// Close the key, read its entry, and see whether its pods have ended.
+    Investigate {
+        at: Millis,
+    },
+    Probe,
+    Renew,
+    Conclude(Verdict),
+}
+
+impl Call {
+    /// The next move of a call that has no verdict and no attempt in flight.
+    pub fn next(&self, terms: &Terms<'_>) -> Move {
+        match self.next_of_this_generation(terms) {
+            Move::Conclude(Verdict::Rejected(why)) if self.retried_in_doubt => {
+                Move::Conclude(Verdict::Unknown(format!("its retry {why}, which says nothing of the first time")))
+            }
+            next => next,
+        }
+    }
+
+    /// The verdict that late evidence gives a call that was written off as unknown.
+    pub fn reconsidered(&self, terms: &Terms<'_>) -> Option<Verdict> {
+        self.settled(terms).filter(|verdict| !(self.retried_in_doubt && matches!(verdict, Verdict::Rejected(_))))
+    }
+
+    fn next_of_this_generation(&self, terms: &Terms<'_>) -> Move {
+        let Some(settling) = &self.settling else {
+            return if self.response.is_some() {
+                Move::Conclude(Verdict::Succeeded)
+            } else if self.may_send(terms) {
+                Move::Send { at: self.due(terms) }
+            } else if self.doubts.is_none() && self.ledger.is_none() {
+                Move::Conclude(self.rejection(terms))
+            } else {
+                Move::Investigate { at: 0 }
+            };
+        };
+        if let Some(verdict) = self.settled(terms) {
+            let refused = matches!(self.last, Some(Outcome::Rejected(_)))
+                || matches!(settling.evidence.finding, Finding::Refused { .. })
+                || settling.probe_found_refusal;
+            let again = terms.persistent && !refused && matches!(verdict, Verdict::Rejected(_));
+            return if again { Move::Renew } else { Move::Conclude(verdict) };
+        }
+        let out_of_time = settling.looked_at >= settling.since + millis(terms.settle_timeout);
+        if terms.has_probe && !settling.probed && (out_of_time || !self.is_running()) {
+            Move::Probe
+        } else if !out_of_time && (terms.has_probe || self.awaits_record()) {
+            Move::Investigate { at: settling.next_look().min(settling.since + millis(terms.settle_timeout)) }
+        } else {
+            Move::Conclude(Verdict::Unknown(self.doubts.as_ref().map(|doubts| doubts.why.clone()).unwrap_or_default()))
+        }
+    }
+
+    fn may_send(&self, terms: &Terms<'_>) -> bool {
+        let harmless = terms.spec.idempotent || self.doubts.is_none();
+        // Sidecars will not deliver the key twice, as long as every attempt in doubt went to one.
+        let deduplicated = self.doubts.as_ref().is_some_and(|doubts| !doubts.unledgered);
+        !terms.withdrawn
+            && !matches!(self.last, Some(Outcome::Rejected(_) | Outcome::Unknown { kind: Doubt::Spent, .. }))
+            && !self.failed_by_timeout(terms)
+            && (harmless || deduplicated)
+            && (self.has_attempts_left(terms) || (terms.persistent && harmless))
+    }
+
+    fn has_attempts_left(&self, terms: &Terms<'_>) -> bool {
+        let saga::CallPlan { attempts, timeout, .. } = *terms.spec;
+        self.attempts < attempts
+            && !self.unsent.is_some_and(|streak| streak.is_over(timeout, attempts))
+            && !self.still_working.is_some_and(|streak| streak.is_over(terms.settle_timeout, 0))
+    }
+
+    fn failed_by_timeout(&self, terms: &Terms<'_>) -> bool {
+        terms.fails_on_timeout && self.doubts.as_ref().is_some_and(|doubts| doubts.timed_out)
+    }
+
+    fn due(&self, terms: &Terms<'_>) -> Millis {
+        let (initial, max) = terms.spec.backoff;
+        let asked = if let Some(Outcome::Declined { retry_after: Some(pause), .. }) = self.last { pause } else { 0 };
+        let pause = millis(Backoff { initial, max }.delay(self.tries, terms.jitter)).max(asked.clamp(1, LONGEST_PAUSE));
+        // The last try of a streak falls on its deadline, and not a whole backoff later.
+        let deadline = match (&self.last, self.unsent, self.still_working) {
+            (Some(Outcome::Unsent { .. }), Some(streak), _) => streak.first + millis(terms.spec.timeout),
+            (Some(Outcome::Unknown { kind: Doubt::StillWorking, .. }), _, Some(streak)) => {
+                streak.first + millis(terms.settle_timeout)
+            }
+            _ => 0,
+        };
+        self.last_at.map_or(0, |at| if at < deadline { deadline.min(at + pause) } else { at + pause })
+    }
+
+    /// The verdict that the evidence so far supports, if any.
+    fn settled(&self, terms: &Terms<'_>) -> Option<Verdict> {
+        let settling = self.settling.as_ref()?;
+        if self.response.is_some() {
+            return Some(if self.failed_by_timeout(terms) { Verdict::Overdue } else { Verdict::Succeeded });
+        }
+        let Some(doubts) = &self.doubts else { return Some(self.rejection(terms)) };
+        // Absence is proof only if the ledger saw every attempt in doubt.
+        let ledger_saw_all = !doubts.unledgered;
+        match settling.evidence.finding {
+            Finding::Refused { status } if ledger_saw_all => Some(Verdict::Rejected(format!("was rejected: {status}"))),
+            Finding::Nothing if ledger_saw_all => {
+                Some(Verdict::Rejected(format!("was never delivered: {}", doubts.why)))
+            }
+            _ if settling.probe_found_refusal => Some(Verdict::Rejected("was rejected, says its probe".into())),
+            _ if settling.probe_found_nothing => {
+                Some(Verdict::Rejected(format!("did not happen, says its probe, after: {}", doubts.why)))
+            }
+            _ => None,
+        }
+    }
+
+    fn rejection(&self, terms: &Terms<'_>) -> Verdict {
+        Verdict::Rejected(match &self.last {
+            Some(Outcome::Rejected(response)) => format!("was rejected: {}", response.status),
+            Some(Outcome::Declined { why, .. }) if !terms.withdrawn => format!("ran out of attempts: {why}"),
+            Some(Outcome::Unsent { why }) if !terms.withdrawn => format!("could not be sent in time: {why}"),
+            _ => "was withdrawn".into(),
+        })
+    }
+}

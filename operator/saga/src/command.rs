@@ -1,0 +1,262 @@
+//! What people and services may ask of a run.
+
+use sagamesh_crds::Json;
+use sagamesh_wire::time::Millis;
+
+use super::{
+    CallId, Event, Phase, Resolution, Run,
+    event::{AwaitEnd, Verdict},
+    stuck::Impasse,
+};
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    Signal {
+        name: String,
+        body: Json,
+    },
+    Cancel {
+        note: String,
+    },
+    /// `in_bulk` tells that nobody has looked at this very run.
+    Retry {
+        note: String,
+        in_bulk: bool,
+    },
+    Resolve(Resolution),
+    Abandon {
+        note: String,
+    },
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    Invalid(String),
+}
+
+pub(super) fn conflict<T>(why: impl Into<String>) -> Result<T, Refusal> {
+    Err(Refusal::Conflict(why.into()))
+}
+
+impl Run {
+    /// After a refusal, the run must be dropped unsaved.
+    pub fn obey(&mut self, command: Command, now: Millis) -> Result<(), Refusal> {
+        let repair = |how: &str, note: &String| Event::Repaired { how: how.into(), note: note.clone() };
+        let repaired = match &command {
+            Command::Signal { name, body } => return self.signal(name, body, now),
+            Command::Cancel { note } => return self.cancel(note, now),
+            Command::Retry { note, .. } => repair("retry", note),
+            Command::Resolve(it) => {
+                let call = it.call.map(|call| format!("the {call} of ")).unwrap_or_default();
+                repair(&format!("resolve {call}step {} as {}", it.step, it.outcome), &it.note)
+            }
+            Command::Abandon { note } => repair("abandon", note),
+        };
+        let is_abandon = matches!(command, Command::Abandon { .. });
+        if self.phase.is_end() && self.stuck.is_none() && (is_abandon || !self.is_unconfirmed()) {
+            let need =
+                if self.is_unconfirmed() { "only needs its unconfirmed step resolved" } else { "needs no repair" };
+            return conflict(format!("the run is {}, and {need}", self.phase));
+        }
+        let only_hurries = matches!(command, Command::Retry { .. }) && self.impasses().is_empty();
+        self.record(repaired, now);
+        match command {
+            Command::Resolve(resolution) => self.resolve(&resolution, now)?,
+            Command::Abandon { note } => self.abandon(&note, now)?,
+            other => self.retry(matches!(other, Command::Retry { in_bulk: true, .. }), now)?,
+        }
+        if self.stuck.is_some() && self.impasses().is_empty() && !only_hurries {
+            self.record(Event::Stuck(None), now);
+        }
+        Ok(())
+    }
+
+    fn signal(&mut self, name: &String, body: &Json, now: Millis) -> Result<(), Refusal> {
+        let awaits = |step: &usize| {
+            self.plan.steps[*step].awaits().is_some_and(|awaits| awaits.event.is_none() && awaits.signal == *name)
+        };
+        let steps: Vec<_> = (0..self.steps.len()).filter(awaits).collect();
+        match self.signals.get(name) {
+            _ if steps.is_empty() => return Err(Refusal::Invalid(format!("no step awaits the signal {name:?}"))),
+            Some(first) if first == body => return Ok(()),
+            Some(_) => return conflict(format!("the signal {name:?} was already given, with another body")),
+            None if !matches!(self.phase, Phase::Pending | Phase::Running) => {
+                return conflict(format!("the run is {}", self.phase));
+            }
+            None => self.record(Event::Signalled { name: name.clone(), body: body.clone(), was_kept: false }, now),
+        }
+        for step in steps {
+            // A run that could not go back when the wait ran out still has use for the signal.
+            if self.impasses().contains(&Impasse::Step(step)) {
+                self.record(Event::Reopened { step }, now);
+            }
+            match self.await_end(step) {
+                Some(AwaitEnd::Failed(why)) => {
+                    return Err(Refusal::Invalid(format!("step {} {why}", self.plan.steps[step].name)));
+                }
+                Some(end) => self.record(Event::AwaitEnded { step, end }, now),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn cancel(&mut self, note: &str, now: Millis) -> Result<(), Refusal> {
+        if matches!(self.phase, Phase::Completed | Phase::Abandoned) {
+            return conflict(format!("the run is {}", self.phase));
+        }
+        if self.plan.is_tracked() {
+            return conflict("the run only tracks what the services do, so it cannot undo anything");
+        }
+        if !self.can_turn_back() {
+            return conflict("an event is not cancelled; replay it, or abandon it to give it up");
+        }
+        if self.is_committed() {
+            return conflict("the run is past its point of no return");
+        }
+        if self.doom.is_none() {
+            self.record(Event::Doomed { reason: with_note("the run was cancelled", note), step: None }, now);
+            self.turn_back(now);
+        }
+        Ok(())
+    }
+
+    /// Sends what is stuck again under a new key, and hurries what is waiting for its next attempt.
+    fn retry(&mut self, in_bulk: bool, now: Millis) -> Result<(), Refusal> {
+        let mut impasses = self.impasses();
+        if impasses.is_empty() && self.phase.is_end() {
+            for call in Vec::from_iter(self.call_ids().filter(|&id| self[id].unconfirmed)) {
+                self.may_undo_twice(call)?;
+                // Work that may still be running can land after this compensation too.
+                if call.undo || self.exposure(call).is_none() {
+                    self.record(Event::Confirmed { call }, now);
+                }
+                self.undo_again(call, now)?;
+                self.require_sendable(call.compensation())?;
+            }
+            return Ok(());
+        }
+        let waiting: Vec<_> = self.call_ids().filter(|&id| self[id].is_open()).collect();
+        // Only the call that the run says it is stuck on may be sent at the risk of acting twice.
+        let shown = impasses.first().copied();
+        impasses.retain(|&impasse| !self.could_act_twice(impasse) || (Some(impasse) == shown && !in_bulk));
+        if impasses.is_empty() && waiting.is_empty() {
+            return conflict(match shown {
+                Some(_) => "a call could take effect twice; look at this run, and retry it by its id",
+                None => "the run has nothing to retry",
+            });
+        }
+        for impasse in impasses {
+            match impasse {
+                Impasse::Call(call) if !call.undo && self.must_be_undone() => {
+                    return conflict("the run is to be undone, so its pivot is not sent again; resolve the pivot");
+                }
+                Impasse::Call(call) => self.send_anew(call, now),
+                Impasse::Step(step) => self.record(Event::Reopened { step }, now),
+                Impasse::LateEffect(action) => {
+                    self.undo_again(action, now)?;
+                    self.record(Event::Acknowledged { call: action }, now);
+                    self.record(Event::Concluded { call: action, verdict: self.verdict_of_effect(action) }, now);
+                }
+            }
+        }
+        waiting.into_iter().for_each(|call| self.record(Event::Hurried { call }, now));
+        Ok(())
+    }
+
+    fn could_act_twice(&self, impasse: Impasse) -> bool {
+        match impasse {
+            // A delivery keeps its key, and an action that is idempotent by its key would get a new one.
+            Impasse::Call(id) => {
+                self[id].is_unknown()
+                    && id.spec(&self.plan).is_some_and(|spec| !spec.idempotent || !(id.undo || self.keeps_its_key()))
+            }
+            Impasse::LateEffect(id) => id.compensation().spec(&self.plan).is_some_and(|spec| !spec.idempotent),
+            Impasse::Step(_) => false,
+        }
+    }
+
+    pub(super) fn send_anew(&mut self, call: CallId, now: Millis) {
+        self.record(Event::Renewed { call }, now);
+        self.record(Event::Hurried { call }, now);
+    }
+
+    /// Of an action that turns out to have taken effect. The run does not come back to an optional one that failed.
+    pub(super) fn verdict_of_effect(&self, action: CallId) -> Verdict {
+        let is_dropped = self.plan.steps[action.step].optional && self[action].has_failed();
+        if is_dropped { Verdict::Overdue } else { Verdict::Succeeded }
+    }
+
+    /// Whether the run's end needs this call's step to have no effect, and it has a compensation.
+    pub(super) fn is_to_be_undone(&self, id: CallId) -> bool {
+        let (step, state) = (&self.plan.steps[id.step], &self.steps[id.step]);
+        let is_unwanted = self.must_be_undone() || state.is_dropped(step, &state.units[id.item]);
+        is_unwanted && step.compensate.is_some() && self.phase != Phase::Abandoned
+    }
+
+    pub(super) fn may_undo_twice(&self, id: CallId) -> Result<(), Refusal> {
+        let undo = id.compensation();
+        let was_done = self[undo].response.as_ref().is_some_and(|response| !matches!(response.status, 404 | 410));
+        let may_be_done = was_done || self[undo].is_in_doubt() || self[undo].retried_in_doubt;
+        if may_be_done && undo.spec(&self.plan).is_some_and(|spec| !spec.idempotent) {
+            return conflict(format!(
+                "{} may have been done once, and is not idempotent; if the effect stands, undo it by hand, and then resolve the \
+                 step with --call compensation --as succeeded",
+                self.subject(undo)
+            ));
+        }
+        Ok(())
+    }
+
+    /// Sends a step's compensation once more, and opens the run again if it had ended.
+    pub(super) fn undo_again(&mut self, id: CallId, now: Millis) -> Result<(), Refusal> {
+        if !self.is_to_be_undone(id) || (id.undo && self[id].late_effect) {
+            return conflict("no compensation can take this effect back; deal with it by hand, and resolve the step");
+        }
+        if self[id.compensation()].is_open() {
+            return conflict("the step's first compensation is still going on; try again when it has ended");
+        }
+        self.send_anew(id.compensation(), now);
+        match self.phase {
+            Phase::Compensated => self.record(Event::Undoing, now),
+            Phase::Completed => self.record(Event::Turned { back: false }, now),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn abandon(&mut self, note: &str, now: Millis) -> Result<(), Refusal> {
+        if self.keeps_failed_calls() && !self.phase.is_end() {
+            self.forgo(0, "its delivery", note, now)?;
+        }
+        for call in Vec::from_iter(self.call_ids()) {
+            if self[call].late_effect {
+                self.record(Event::Acknowledged { call }, now);
+            }
+            if self[call].unconfirmed {
+                self.record(Event::Confirmed { call }, now);
+            }
+        }
+        let remark = Some(with_note("abandoned", note));
+        self.record(Event::Finished { phase: Phase::Abandoned, output: None, remark }, now);
+        Ok(())
+    }
+
+    /// A repair that does without a call has to say why.
+    pub(super) fn forgo(&mut self, step: usize, what: &str, note: &str, now: Millis) -> Result<(), Refusal> {
+        if note.trim().is_empty() {
+            let loss =
+                if self.keeps_failed_calls() { "give up the event".into() } else { format!("skip the call of {what}") };
+            return Err(Refusal::Invalid(format!("this would {loss}, so it needs a note that says why")));
+        }
+        self.record(Event::Forgone { step }, now);
+        Ok(())
+    }
+}
+
+fn with_note(text: &str, note: &str) -> String {
+    if note.is_empty() { text.into() } else { format!("{text}: {note}") }
+}

@@ -1,0 +1,368 @@
+//! A run's history. These types are the stored format: add to them, and keep every stored name.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use sagamesh_crds::{
+    Json,
+    saga::{Lock, News, Rendered},
+};
+use sagamesh_wire::{Activity, Answer, Digest, Identity, ServiceName, time::Millis};
+use serde::{Deserialize, Serialize};
+
+use crate::trace::Parent;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub at: Millis,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Event {
+    Started(Arc<Start>),
+    Locked,
+    Unlocked,
+
+    Skipped {
+        step: usize,
+    },
+    Begun {
+        step: usize,
+        items: Option<Json>,
+    },
+    /// The step's `when` or `forEach` could not be evaluated.
+    Faulted {
+        step: usize,
+        why: String,
+    },
+    Signalled {
+        name: String,
+        body: Json,
+        /// It came before the run began, and was kept for it.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        was_kept: bool,
+    },
+    AwaitEnded {
+        step: usize,
+        end: AwaitEnd,
+    },
+
+    /// The request is recorded with the first attempt of each generation.
+    Sent {
+        call: CallId,
+        request: Option<Rendered>,
+        placement: Placement,
+    },
+    Ended {
+        call: CallId,
+        outcome: Outcome,
+    },
+    /// The start of an answer that settled nothing, for people to read. It belongs to the `Ended` before it.
+    Excerpt(Json),
+    Investigated {
+        call: CallId,
+        evidence: Evidence,
+    },
+    Probed {
+        call: CallId,
+        finding: Finding,
+    },
+    Concluded {
+        call: CallId,
+        verdict: Verdict,
+    },
+    /// The call starts over under a new key.
+    Renewed {
+        call: CallId,
+    },
+    /// The call may have an effect that the run's phase does not tell of.
+    Unconfirmed {
+        call: CallId,
+        #[serde(default)]
+        why: Uncertainty,
+    },
+    /// A person has looked into such a call.
+    Confirmed {
+        call: CallId,
+    },
+    /// The run went on while a delivery might still have been running, on the word of a person.
+    Overtaken {
+        call: CallId,
+    },
+    LateEffect {
+        call: CallId,
+    },
+
+    Doomed {
+        reason: String,
+        step: Option<usize>,
+    },
+    Undoing,
+    Stuck(Option<Stuck>),
+    /// Someone stepped in. The events that follow say what that changed.
+    Repaired {
+        how: String,
+        note: String,
+    },
+    /// A call's next attempt is due at once.
+    Hurried {
+        call: CallId,
+    },
+    /// A person vouches for what became of a call.
+    Vouched {
+        call: CallId,
+        response: Option<Response>,
+    },
+    /// A step's fault or the end of its `await` is taken back.
+    Reopened {
+        step: usize,
+    },
+    /// The run goes on past a step that failed.
+    Waived {
+        step: usize,
+    },
+    /// A repair does without one of the step's calls.
+    Forgone {
+        step: usize,
+    },
+    /// A late effect has been dealt with.
+    Acknowledged {
+        call: CallId,
+    },
+    /// News of a tracked step: from an event, or else from a person.
+    Heard {
+        step: usize,
+        news: News,
+        event: Option<Json>,
+    },
+    /// A tracked run goes on in this direction, even if it had ended.
+    Turned {
+        back: bool,
+    },
+    Finished {
+        phase: Phase,
+        output: Option<Json>,
+        remark: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Start {
+    pub id: String,
+    pub uid: String,
+    pub input: Json,
+    pub locks: Vec<Lock>,
+    pub errand: Option<Errand>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Parent>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub starter: Option<Starter>,
+}
+
+/// Who started a run, where that matters later.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Starter {
+    /// Nobody waits for the run, so nobody would hear that it never began.
+    Event,
+    /// It may be applied again at any time, so its id is never forgotten.
+    SagaRun,
+    /// A gateway's client without a token, or the user behind an enqueued request, by a keyed hash of its credentials.
+    Client(Digest),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Uncertainty {
+    /// It was undone while a delivery might still have been running.
+    #[default]
+    UndoneWhileRunning,
+    /// It was undone after a 202.
+    OnlyAccepted,
+    /// Its compensation got a 404 or 410 that may be a router's.
+    UndoNotFound,
+    /// It is optional and failed, and there is no compensation to send.
+    CannotBeUndone,
+    /// The run gave up its locks while a delivery might still have been running.
+    OutlivedLocks,
+    /// It was built from a response that has since been corrected.
+    BuiltFromOldResponse,
+}
+
+/// A request that the `enqueue` fallback left with the engine. It takes the place of the run's one call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Errand {
+    pub caller: Identity,
+    /// Encrypted, since it holds the caller's credentials.
+    pub sealed: String,
+    /// The caller's key, and the time until which the ledger is sure to remember it.
+    pub key: Option<(Digest, Millis)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CallId {
+    pub step: usize,
+    pub item: usize,
+    pub undo: bool,
+}
+
+/// Where an attempt goes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Placement {
+    /// The Service under which a sidecar will ledger it.
+    pub ledger: Option<ServiceName>,
+    pub pod: Option<String>,
+}
+
+/// An answer as expressions see it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Response {
+    pub status: u16,
+    /// An object of strings.
+    pub headers: Json,
+    /// JSON if it is that, and otherwise text. Null when it is empty, too large, or cannot be decoded.
+    pub body: Json,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Outcome {
+    Succeeded(Response),
+    Rejected(Response),
+    Declined { why: String, retry_after: Option<Millis> },
+    Unsent { why: String },
+    Unknown { why: String, kind: Doubt },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Doubt {
+    /// The service answered, so this delivery is over.
+    Answered,
+    /// The delivery may be going on.
+    Lost,
+    TimedOut,
+    /// The service answered that the work may go on. A sidecar may have recorded that as a refusal.
+    Continuing,
+    /// The service turned a resend away, since it is still working on an earlier delivery.
+    StillWorking,
+    /// The ledger will not deliver the key again, so sending it again can tell nothing new.
+    Spent,
+    /// The engine stopped while the attempt was out.
+    Interrupted,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Evidence {
+    /// Of the attempts that went to sidecars.
+    pub finding: Finding,
+    pub activity: Activity,
+    /// Whether every pod that the call was sent to has ended.
+    pub pods_ended: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Finding {
+    Happened(Response),
+    Refused {
+        status: u16,
+    },
+    Nothing,
+    /// A probe says no, and has said so of an action that succeeded.
+    Distrusted,
+    /// A probe finds nothing, and has never been seen to find an action that succeeded.
+    Unchecked,
+    Unclear,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Verdict {
+    Succeeded,
+    /// It took effect, but only after its timeout had failed the run.
+    Overdue,
+    /// It had no effect. The text completes a sentence about the call.
+    Rejected(String),
+    /// Its request could not be rendered.
+    Unsendable(String),
+    Unknown(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum AwaitEnd {
+    Passed,
+    /// The signal says that the action came to nothing.
+    Rejected,
+    Failed(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Phase {
+    Pending,
+    #[default]
+    Running,
+    Compensating,
+    Completed,
+    Compensated,
+    Abandoned,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stuck {
+    pub since: jiff::Timestamp,
+    pub step: Option<String>,
+    pub reason: String,
+}
+
+impl Phase {
+    pub const ALL: [Self; 6] =
+        [Self::Pending, Self::Running, Self::Compensating, Self::Completed, Self::Compensated, Self::Abandoned];
+
+    /// As it is stored and shown.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "Pending",
+            Self::Running => "Running",
+            Self::Compensating => "Compensating",
+            Self::Completed => "Completed",
+            Self::Compensated => "Compensated",
+            Self::Abandoned => "Abandoned",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|phase| phase.name() == name)
+    }
+
+    pub fn is_end(self) -> bool {
+        matches!(self, Self::Completed | Self::Compensated | Self::Abandoned)
+    }
+}
+
+impl std::fmt::Display for Phase {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl Response {
+    pub fn bare(status: u16) -> Self {
+        Self { status, headers: Json::object::<&str>([]), body: Json::null() }
+    }
+
+    pub(super) fn is_2xx(&self) -> bool {
+        (200..300).contains(&self.status)
+    }
+
+    pub(super) fn fields(&self) -> [(&'static str, Json); 3] {
+        [("status", Json::of(&self.status)), ("headers", self.headers.clone()), ("body", self.body.clone())]
+    }
+}
+
+impl From<&Answer> for Response {
+    fn from(answer: &Answer) -> Self {
+        let mut headers = BTreeMap::<&str, String>::new();
+        for (name, value) in &answer.headers.0 {
+            // Each character stands for one byte. Bytes that are not UTF-8 are left as Latin-1.
+            let value = String::from_utf8(value.chars().map(|c| c as u8).collect()).unwrap_or_else(|_| value.clone());
+            headers.entry(name).and_modify(|all| *all = format!("{all}, {value}")).or_insert(value);
+        }
+        let body = Json::of_body(&answer.text().unwrap_or_default());
+        Self { status: answer.status, headers: Json::of(&headers), body }
+    }
+}

@@ -1,0 +1,157 @@
+//! What the world answers to a run's effects.
+
+use sagamesh_crds::{Json, saga::Rendered};
+use sagamesh_wire::{Reading, time::Millis};
+
+use super::{
+    CallId, Event, Placement, Response, Run, Trust,
+    call::Move,
+    conditions::reads_content,
+    event::{Outcome, Uncertainty},
+};
+
+const EXCERPT: usize = 300;
+
+/// A call at one moment. An input whose call has moved on since is ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub call: CallId,
+    pub generation: u32,
+    serial: u32,
+}
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// No attempt could be made.
+    Unplaced(String),
+    Replied(Reply),
+    Investigated {
+        reading: Reading,
+        pods_ended: bool,
+    },
+    Probed {
+        reply: Reply,
+        quiet: bool,
+        trust: Trust,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Reply {
+    /// The service's own answer.
+    Answer {
+        response: Response,
+        declines: bool,
+        retry_after: Option<Millis>,
+    },
+    NotDelivered(String),
+    Lost(String),
+    /// The sidecar says that it will not deliver this key again.
+    Spent(String),
+    TimedOut(String),
+}
+
+impl Run {
+    pub(super) fn ticket(&self, call: CallId) -> Ticket {
+        Ticket { call, generation: self[call].generation, serial: self[call].serial }
+    }
+
+    fn is_current(&self, ticket: Ticket) -> bool {
+        self.call(ticket.call).is_some() && self.ticket(ticket.call) == ticket
+    }
+
+    /// The run may have been cancelled, or repaired, while an endpoint was being chosen.
+    fn wants_sent(&self, ticket: Ticket) -> bool {
+        self.is_current(ticket)
+            && !self.phase.is_end()
+            && self[ticket.call].verdict.is_none()
+            && (!ticket.call.undo || self.may_undo(ticket.call))
+            && self
+                .terms(&self.plan, ticket.call)
+                .is_some_and(|terms| matches!(self[ticket.call].next(&terms), Move::Send { .. }))
+    }
+
+    pub fn locked(&mut self, now: Millis) {
+        if self.awaits_locks() {
+            self.record(Event::Locked, now);
+        }
+    }
+
+    /// Records the intent to send. Once that is saved the request may go, and its reply takes the returned ticket.
+    pub fn place(&mut self, ticket: Ticket, request: &Rendered, placement: Placement, now: Millis) -> Option<Ticket> {
+        let id = self.wants_sent(ticket).then_some(ticket.call)?;
+        if id.undo
+            && !self[id.action()].overtaken
+            && let Some(why) = self.exposure(id.action())
+        {
+            self.record(Event::Unconfirmed { call: id.action(), why }, now);
+        }
+        let request = self[id].request.is_none().then(|| request.clone());
+        self.record(Event::Sent { call: id, request, placement }, now);
+        Some(self.ticket(id))
+    }
+
+    /// Why an action that is undone now may yet take effect. An event that lands late is known for a repeat.
+    pub(super) fn exposure(&self, action: CallId) -> Option<Uncertainty> {
+        let spec = action.spec(&self.plan).filter(|spec| spec.origin().is_some())?;
+        let has_ended = (self.steps[action.step].has_reply && !self[action].may_have_come_twice(spec))
+            || spec.succeed_when.as_ref().is_some_and(reads_content);
+        // A step that awaits may have got a 202 that was lost.
+        let is_status_unseen = self[action].was_probed || self[action].is_unknown();
+        let was_accepted =
+            self[action].was_accepted() || (is_status_unseen && self.plan.steps[action.step].awaits().is_some());
+        if self[action].might_be_running() {
+            Some(Uncertainty::UndoneWhileRunning)
+        } else {
+            (was_accepted && !has_ended).then_some(Uncertainty::OnlyAccepted)
+        }
+    }
+
+    pub fn handle(&mut self, ticket: Ticket, input: Input, now: Millis) {
+        let call = ticket.call;
+        let event = match input {
+            Input::Unplaced(why) if self.wants_sent(ticket) => Event::Ended { call, outcome: Outcome::Unsent { why } },
+            Input::Unplaced(_) => return,
+            _ if !self.is_current(ticket) => return,
+            Input::Replied(reply) => return self.end_attempt(call, reply, now),
+            Input::Probed { reply, quiet, trust } => {
+                Event::Probed { call, finding: self.judge_probe(call, reply, quiet, trust) }
+            }
+            Input::Investigated { reading, pods_ended } => {
+                Event::Investigated { call, evidence: self.judge_reading(call, &reading, pods_ended) }
+            }
+        };
+        self.record(event, now);
+    }
+
+    fn end_attempt(&mut self, call: CallId, reply: Reply, now: Millis) {
+        let body = match &reply {
+            // A refusal of a credential tends to quote it, and not always in a form that could be overwritten.
+            Reply::Answer { response, .. } if response.status != 401 => Some(response.body.clone()),
+            _ => None,
+        };
+        let outcome = self.judge_reply(call, reply);
+        let body = body.filter(|body| {
+            matches!(outcome, Outcome::Declined { .. } | Outcome::Unknown { .. }) && body.text() != "null"
+        });
+        self.record(Event::Ended { call, outcome }, now);
+        if let Some(body) = body {
+            let shortened = || Json::of(&format!("{:.EXCERPT$}…", body.as_scalar().unwrap_or(body.text())));
+            self.record(Event::Excerpt(if body.text().len() > EXCERPT { shortened() } else { body.clone() }), now);
+        }
+    }
+
+    /// The ledger got a record for a key that was already closed. `effect` tells that it is of a success.
+    pub fn report(&mut self, key: &str, reading: &Reading, effect: bool, now: Millis) {
+        let is_ours = |(call, _): &(CallId, u32)| self.call(*call).is_some() && call.spec(&self.plan).is_some();
+        let Some((call, generation)) = self.unkey(key).filter(is_ours) else { return };
+        let is_current = generation == self[call].generation;
+        if is_current && self[call].in_flight.is_none() {
+            self.record(Event::Investigated { call, evidence: self.judge_reading(call, reading, false) }, now);
+        }
+        let was_passed_over = if is_current { self[call].overtaken } else { self[call].retried_in_doubt };
+        if effect && was_passed_over && !self[call].late_effect && self.phase != super::Phase::Abandoned {
+            self.record(Event::LateEffect { call }, now);
+        }
+    }
+}

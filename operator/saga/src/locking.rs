@@ -1,0 +1,70 @@
+//! Waiting for locks, and letting them go.
+
+use sagamesh_crds::Duration;
+use sagamesh_wire::time::{Millis, millis};
+
+use super::{
+    CallId, Event, LockState, Phase, Run, Starter,
+    advance::Pass,
+    event::{Uncertainty, Verdict},
+};
+
+impl Run {
+    /// What was made before the run began belongs to whoever holds the locks, so its undoing waits for them too.
+    pub fn awaits_locks(&self) -> bool {
+        let needs_them =
+            self.phase == Phase::Pending || (self.phase == Phase::Compensating && self.plan.owes_from_the_start());
+        self.locks == LockState::Queued && needs_them
+    }
+
+    /// Whether leaving the queue would drop work that nobody else will do, or undo another run's.
+    pub(super) fn must_stay_in_queue(&self) -> bool {
+        self.plan.owes_from_the_start() || self.start.starter == Some(Starter::Event)
+    }
+
+    /// From when the saga's `timeout` counts. For a run that must stay in the queue, the time there does not.
+    pub(super) fn timed_from(&self) -> Option<Millis> {
+        if self.must_stay_in_queue() && !self.start.locks.is_empty() { self.locked_at } else { Some(self.started_at) }
+    }
+
+    /// Why the run has waited too long for its locks, once it has.
+    pub(super) fn overdue_for_locks(&self, pass: &mut Pass<'_>) -> Option<String> {
+        let limit = self.plan.locks.as_ref().filter(|_| self.awaits_locks())?.timeout;
+        pass.reached(self.started_at + millis(limit))
+            .then(|| format!("the run timed out waiting for its locks, after {}", Duration(limit)))
+    }
+
+    /// A run that has ended, or is a dead letter, keeps its locks for as long as one of its calls is known to be running,
+    /// and for `settleTimeout` where one might be.
+    pub(super) fn linger(&mut self, pass: &mut Pass<'_>) {
+        if self.locks == LockState::Free || !(self.phase.is_end() || self.is_dead_letter()) {
+            return;
+        }
+        let mut is_quiet = true;
+        for id in self.call_ids() {
+            let settle_timeout = self.plan.steps[id.step].settle_timeout;
+            let in_case = || self.may_land_late(id).then(|| self[id].look_before_unlocking(settle_timeout)).flatten();
+            let look = self[id].look_while_running().or_else(in_case);
+            look.into_iter().for_each(|at| self.investigate(id, at, pass));
+            is_quiet &= look.is_none() && self[id].in_flight.is_none() && !self[id].late_effect;
+        }
+        if !is_quiet {
+            return;
+        }
+        // A dead letter is flagged already.
+        let unflagged = |id: &CallId| self.phase.is_end() && self.may_land_late(*id) && !self[*id].unconfirmed;
+        for call in Vec::from_iter(self.call_ids().filter(unflagged)) {
+            self.record(Event::Unconfirmed { call, why: Uncertainty::OutlivedLocks }, pass.now);
+        }
+        self.record(Event::Unlocked, pass.now);
+    }
+
+    fn may_land_late(&self, id: CallId) -> bool {
+        let call = &self[id];
+        let is_settled = call.vouched || call.confirmed || matches!(call.verdict, Some(Verdict::Rejected(_)));
+        call.might_be_running()
+            && !is_settled
+            && self.phase != Phase::Abandoned
+            && id.spec(&self.plan).is_some_and(|spec| spec.changes_a_service())
+    }
+}

@@ -1,0 +1,215 @@
+//! A run's history in plain words.
+
+use std::collections::BTreeSet;
+
+use sagamesh_crds::{
+    Json,
+    saga::{News, Recipient},
+};
+use sagamesh_wire::Activity;
+
+use super::{
+    CallId, Event, HistoryItem, Phase, Record, Response, Run,
+    event::{AwaitEnd, Finding, Outcome, Uncertainty, Verdict},
+    view::{Tone, timestamp},
+};
+
+pub const PROBE_SAYS_YES: &str = "the probe shows that it happened:";
+pub const PROBE_IS_UNCHECKED: &str = "the probe says no, and is not believed before it has agreed with a success";
+pub const PROBE_SAYS_NO: &str = "the probe shows that it did not happen";
+
+fn tell_uncertainty(why: Uncertainty) -> &'static str {
+    match why {
+        Uncertainty::UndoneWhileRunning => "is undone while its call might still be running",
+        Uncertainty::OnlyAccepted => "is undone after a 202, and nothing has shown that the work has ended",
+        Uncertainty::UndoNotFound => {
+            "may not be undone: its compensation's status can also mean that there is no such route"
+        }
+        Uncertainty::CannotBeUndone => "failed and may have had an effect, and there is no compensation to send",
+        Uncertainty::OutlivedLocks => "has an attempt that might still land, after the next run has its locks",
+        Uncertainty::BuiltFromOldResponse => "was sent with a response as that was before its correction",
+    }
+}
+
+fn tone(event: &Event) -> Tone {
+    use Event::*;
+    match event {
+        Ended { outcome: Outcome::Succeeded(_), .. }
+        | Probed { finding: Finding::Happened(_), .. }
+        | AwaitEnded { end: AwaitEnd::Passed, .. }
+        | Finished { phase: Phase::Completed, .. }
+        | Heard { news: News::Succeeded, .. }
+        | Stuck(None) => Tone::Good,
+        Investigated { evidence, .. } if matches!(evidence.finding, Finding::Happened(_)) => Tone::Good,
+        Ended { outcome: Outcome::Rejected(_), .. }
+        | AwaitEnded { .. }
+        | Faulted { .. }
+        | Concluded { .. }
+        | LateEffect { .. }
+        | Heard { news: News::Rejected, .. }
+        | Stuck(_) => Tone::Bad,
+        Ended { .. } | Unconfirmed { .. } | Doomed { .. } | Finished { .. } => Tone::Doubt,
+        _ => Tone::Plain,
+    }
+}
+
+impl Run {
+    /// Leaves out what the lines around it already say, and repeated looks that found nothing new.
+    pub fn narrate(&self, history: &[Record]) -> Vec<HistoryItem> {
+        let mut items: Vec<HistoryItem> = Vec::new();
+        let mut succeeded = BTreeSet::new();
+        for Record { at, event } in history {
+            match event {
+                Event::Ended { call, outcome: Outcome::Succeeded(_) } => drop(succeeded.insert(call)),
+                Event::Investigated { call, .. } if succeeded.contains(call) => continue,
+                Event::Excerpt(body) => {
+                    items.last_mut().into_iter().for_each(|attempt| attempt.body = Some(body.clone()))
+                }
+                _ => {}
+            }
+            let Some((message, body)) = self.tell(event) else { continue };
+            let step = self.place_of(event);
+            let is_look = matches!(event, Event::Investigated { .. } | Event::Probed { .. });
+            if !(is_look && items.iter().rev().take(2).any(|item| item.step == step && item.message == message)) {
+                items.push(HistoryItem {
+                    at: timestamp(*at),
+                    step,
+                    message,
+                    tone: tone(event),
+                    body: body.filter(|body| body.text() != "null"),
+                });
+            }
+        }
+        items
+    }
+
+    fn place_of(&self, event: &Event) -> Option<String> {
+        use Event::*;
+        let (step, item) = match event {
+            Skipped { step }
+            | Begun { step, .. }
+            | Faulted { step, .. }
+            | AwaitEnded { step, .. }
+            | Heard { step, .. }
+            | Forgone { step }
+            | Waived { step } => (*step, None),
+            Sent { call, .. }
+            | Ended { call, .. }
+            | Investigated { call, .. }
+            | Probed { call, .. }
+            | Concluded { call, .. }
+            | Renewed { call }
+            | Unconfirmed { call, .. }
+            | Confirmed { call }
+            | LateEffect { call } => (call.step, Some(call.item)),
+            _ => return None,
+        };
+        let item = item.filter(|_| self.steps[step].items.is_some()).map(|item| format!("[{item}]"));
+        Some(self.plan.steps[step].name.clone() + &item.unwrap_or_default())
+    }
+
+    fn tell(&self, event: &Event) -> Option<(String, Option<Json>)> {
+        let answer = |words: &str, response: &Response| {
+            Some((format!("{words} {}", response.status), Some(response.body.clone())))
+        };
+        let heard =
+            |event: &Json| Some((format!("heard {}", event.get("type")?.as_scalar()?), event.get("data").cloned()));
+        let message = match event {
+            Event::Started(start) if start.locks.is_empty() => "started".into(),
+            Event::Started(start) => {
+                format!(
+                    "started; needs the locks {}",
+                    start.locks.iter().map(|it| it.key.as_str()).collect::<Vec<_>>().join(", ")
+                )
+            }
+            Event::Locked => "took its locks".into(),
+            Event::Unlocked => "released its locks".into(),
+            Event::Skipped { .. } => "skipped".into(),
+            Event::Begun { items, .. } => format!("items: {}", items.as_ref()?.as_list()?.len()),
+            Event::Faulted { why, .. } => format!("cannot be evaluated: {why}"),
+            Event::Signalled { name, body, .. } if name.starts_with("event:") && body.get("type").is_some() => {
+                return heard(body);
+            }
+            Event::Heard { event, .. } => return heard(event.as_ref()?),
+            Event::Signalled { name, body, .. } => return Some((format!("got the signal {name}"), Some(body.clone()))),
+            Event::AwaitEnded { end: AwaitEnd::Passed, .. } => "went on with what it awaited".into(),
+            Event::AwaitEnded { end: AwaitEnd::Rejected, .. } => "was rejected by what it awaited".into(),
+            Event::AwaitEnded { end: AwaitEnd::Failed(why), .. } => why.clone(),
+            Event::Sent { call, request, placement } => {
+                self.tell_sent(*call, request.as_ref().map(|it| it.path.as_str()), placement.ledger.is_some())?
+            }
+            Event::Ended { outcome, .. } => match outcome {
+                Outcome::Succeeded(response) if response.headers.get("idempotent-replayed").is_some() => {
+                    return answer("not delivered twice; the ledger replayed", response);
+                }
+                Outcome::Succeeded(response) => return answer("succeeded:", response),
+                Outcome::Rejected(response) => return answer("rejected:", response),
+                Outcome::Declined { why, .. } | Outcome::Unsent { why } => format!("had no effect: {why}"),
+                Outcome::Unknown { why, .. } => format!("outcome unknown: {why}"),
+            },
+            Event::Investigated { call, .. } if self[*call].ledger.is_none() => return None,
+            Event::Investigated { evidence, .. } => match &evidence.finding {
+                Finding::Happened(response) => return answer("the ledger shows that it succeeded:", response),
+                Finding::Refused { .. } => "key closed; the ledger shows no effect".into(),
+                Finding::Nothing => "key closed; the ledger shows no delivery".into(),
+                Finding::Unclear if evidence.activity == Activity::Running => {
+                    "key closed; the service is still working on it".into()
+                }
+                Finding::Unclear | Finding::Distrusted | Finding::Unchecked => {
+                    "key closed; the ledger cannot tell what became of it".into()
+                }
+            },
+            Event::Probed { finding: Finding::Happened(response), .. } => {
+                return answer(PROBE_SAYS_YES, response);
+            }
+            Event::Probed { finding: Finding::Nothing, .. } => PROBE_SAYS_NO.into(),
+            Event::Probed { finding: Finding::Refused { .. }, .. } => format!("{PROBE_SAYS_NO}: it was rejected"),
+            Event::Probed { finding: Finding::Distrusted, .. } => {
+                "the probe says no, and is not believed: it also says so of an action that succeeded".into()
+            }
+            Event::Probed { finding: Finding::Unchecked, .. } => PROBE_IS_UNCHECKED.into(),
+            Event::Probed { .. } => "the probe proves nothing yet".into(),
+            Event::Concluded { verdict: verdict @ (Verdict::Unsendable(_) | Verdict::Unknown(_)), .. } => {
+                verdict.failure()?
+            }
+            Event::Renewed { .. } => "starts over under a new key".into(),
+            Event::Unconfirmed { why, .. } => tell_uncertainty(*why).into(),
+            Event::Confirmed { .. } => "has been looked into".into(),
+            Event::Forgone { .. } if self.keeps_failed_calls() => "the repair gives up the event".into(),
+            Event::Forgone { .. } => "the repair skips the call".into(),
+            Event::LateEffect { .. } => "took effect after the run had gone on without it".into(),
+            Event::Doomed { reason, .. } => format!("must be undone: {reason}"),
+            Event::Stuck(Some(stuck)) => format!("stuck: {}", stuck.reason),
+            Event::Stuck(None) => "no longer stuck".into(),
+            Event::Repaired { how, note } if note.is_empty() => format!("repair: {how}"),
+            Event::Repaired { how, note } => format!("repair: {how}: {note}"),
+            Event::Waived { .. } => "is passed over".into(),
+            Event::Finished { phase, .. } => phase.to_string(),
+            Event::Concluded { .. }
+            | Event::Overtaken { .. }
+            | Event::Excerpt(_)
+            | Event::Undoing
+            | Event::Turned { .. }
+            | Event::Hurried { .. }
+            | Event::Vouched { .. }
+            | Event::Reopened { .. }
+            | Event::Acknowledged { .. } => return None,
+        };
+        Some((message, None))
+    }
+
+    fn tell_sent(&self, call: CallId, path: Option<&str>, ledgered: bool) -> Option<String> {
+        let spec = call.spec(&self.plan)?;
+        let request = match (path, &spec.recipient) {
+            (None, _) => "sent again with the same key".into(),
+            (_, Recipient::Url(url)) if self.start.errand.is_some() => format!("sent to {}", url.origin.authority()),
+            (Some(path), Recipient::Url(url)) => format!("{} {}{path}", spec.method, url.origin.authority()),
+            (_, Recipient::Topic { topic, kind, .. }) => format!("publish {kind} to {topic}"),
+            (Some(id), Recipient::Saga { name, .. }) => format!("start run {id} of {name}"),
+        };
+        let could_be_ledgered =
+            spec.origin().is_some() && spec.method != http::Method::GET && self.start.errand.is_none();
+        let unledgered = if could_be_ledgered && !ledgered { " (no sidecar)" } else { "" };
+        Some(format!("{}{request}{unledgered}", if call.undo { "undo: " } else { "" }))
+    }
+}

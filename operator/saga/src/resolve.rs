@@ -1,0 +1,310 @@
+//! Taking a person's word for what became of a call.
+
+use std::{collections::BTreeSet, fmt};
+
+use sagamesh_crds::{Json, saga::Kind};
+use sagamesh_wire::time::Millis;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    CallId, Event, Refusal, Response, Run,
+    command::conflict,
+    event::{AwaitEnd, Verdict},
+    stuck::Impasse,
+};
+
+/// A person's word on what became of one call of a step.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Resolution {
+    pub step: String,
+    /// One item of a `forEach`. By default, all that were refused.
+    pub item: Option<usize>,
+    /// May be left out where only one of the two can be meant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<WhichCall>,
+    #[serde(rename = "as")]
+    pub outcome: String,
+    /// Stands in for the body of the action's response, or for what the step awaits.
+    pub body: Option<Json>,
+    #[serde(default)]
+    pub note: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WhichCall {
+    Action,
+    Compensation,
+}
+
+impl fmt::Display for WhichCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Action { "action" } else { "compensation" })
+    }
+}
+
+impl std::str::FromStr for WhichCall {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let named = [Self::Action, Self::Compensation].into_iter().find(|call| call.to_string() == text);
+        named.ok_or("the call is action or compensation")
+    }
+}
+
+/// A resolution, once it has been checked.
+struct Word<'a> {
+    call: Option<WhichCall>,
+    succeeded: bool,
+    body: Option<&'a Json>,
+    note: &'a str,
+    now: Millis,
+}
+
+fn invalid<T>(why: impl Into<String>) -> Result<T, Refusal> {
+    Err(Refusal::Invalid(why.into()))
+}
+
+impl Run {
+    pub(super) fn resolve(&mut self, resolution: &Resolution, now: Millis) -> Result<(), Refusal> {
+        let Resolution { step: name, item, call, body, note, .. } = resolution;
+        let Some(step) = self.plan.steps.iter().position(|step| step.name == *name) else {
+            return invalid(format!("there is no step {name:?}"));
+        };
+        let succeeded = match resolution.outcome.as_str() {
+            "succeeded" => true,
+            "rejected" => false,
+            other => return invalid(format!("`as` is \"succeeded\" or \"rejected\", not {other:?}")),
+        };
+        if self.plan.is_tracked() {
+            return self.resolve_tracked(step, succeeded, *call, now);
+        }
+        if body.is_some() && (!succeeded || *call == Some(WhichCall::Compensation)) {
+            return invalid("a body is the response of an action that succeeded, and nothing else would read it");
+        }
+        let word = Word { call: *call, succeeded, body: body.as_ref(), note, now };
+        let impasses = self.impasses_at(step, *item);
+        let is_meant =
+            |id: &CallId| id.step == step && item.is_none_or(|item| item == id.item) && self[*id].unconfirmed;
+        let mut unconfirmed = Vec::from_iter(self.call_ids().filter(is_meant).filter(|_| impasses.is_empty()));
+        unconfirmed.dedup_by_key(|id| id.item);
+        let is_in_doubt = |impasse: &Impasse| match *impasse {
+            Impasse::Call(id) => self[id].is_unknown() || self[id.action()].is_unknown(),
+            _ => true,
+        };
+        let items =
+            BTreeSet::from_iter(impasses.iter().filter_map(Impasse::call).chain(unconfirmed.clone()).map(|id| id.item));
+        if items.len() > 1 && (body.is_some() || impasses.is_empty() || impasses.iter().any(is_in_doubt)) {
+            return invalid(format!(
+                "the items {items:?} are flagged, and each has its own outcome; say which with --item"
+            ));
+        }
+        match body {
+            Some(body) if impasses.is_empty() && (unconfirmed.is_empty() || self.stuck.is_some()) => {
+                return self.correct(step, *item, body, now);
+            }
+            None if impasses.is_empty() && unconfirmed.is_empty() => {
+                return conflict(format!("step {name} is not stuck"));
+            }
+            _ => {}
+        }
+        for impasse in impasses {
+            match impasse {
+                Impasse::Call(undo) if undo.undo => self.resolve_undoing(undo, &word)?,
+                Impasse::Step(_) if self.steps[step].cannot_be_undone(&self.plan.steps[step]) => {
+                    self.pass_over(step, &word)?
+                }
+                Impasse::LateEffect(call) => self.resolve_late_effect(call, &word)?,
+                _ if *call == Some(WhichCall::Compensation) => {
+                    return conflict(format!("step {name} is not being undone"));
+                }
+                Impasse::Call(action) => self.resolve_action(action, &word)?,
+                Impasse::Step(_) if self.steps[step].has_begun() => self.resolve_await(step, &word),
+                Impasse::Step(_) => self.pass_over(step, &word)?,
+            }
+        }
+        unconfirmed.into_iter().try_for_each(|id| self.confirm(id.action(), &word))
+    }
+
+    fn impasses_at(&self, step: usize, item: Option<usize>) -> Vec<Impasse> {
+        let mut impasses = self.impasses();
+        // A call that is retried without end can be stopped too, by doing its work by hand.
+        let persistent = |id: &CallId| {
+            self[*id].is_open()
+                && self
+                    .terms(&self.plan, *id)
+                    .is_some_and(|terms| terms.persistent || self.plan.steps[id.step].kind == Kind::Retriable)
+        };
+        if self.stuck.is_some() && (item.is_some() || impasses.iter().all(|impasse| impasse.step() != step)) {
+            impasses.extend(self.call_ids().filter(persistent).map(Impasse::Call));
+        }
+        impasses.retain(|impasse| match *impasse {
+            Impasse::Call(id) | Impasse::LateEffect(id) => id.step == step && item.is_none_or(|item| item == id.item),
+            Impasse::Step(index) => index == step,
+        });
+        impasses
+    }
+
+    /// A body that is given for a step which lacks a value is almost always meant for the step that should have given it.
+    fn refuse_misplaced_body(&self, impasse: Impasse, word: &Word<'_>) -> Result<(), Refusal> {
+        match self.source_of(impasse).filter(|_| word.body.is_some() && word.call.is_none()) {
+            Some(source) if source.step != impasse.step() => invalid(format!(
+                "{}; give the body to step {}, or name the call with --call to skip it",
+                self.explain(impasse),
+                self.plan.steps[source.step].name
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The action of a pivot, a retriable step or a delivery.
+    fn resolve_action(&mut self, action: CallId, word: &Word<'_>) -> Result<(), Refusal> {
+        self.refuse_misplaced_body(Impasse::Call(action), word)?;
+        let is_unknown = self[action].is_unknown();
+        if self.keeps_failed_calls() && !word.succeeded && !is_unknown {
+            return conflict("the event was not delivered, and is kept; replay it, or abandon it to give it up");
+        }
+        let goes_on_without = !word.succeeded && self.plan.steps[action.step].kind == Kind::Retriable;
+        if !is_unknown || goes_on_without {
+            self.forgo(action.step, &self.subject(action), word.note, word.now)?;
+        }
+        self.vouch(action, word)
+    }
+
+    /// The run is stuck on a compensation, and the word may be about that or about its action.
+    fn resolve_undoing(&mut self, undo: CallId, word: &Word<'_>) -> Result<(), Refusal> {
+        let action = undo.action();
+        self.refuse_misplaced_body(Impasse::Call(undo), word)?;
+        let has_action = action.spec(&self.plan).is_some();
+        let is_action_unsure = self[action].is_unknown() || self[action].vouched;
+        let call = match word.call {
+            Some(call) => call,
+            None if has_action && (word.body.is_some() || self[undo].is_unsendable()) => WhichCall::Action,
+            None if is_action_unsure && !self[undo].is_unknown() => {
+                return invalid(
+                    "this could be said of the step's action or of its compensation; say which with --call",
+                );
+            }
+            None => WhichCall::Compensation,
+        };
+        match (call, word.succeeded) {
+            (WhichCall::Action, _) if !has_action => conflict("the step has no action"),
+            (WhichCall::Action, true) if word.body.is_some() || self[undo].is_unsendable() => self.vouch(action, word),
+            (WhichCall::Action, true) => conflict("that would change nothing, since the step is undone either way"),
+            (WhichCall::Action, false) if is_action_unsure => {
+                if self[undo].is_open() {
+                    self.record(
+                        Event::Concluded { call: undo, verdict: Verdict::Rejected("was withdrawn".into()) },
+                        word.now,
+                    );
+                }
+                self.vouch(action, word)
+            }
+            (WhichCall::Compensation, true) => {
+                if !self[undo].is_unknown() {
+                    self.forgo(undo.step, &self.subject(undo), word.note, word.now)?;
+                }
+                self.vouch(undo, word)
+            }
+            (_, false) => conflict(
+                "a compensation cannot be written off; retry it, do it by hand and resolve it as succeeded, or abandon the run",
+            ),
+        }
+    }
+
+    fn vouch(&mut self, call: CallId, word: &Word<'_>) -> Result<(), Refusal> {
+        let now = word.now;
+        if !word.succeeded {
+            self.write_off(call, now);
+            return Ok(());
+        }
+        let mut response = self[call].response.clone().unwrap_or_else(|| Response::bare(200));
+        response.body = word.body.cloned().unwrap_or(response.body);
+        let verdict = if call.undo { Verdict::Succeeded } else { self.verdict_of_effect(call) };
+        let events = [Event::Vouched { call, response: Some(response) }, Event::Concluded { call, verdict }];
+        if call.undo {
+            events.into_iter().for_each(|event| self.record(event, now));
+            return Ok(());
+        }
+        self.change_result(call.step, call.item, events, now).map(drop)
+    }
+
+    fn write_off(&mut self, call: CallId, now: Millis) {
+        if self[call].might_be_running() {
+            self.record(Event::Overtaken { call }, now);
+        }
+        self.record(Event::Vouched { call, response: None }, now);
+        self.record(Event::Concluded { call, verdict: Verdict::Rejected("was resolved as rejected".into()) }, now);
+    }
+
+    /// The step's wait has failed, and the run cannot go back.
+    fn resolve_await(&mut self, step: usize, word: &Word<'_>) {
+        let (now, action) = (word.now, CallId { step, item: 0, undo: false });
+        if word.succeeded {
+            if let Some((awaits, body)) = self.plan.steps[step].awaits().zip(word.body) {
+                self.record(Event::Signalled { name: awaits.signal.clone(), body: body.clone(), was_kept: false }, now);
+            }
+            self.record(Event::AwaitEnded { step, end: AwaitEnd::Passed }, now);
+        } else if self.is_committed() {
+            self.record(Event::Waived { step }, now);
+        } else {
+            self.record(Event::AwaitEnded { step, end: AwaitEnd::Rejected }, now);
+            self.write_off(action, now);
+        }
+    }
+
+    /// The step's `when` or `forEach` cannot be evaluated, so none of its calls was made.
+    fn pass_over(&mut self, step: usize, word: &Word<'_>) -> Result<(), Refusal> {
+        self.refuse_misplaced_body(Impasse::Step(step), word)?;
+        if word.body.is_some() {
+            return invalid("the step never began, so nothing would read the body");
+        }
+        self.forgo(step, &format!("step {}", self.plan.steps[step].name), word.note, word.now)?;
+        self.record(Event::Waived { step }, word.now);
+        Ok(())
+    }
+
+    fn resolve_late_effect(&mut self, call: CallId, word: &Word<'_>) -> Result<(), Refusal> {
+        if word.succeeded && !call.undo && self.is_to_be_undone(call) {
+            match word.call {
+                Some(WhichCall::Action) => {
+                    self.undo_again(call, word.now)?;
+                    self.vouch(call, word)?;
+                }
+                Some(WhichCall::Compensation) => {}
+                None => {
+                    return invalid(
+                        "say with --call whether the action's effect stands, so that it is undone again, or you have done \
+                         its compensation by hand",
+                    );
+                }
+            }
+        }
+        self.record(Event::Acknowledged { call }, word.now);
+        self.record(Event::Confirmed { call }, word.now);
+        Ok(())
+    }
+
+    /// A person has looked into an unconfirmed step. If its action took effect and should not stand, it is undone again.
+    fn confirm(&mut self, action: CallId, word: &Word<'_>) -> Result<(), Refusal> {
+        let is_of_compensation = word.call == Some(WhichCall::Compensation);
+        if is_of_compensation && !word.succeeded {
+            return conflict(
+                "a compensation cannot be written off; retry it, or do it by hand and resolve it as succeeded",
+            );
+        }
+        let flagged =
+            Vec::from_iter([action, action.compensation()].into_iter().filter(|&call| self[call].unconfirmed));
+        if word.succeeded && !is_of_compensation && self.is_to_be_undone(action) {
+            self.may_undo_twice(action)?;
+            self.undo_again(action, word.now)?;
+            if action.spec(&self.plan).is_some() {
+                self.vouch(action, word)?;
+            }
+            self.require_sendable(action.compensation())?;
+        }
+        flagged.into_iter().for_each(|call| self.record(Event::Confirmed { call }, word.now));
+        Ok(())
+    }
+}
