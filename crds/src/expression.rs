@@ -6,6 +6,7 @@
 mod arithmetic;
 pub(crate) mod number;
 mod path;
+mod stored;
 mod values;
 
 use std::{
@@ -54,6 +55,8 @@ struct Position {
     depth: usize,
     /// Within `round` or `int`.
     is_rounded: bool,
+    /// In an expression that computes by [`stored`].
+    is_stored: bool,
 }
 
 #[derive(Debug)]
@@ -85,8 +88,14 @@ impl Expression {
     fn parse(&mut self) -> Result<(), String> {
         let first_error =
             |errors: cel::ParseErrors| errors.errors.into_iter().next().map(|it| it.msg).unwrap_or_default();
-        let mut tree = ENV.compile(&self.source).map_err(first_error)?.expression().clone();
+        let parsed = ENV.compile(&self.source).map_err(first_error)?;
+        let mut tree = parsed.expression().clone();
         self.prepare(&mut tree, &mut Vec::new(), Position::default())?;
+        if self.has_bare_division {
+            (tree, self.paths, self.constants, self.functions) =
+                (parsed.expression().clone(), Vec::new(), Vec::new(), BTreeSet::new());
+            self.prepare(&mut tree, &mut Vec::new(), Position { is_stored: true, ..Position::default() })?;
+        }
         self.tree = tree;
         Ok(())
     }
@@ -103,7 +112,9 @@ impl Expression {
             self.paths.push(if is_test { Use::Presence(path) } else { Use::Value(path) });
             return Ok(());
         }
-        if let Expr::Literal(LiteralValue::Double(nearest)) = &node.expr {
+        if let Expr::Literal(LiteralValue::Double(nearest)) = &node.expr
+            && !position.is_stored
+        {
             let exact = number::literal(*nearest.inner(), &self.source)?;
             node.expr = Expr::Ident(format!("#constant{}", self.constants.len()));
             self.constants.push(number::to_value(exact));
@@ -114,7 +125,7 @@ impl Expression {
             Expr::Call(call) => {
                 self.has_bare_division |= call.func_name == operators::DIVIDE && !position.is_rounded;
                 within.is_rounded |= matches!(call.func_name.as_str(), "round" | "int");
-                self.prepare_call(call)?;
+                self.prepare_call(call, position)?;
                 call.target.as_deref_mut().into_iter().chain(&mut call.args).collect()
             }
             Expr::Comprehension(it) => {
@@ -138,11 +149,15 @@ impl Expression {
         Ok(())
     }
 
-    fn prepare_call(&mut self, call: &mut CallExpr) -> Result<(), String> {
+    fn prepare_call(&mut self, call: &mut CallExpr, position: Position) -> Result<(), String> {
         let name = call.func_name.as_str();
         // Macros build their lists with `+`, in place.
         let builds_list = name == operators::ADD && call.args.iter().any(|it| matches!(it.expr, Expr::List(_)));
-        if let Some(ours) =
+        if position.is_stored {
+            if let Some(ours) = stored::replacement(name).filter(|_| !builds_list) {
+                call.func_name = ours.into();
+            }
+        } else if let Some(ours) =
             arithmetic::replacement(name, call.args.len()).filter(|_| !builds_list && call.target.is_none())
         {
             call.func_name = ours.into();
@@ -163,7 +178,7 @@ impl Expression {
         Ok(())
     }
 
-    /// Not checked by `compile`, since the definition of a stored run must be readable whatever it holds.
+    /// Not checked by `compile`, since the definition of a stored run must run whatever it holds.
     pub fn check_division(&self) -> Result<(), String> {
         if self.has_bare_division {
             let remedy = "put it inside round(x, places), or inside int(x) to drop the fraction";
@@ -185,9 +200,14 @@ impl Expression {
         if let (Expr::Ident(_), [Use::Value(path)]) = (&self.tree.expr, &self.paths[..]) {
             return path.resolve(scope).cloned().ok_or_else(|| format!("{path} is missing"));
         }
-        self.check_division()?;
         let mut context = Context::with_env(ENV.clone());
         self.functions.iter().for_each(|name| arithmetic::add_to(&mut context, name));
+        let read_number = if self.has_bare_division {
+            stored::add_to(&mut context);
+            stored::number
+        } else {
+            values::exact_number
+        };
         for (number, constant) in self.constants.iter().enumerate() {
             context.add_variable_from_value(format!("#constant{number}"), constant.clone());
         }
@@ -195,7 +215,7 @@ impl Expression {
             let value = match used {
                 Use::Presence(path) => Some(path.resolve(scope).is_some().into()),
                 // A missing value is an error only if it is needed: `has(input.a) && input.a > 1` is fine.
-                Use::Value(path) => path.resolve(scope).map(values::to_cel),
+                Use::Value(path) => path.resolve(scope).map(|json| values::to_cel(json, read_number)),
             };
             if let Some(value) = value {
                 context.add_variable_from_value(format!("#{number}"), value);

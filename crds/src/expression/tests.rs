@@ -55,8 +55,6 @@ fn numbers_are_exact_at_any_length_and_in_any_spelling() {
 #[test]
 fn what_has_no_exact_result_is_an_error() {
     for (source, words) in [
-        ("7 / 2", "how it rounds"),
-        ("int(1) + 7 / 2", "how it rounds"),
         ("round(1 / 0, 2)", "by zero"),
         ("round(1.5)", "its places"),
         ("1e300 * 1e300 * 1e300", "limit"),
@@ -98,4 +96,20 @@ fn iterations_are_bounded() {
     let list = format!("{:?}", [0; 50]);
     let error = evaluate(&format!("{list}.all(a, {list}.all(b, {list}.all(c, {list}.all(d, true))))")).unwrap_err();
     assert!(error.contains("100000"), "{error}");
+}
+
+#[test]
+fn a_stored_bare_division_gives_what_it_gave_when_its_run_started() {
+    let scope = Json::parse(br#"{"whole": 19, "decimal": 19.00}"#).unwrap();
+    for (source, expected) in [
+        ("whole * 15 / 100", "2"),
+        ("decimal * 15 / 100", "2.85"),
+        ("whole / 2.0", "9.5"),
+        ("int(1) + 7 / 2", "4"),
+        ("[whole].map(x, x / 2)", "[9]"),
+    ] {
+        let expression = Expression::compile(source).unwrap();
+        assert_eq!(expression.evaluate(&scope).unwrap().text(), expected, "{source}");
+        assert!(expression.check_division().is_err(), "{source}");
+    }
 }

@@ -20,22 +20,23 @@ impl Opaque for Verbatim {
     }
 }
 
-pub fn to_cel(json: &Json) -> Value {
+pub fn exact_number(text: &str) -> Option<Value> {
+    text.parse().map(Value::Int).ok().or_else(|| number::parse(text).map(number::to_value))
+}
+
+pub fn to_cel(json: &Json, read_number: fn(&str) -> Option<Value>) -> Value {
     match json.shape() {
-        Shape::Object(fields) => {
-            fields.iter().map(|(name, value)| (name.clone(), to_cel(value))).collect::<HashMap<_, _>>().into()
-        }
-        Shape::List(items) => Value::List(Arc::new(items.iter().map(to_cel).collect())),
+        Shape::Object(fields) => fields
+            .iter()
+            .map(|(name, value)| (name.clone(), to_cel(value, read_number)))
+            .collect::<HashMap<_, _>>()
+            .into(),
+        Shape::List(items) => Value::List(Arc::new(items.iter().map(|item| to_cel(item, read_number)).collect())),
         Shape::Text(text) => text.as_str().into(),
         Shape::Word => match json.text() {
             "null" => Value::Null,
             word @ ("true" | "false") => Value::Bool(word == "true"),
-            word => match word.parse() {
-                Ok(whole) => Value::Int(whole),
-                Err(_) => {
-                    number::parse(word).map_or_else(|| Value::Opaque(Arc::new(Verbatim(word.into()))), number::to_value)
-                }
-            },
+            word => read_number(word).unwrap_or_else(|| Value::Opaque(Arc::new(Verbatim(word.into())))),
         },
     }
 }
@@ -46,6 +47,7 @@ pub fn to_json(value: &Value) -> Result<Json, String> {
         Value::Bool(truth) => Json::of(truth),
         Value::Int(number) => Json::of(number),
         Value::UInt(number) => Json::of(number),
+        Value::Float(number) if number.is_finite() => Json::parse(number.to_string().as_bytes())?,
         Value::String(text) => Json::of(text),
         Value::Timestamp(time) => Json::of(&time.to_rfc3339()),
         Value::List(items) => Json::list(items.iter().map(to_json).collect::<Result<Vec<_>, _>>()?),

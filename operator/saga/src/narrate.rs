@@ -150,7 +150,9 @@ impl Run {
             Event::Investigated { call, .. } if self[*call].ledger.is_none() => return None,
             Event::Investigated { evidence, .. } => match &evidence.finding {
                 Finding::Happened(response) => return answer("the ledger shows that it succeeded:", response),
-                Finding::Refused { .. } => "key closed; the ledger shows no effect".into(),
+                Finding::Refused { status } => {
+                    format!("key closed; the ledger shows that it was rejected, with {status}")
+                }
                 Finding::Nothing => "key closed; the ledger shows no delivery".into(),
                 Finding::Unclear if evidence.activity == Activity::Running => {
                     "key closed; the service is still working on it".into()

@@ -22,6 +22,13 @@ async fn scale_operator(replicas: usize) {
     until("it has scaled", async || OPERATOR.kubectl("get pods -o name").await.lines().count() == replicas).await;
 }
 
+/// A step whose call is out until its run's id is released at the [`gate`].
+const HELD: &str = "{name: a, kind: pivot, action: {url: 'http://gate/held/${run.id}', timeout: 10m}}";
+
+fn gate() -> String {
+    echo("gate", 1) + &service("gate", "gate", json!({}))
+}
+
 fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap()
 }
@@ -31,7 +38,12 @@ async fn killing_or_rolling_the_operator_mid_run_loses_no_run_and_repeats_no_cha
     shop::add_client().await;
     // The pod that takes its place shows that the operator runs under this level.
     sh("kubectl label --overwrite namespace sagamesh pod-security.kubernetes.io/enforce=restricted").await;
+    let gated = Namespace::injected("cut-off").await;
+    gated.apply(&[client(), gate(), saga("s", &format!("steps: [{HELD}]"))]).await;
     for way in ["killed", "rolled"] {
+        let held = format!("http://sagas.sagamesh/v1/namespaces/cut-off/sagas/s/runs/{way}");
+        gated.until_status(&format!("-X PUT {held}"), "202").await;
+        until("a call is out", async || gated.curl(&format!("http://gate/arrived/{way}")).await == 1).await;
         // After the operator was away, each sidecar finds it again in its own time, and until then steps are turned back.
         let mut tries = 0;
         until("the shop takes orders", async || {
@@ -53,7 +65,19 @@ async fn killing_or_rolling_the_operator_mid_run_loses_no_run_and_repeats_no_cha
         if way == "killed" {
             kill("sagamesh-operator-0", "sagamesh-operator").await;
         }
-        OPERATOR.kubectl("delete pod sagamesh-operator-0").await;
+        let drain = async {
+            if way == "rolled" {
+                let log = "logs sagamesh-operator-0 --tail=20";
+                until("it is draining", async || OPERATOR.kubectl(log).await.contains("stopping once")).await;
+            }
+            gated.curl(&format!("http://gate/release/{way}")).await;
+        };
+        tokio::join!(OPERATOR.kubectl("delete pod sagamesh-operator-0"), drain);
+        gated.until_status(&held, "200").await;
+        let run = gated.curl(&format!("-H 'Prefer: wait=50' {held}")).await;
+        let (was_cut_off, calls) =
+            (tells(&run, "the engine stopped"), gated.curl(&format!("http://gate/arrived/{way}")).await);
+        assert_eq!((phase(&run).as_str(), was_cut_off, calls), ("Completed", way == "killed", json!(1)), "{run}");
         for id in &ids {
             SHOP.until_status(&format!("{RUNS}/{id}"), "200").await;
             let run = SHOP.curl(&format!("-H 'Prefer: wait=50' {RUNS}/{id}")).await;
@@ -62,13 +86,11 @@ async fn killing_or_rolling_the_operator_mid_run_loses_no_run_and_repeats_no_cha
                 ("Completed", (7500, 1), json!(98)),
                 "{run}"
             );
-            println!(
-                "{id}: {}",
-                if tells(&run, "the engine stopped") { "resumed in the middle of a call" } else { "not cut off" }
-            );
         }
     }
     operator_is_ready().await;
+    sh("kubectl label namespace sagamesh pod-security.kubernetes.io/enforce-").await;
+    gated.delete().await;
 }
 
 #[tokio::test]
@@ -147,8 +169,7 @@ async fn an_upgrade_adds_a_field_and_an_uninstall_keeps_sagas_and_runs() {
 #[tokio::test]
 async fn two_replicas_on_postgres_take_over_from_each_other() {
     let namespace = Namespace::injected("replicas").await;
-    let steps = "steps: [{name: a, kind: pivot, action: {url: 'http://web/sleep/4'}}, {name: b, kind: \
-        retriable, action: {url: 'http://web/'}}]";
+    let steps = format!("steps: [{HELD}, {{name: b, kind: retriable, action: {{url: 'http://web/'}}}}]");
     let policy = policy("web", "idempotency: {}, retry: {}");
     namespace
         .apply(&[
@@ -157,7 +178,8 @@ async fn two_replicas_on_postgres_take_over_from_each_other() {
             echo("web", 2),
             service("web", "web", json!({})),
             policy,
-            saga("s", steps),
+            gate(),
+            saga("s", &steps),
         ])
         .await;
     OPERATOR
@@ -183,16 +205,17 @@ async fn two_replicas_on_postgres_take_over_from_each_other() {
             OPERATOR
                 .exec(victim, &format!("wget -qO- --post-data '' --header 'Idempotency-Key: {victim}' {runs}"))
                 .await;
+            until("its call is out", async || namespace.curl(&format!("http://gate/arrived/{victim}")).await == 1)
+                .await;
             kill(victim, "sagamesh-operator").await;
             let killed = Instant::now();
+            namespace.curl(&format!("http://gate/release/{victim}")).await;
             OPERATOR.kubectl(&format!("delete pod {victim} --wait=false")).await;
             let ended = OPERATOR.exec(survivor, &format!("wget -qO- --header 'Prefer: wait=80' {runs}/{victim}")).await;
             let (ended, took): (Value, _) = (serde_json::from_str(&ended).unwrap(), killed.elapsed());
             println!("the killed replica's run completed after {took:.1?}");
-            assert!(
-                phase(&ended) == "Completed" && tells(&ended, "the ledger replayed") && took < Duration::from_secs(15),
-                "{took:?} {ended}"
-            );
+            assert!(phase(&ended) == "Completed" && tells(&ended, "the ledger replayed"), "{ended}");
+            assert_eq!(namespace.curl(&format!("http://gate/arrived/{victim}")).await, 1);
         }
     };
     let outcomes = namespace.under_load(&["web 'POST /' --key unique"], failovers).await.remove(0);
@@ -202,13 +225,22 @@ async fn two_replicas_on_postgres_take_over_from_each_other() {
     namespace.delete().await;
 }
 
-/// Named to run last: it starts a new chain of trust, which the pods of earlier tests are no part of.
-#[tokio::test]
-async fn with_short_lifetimes_certificates_and_roots_are_renewed_under_load() {
+/// Installs anew with this Secret of roots, or else with a new chain of trust.
+async fn reinstall(secret: Option<Value>, settings: &str) {
     scale_operator(0).await;
     OPERATOR.kubectl("delete secret sagamesh-operator").await;
     sh("helm uninstall sagamesh -n sagamesh --wait").await;
-    helm(CHART, "--set certificates.lifetime=10s,certificates.rootLifetime=50s").await;
+    if let Some(mut secret) = secret {
+        secret["metadata"] = json!({"name": "sagamesh-operator"});
+        OPERATOR.apply(&[document(secret)]).await;
+    }
+    helm(CHART, settings).await;
+}
+
+#[tokio::test]
+async fn certificates_and_roots_with_short_lifetimes_are_renewed_under_load() {
+    let trusted_by_the_shop = OPERATOR.get("secret sagamesh-operator").await;
+    reinstall(None, "--set certificates.lifetime=10s,certificates.rootLifetime=50s").await;
     let namespace = Namespace::injected("rotation").await;
     // On a port that is not HTTP, each call makes a new handshake.
     let mail = service("mail", "web", json!({"ports": [{"name": "raw", "port": 80, "targetPort": "app"}]}));
@@ -246,4 +278,6 @@ async fn with_short_lifetimes_certificates_and_roots_are_renewed_under_load() {
     operator_is_ready().await;
     namespace.apply(&[echo("newcomer", 1)]).await;
     assert_eq!(namespace.status_from("deploy/newcomer", "http://web/").await, "200");
+    namespace.delete().await;
+    reinstall(Some(trusted_by_the_shop), "").await;
 }

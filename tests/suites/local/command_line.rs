@@ -8,6 +8,8 @@ use sagamesh_tests::{
     repository, until,
 };
 
+use crate::manual::pages;
+
 const SAGA: &str = "steps: [{name: a, kind: pivot, action: {url: 'http://svc/a', body: '${input}'}}]";
 
 #[tokio::test]
@@ -39,18 +41,14 @@ async fn check_accepts_every_example_and_every_manifest_in_the_docs() {
     for example in ["examples/checkout", "examples/checkout/manifests", "examples/travel/manifests"] {
         assert!(check(example, "").await.unwrap().contains("is valid"), "{example}");
     }
-    let pages = std::fs::read_dir(repository().join("docs"))
-        .unwrap()
-        .map(|page| page.unwrap().path())
-        .chain([repository().join("README.md")]);
-    let text: String = pages.filter_map(|page| std::fs::read_to_string(page).ok()).collect();
+    let text: String = pages().await.iter().map(|page| std::fs::read_to_string(page).unwrap()).collect();
     let blocks: Vec<_> = text
         .split("```yaml\n")
         .skip(1)
         .filter_map(|block| block.split("```").next())
         .filter(|it| it.starts_with("apiVersion"))
         .collect();
-    assert!(blocks.len() >= 3);
+    assert!(blocks.len() >= 10);
     for block in blocks {
         check("-", block).await.unwrap_or_else(|refusal| panic!("{refusal}\n{block}"));
     }

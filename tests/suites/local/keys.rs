@@ -2,13 +2,16 @@
 
 mod callers;
 
+use base64::prelude::*;
 use futures::future::join_all;
+use sagamesh_ledger::OperatorKey;
 use sagamesh_tests::{
     client::open,
     dev::{Dev, dev, policy},
     mock::{Gate, Mock, hang_up, reply, silence},
     private_address, until,
 };
+use sagamesh_wire::Digest;
 
 async fn keyed(sections: &str) -> (Dev, Mock) {
     let pay = Mock::start().await;
@@ -127,6 +130,12 @@ async fn another_request_or_credential_runs_nothing_and_sees_nothing() {
     assert_eq!(call("POST /charge", "other", ("x-tenant", "2")).await, "200");
     let stored = dev.store.contents().await;
     assert!(!stored.contains("first-credential") && !stored.contains("card-number"), "{stored}");
+    // Whoever had a copy of the store could find a card's number by trying them all against a plain hash.
+    let request = Digest::of(["POST", "/charge", "card-number"]);
+    for plain in [request, Digest::of([first.1, "\n", "\n", "\n"])] {
+        let [ours, theirs] = ["dev", "other"].map(|key| OperatorKey::new(key.as_bytes()).blind(&plain).0);
+        assert!(stored.contains(&ours) && !stored.contains(&theirs) && !stored.contains(&plain.0), "{stored}");
+    }
 }
 
 #[tokio::test]
@@ -224,7 +233,12 @@ async fn an_enqueued_call_is_delivered_later_under_its_callers_key_and_identity(
     };
     let (first, second) = (call(&dev).await, call(&dev).await);
     assert_eq!((first.brief().as_str(), first.header("location")), ("202 enqueue", second.header("location")));
-    assert!(!dev.store.contents().await.contains("the-credential"));
+    let stored = dev.store.contents().await;
+    let sealed = stored.split(r#""sealed":""#).nth(1).unwrap().split('"').next().unwrap();
+    let shows_credential = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains("the-credential");
+    assert!(!shows_credential(stored.as_bytes()) && !shows_credential(&BASE64_STANDARD.decode(sealed).unwrap()));
+    assert!(shows_credential(&OperatorKey::new(b"dev").unseal(sealed).unwrap()));
+    assert_eq!(OperatorKey::new(b"other").unseal(sealed), None);
 
     dev.restart("TERM").await;
     let pay = Mock::start_at(address).await;

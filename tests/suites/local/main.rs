@@ -9,6 +9,7 @@ mod events;
 mod full_disk;
 mod gateway;
 mod keys;
+mod manual;
 mod monitoring;
 mod pages;
 mod peers;

@@ -99,3 +99,19 @@ async fn a_collector_that_fails_costs_spans_and_no_run() {
     let dropped = r#"sagamesh_trace_spans_total{outcome="dropped"}"#;
     sagamesh_tests::until("three spans are dropped", async || dev.metric(dropped).await == 3.0).await;
 }
+
+#[tokio::test]
+async fn a_log_filter_names_modules_and_a_line_tells_of_its_run() {
+    let svc = Mock::start().await;
+    let steps = "steps: [{name: a, kind: pivot, action: {url: 'http://svc/a'}}]";
+    let mut dev =
+        dev(saga("s", steps)).service("svc", &svc).argument("--log=error,sagamesh_engine=debug").start().await;
+    dev.run("s/order-7", "{}").await;
+    dev.process.says("a run ended").await;
+    let log = dev.process.log();
+    assert!(
+        log.contains(r#"run{namespace="default" saga="s" id="order-7"}"#) && !log.contains("connected to the operator"),
+        "{log}"
+    );
+    assert!(dev.cli(&["dev", "--log=inof"]).await.unwrap_err().contains("MODULE=LEVEL"));
+}

@@ -4,7 +4,7 @@ use std::{fs, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use sagamesh_tests::{
     client::Call,
-    dev::{Dev, dev, phase, tells},
+    dev::{Dev, dev, phase},
     mock::{Mock, reply},
     nats::Nats,
     private_address, repository,
@@ -91,8 +91,9 @@ async fn finish(store: TestStore) {
     let mut lines = svc.lines();
     lines.sort();
     let expected = "charge/queued events/behind events/held events/new mail/awaiting mail/cut-off mail/mailing mail/queued \
-                    mail/unknown refund/ch-refund-refused refund/ch-refunding ship/awaiting ship/queued";
+                    mail/unknown pay refund/ch-refund-refused refund/ch-refunding ship/awaiting ship/queued";
     assert_eq!(lines, Vec::from_iter(expected.split(' ').map(|path| format!("POST /{path}"))));
+    assert_eq!(svc.all("POST /pay")[0].body, "3");
     assert_eq!(svc.all("POST /charge/queued")[0].body, r#"{"amount":19.90}"#);
 }
 
@@ -124,9 +125,9 @@ async fn runs(dev: &Dev) {
     for id in ["refunding", "refund-refused"] {
         assert_eq!(phase(&dev.ended(&format!("order/{id}")).await), "Compensated", "{id}");
     }
-    // Its definition would be refused today. It is read all the same, and its division is not guessed at.
+    // Its definition would be refused today. It runs all the same, and divides as it did.
     dev.post("outdated/1", "signals/go", "").await;
-    assert!(tells(&dev.ended("outdated/1").await, "how it rounds"));
+    assert_eq!(phase(&dev.ended("outdated/1").await), "Completed");
     assert_eq!(
         dev.store.sql("SELECT name FROM runs WHERE unconfirmed = 1 AND expires_at IS NULL").await,
         ["unconfirmed"]

@@ -17,7 +17,8 @@ mod worked_examples;
 
 use sagamesh_tests::{
     dev::{Dev, Setup, dev, phase, saga, states, tells},
-    mock::{Gate, Mock, hang_up, reply, silence},
+    eventually,
+    mock::{Gate, Mock, Reply, hang_up, reply, silence},
     until,
 };
 use serde_json::json;
@@ -62,6 +63,19 @@ async fn meshed(fields: &str, steps: &[String]) -> (Dev, Mock) {
 async fn plain(fields: &str, steps: &[String]) -> (Dev, Mock) {
     let (setup, mock) = setup(manifest(fields, steps), false).await;
     (setup.start().await, mock)
+}
+
+/// Starts `s/1`, and returns once the service is holding back this response to `line`, whose step has a short timeout.
+/// Where the machine was so slow that the timeout came before the call had arrived, it starts afresh.
+async fn held_up(fields: &str, steps: &[String], line: &str, response: Reply) -> (Dev, Mock, Gate) {
+    eventually("the call arrives before its timeout", async || {
+        let ((dev, svc), gate) = (meshed(fields, steps).await, Gate::default());
+        svc.on(line, [response.clone().after(&gate), reply(200)]);
+        dev.begin("s/1", "{}").await;
+        dev.when("s/1", |run| svc.count(line) > 0 || !run["endedAt"].is_null() || !run["stuck"].is_null()).await;
+        (svc.count(line) > 0).then_some((dev, svc, gate))
+    })
+    .await
 }
 
 /// With a sidecar in front of the service, and without.

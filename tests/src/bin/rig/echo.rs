@@ -1,7 +1,8 @@
 //! `rig echo`. `/status/N` makes every later `/` answer N, `/count` tells how many there were, and
-//! `/sleep/N` takes N s.
+//! `/sleep/N` takes N s. `/held/NAME` waits for `/release/NAME`, and `/arrived/NAME` counts its calls.
 
 use std::{
+    collections::HashMap,
     net::SocketAddr,
     sync::{
         Arc,
@@ -12,14 +13,14 @@ use std::{
 
 use axum::{
     Json, Router,
-    extract::{ConnectInfo, Path, Request},
+    extract::{ConnectInfo, Path, Request, State},
     http::{HeaderMap, StatusCode},
     routing::{any, post},
 };
 use sagamesh_net::{body::Body, drain::termination};
 use sagamesh_wire::Fields;
 use serde_json::json;
-use tokio::{io::AsyncWriteExt, net::TcpListener};
+use tokio::{io::AsyncWriteExt, net::TcpListener, sync::watch};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -41,7 +42,7 @@ pub async fn run(Options { listen }: Options) {
         let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
         axum::body::Body::new(Body::whole(vec![0, 0, 0, 0, 2, 8, 1].into(), Some(trailers)))
     };
-    let router = Router::new()
+    let router = gates()
         .route("/", any(echo))
         .route("/healthz", any(async || "ok"))
         .route("/status/{status}", any(async move |Path(status)| setting.store(status, Relaxed)))
@@ -58,6 +59,29 @@ pub async fn run(Options { listen }: Options) {
         () = greet((listen.ip(), 2525).into()) => {}
         _ = termination() => {}
     }
+}
+
+#[derive(Default)]
+struct Gate {
+    arrived: u32,
+    is_open: bool,
+}
+
+fn gates() -> Router {
+    type Gates = State<watch::Sender<HashMap<String, Gate>>>;
+    let hold = async |State(gates): Gates, Path(name): Path<String>| {
+        gates.send_modify(|all| all.entry(name.clone()).or_default().arrived += 1);
+        drop(gates.subscribe().wait_for(|all| all[&name].is_open).await);
+    };
+    let release = async |State(gates): Gates, Path(name)| {
+        gates.send_modify(|all| all.entry(name).or_default().is_open = true);
+        "true"
+    };
+    let count = async |State(gates): Gates, Path(name): Path<String>| {
+        gates.borrow().get(&name).map_or(0, |gate| gate.arrived).to_string()
+    };
+    let router = Router::new().route("/held/{name}", any(hold)).route("/arrived/{name}", any(count));
+    router.route("/release/{name}", any(release)).with_state(watch::Sender::default())
 }
 
 /// A protocol in which the server speaks first.

@@ -46,5 +46,13 @@ async fn a_saga_run_that_is_made_again_never_runs_twice_and_a_wrong_probe_is_nam
 
     let named = async || namespace.get("saga s").await["status"].get("distrustedProbes").cloned();
     assert_eq!(eventually("the status names the probe", named).await, json!(["charge"]));
+    let managers = namespace.kubectl("get saga s --show-managed-fields -o jsonpath='{.metadata.managedFields[?(@.operation==\"Apply\")].manager}'").await;
+    assert!(managers.contains("sagamesh-operator") && managers.contains("sagamesh-counters"), "{managers}");
+    // As an earlier version could have left it, under a manager of its own.
+    namespace.kubectl(r#"patch sagarun order-1 --subresource=status --type=merge -p '{"status": {"conditions": [], "output": "stale"}}'"#).await;
+    until("a field that no longer holds is gone", async || {
+        namespace.get("sagarun order-1").await["status"].get("output").is_none()
+    })
+    .await;
     namespace.delete().await;
 }

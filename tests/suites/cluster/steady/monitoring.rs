@@ -106,6 +106,8 @@ async fn every_query_of_every_dashboard_has_data_and_kubectl_shows_the_figures()
         let page =
             format!("kubectl -n watched exec -q deploy/client -- curl -sS {}:{port}/metrics", pod["status"]["podIP"]);
         sh(&format!("{page} | promtool check metrics")).await;
+        let counts_reconciles = sh(&page).await.contains(r#"sagamesh_reconciles_total{kind="Saga",result="ok"}"#);
+        assert_eq!(counts_reconciles, namespace.0 == "sagamesh");
     }
     namespace.delete().await;
 }

@@ -165,8 +165,8 @@ async fn items_in_doubt_are_resolved_one_by_one() {
 #[tokio::test]
 async fn a_late_effect_is_resolved_by_naming_its_call() {
     for (call, undone) in [("--call=action", 2), ("--call=compensation", 1)] {
-        let ((dev, svc), slow) = (meshed("", &[step("a", "timeout: 1s", "settleTimeout: 1ms")]).await, Gate::default());
-        svc.on("POST /a", [reply(200).after(&slow)]);
+        let (dev, svc, slow) =
+            held_up("", &[step("a", "timeout: 1s", "settleTimeout: 1ms")], "POST /a", reply(200)).await;
         dev.run("s/1", "{}").await;
         slow.open();
         stuck_on(&dev, "late-effect").await;
@@ -178,13 +178,18 @@ async fn a_late_effect_is_resolved_by_naming_its_call() {
 
 #[tokio::test]
 async fn giving_an_optional_step_back_after_the_timeout_undoes_nothing_else() {
-    let (dev, svc) =
-        meshed("timeout: 3s", &[simple("a"), step("charge", "", &format!("optional: true, {REFUND_BY_ID}"))]).await;
-    svc.on("POST /charge", [reply(500)]);
-    assert_eq!(phase(&dev.run("s/1", "{}").await), "Completed unconfirmed");
+    let steps = [simple("a"), step("charge", "", &format!("optional: true, {REFUND_BY_ID}"))];
+    let (dev, svc) = eventually("a run completes before its timeout", async || {
+        let (dev, svc) = meshed("timeout: 1s", &steps).await;
+        svc.on("POST /charge", [reply(500)]);
+        let run = dev.run("s/1", "{}").await;
+        (!tells(&run, "timed out")).then_some((dev, svc))
+    })
+    .await;
+    assert_eq!(phase(&dev.get("s/1").await), "Completed unconfirmed");
     svc.on("POST /a", [silence()]);
     dev.begin("s/clock", "{}").await;
-    dev.when("s/clock", |run| run["phase"] == "Compensating").await;
+    dev.when("s/clock", |run| tells(run, "timed out")).await;
     resolve(&dev, &["--step=charge", "--as=succeeded", r#"--body={"id": 1}"#]).await.unwrap();
     assert_eq!(phase(&dev.ended("s/1").await), "Completed");
     assert_eq!((svc.count("POST /refund/1"), svc.count("DELETE /a")), (1, 0));

@@ -76,9 +76,8 @@ async fn a_run_that_never_gets_its_locks_ends_with_nothing_sent() {
 
 #[tokio::test]
 async fn locks_outlast_a_call_that_is_still_running_and_a_stuck_run() {
-    let ((dev, svc), slow) =
-        (meshed("locks: {keys: [k]}", &[step("a", "timeout: 1s", "settleTimeout: 100ms")]).await, Gate::default());
-    svc.on("POST /a", [reply(200).after(&slow), reply(200)]);
+    let (dev, _svc, slow) =
+        held_up("locks: {keys: [k]}", &[step("a", "timeout: 1s", "settleTimeout: 100ms")], "POST /a", reply(200)).await;
     assert_eq!(phase(&dev.run("s/1", "{}").await), "Compensated unconfirmed");
     dev.begin("s/2", "{}").await;
     assert_eq!(dev.get("s/2").await["reason"], "the lock k is held by run 1 of s");

@@ -119,9 +119,7 @@ async fn an_effect_that_a_repair_passed_over_is_flagged_when_it_lands() {
     for (verb, body, end) in
         [("retry", json!({}), "Completed"), ("resolve", json!({"step": "p", "as": "rejected"}), "Compensated")]
     {
-        let ((dev, svc), slow) = (meshed("", std::slice::from_ref(&pivot)).await, Gate::default());
-        svc.on("POST /p", [reply(200).after(&slow), reply(200)]);
-        dev.begin("s/1", "{}").await;
+        let (dev, _svc, slow) = held_up("", std::slice::from_ref(&pivot), "POST /p", reply(200)).await;
         dev.stuck("s/1").await;
         dev.post("s/1", verb, body).await;
         assert_eq!(phase(&dev.ended("s/1").await), end);

@@ -44,9 +44,7 @@ async fn a_refusal_after_a_possible_effect_does_not_clear_it() {
 
 #[tokio::test]
 async fn a_timeout_that_the_ledger_shows_was_refused_needs_no_undoing() {
-    let ((dev, svc), slow) = (meshed("", &[step("a", "timeout: 1s", "")]).await, Gate::default());
-    svc.on("POST /a", [reply(402).after(&slow)]);
-    dev.begin("s/1", "{}").await;
+    let (dev, svc, slow) = held_up("", &[step("a", "timeout: 1s", "")], "POST /a", reply(402)).await;
     dev.when("s/1", |run| tells(run, "still working")).await;
     slow.open();
     assert_eq!(states(&dev.ended("s/1").await), ["Rejected"]);
@@ -55,10 +53,8 @@ async fn a_timeout_that_the_ledger_shows_was_refused_needs_no_undoing() {
 
 #[tokio::test]
 async fn a_pivot_that_times_out_gets_the_first_deliverys_answer() {
-    let ((dev, svc), slow) =
-        (meshed("", &[simple("a"), step("p", "timeout: 1s", "kind: pivot")]).await, Gate::default());
-    svc.on("POST /p", [reply(200).after(&slow)]);
-    dev.begin("s/1", "{}").await;
+    let (dev, svc, slow) =
+        held_up("", &[simple("a"), step("p", "timeout: 1s", "kind: pivot")], "POST /p", reply(200)).await;
     dev.when("s/1", |run| tells(run, "sent again")).await;
     slow.open();
     assert_eq!(phase(&dev.ended("s/1").await), "Completed");
@@ -90,8 +86,8 @@ async fn a_probes_no_proves_nothing_while_the_call_might_be_running() {
 
 #[tokio::test]
 async fn an_effect_that_lands_after_its_compensation_makes_the_run_stuck_until_it_is_undone_again() {
-    let ((dev, svc), slow) = (meshed("", &[step("a", "timeout: 1s", "settleTimeout: 100ms")]).await, Gate::default());
-    svc.on("POST /a", [reply(200).after(&slow)]);
+    let (dev, svc, slow) =
+        held_up("", &[step("a", "timeout: 1s", "settleTimeout: 100ms")], "POST /a", reply(200)).await;
     assert_eq!(phase(&dev.run("s/1", "{}").await), "Compensated unconfirmed");
     slow.open();
     assert_eq!(dev.stuck("s/1").await["stuck"]["reason"], "late-effect");
@@ -104,9 +100,7 @@ async fn an_effect_that_lands_after_its_compensation_makes_the_run_stuck_until_i
 #[tokio::test]
 async fn an_unknown_pivot_is_never_compensated_and_a_late_answer_frees_it() {
     let pivot = step("p", "timeout: 1s, retry: {attempts: 1}", "kind: pivot, settleTimeout: 100ms");
-    let ((dev, svc), slow) = (meshed("", &[simple("a"), pivot]).await, Gate::default());
-    svc.on("POST /p", [reply(200).after(&slow)]);
-    dev.begin("s/1", "{}").await;
+    let (dev, svc, slow) = held_up("", &[simple("a"), pivot], "POST /p", reply(200)).await;
     assert_eq!(dev.stuck("s/1").await["stuck"]["step"], "p");
     assert_eq!(dev.post("s/1", "cancel", "").await, "202");
     assert_eq!(phase(&dev.get("s/1").await), "Running stuck");
@@ -118,11 +112,8 @@ async fn an_unknown_pivot_is_never_compensated_and_a_late_answer_frees_it() {
 
 #[tokio::test]
 async fn a_cancel_or_the_deadline_in_the_middle_of_a_step_undoes_that_step_too() {
-    for (fields, reason) in [("", "cancelled"), ("timeout: 3s", "timed out")] {
-        let ((dev, svc), slow) = (meshed(fields, &[simple("a"), simple("b"), simple("c")]).await, Gate::default());
-        svc.on("POST /b", [reply(200).after(&slow)]);
-        dev.begin("s/1", "{}").await;
-        svc.gets("POST /b", 1).await;
+    for (fields, reason) in [("", "cancelled"), ("timeout: 1s", "timed out")] {
+        let (dev, svc, slow) = held_up(fields, &[simple("a"), simple("b"), simple("c")], "POST /b", reply(200)).await;
         if fields.is_empty() {
             assert_eq!(dev.post("s/1", "cancel", "").await, "202");
         }

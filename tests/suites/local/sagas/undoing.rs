@@ -117,17 +117,22 @@ async fn a_twin_in_the_queue_undoes_nothing_before_it_has_the_lock() {
 
 #[tokio::test]
 async fn the_sagas_timeout_does_not_turn_a_twin_back_in_the_queue() {
-    let (dev, svc) =
-        meshed("timeout: 3s, locks: {keys: [order], timeout: 3500ms}", &[ORDER.into(), pivot("ship")]).await;
-    let slow = Gate::default();
+    let steps = [ORDER.into(), pivot("ship")];
+    let holder = saga("patient", &format!("{{locks: {{keys: [order]}}, steps: [{}]}}", steps.join(", ")));
+    let (setup, svc) =
+        setup(manifest("timeout: 1ms, locks: {keys: [order], timeout: 50ms}", &steps) + &holder, true).await;
+    let (dev, slow) = (setup.start().await, Gate::default());
     svc.on("POST /ship", [reply(200).after(&slow)]);
-    dev.begin("s/holder", "{}").await;
+    dev.begin("patient/holder", "{}").await;
     svc.gets("POST /ship", 1).await;
     dev.begin("s/twin", "{}").await;
     assert_eq!(phase(&dev.stuck("s/twin").await), "Pending stuck");
     dev.post("s/twin", "abandon", "").await;
     slow.open();
-    assert_eq!((phase(&dev.ended("s/holder").await).as_str(), svc.lines()), ("Completed", vec!["POST /ship".into()]));
+    assert_eq!(
+        (phase(&dev.ended("patient/holder").await).as_str(), svc.lines()),
+        ("Completed", vec!["POST /ship".into()])
+    );
 }
 
 #[tokio::test]
@@ -148,8 +153,9 @@ async fn two_steps_cannot_await_one_signal() {
 
 #[tokio::test]
 async fn a_pivot_that_awaits_past_the_sagas_timeout_is_stuck_until_its_signal_comes() {
-    let (dev, svc) = meshed("timeout: 3s", &[simple("a"), step("ship", "", "kind: pivot, await: {signal: go}")]).await;
-    dev.begin("s/1", "{}").await;
+    let steps = [simple("a"), step("ship", "", "kind: pivot, await: {signal: go}")];
+    let (dev, svc, slow) = held_up("timeout: 1s", &steps, "POST /ship", reply(200)).await;
+    slow.open();
     assert_eq!(dev.stuck("s/1").await["stuck"]["step"], "ship");
     dev.post("s/1", "signals/go", "").await;
     assert_eq!(phase(&dev.ended("s/1").await), "Completed");

@@ -48,9 +48,8 @@ async fn a_release_is_retried_through_an_outage_and_frees_the_unit_once() {
 
 #[tokio::test]
 async fn a_charge_that_timed_out_but_went_through_is_refunded_by_its_real_id() {
-    let ((dev, svc), slow) = (meshed("", &checkout("timeout: 1s")).await, Gate::default());
-    svc.on("POST /charge", [reply(201).body(json!({"id": "ch-7"})).after(&slow)]);
-    dev.begin("s/1", "{}").await;
+    let (dev, svc, slow) =
+        held_up("", &checkout("timeout: 1s"), "POST /charge", reply(201).body(json!({"id": "ch-7"}))).await;
     dev.when("s/1", |run| tells(run, "still working")).await;
     assert_eq!(svc.lines().len(), 3, "nothing is undone while the charge is on its way");
 

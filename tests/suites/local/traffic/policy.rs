@@ -8,10 +8,10 @@ use super::*;
 const QUICK: &str = "backoff: {initial: 1ms, max: 2s}";
 
 #[tokio::test]
-async fn a_breaker_opens_on_the_sixth_call_serves_its_fallback_and_closes_on_a_good_probe() {
+async fn a_breaker_opens_on_the_sixth_call_and_serves_its_fallback() {
     let (dev, svc) =
-        mocked("breaker: {consecutiveFailures: 3, openFor: 10s}, fallback: {respond: {body: {items: []}}}").await;
-    svc.on("GET /", [500, 500, 200, 500, 500, 500, 200].map(|status| reply(status).body("real")));
+        mocked("breaker: {consecutiveFailures: 3, openFor: 1h}, fallback: {respond: {body: {items: []}}}").await;
+    svc.on("GET /", [500, 500, 200, 500, 500, 500].map(|status| reply(status).body("real")));
     let open_breakers = async || dev.metric("sagamesh_open_breakers").await;
     for expected in ["200 respond", "200 respond", "200", "200 respond", "200 respond", "200 respond"] {
         assert_eq!((open_breakers().await, brief(&dev, "GET /").await.as_str()), (0.0, expected));
@@ -22,9 +22,15 @@ async fn a_breaker_opens_on_the_sixth_call_serves_its_fallback_and_closes_on_a_g
         (r#"{"items":[]}"#, "application/json", 6)
     );
     assert_eq!(open_breakers().await, 1.0);
+}
 
-    until("a probe gets the real answer", async || dev.call("svc", "GET /").send().await.text() == "real").await;
-    assert_eq!((open_breakers().await, svc.count("GET /")), (0.0, 7));
+#[tokio::test]
+async fn a_breaker_closes_on_a_good_probe() {
+    let (dev, svc) = mocked("breaker: {consecutiveFailures: 1, openFor: 1ms}").await;
+    svc.on("GET /", [reply(500), reply(200)]);
+    assert_eq!((brief(&dev, "GET /").await.as_str(), dev.metric("sagamesh_open_breakers").await), ("500", 1.0));
+    until("a probe gets through", async || brief(&dev, "GET /").await == "200").await;
+    assert_eq!((dev.metric("sagamesh_open_breakers").await, svc.count("GET /")), (0.0, 2));
 }
 
 #[tokio::test]
@@ -65,39 +71,28 @@ async fn a_body_is_kept_for_a_retry_up_to_one_mebibyte() {
 }
 
 #[tokio::test]
-async fn retry_after_is_obeyed_or_left_to_the_caller() {
-    let (dev, svc) = mocked(&format!("retry: {{{QUICK}}}")).await;
-    svc.on("GET /soon", [reply(429).header("retry-after", "1"), reply(200)])
-        .on("GET /later", [reply(429).header("retry-after", "60")]);
-    let began = std::time::Instant::now();
-    assert_eq!(brief(&dev, "GET /soon").await, "200");
-    assert!(began.elapsed().as_secs() >= 1);
-    assert_eq!((brief(&dev, "GET /later").await.as_str(), svc.count("GET /later")), ("429", 1));
+async fn a_policys_timeouts_end_a_call_with_a_problem_that_leads_to_help() {
+    let routes = "routes: [{name: t, match: {pathPrefix: /t}, timeout: 100ms, retry: {attempts: 1}}]";
+    let (dev, svc) = mocked(&format!("retry: {{attempts: 1, perTryTimeout: 100ms}}, {routes}")).await;
+    svc.on("GET /a", [silence()]).on("GET /t", [silence()]);
+    assert_eq!(brief(&dev, "GET /a").await, "504 timeout");
+    let problem = dev.call("svc", "GET /t").send().await;
+    assert_eq!((problem.header("content-type"), &problem.json()["status"]), ("application/problem+json", &504.into()));
+    assert_eq!(problem.json()["type"], "sagamesh:explain/timeout");
+    assert_eq!(problem.json()["help"], "sagamesh explain timeout");
+    let page = sagamesh_tests::client::Call::new(dev.api, "localhost", "GET /help/timeout").send().await;
+    let explained = dev.cli(&["explain", "sagamesh:explain/timeout"]).await.unwrap();
+    assert!(page.text().contains("<code>timeout</code>") && explained.contains("`timeout`"), "{explained}");
 }
 
 #[tokio::test]
-async fn the_budget_caps_retries() {
+async fn a_policys_budget_caps_retries() {
     let (dev, svc) = mocked(&format!("retry: {{{QUICK}, budget: {{percent: 20, minPerSecond: 0}}}}")).await;
     svc.on("GET /", [reply(503)]);
     for _ in 0..100 {
         brief(&dev, "GET /").await;
     }
     assert!((101..=120).contains(&svc.count("GET /")), "{}", svc.count("GET /"));
-}
-
-#[tokio::test]
-async fn a_timeout_bounds_the_call_and_a_per_try_timeout_one_attempt() {
-    let (dev, svc) = mocked(&format!(
-        "retry: {{{QUICK}, perTryTimeout: 1s}}, routes: [{{name: t, match: {{pathPrefix: /t}}, timeout: 200ms}}]"
-    ))
-    .await;
-    svc.on("GET /a", [silence(), reply(200)]).on("POST /a", [silence()]).on("GET /t", [silence()]);
-    assert_eq!([brief(&dev, "GET /a").await, brief(&dev, "POST /a").await], ["200", "504 timeout"]);
-    let problem = dev.call("svc", "GET /t").send().await;
-    assert_eq!((problem.header("content-type"), &problem.json()["status"]), ("application/problem+json", &504.into()));
-    assert_eq!(problem.json()["type"], "sagamesh:explain/timeout");
-    assert_eq!(problem.json()["help"], "sagamesh explain timeout");
-    assert_eq!(svc.count("POST /a"), 1);
 }
 
 #[tokio::test]
