@@ -116,7 +116,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The keys of {{ $labels.owner }} take {{ $value | humanizePercentage }} of their quota"
-          description: At the quota stored answers are dropped, and then new keys are refused.
+          description: At the quota stored responses are dropped, and then new keys are refused.
           runbook: sagamesh explain SagameshLedgerNearQuota
       - alert: SagameshCertificateExpiring
         expr: |

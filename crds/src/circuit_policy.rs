@@ -24,7 +24,7 @@ use crate::{Allowed, Backoff, Duration, FreeForm, Status};
 pub struct CircuitPolicySpec {
     /// The Service, in this namespace.
     pub target_ref: TargetRef,
-    /// How long a call may take until its answer starts, over all attempts.
+    /// How long a call may take until its response starts, over all attempts.
     pub timeout: Option<Duration>,
     /// Sends a failed request again, where that is safe. `{}` gives the defaults.
     pub retry: Option<Retry>,
@@ -111,7 +111,7 @@ pub struct Match {
 pub struct Retry {
     /// Including the first.
     pub attempts: u32,
-    /// How long one attempt may take until its answer starts.
+    /// How long one attempt may take until its response starts.
     pub per_try_timeout: Option<Duration>,
     /// The statuses to retry, beside gRPC's UNAVAILABLE and broken connections.
     pub statuses: Vec<u16>,
@@ -179,7 +179,7 @@ impl Default for Breaker {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct SlowCall {
-    /// A call is slow when its answer takes longer than this to start.
+    /// A call is slow when its response takes longer than this to start.
     pub longer_than: Duration,
     /// The percentage of slow calls that opens the breaker. Default 50.
     pub rate: Option<u32>,
@@ -188,7 +188,7 @@ pub struct SlowCall {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Bulkhead {
-    /// Calls in flight, each until its answer has ended.
+    /// Calls in flight, each until its response has ended.
     pub max_concurrent: u32,
     /// Calls that may wait for a place. Any more get 503 `overloaded`.
     pub max_waiting: u32,
@@ -207,13 +207,13 @@ pub struct Idempotency {
     pub keys: Keys,
     /// How long a key is remembered.
     pub ttl: Duration,
-    /// How long a duplicate waits for the first call's answer.
+    /// How long a duplicate waits for the first call's response.
     pub wait: Duration,
-    /// After this long without an answer, a call's outcome counts as unknown.
+    /// After this long without a response, a call's outcome counts as unknown.
     pub max_run: Duration,
     /// Further statuses by which this service means "I did nothing".
     pub declined_statuses: Vec<u16>,
-    /// A repeat with other values in these headers is refused, so that no one sees another's answer. By default,
+    /// A repeat with other values in these headers is refused, so that no one sees another's response. By default,
     /// every header whose name suggests a credential or a user.
     pub credential_headers: Option<Vec<String>>,
     /// With other values in these headers, such as a tenant's id, the same key is another entry.
@@ -246,13 +246,13 @@ pub enum Keys {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Fallback {
-    /// A fixed answer.
+    /// A fixed response.
     pub respond: Option<Respond>,
     /// Call another Service of this namespace.
     pub service: Option<Backup>,
     /// The last 200 that this pod got for the same GET with the same headers.
     pub last_good: Option<LastGood>,
-    /// For a POST: answer 202 with a Location, and deliver the request later.
+    /// For a POST: respond 202 with a Location, and deliver the request later.
     pub enqueue: Option<Enqueue>,
 }
 
@@ -279,7 +279,7 @@ pub struct Backup {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct LastGood {
-    /// An older answer is not used.
+    /// An older response is not used.
     pub max_age: Duration,
 }
 

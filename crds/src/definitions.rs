@@ -52,7 +52,8 @@ fn tidy(schema: &mut Value) {
         *text = text.replace('\n', " ");
     }
     // Defaults are applied by the operator and only described here, so that a stored resource stays as it was written.
-    if let Some(default) = fields.remove("default").filter(|it| !it.is_null() && !it.is_object() && *it != json!([]))
+    if let Some(default) =
+        fields.remove("default").filter(|value| !value.is_null() && !value.is_object() && *value != json!([]))
         && let Some(Value::String(text)) = fields.get_mut("description")
     {
         text.push_str(&format!(" Default {}.", default.as_str().map_or_else(|| default.to_string(), String::from)));

@@ -87,7 +87,7 @@ impl Expression {
 
     fn parse(&mut self) -> Result<(), String> {
         let first_error =
-            |errors: cel::ParseErrors| errors.errors.into_iter().next().map(|it| it.msg).unwrap_or_default();
+            |errors: cel::ParseErrors| errors.errors.into_iter().next().map(|error| error.msg).unwrap_or_default();
         let parsed = ENV.compile(&self.source).map_err(first_error)?;
         let mut tree = parsed.expression().clone();
         self.prepare(&mut tree, &mut Vec::new(), Position::default())?;
@@ -152,7 +152,8 @@ impl Expression {
     fn prepare_call(&mut self, call: &mut CallExpr, position: Position) -> Result<(), String> {
         let name = call.func_name.as_str();
         // Macros build their lists with `+`, in place.
-        let builds_list = name == operators::ADD && call.args.iter().any(|it| matches!(it.expr, Expr::List(_)));
+        let builds_list =
+            name == operators::ADD && call.args.iter().any(|argument| matches!(argument.expr, Expr::List(_)));
         if position.is_stored {
             if let Some(ours) = stored::replacement(name).filter(|_| !builds_list) {
                 call.func_name = ours.into();

@@ -135,9 +135,9 @@ pub struct RouteSpec {
     pub backends: Option<Vec<Backend>>,
     /// Requests with the same value, such as "${jwt.sub}", go to the same backend.
     pub sticky_by: Option<String>,
-    /// Also sends a copy to this Service, and compares its answer with the one that the client got.
+    /// Also sends a copy to this Service, and compares its response with the one that the client got.
     pub mirror: Option<Mirror>,
-    /// Answers from several GETs.
+    /// Responses from several GETs.
     pub aggregate: Option<AggregateSpec>,
     /// Starts a run. Its starter alone can follow it, with a GET of this path and the run's id.
     pub start: Option<StartSpec>,
@@ -193,14 +193,14 @@ pub struct Mirror {
 pub struct AggregateSpec {
     /// Up to 32. They go side by side, unless one refers to another above it.
     pub calls: Vec<FetchSpec>,
-    /// The answer. Strings may hold `${...}`.
+    /// The response. Strings may hold `${...}`.
     pub body: FreeForm,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FetchSpec {
-    /// Its answer is `calls.<name>`, with `status` and `body`.
+    /// Its response is `calls.<name>`, with `status` and `body`.
     pub name: String,
     /// Its host is a Service.
     pub url: String,

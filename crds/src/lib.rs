@@ -6,7 +6,6 @@ pub mod definitions;
 mod duration;
 pub mod events;
 pub mod expression;
-mod flaw;
 pub mod gateway;
 mod json;
 pub mod manifest;
@@ -14,11 +13,12 @@ pub mod saga;
 pub mod saga_run;
 mod sections;
 pub mod template;
+mod validation;
 
 pub use duration::Duration;
-pub use flaw::{Flaw, Flaws, refuse_nulls};
 pub use json::Json;
 pub use sections::{Allowed, Backoff, FreeForm, Status};
+pub use validation::{ValidationError, ValidationErrors, refuse_nulls};
 
 pub const API_VERSION: &str = "sagamesh.io/v1alpha1";
 /// A resource may read a Secret of its namespace that has this label with the value `true`.

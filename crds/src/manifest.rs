@@ -1,4 +1,4 @@
-//! Reading YAML and JSON files as kubectl does, with the line of each flaw.
+//! Reading YAML and JSON files as kubectl does, with the line of each error.
 
 mod outline;
 
@@ -10,13 +10,13 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use crate::{
-    API_VERSION, Flaw, Flaws, READABLE_LABEL,
+    API_VERSION, READABLE_LABEL, ValidationError, ValidationErrors,
     circuit_policy::CircuitPolicySpec,
     events::{Intake, OutboxSpec, TopicSpec},
-    flaw::refuse_rounded_numbers,
     gateway::Gateway,
     saga::Plan,
     saga_run::SagaRunSpec,
+    validation::refuse_rounded_numbers,
 };
 
 const KINDS: [&str; 7] = ["Saga", "SagaRun", "CircuitPolicy", "Outbox", "Subscription", "Topic", "ApiGateway"];
@@ -44,7 +44,7 @@ pub enum Content {
 
 impl Content {
     /// Validates the `spec` of one of our kinds. The webhook calls this too.
-    pub fn read(kind: &str, spec: &Value) -> Result<Self, Flaws> {
+    pub fn read(kind: &str, spec: &Value) -> Result<Self, ValidationErrors> {
         refuse_rounded_numbers(spec)?;
         match kind {
             "Saga" => Plan::read(spec).map(|plan| Self::Saga(plan.into())),
@@ -54,11 +54,11 @@ impl Content {
             "Subscription" => Intake::read(spec).map(|intake| Self::Subscription(intake.into())),
             "ApiGateway" => Gateway::read(spec).map(|gateway| Self::ApiGateway(gateway.into())),
             "Topic" => TopicSpec::read(spec).map(|topic| Self::Topic(topic.into())),
-            _ => Err(flaw("kind", format!("{kind:?} is none of {}", KINDS.join(", ")))),
+            _ => Err(error("kind", format!("{kind:?} is none of {}", KINDS.join(", ")))),
         }
     }
 
-    pub fn hints(&self) -> Vec<Flaw> {
+    pub fn hints(&self) -> Vec<ValidationError> {
         if let Self::Saga(plan) = self { plan.hints() } else { Vec::new() }
     }
 
@@ -82,8 +82,8 @@ pub struct Problem {
     pub message: String,
 }
 
-fn flaw(path: &str, message: impl Into<String>) -> Flaws {
-    Flaws(vec![Flaw { path: path.into(), message: message.into() }])
+fn error(path: &str, message: impl Into<String>) -> ValidationErrors {
+    ValidationErrors(vec![ValidationError { path: path.into(), message: message.into() }])
 }
 
 /// Other kinds than ours and Secrets are passed over.
@@ -105,7 +105,7 @@ pub fn read(file: &[u8]) -> Result<Vec<Resource>, Vec<Problem>> {
         let mut pending = vec![(String::new(), &document.value)];
         while let Some((prefix, object)) = pending.pop() {
             if let (Some(true), Some(items)) =
-                (object["kind"].as_str().map(|it| it.ends_with("List")), object["items"].as_array())
+                (object["kind"].as_str().map(|kind| kind.ends_with("List")), object["items"].as_array())
             {
                 pending.extend(
                     items.iter().enumerate().rev().map(|(index, item)| (format!("{prefix}items[{index}]."), item)),
@@ -114,9 +114,9 @@ pub fn read(file: &[u8]) -> Result<Vec<Resource>, Vec<Problem>> {
             }
             match resource(object, outline.line(&format!("{prefix}kind"))) {
                 Ok(resource) => resources.extend(resource),
-                Err(flaws) => problems.extend(flaws.0.iter().map(|flaw| Problem {
-                    line: outline.line(&format!("{prefix}{}", flaw.path)),
-                    message: flaw.to_string(),
+                Err(errors) => problems.extend(errors.0.iter().map(|error| Problem {
+                    line: outline.line(&format!("{prefix}{}", error.path)),
+                    message: error.to_string(),
                 })),
             }
         }
@@ -124,12 +124,12 @@ pub fn read(file: &[u8]) -> Result<Vec<Resource>, Vec<Problem>> {
     if problems.is_empty() { Ok(resources) } else { Err(problems) }
 }
 
-fn resource(object: &Value, line: usize) -> Result<Option<Resource>, Flaws> {
+fn resource(object: &Value, line: usize) -> Result<Option<Resource>, ValidationErrors> {
     let (Some(version), Some(kind)) = (object["apiVersion"].as_str(), object["kind"].as_str()) else {
         return if object.is_null() {
             Ok(None)
         } else {
-            Err(flaw("kind", "a resource needs both apiVersion and kind"))
+            Err(error("kind", "a resource needs both apiVersion and kind"))
         };
     };
     let metadata = &object["metadata"];
@@ -137,21 +137,21 @@ fn resource(object: &Value, line: usize) -> Result<Option<Resource>, Flaws> {
         (API_VERSION, _) => {
             let known = ["apiVersion", "kind", "metadata", "spec", "status"];
             if let Some(field) =
-                object.as_object().and_then(|it| it.keys().find(|field| !known.contains(&field.as_str())))
+                object.as_object().and_then(|fields| fields.keys().find(|field| !known.contains(&field.as_str())))
             {
-                return Err(flaw(field, "is not a field of a resource; is it meant to be indented under spec?"));
+                return Err(error(field, "is not a field of a resource; is it meant to be indented under spec?"));
             }
             Content::read(kind, &object["spec"])?
         }
         ("v1", "Secret") if metadata["labels"][READABLE_LABEL] == "true" => secret(object)?,
         ("v1", "Secret") if metadata["labels"][READABLE_LABEL] == true => {
-            return Err(flaw("metadata.labels", "a label's value is a string; write \"true\" in quotes"));
+            return Err(error("metadata.labels", "a label's value is a string; write \"true\" in quotes"));
         }
         _ if version == "v1" && kind != "Secret" && !metadata["labels"][READABLE_LABEL].is_null() => {
-            return Err(flaw("kind", format!("must be Secret, since only a Secret can be {READABLE_LABEL}")));
+            return Err(error("kind", format!("must be Secret, since only a Secret can be {READABLE_LABEL}")));
         }
         _ if version.starts_with("sagamesh") || (KINDS.contains(&kind) && !version.contains('.')) => {
-            return Err(flaw("apiVersion", format!("must be {API_VERSION}")));
+            return Err(error("apiVersion", format!("must be {API_VERSION}")));
         }
         _ => return Ok(None),
     };
@@ -163,15 +163,15 @@ fn resource(object: &Value, line: usize) -> Result<Option<Resource>, Flaws> {
         };
         let name = if metadata[field].is_null() { default } else { metadata[field].as_str().filter(is_valid) };
         name.map(String::from).ok_or_else(|| {
-            flaw(&format!("metadata.{field}"), "must be a string of lower-case letters, digits, - and .")
+            error(&format!("metadata.{field}"), "must be a string of lower-case letters, digits, - and .")
         })
     };
     Ok(Some(Resource { namespace: name("namespace", Some("default"))?, name: name("name", None)?, line, content }))
 }
 
-fn secret(object: &Value) -> Result<Content, Flaws> {
+fn secret(object: &Value) -> Result<Content, ValidationErrors> {
     // The parser's own message would quote the value.
-    let malformed = |_| flaw("data", "a Secret's data must be base64, and its stringData strings");
+    let malformed = |_| error("data", "a Secret's data must be base64, and its stringData strings");
     let secret: Secret = serde_json::from_value(object.clone()).map_err(malformed)?;
     let data = secret.data.into_iter().flatten().map(|(key, value)| (key, value.0));
     Ok(Content::Secret(

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 pub(crate) use call::check_header_name;
 pub use call::{CallPlan, Recipient, Rendered};
 use kube::CustomResource;
-pub use listening::{AwaitedSpec, Listen, News, StepEvents, TrackSpec, Tracked};
+pub use listening::{AwaitedSpec, Listen, StepEvents, TrackSpec, Tracked, TrackedOutcome};
 pub use locks::{Lock, Locks};
 pub use order::StepSet;
 pub use plan::{MAX_ITEMS, Mode, Plan};
@@ -49,7 +49,7 @@ pub struct SagaSpec {
     pub track: Option<TrackSpec>,
     /// Up to 100.
     pub steps: Vec<StepSpec>,
-    /// What a completed run answers. Strings may hold `${...}`.
+    /// What a completed run gives its caller. Strings may hold `${...}`.
     pub output: Option<FreeForm>,
 }
 
@@ -90,7 +90,7 @@ pub enum OnConflict {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct StepSpec {
-    /// Later steps read this one's answer as `steps.<name>`.
+    /// Later steps read this one's response as `steps.<name>`.
     pub name: String,
     /// compensable (the default): can be undone. pivot: once it succeeds, there is no way back. retriable: comes after
     /// that, and is retried until it succeeds.

@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Flaws, FreeForm, Json, flaw::read_spec};
+use crate::{FreeForm, Json, ValidationErrors, validation::read_spec};
 
 /// Starts the run of this resource's name, once only. It cannot be changed, and deleting it does not cancel the run.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,7 +23,7 @@ pub struct SagaRunSpec {
 }
 
 impl SagaRunSpec {
-    pub fn read(spec: &serde_json::Value) -> Result<Self, Flaws> {
+    pub fn read(spec: &serde_json::Value) -> Result<Self, ValidationErrors> {
         read_spec(spec)
     }
 

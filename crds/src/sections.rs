@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::{Duration, Flaws};
+use crate::{Duration, ValidationErrors};
 
 /// Any JSON value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,9 +43,9 @@ impl Backoff {
         (initial.0, self.max.unwrap_or(default_max.max(initial)).0)
     }
 
-    pub(crate) fn check(self, path: &str, flaws: &mut Flaws) {
+    pub(crate) fn check(self, path: &str, errors: &mut ValidationErrors) {
         let ordered = self.initial.zip(self.max).is_none_or(|(initial, max)| initial <= max);
-        flaws.require(ordered, format!("{path}.backoff"), "initial is longer than max");
+        errors.require(ordered, format!("{path}.backoff"), "initial is longer than max");
     }
 }
 
@@ -62,16 +62,16 @@ pub struct Allowed {
 }
 
 impl Allowed {
-    pub(crate) fn check(list: &[Self], path: &str, flaws: &mut Flaws) {
+    pub(crate) fn check(list: &[Self], path: &str, errors: &mut ValidationErrors) {
         for (index, entry) in list.iter().enumerate() {
             let path = format!("{path}.allow[{index}]");
-            flaws.require(
+            errors.require(
                 is_label(&entry.namespace),
                 &path,
                 "namespace must be one namespace's name; there is no wildcard",
             );
             let both = entry.service_account.is_some() && entry.saga.is_some();
-            flaws.require(!both, &path, "names both a serviceAccount and a saga; write two entries");
+            errors.require(!both, &path, "names both a serviceAccount and a saga; write two entries");
         }
     }
 }

@@ -97,13 +97,13 @@ impl Shop {
             self.call(Method::POST, "payments", "/charges", json!({"order": "gift", "card": "slow-1", "amount": 1000}))
         };
         ensure!(timeout(Duration::from_secs(1), charge()).await.is_err(), "the slow card was not slow");
-        println!("   POST payments/charges  no answer after 1s; the caller hangs up");
-        let answer = charge().await?;
-        let replayed = answer.headers().get("idempotent-replayed").map_or(Ok("false"), |it| it.to_str())?;
+        println!("   POST payments/charges  no response after 1s; the caller hangs up");
+        let response = charge().await?;
+        let replayed = response.headers().get("idempotent-replayed").map_or(Ok("false"), |value| value.to_str())?;
         println!(
             "   POST payments/charges  {} {}, Idempotent-Replayed: {replayed}\n",
-            answer.status().as_u16(),
-            answer.body()
+            response.status().as_u16(),
+            response.body()
         );
         self.show_card("slow-1").await
     }
@@ -123,13 +123,13 @@ impl Shop {
     }
 
     async fn estimate(&self) -> Result<()> {
-        let answer = self.call(Method::GET, "courier", "/estimate", Value::Null).await?;
-        let source = if answer.headers().contains_key("sagamesh-fallback") { "the fallback" } else { "the courier " };
+        let response = self.call(Method::GET, "courier", "/estimate", Value::Null).await?;
+        let source = if response.headers().contains_key("sagamesh-fallback") { "the fallback" } else { "the courier " };
         let metrics =
             sagamesh_net::telemetry::metrics_page().into_body().collect().await.map_err(anyhow::Error::from_boxed)?;
         let is_open =
             str::from_utf8(&metrics.to_bytes())?.contains("sagamesh_open_breakers{destination=\"shop/courier\"} 1");
-        let (body, breaker) = (answer.body().to_string(), if is_open { "open" } else { "closed" });
+        let (body, breaker) = (response.body().to_string(), if is_open { "open" } else { "closed" });
         println!("   GET courier/estimate  {body:16}  from {source}  breaker {breaker}");
         Ok(())
     }

@@ -15,7 +15,7 @@ use kube::{ResourceExt, api::DynamicObject};
 pub use pods::prune;
 pub use resources::find_services;
 use sagamesh_crds::{
-    Flaws,
+    ValidationErrors,
     circuit_policy::CircuitPolicySpec,
     events::{Intake, OutboxSpec, TopicSpec},
     gateway::Gateway,
@@ -43,8 +43,8 @@ pub struct Observed {
 
 pub struct Compiled<T> {
     pub object: Arc<DynamicObject>,
-    /// The webhook keeps flaws out, unless the resource was stored while it was not installed.
-    pub spec: Result<Arc<T>, Flaws>,
+    /// The webhook keeps invalid ones out, unless the resource was stored while it was not installed.
+    pub spec: Result<Arc<T>, ValidationErrors>,
 }
 
 fn name_of(object: &impl ResourceExt) -> ServiceName {

@@ -68,7 +68,7 @@ impl Reconciler {
                 }
                 provided => provided?,
             },
-            Err(flaws) => (Condition::not_ready("Invalid", flaws.to_string()), None),
+            Err(errors) => (Condition::not_ready("Invalid", errors.to_string()), None),
         };
         let status = GatewayStatus { address, ..GatewayStatus::default() };
         Report::new::<ApiGateway>(object, vec![ready], status).publish(&this.client).await?;
@@ -121,7 +121,7 @@ impl Reconciler {
         let outside = [&ingress["hostname"], &ingress["ip"]].into_iter().find_map(Value::as_str);
         let host = outside.map_or_else(
             || format!("{name}.{namespace}.svc"),
-            |it| if it.contains(':') { format!("[{it}]") } else { it.into() },
+            |outside| if outside.contains(':') { format!("[{outside}]") } else { outside.into() },
         );
         Ok((ready, Some(format!("{}://{host}", if gateway.spec.tls.is_some() { "https" } else { "http" }))))
     }

@@ -92,7 +92,8 @@ impl Injector {
             other => return Err(format!("{MODE} is redirect or explicit, not {other:?}")),
         };
         if spec["terminationGracePeriodSeconds"].as_u64().is_none_or(|grace| grace >= 5 * PAUSE_BEFORE_STOP) {
-            for container in list(&mut spec["containers"]).iter_mut().filter(|it| it["lifecycle"]["preStop"].is_null())
+            for container in
+                list(&mut spec["containers"]).iter_mut().filter(|container| container["lifecycle"]["preStop"].is_null())
             {
                 container["lifecycle"]["preStop"] = json!({"sleep": {"seconds": PAUSE_BEFORE_STOP}});
             }

@@ -102,7 +102,7 @@ async fn reconcile(object: Arc<DynamicObject>, context: Arc<Context>) -> Result<
 }
 
 fn read(object: &DynamicObject) -> Result<(RunName, SagaRunSpec), Error> {
-    let spec = SagaRunSpec::read(&object.data["spec"]).map_err(|flaws| Error::Invalid(flaws.to_string()))?;
+    let spec = SagaRunSpec::read(&object.data["spec"]).map_err(|errors| Error::Invalid(errors.to_string()))?;
     let namespace = object.namespace().unwrap_or_default();
     Ok((RunName { namespace, saga: spec.saga.clone(), name: object.name_any() }, spec))
 }

@@ -13,7 +13,7 @@ use kube::{
     runtime::{WatchStreamExt, reflector, watcher},
 };
 use sagamesh_crds::{
-    Flaws,
+    ValidationErrors,
     circuit_policy::{CircuitPolicy, CircuitPolicySpec},
     events::{Intake, Outbox, OutboxSpec, Subscription, Topic, TopicSpec},
     gateway::{ApiGateway, Gateway},
@@ -134,8 +134,8 @@ type Generation = (Option<String>, Option<i64>);
 /// Compiles each generation of a resource once.
 struct Compiler<T> {
     objects: reflector::Store<DynamicObject>,
-    read: fn(&serde_json::Value) -> Result<T, Flaws>,
-    known: HashMap<Generation, Result<Arc<T>, Flaws>>,
+    read: fn(&serde_json::Value) -> Result<T, ValidationErrors>,
+    known: HashMap<Generation, Result<Arc<T>, ValidationErrors>>,
 }
 
 impl<T> Compiler<T> {
@@ -143,7 +143,7 @@ impl<T> Compiler<T> {
     async fn watch<K: Resource<DynamicType = ()>>(
         client: &Client,
         changed: &Arc<Notify>,
-        read: fn(&serde_json::Value) -> Result<T, Flaws>,
+        read: fn(&serde_json::Value) -> Result<T, ValidationErrors>,
     ) -> Self {
         let objects = mirror(client, ApiResource::erase::<K>(&()), watcher::Config::default(), changed, |_| {}).await;
         Self { objects, read, known: HashMap::new() }

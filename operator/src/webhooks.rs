@@ -14,7 +14,7 @@ use kube::{
         admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, SerializePatchError},
     },
 };
-use sagamesh_crds::{Flaws, manifest::Content};
+use sagamesh_crds::{ValidationErrors, manifest::Content};
 use sagamesh_engine::egress::Egress;
 use sagamesh_net::{drain::Drain, listener::Listener, tls::Credentials};
 use sagamesh_server::{api::Site, authority::Authority};
@@ -41,7 +41,7 @@ enum Denial {
     #[error("{0}")]
     Pod(String),
     #[error(transparent)]
-    Invalid(#[from] Flaws),
+    Invalid(#[from] ValidationErrors),
     #[error("a SagaRun starts its run once, so its spec cannot change; give the new run another name")]
     SagaRunEdited,
     #[error(transparent)]

@@ -1,4 +1,4 @@
-//! Answers kept in memory, within a share of the budget. The one stored longest ago goes first.
+//! Responses kept in memory, within a share of the budget. The one stored longest ago goes first.
 
 use std::{
     collections::{BTreeMap, HashMap},

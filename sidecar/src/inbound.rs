@@ -12,8 +12,8 @@ use std::{
     time::Duration,
 };
 
-pub use access::Visitor;
-pub use delivery::{Courier, Unanswered};
+pub use access::Principal;
+pub use delivery::{Forwarder, NoResponse};
 use http::{HeaderMap, Request, Response, header};
 pub use keyed::Keyed;
 use parking_lot::Mutex;
@@ -30,7 +30,8 @@ use sagamesh_net::{
     rejection::Rejection,
 };
 use sagamesh_wire::{
-    Answer, Caller, Code, EntryId, Fingerprint, Preface, Protocol, Rules, Served, ServiceName, grpc, headers, status,
+    Caller, Code, EntryId, Fingerprint, Preface, Protocol, Rules, Served, ServiceName, StoredResponse, grpc, headers,
+    status,
 };
 use tokio::{
     net::TcpStream,
@@ -50,12 +51,12 @@ pub struct Inbound {
     pools: Mutex<HashMap<SocketAddr, Arc<Pool>>>,
     /// A pod serves so few Services that a search is quicker than a hash.
     traffic: Mutex<Vec<(ServiceName, Arc<Traffic>)>>,
-    /// Answers of done entries, which spare a quick repeat its trip to the ledger.
-    done: Cache<EntryId, Arc<(Fingerprint, Answer)>>,
+    /// Responses of done entries, which spare a quick repeat its trip to the ledger.
+    done: Cache<EntryId, Arc<(Fingerprint, StoredResponse)>>,
 }
 
 /// One accepted connection.
-struct Visit {
+struct Connection {
     inbound: Arc<Inbound>,
     caller: Caller,
     /// The Service that a sidecar said it called. Other callers are placed by their Host.
@@ -77,42 +78,56 @@ impl Inbound {
             Ok(greeting) => greeting,
             Err(error) => return tracing::debug!(%error, "a mesh handshake failed"),
         };
-        let known = self.catch_up(|served| served.iter().any(|it| is_named(it, &preface))).await;
+        let known = self.catch_up(|served| served.iter().any(|port| is_named(port, &preface))).await;
         if !known && preface.protocol == Protocol::Tcp {
             return;
         }
         let address = SocketAddr::new(host, preface.target_port);
-        self.visit(stream, Caller::Known(identity), Some(preface), address).await;
+        self.connection(stream, Caller::Known(identity), Some(preface), address).await;
     }
 
     /// Serves a connection that a caller without a sidecar made to `dialled`.
     pub async fn serve_plain(self: Arc<Self>, tcp: TcpStream, source: IpAddr, dialled: SocketAddr) {
         if self.on_port(dialled.port(), |served| served.protocol == Protocol::Http) {
-            return self.visit(Box::new(tcp), Caller::At(source), None, dialled).await;
+            return self.connection(Box::new(tcp), Caller::At(source), None, dialled).await;
         }
         self.until_governed(dialled.port(), dial::tunnel(Box::new(Abortive::from(tcp)), &Dial::endpoint(dialled)))
             .await;
     }
 
-    async fn visit(self: Arc<Self>, mut stream: Stream, caller: Caller, preface: Option<Preface>, address: SocketAddr) {
+    async fn connection(
+        self: Arc<Self>,
+        mut stream: Stream,
+        caller: Caller,
+        preface: Option<Preface>,
+        address: SocketAddr,
+    ) {
         let target_port = address.port();
         let is_http = preface.as_ref().is_some_and(|preface| preface.protocol == Protocol::Http)
             || self.on_port(target_port, |served| served.protocol == Protocol::Http);
         if is_http {
             let open = || Arc::new(Pool::new(Dial::endpoint(address), IDLE_AT_SERVICE));
             let pool = self.pools.lock().entry(address).or_insert_with(open).clone();
-            let visit =
-                Visit { inbound: self.clone(), caller: caller.clone(), preface: preface.clone(), target_port, pool };
-            let Some(Remainder::Tls(rest)) = server::serve(stream, service_of(visit, Visit::handle), &self.drain).await
+            let connection = Connection {
+                inbound: self.clone(),
+                caller: caller.clone(),
+                preface: preface.clone(),
+                target_port,
+                pool,
+            };
+            let Some(Remainder::Tls(rest)) =
+                server::serve(stream, service_of(connection, Connection::handle), &self.drain).await
             else {
                 return;
             };
             stream = rest;
         }
         // The routes of a tunnel cannot be seen, so its caller must be allowed on all of them.
-        let visitor = Visitor::new(&caller, &HeaderMap::new());
-        let shuts_out = |served: &Served| served.policy.iter().flat_map(|it| it.all_rules()).any(|it| !visitor.may(it));
-        let targeted = self.on_port(target_port, |served| preface.as_ref().is_none_or(|it| is_named(served, it)));
+        let principal = Principal::new(&caller, &HeaderMap::new());
+        let shuts_out = |served: &Served| {
+            served.policy.iter().flat_map(|policy| policy.all_rules()).any(|rules| !principal.may(rules))
+        };
+        let targeted = self.on_port(target_port, |served| preface.as_ref().is_none_or(|named| is_named(served, named)));
         if targeted && !self.on_port(target_port, shuts_out) {
             let dial = Dial::endpoint(address);
             let tunnel = dial::tunnel(stream, &dial);
@@ -164,7 +179,7 @@ fn rules<'a, B>(served: &'a Served, request: &Request<B>) -> &'a Rules {
     served.policy.as_ref().map_or(const { &Rules::NONE }, |policy| policy.rules(request.method(), request.uri().path()))
 }
 
-impl Visit {
+impl Connection {
     async fn handle(self: Arc<Self>, mut request: Request<Body>) -> Response<Body> {
         let (began, as_grpc) = (Instant::now(), grpc::is_grpc(request.headers()));
         let ours = headers::take_ours(request.headers_mut());
@@ -178,14 +193,15 @@ impl Visit {
         if ours.contains_key(headers::DEDUPLICATE) {
             let (head, body) = request.into_parts();
             let bare = Request::from_parts(head, ());
-            let deduplicates =
-                |all: &[Served]| self.place(all, &bare).is_some_and(|it| rules(it, &bare).idempotency.is_some());
+            let deduplicates = |all: &[Served]| {
+                self.served_for(all, &bare).is_some_and(|found| rules(found, &bare).idempotency.is_some())
+            };
             Box::pin(self.inbound.catch_up(deduplicates)).await;
             request = bare.map(|()| body);
         }
 
         let all = self.inbound.served();
-        let Some(served) = self.place(&all, &request) else {
+        let Some(served) = self.served_for(&all, &request) else {
             return match self.preface {
                 Some(_) => Err(Rejection::new(Code::UpstreamFailed, "the Service does not target this pod's port")),
                 None => Box::pin(self.forward(request, &Rules::NONE, false)).await,
@@ -197,12 +213,12 @@ impl Visit {
             traffic.rejected(rejection.code);
             rejection.to_response(as_grpc)
         });
-        traffic.answered(status::of(&response), began.elapsed());
+        traffic.responded(status::of(&response), began.elapsed());
         response
     }
 
     /// Which of the Services on this port the request is for.
-    fn place<'a, B>(&self, all: &'a [Served], request: &Request<B>) -> Option<&'a Served> {
+    fn served_for<'a, B>(&self, all: &'a [Served], request: &Request<B>) -> Option<&'a Served> {
         if let Some(preface) = &self.preface {
             return all.iter().find(|served| is_named(served, preface));
         }
@@ -219,19 +235,23 @@ impl Visit {
         served: &Served,
         all: &[Served],
     ) -> Result<Response<Body>, Rejection> {
-        let visitor = Visitor::new(&self.caller, ours);
+        let principal = Principal::new(&self.caller, ours);
         // A second Service on the same port, such as a headless one, is no way round the first one's `allow`.
-        let policies = all.iter().filter(|it| it.target_port == self.target_port).filter_map(|it| it.policy.as_ref());
-        if !policies.flat_map(|it| it.readings(request.method(), request.uri().path())).all(|it| visitor.may(it)) {
-            let detail = format!("the CircuitPolicy of {} does not allow {visitor}", served.port.service);
+        let policies =
+            all.iter().filter(|other| other.target_port == self.target_port).filter_map(|other| other.policy.as_ref());
+        if !policies
+            .flat_map(|policy| policy.readings(request.method(), request.uri().path()))
+            .all(|reading| principal.may(reading))
+        {
+            let detail = format!("the CircuitPolicy of {} does not allow {principal}", served.port.service);
             return Err(Rejection::new(Code::Forbidden, detail));
         }
         let rules = rules(served, &request);
-        match Keyed::recognize(&request, ours, &visitor, served, rules)? {
+        match Keyed::recognize(&request, ours, &principal, served, rules)? {
             Some(keyed) => Box::pin(keyed.deliver_once(&self.inbound, self.pool.clone(), request)).await,
             None => {
                 // The caller's sidecar, or the engine, decides on each attempt.
-                let is_counted = visitor.is_engine() || (self.preface.is_some() && rules.retry.is_some());
+                let is_counted = principal.is_engine() || (self.preface.is_some() && rules.retry.is_some());
                 self.forward(request, rules, is_counted).await
             }
         }

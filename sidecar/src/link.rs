@@ -3,16 +3,16 @@
 //! Nothing is forgotten when the stream breaks, so traffic goes on while the operator is away.
 
 mod session;
-mod subscriptions;
+mod targets;
 
 use std::{io, sync::Arc, time::Duration};
 
 use sagamesh_net::{backoff::BackoffExt, dial::Stream, tls::Credentials};
-use sagamesh_wire::{Ask, Backoff, Destination, GatewaySettings, Reply, Served, Target};
+use sagamesh_wire::{Backoff, Destination, GatewaySettings, OperatorReply, OperatorRequest, Served, Target};
 use serde::{Deserialize, Serialize};
 use session::Session;
-pub use subscriptions::Subscription;
-use subscriptions::Subscriptions;
+pub use targets::WatchedTarget;
+use targets::WatchedTargets;
 use tokio::sync::{Notify, watch};
 
 use crate::outbound::Connector;
@@ -23,7 +23,7 @@ const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Link {
     pub credentials: Arc<Credentials>,
-    subscriptions: Subscriptions,
+    targets: WatchedTargets,
     served: watch::Sender<Option<Arc<[Served]>>>,
     gateway: watch::Sender<Option<Arc<GatewaySettings>>>,
     session: watch::Sender<Option<Arc<Session>>>,
@@ -37,11 +37,11 @@ pub struct Connection {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum AskError {
+pub enum RequestError {
     #[error("the operator cannot be reached")]
     Unsent,
     #[error("the operator did not reply")]
-    Unanswered,
+    NoResponse,
 }
 
 /// What a sidecar needs to go on after its own restart.
@@ -59,7 +59,7 @@ impl Link {
     pub(crate) fn with_connector(connector: Connector) -> Arc<Self> {
         Arc::new(Self {
             credentials: connector.credentials.clone(),
-            subscriptions: Subscriptions::new(connector),
+            targets: WatchedTargets::new(connector),
             served: watch::Sender::default(),
             gateway: watch::Sender::default(),
             session: watch::Sender::default(),
@@ -104,23 +104,23 @@ impl Link {
         self.gateway.subscribe()
     }
 
-    pub async fn ask(&self, ask: Ask) -> Result<Reply, AskError> {
-        let session = self.session.borrow().clone().ok_or(AskError::Unsent)?;
-        session.ask(ask).await
+    pub async fn request(&self, request: OperatorRequest) -> Result<OperatorReply, RequestError> {
+        let session = self.session.borrow().clone().ok_or(RequestError::Unsent)?;
+        session.request(request).await
     }
 
     /// Follows a target from now on. Waits for the operator's first word on it, unless the operator is away.
-    pub async fn subscribe(&self, target: &Target) -> Arc<Subscription> {
-        let subscription = self.subscriptions.get(target);
-        if !subscription.is_resolved() {
+    pub async fn watch(&self, target: &Target) -> Arc<WatchedTarget> {
+        let watched = self.targets.get(target);
+        if !watched.is_resolved() {
             let mut session = self.session.subscribe();
             tokio::select! {
-                () = subscription.resolved() => {}
+                () = watched.resolved() => {}
                 () = async { drop(session.wait_for(Option::is_none).await) } => {}
                 () = tokio::time::sleep(RESOLVE_TIMEOUT) => {}
             }
         }
-        subscription
+        watched
     }
 
     /// Waits until something has changed since the last call, and returns it all.
@@ -128,15 +128,15 @@ impl Link {
         loop {
             self.learned.notified().await;
             if let Some(served) = self.served.borrow().clone() {
-                return Configuration { served, destinations: self.subscriptions.destinations() };
+                return Configuration { served, destinations: self.targets.destinations() };
             }
         }
     }
 
     pub fn restore(&self, configuration: Configuration) {
         for (target, destination) in configuration.destinations {
-            self.subscriptions.get(&target);
-            self.subscriptions.resolve(&target, Some(destination));
+            self.targets.get(&target);
+            self.targets.resolve(&target, Some(destination));
         }
         self.served.send_replace(Some(configuration.served));
     }

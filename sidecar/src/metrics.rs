@@ -10,7 +10,7 @@ static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter("sagamesh_requests_total", "Requests answered, by class of status.", &["direction", "destination", "class"])
 });
 static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let (name, help) = ("sagamesh_request_duration_seconds", "Time until the answer starts.");
+    let (name, help) = ("sagamesh_request_duration_seconds", "Time until the response starts.");
     histogram(name, help, &["direction", "destination"], &CALL_SECONDS)
 });
 static ERRORS: LazyLock<IntCounterVec> = LazyLock::new(|| {
@@ -20,7 +20,7 @@ static RETRIES: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter("sagamesh_retries_total", "Retries sent, or denied by the budget.", &["destination", "outcome"])
 });
 static FALLBACKS: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counter("sagamesh_fallbacks_total", "Answers given by a fallback.", &["destination", "kind"]));
+    LazyLock::new(|| counter("sagamesh_fallbacks_total", "Responses given by a fallback.", &["destination", "kind"]));
 static KEYED: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter("sagamesh_keyed_requests_total", "Keyed requests, by what became of them.", &["destination", "outcome"])
 });
@@ -61,7 +61,7 @@ impl Traffic {
         }
     }
 
-    pub fn answered(&self, status: u16, took: Duration) {
+    pub fn responded(&self, status: u16, took: Duration) {
         self.requests[usize::from(status / 100).clamp(1, 5) - 1].inc();
         self.duration.observe(took.as_secs_f64());
     }

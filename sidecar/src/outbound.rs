@@ -35,7 +35,7 @@ use sagamesh_net::{
 use sagamesh_wire::{Protocol, Rules, Target, grpc, headers};
 pub use upstream::{Upstream, View};
 
-use crate::link::{Link, Subscription};
+use crate::link::{Link, WatchedTarget};
 
 /// How many endpoints are tried, at once and with no policy, while each of them provably got nothing.
 const FAILOVERS: usize = 3;
@@ -54,68 +54,67 @@ impl Outbound {
 
     /// Serves a connection that the application made to `target`.
     pub async fn serve(self: Arc<Self>, client: Stream, target: Target) {
-        let subscription = self.link.subscribe(&target).await;
-        if !subscription.is_resolved() {
+        let watched = self.link.watch(&target).await;
+        if !watched.is_resolved() {
             // Made while the operator is away, this connection has no identity. Where that turns out to be needed, it
             // would be refused for as long as the application kept it.
             let needs_identity = async {
-                subscription.resolved().await;
-                if !subscription.upstream().is_some_and(|upstream| upstream.view().needs_identity()) {
+                watched.resolved().await;
+                if !watched.upstream().is_some_and(|upstream| upstream.view().needs_identity()) {
                     std::future::pending().await
                 }
             };
             return tokio::select! {
-                () = tunnel(client, &subscription) => {}
+                () = tunnel(client, &watched) => {}
                 () = needs_identity => {}
             };
         }
-        if subscription.upstream().is_none_or(|upstream| upstream.view().destination.protocol == Protocol::Tcp) {
-            return tunnel(client, &subscription).await;
+        if watched.upstream().is_none_or(|upstream| upstream.view().destination.protocol == Protocol::Tcp) {
+            return tunnel(client, &watched).await;
         }
-        let service =
-            service_of(Dialled { outbound: self.clone(), subscription: subscription.clone() }, Dialled::handle);
+        let service = service_of(Dialled { outbound: self.clone(), watched: watched.clone() }, Dialled::handle);
         if let Some(Remainder::Tls(client)) = server::serve(client, service, &self.drain).await {
-            tunnel(client, &subscription).await;
+            tunnel(client, &watched).await;
         }
     }
 
-    pub async fn send(&self, subscription: &Subscription, mut request: Request<Body>) -> Response<Body> {
+    pub async fn send(&self, watched: &WatchedTarget, mut request: Request<Body>) -> Response<Body> {
         if let Some(response) = hop::last_hop(&mut request) {
             return response;
         }
         let version = request.version();
         headers::take_ours(request.headers_mut());
         hop::via(request.headers_mut(), version);
-        let mut response = match subscription.upstream() {
+        let mut response = match watched.upstream() {
             Some(upstream) => self.call(&upstream, request).await,
-            None => Box::pin(self.pass_through(subscription, request)).await,
+            None => Box::pin(self.pass_through(watched, request)).await,
         };
         hop::via(response.headers_mut(), version);
         response
     }
 
-    async fn pass_through(&self, subscription: &Subscription, request: Request<Body>) -> Response<Body> {
+    async fn pass_through(&self, watched: &WatchedTarget, request: Request<Body>) -> Response<Body> {
         let (as_grpc, resendable) = (grpc::is_grpc(request.headers()), request.method().is_idempotent());
         let outgoing = Outgoing::new(request, resendable, &self.memory);
-        let sent = subscription.direct().send(&outgoing, &mut false).await;
+        let sent = watched.direct().send(&outgoing, &mut false).await;
         sent.unwrap_or_else(|error| Rejection::from(error).to_response(as_grpc))
     }
 }
 
 struct Dialled {
     outbound: Arc<Outbound>,
-    subscription: Arc<Subscription>,
+    watched: Arc<WatchedTarget>,
 }
 
 impl Dialled {
     async fn handle(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
-        self.outbound.send(&self.subscription, request).await
+        self.outbound.send(&self.watched, request).await
     }
 }
 
-async fn tunnel(client: Stream, subscription: &Subscription) {
-    let Some(view) = subscription.upstream().map(|upstream| upstream.view()) else {
-        return dial::tunnel(client, subscription.direct().dial()).await;
+async fn tunnel(client: Stream, watched: &WatchedTarget) {
+    let Some(view) = watched.upstream().map(|upstream| upstream.view()) else {
+        return dial::tunnel(client, watched.direct().dial()).await;
     };
     let mut tried = Vec::new();
     while tried.len() < FAILOVERS.min(view.destination.endpoints.len())

@@ -44,8 +44,8 @@ impl Browser {
 
     async fn try_post(&self, path: &str, body: Value) -> Result<Value, Value> {
         let call = Call::new(self.address, "localhost", &format!("POST /session{}{path}", self.session));
-        let answer = call.body(body).send().await;
-        if answer.status == 200 { Ok(answer.json()["value"].take()) } else { Err(answer.json()) }
+        let response = call.body(body).send().await;
+        if response.status == 200 { Ok(response.json()["value"].take()) } else { Err(response.json()) }
     }
 
     async fn post(&self, path: &str, body: Value) -> Value {

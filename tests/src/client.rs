@@ -13,7 +13,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::PATIENCE;
+use crate::TIMEOUT;
 
 pub struct Call {
     address: SocketAddr,
@@ -22,7 +22,7 @@ pub struct Call {
 }
 
 #[derive(Debug)]
-pub struct Answer {
+pub struct StoredResponse {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Bytes,
@@ -47,24 +47,28 @@ impl Call {
         Self { body: body.to_string().into(), ..self }
     }
 
-    pub async fn try_send(self) -> anyhow::Result<Answer> {
+    pub async fn try_send(self) -> anyhow::Result<StoredResponse> {
         let exchange = async {
             let stream = TcpStream::connect(self.address).await?;
             stream.set_nodelay(true)?;
             let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
             tokio::spawn(connection);
             let (head, body) = sender.send_request(self.request.body(Full::new(self.body))?).await?.into_parts();
-            Ok(Answer { status: head.status.as_u16(), headers: head.headers, body: body.collect().await?.to_bytes() })
+            Ok(StoredResponse {
+                status: head.status.as_u16(),
+                headers: head.headers,
+                body: body.collect().await?.to_bytes(),
+            })
         };
-        timeout(PATIENCE, exchange).await?
+        timeout(TIMEOUT, exchange).await?
     }
 
-    pub async fn send(self) -> Answer {
+    pub async fn send(self) -> StoredResponse {
         self.try_send().await.unwrap()
     }
 }
 
-impl Answer {
+impl StoredResponse {
     /// Empty where it is absent.
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
@@ -91,7 +95,7 @@ impl Answer {
 pub async fn read_until(stream: &mut TcpStream, end: &str) -> String {
     let mut bytes = Vec::new();
     while !bytes.ends_with(end.as_bytes())
-        && let Ok(byte) = timeout(PATIENCE, stream.read_u8()).await.expect("more bytes come")
+        && let Ok(byte) = timeout(TIMEOUT, stream.read_u8()).await.expect("more bytes come")
     {
         bytes.push(byte);
     }

@@ -148,8 +148,8 @@ impl Dev {
 
     /// Starts a run, named as `saga/id`.
     pub async fn begin(&self, run: &str, input: impl ToString) {
-        let answer = self.api(&format!("PUT {}", run.replacen('/', "/runs/", 1))).body(input).send().await;
-        assert!([200, 202].contains(&answer.status), "{answer:?}");
+        let response = self.api(&format!("PUT {}", run.replacen('/', "/runs/", 1))).body(input).send().await;
+        assert!([200, 202].contains(&response.status), "{response:?}");
     }
 
     pub async fn get(&self, run: &str) -> Value {

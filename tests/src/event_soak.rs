@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    PATIENCE,
+    TIMEOUT,
     client::Call,
     layout::{Layout, Service},
     nats::Nats,
@@ -82,29 +82,29 @@ async fn write(postgres: &Postgres, written: &Written, heard: &Consumer, events:
     }
 }
 
-async fn ask(api: SocketAddr, line: &str, body: &str) -> Option<Value> {
+async fn request(api: SocketAddr, line: &str, body: &str) -> Option<Value> {
     let call = Call::new(api, "localhost", &line.replacen(' ', " /v1/namespaces/default/sagas/subscription:", 1));
-    call.body(body).try_send().await.ok().filter(|answer| answer.status < 300).map(|answer| answer.json())
+    call.body(body).try_send().await.ok().filter(|response| response.status < 300).map(|response| response.json())
 }
 
 /// Does what the person on call would: looks in the consumer's own records, says what became of each held event, and
 /// replays those that never arrived.
 async fn attend_to_held(api: SocketAddr, plain: &Consumer, held: &mut BTreeSet<Numbered>) -> Option<()> {
-    for listed in ask(api, "GET plain/runs?stuck=true", "").await?["items"].as_array()? {
+    for listed in request(api, "GET plain/runs?stuck=true", "").await?["items"].as_array()? {
         let path = format!("plain/runs/{}", sagamesh_server::api::escape(listed["id"].as_str()?));
-        let run = ask(api, &format!("GET {path}"), "").await?;
+        let run = request(api, &format!("GET {path}"), "").await?;
         if run["stuck"].is_null() {
             continue;
         }
         if run["stuck"]["reason"] == "step deliver was resolved as rejected" {
-            ask(api, &format!("POST {path}/retry"), "").await?;
+            request(api, &format!("POST {path}/retry"), "").await?;
             continue;
         }
         assert_eq!(run["steps"][0]["state"], "Unknown", "{run:#}");
         let event: Numbered = serde_json::from_value(run["input"]["data"].clone()).unwrap();
         held.insert(event);
         let outcome = if plain.has(event) { "succeeded" } else { "rejected" };
-        ask(api, &format!("POST {path}/resolve"), &json!({"step": "deliver", "as": outcome}).to_string()).await?;
+        request(api, &format!("POST {path}/resolve"), &json!({"step": "deliver", "as": outcome}).to_string()).await?;
     }
     Some(())
 }
@@ -160,7 +160,7 @@ pub async fn run(Options { store, events, kill_every, seed }: Options) -> String
                 settled if settled == 2 * events => return,
                 settled if settled != progress => (progress, since) = (settled, Instant::now()),
                 _ => assert!(
-                    since.elapsed() < PATIENCE,
+                    since.elapsed() < TIMEOUT,
                     "{} and {} of {events} were heard",
                     idempotent.count(),
                     plain.count()

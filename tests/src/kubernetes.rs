@@ -135,7 +135,7 @@ impl Namespace {
         serde_json::from_str(&text).unwrap_or_else(|_| panic!("curl {arguments}: {text}"))
     }
 
-    /// The status and Sagamesh's error, if any. `000` is no answer.
+    /// The status and Sagamesh's error, if any. `000` is no response.
     pub async fn status_from(&self, place: &str, arguments: &str) -> String {
         let script =
             format!("curl -gs -m 60 -o /dev/null -w '%{{http_code}} %header{{sagamesh-error}}' {arguments}; true");
@@ -171,10 +171,10 @@ impl Namespace {
     pub async fn condition(&self, what: &str, name: &str, reason: &str) -> Value {
         eventually(&format!("{what} has {name}: {reason}"), async || {
             let object = self.get(what).await;
-            let is_it = |it: &&Value| {
-                it["type"] == name
-                    && it["reason"] == reason
-                    && it["observedGeneration"] == object["metadata"]["generation"]
+            let is_it = |condition: &&Value| {
+                condition["type"] == name
+                    && condition["reason"] == reason
+                    && condition["observedGeneration"] == object["metadata"]["generation"]
             };
             object["status"]["conditions"].as_array()?.iter().find(is_it).cloned()
         })

@@ -118,8 +118,8 @@ impl Mock {
                     builder.http1().max_headers(1000).http2().max_header_list_size(1 << 20);
                     // The handler is a task of its own: like most services, it goes on when its caller hangs up.
                     let service = service_fn(|request| {
-                        tokio::spawn(server.clone().answer(request))
-                            .map(|answer| answer.ok().flatten().ok_or("hung up"))
+                        tokio::spawn(server.clone().respond(request))
+                            .map(|response| response.ok().flatten().ok_or("hung up"))
                     });
                     drop(builder.serve_connection(TokioIo::new(stream), service).await);
                 });
@@ -154,7 +154,7 @@ impl Mock {
         until(&format!("{line} has come {times} times"), async || self.count(line) >= times).await;
     }
 
-    async fn answer(
+    async fn respond(
         self,
         request: Request<Incoming>,
     ) -> Option<Response<impl http_body::Body<Data = Bytes, Error: Into<BoxError>>>> {

@@ -13,7 +13,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use crate::{PATIENCE, eventually};
+use crate::{TIMEOUT, eventually};
 
 pub struct Process {
     child: Child,
@@ -35,7 +35,7 @@ pub async fn finish(command: &mut Command, input: &[u8]) -> Output {
     let mut child = spawned.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; run tests/run"));
     let mut stdin = child.stdin.take().unwrap();
     let feed = async move { drop(stdin.write_all(input).await) };
-    let ended = tokio::time::timeout(3 * PATIENCE, async { tokio::join!(feed, child.wait_with_output()).1 }).await;
+    let ended = tokio::time::timeout(3 * TIMEOUT, async { tokio::join!(feed, child.wait_with_output()).1 }).await;
     ended.unwrap_or_else(|_| panic!("{command:?} does not end")).unwrap()
 }
 
@@ -87,7 +87,7 @@ impl Process {
 
     pub async fn stop(&mut self, signal: &str) {
         self.signal(signal);
-        tokio::time::timeout(PATIENCE, self.child.wait()).await.expect("the process ends").unwrap();
+        tokio::time::timeout(TIMEOUT, self.child.wait()).await.expect("the process ends").unwrap();
     }
 
     /// In user and kernel mode together, to a hundredth of a second.

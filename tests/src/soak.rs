@@ -22,7 +22,7 @@ use tokio::{
 
 use crate::{
     binary,
-    client::{Answer, Call},
+    client::{Call, StoredResponse},
     eventually,
     layout::{Layout, Service},
     private_address,
@@ -167,12 +167,12 @@ pub async fn run(options: Options) -> Report {
 }
 
 /// Until some operator answers.
-async fn call(operators: &[IpAddr], line: &str, wait: u32) -> Answer {
+async fn call(operators: &[IpAddr], line: &str, wait: u32) -> StoredResponse {
     eventually(line, async || {
         let call = Call::new((operators[fastrand::usize(..operators.len())], 7400).into(), "localhost", line);
-        let answer = call.header("prefer", &format!("wait={wait}")).try_send().await.ok()?;
-        assert_ne!(answer.status, 404, "an acknowledged start was lost: {line}");
-        (answer.status < 300).then_some(answer)
+        let response = call.header("prefer", &format!("wait={wait}")).try_send().await.ok()?;
+        assert_ne!(response.status, 404, "an acknowledged start was lost: {line}");
+        (response.status < 300).then_some(response)
     })
     .await
 }

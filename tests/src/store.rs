@@ -47,8 +47,9 @@ impl TestStore {
         let tables =
             "SELECT records FROM history UNION ALL SELECT summary FROM runs UNION ALL SELECT spec FROM definitions
                       UNION ALL SELECT key || state || coalesce(answer, '') FROM ledger";
-        let answers = self.sql("SELECT answer FROM ledger WHERE answer IS NOT NULL").await;
-        let bodies = answers.iter().map(|json| serde_json::from_str::<sagamesh_wire::Answer>(json).unwrap().body);
+        let responses = self.sql("SELECT answer FROM ledger WHERE answer IS NOT NULL").await;
+        let bodies =
+            responses.iter().map(|json| serde_json::from_str::<sagamesh_wire::StoredResponse>(json).unwrap().body);
         self.sql(tables).await.into_iter().chain(bodies.map(|body| String::from_utf8_lossy(&body).into())).collect()
     }
 }

@@ -138,11 +138,11 @@ spec:
                 items:
                   properties:
                     aggregate:
-                      description: Answers from several GETs.
+                      description: Responses from several GETs.
                       nullable: true
                       properties:
                         body:
-                          description: The answer. Strings may hold `${...}`.
+                          description: The response. Strings may hold `${...}`.
                           x-kubernetes-preserve-unknown-fields: true
                         calls:
                           description: Up to 32. They go side by side, unless one refers to another above it.
@@ -152,7 +152,7 @@ spec:
                                 description: "Makes the call optional: this is its body if it fails."
                                 x-kubernetes-preserve-unknown-fields: true
                               name:
-                                description: Its answer is `calls.<name>`, with `status` and `body`.
+                                description: Its response is `calls.<name>`, with `status` and `body`.
                                 type: string
                               timeout:
                                 description: Default 5s.
@@ -231,7 +231,7 @@ spec:
                       type: object
                     mirror:
                       description: >-
-                        Also sends a copy to this Service, and compares its answer with the one that
+                        Also sends a copy to this Service, and compares its response with the one that
                         the client got.
                       nullable: true
                       properties:

@@ -99,7 +99,7 @@ spec:
                     nullable: true
                     properties:
                       longerThan:
-                        description: A call is slow when its answer takes longer than this to start.
+                        description: A call is slow when its response takes longer than this to start.
                         type: string
                       rate:
                         description: The percentage of slow calls that opens the breaker. Default 50.
@@ -118,7 +118,7 @@ spec:
                 nullable: true
                 properties:
                   maxConcurrent:
-                    description: Calls in flight, each until its answer has ended. Default 100.
+                    description: Calls in flight, each until its response has ended. Default 100.
                     minimum: 0.0
                     type: integer
                   maxWaiting:
@@ -133,7 +133,7 @@ spec:
                 nullable: true
                 properties:
                   enqueue:
-                    description: "For a POST: answer 202 with a Location, and deliver the request later."
+                    description: "For a POST: respond 202 with a Location, and deliver the request later."
                     nullable: true
                     type: object
                   lastGood:
@@ -141,11 +141,11 @@ spec:
                     nullable: true
                     properties:
                       maxAge:
-                        description: An older answer is not used. Default 10m.
+                        description: An older response is not used. Default 10m.
                         type: string
                     type: object
                   respond:
-                    description: A fixed answer.
+                    description: A fixed response.
                     nullable: true
                     properties:
                       body:
@@ -190,7 +190,7 @@ spec:
                   credentialHeaders:
                     description: >-
                       A repeat with other values in these headers is refused, so that no one sees
-                      another's answer. By default, every header whose name suggests a credential or a
+                      another's response. By default, every header whose name suggests a credential or a
                       user.
                     items:
                       type: string
@@ -212,7 +212,7 @@ spec:
                     type: string
                   maxRun:
                     description: >-
-                      After this long without an answer, a call's outcome counts as unknown. Default
+                      After this long without a response, a call's outcome counts as unknown. Default
                       5m.
                     type: string
                   scopeHeaders:
@@ -226,7 +226,7 @@ spec:
                     description: How long a key is remembered. Default 24h.
                     type: string
                   wait:
-                    description: How long a duplicate waits for the first call's answer. Default 10s.
+                    description: How long a duplicate waits for the first call's response. Default 10s.
                     type: string
                 type: object
               retry:
@@ -266,7 +266,7 @@ spec:
                         type: integer
                     type: object
                   perTryTimeout:
-                    description: How long one attempt may take until its answer starts.
+                    description: How long one attempt may take until its response starts.
                     nullable: true
                     type: string
                   statuses:
@@ -334,7 +334,7 @@ spec:
                           nullable: true
                           properties:
                             longerThan:
-                              description: A call is slow when its answer takes longer than this to start.
+                              description: A call is slow when its response takes longer than this to start.
                               type: string
                             rate:
                               description: The percentage of slow calls that opens the breaker. Default 50.
@@ -353,7 +353,7 @@ spec:
                       nullable: true
                       properties:
                         maxConcurrent:
-                          description: Calls in flight, each until its answer has ended. Default 100.
+                          description: Calls in flight, each until its response has ended. Default 100.
                           minimum: 0.0
                           type: integer
                         maxWaiting:
@@ -366,7 +366,7 @@ spec:
                       nullable: true
                       properties:
                         enqueue:
-                          description: "For a POST: answer 202 with a Location, and deliver the request later."
+                          description: "For a POST: respond 202 with a Location, and deliver the request later."
                           nullable: true
                           type: object
                         lastGood:
@@ -374,11 +374,11 @@ spec:
                           nullable: true
                           properties:
                             maxAge:
-                              description: An older answer is not used. Default 10m.
+                              description: An older response is not used. Default 10m.
                               type: string
                           type: object
                         respond:
-                          description: A fixed answer.
+                          description: A fixed response.
                           nullable: true
                           properties:
                             body:
@@ -421,7 +421,7 @@ spec:
                         credentialHeaders:
                           description: >-
                             A repeat with other values in these headers is refused, so that no one sees
-                            another's answer. By default, every header whose name suggests a credential or a
+                            another's response. By default, every header whose name suggests a credential or a
                             user.
                           items:
                             type: string
@@ -443,7 +443,7 @@ spec:
                           type: string
                         maxRun:
                           description: >-
-                            After this long without an answer, a call's outcome counts as unknown. Default
+                            After this long without a response, a call's outcome counts as unknown. Default
                             5m.
                           type: string
                         scopeHeaders:
@@ -457,7 +457,7 @@ spec:
                           description: How long a key is remembered. Default 24h.
                           type: string
                         wait:
-                          description: How long a duplicate waits for the first call's answer. Default 10s.
+                          description: How long a duplicate waits for the first call's response. Default 10s.
                           type: string
                       type: object
                     idempotent:
@@ -518,7 +518,7 @@ spec:
                               type: integer
                           type: object
                         perTryTimeout:
-                          description: How long one attempt may take until its answer starts.
+                          description: How long one attempt may take until its response starts.
                           nullable: true
                           type: string
                         statuses:
@@ -564,7 +564,7 @@ spec:
                 - name
                 type: object
               timeout:
-                description: How long a call may take until its answer starts, over all attempts.
+                description: How long a call may take until its response starts, over all attempts.
                 nullable: true
                 type: string
             required:

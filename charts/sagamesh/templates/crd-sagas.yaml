@@ -102,7 +102,7 @@ spec:
                     type: string
                 type: object
               output:
-                description: What a completed run answers. Strings may hold `${...}`.
+                description: What a completed run gives its caller. Strings may hold `${...}`.
                 x-kubernetes-preserve-unknown-fields: true
               retention:
                 description: >-
@@ -472,7 +472,7 @@ spec:
                       nullable: true
                       type: string
                     name:
-                      description: Later steps read this one's answer as `steps.<name>`.
+                      description: Later steps read this one's response as `steps.<name>`.
                       type: string
                     optional:
                       description: If the step fails, whatever it may have done is undone, and the run goes on.

@@ -5,31 +5,35 @@ use std::ops::RangeInclusive;
 use http::{HeaderName, HeaderValue, Method};
 
 use super::{CircuitPolicySpec, Fallback, Match, Route};
-use crate::{Allowed, Flaws, flaw::read_spec, sections::is_label};
+use crate::{Allowed, ValidationErrors, sections::is_label, validation::read_spec};
 
 const MAX_ROUTES: usize = 100;
 const MAX_BODY: usize = 64 << 10;
 const PLENTY: u32 = 1_000_000;
 
 impl CircuitPolicySpec {
-    pub fn read(spec: &serde_json::Value) -> Result<Self, Flaws> {
+    pub fn read(spec: &serde_json::Value) -> Result<Self, ValidationErrors> {
         let spec: Self = read_spec(spec)?;
-        let mut flaws = Flaws::default();
-        flaws.require(
+        let mut errors = ValidationErrors::default();
+        errors.require(
             is_label(&spec.target_ref.name),
             "spec.targetRef.name",
             "must be the bare name of a Service in this namespace",
         );
-        spec.own_sections().check("spec", &spec.target_ref.name, &mut flaws);
+        spec.own_sections().check("spec", &spec.target_ref.name, &mut errors);
         let routes = spec.routes.as_deref().unwrap_or_default();
-        flaws.require(routes.len() <= MAX_ROUTES, "spec.routes", "there may be 100 routes at most");
+        errors.require(routes.len() <= MAX_ROUTES, "spec.routes", "there may be 100 routes at most");
         for (index, route) in routes.iter().enumerate().take(MAX_ROUTES) {
             let path = format!("spec.routes[{index}]");
-            flaws.require(routes[..index].iter().all(|it| it.name != route.name), &path, "another route has this name");
-            route.matches.check(&format!("{path}.match"), &mut flaws);
-            route.check(&path, &spec.target_ref.name, &mut flaws);
+            errors.require(
+                routes[..index].iter().all(|earlier| earlier.name != route.name),
+                &path,
+                "another route has this name",
+            );
+            route.matches.check(&format!("{path}.match"), &mut errors);
+            route.check(&path, &spec.target_ref.name, &mut errors);
         }
-        flaws.or(spec)
+        errors.or(spec)
     }
 
     /// The policy's own sections, as the route that matches everything.
@@ -50,24 +54,25 @@ impl CircuitPolicySpec {
 }
 
 impl Match {
-    fn check(&self, path: &str, flaws: &mut Flaws) {
+    fn check(&self, path: &str, errors: &mut ValidationErrors) {
         let is_method = |name: &str| name.parse::<Method>().is_ok() && name == name.to_uppercase();
-        flaws.require(
+        errors.require(
             self.method.as_deref().is_none_or(is_method),
             format!("{path}.method"),
             "must be one method, in capitals",
         );
-        let is_prefix = |it: &str| it.starts_with('/') && !it.contains(['*', '?', '{', '%', ';']) && !it.contains("//");
+        let is_prefix =
+            |path: &str| path.starts_with('/') && !path.contains(['*', '?', '{', '%', ';']) && !path.contains("//");
         let message = "must be a plain path such as /search, with no wildcard, escape or query";
-        flaws.require(self.path_prefix.as_deref().is_none_or(is_prefix), format!("{path}.pathPrefix"), message);
+        errors.require(self.path_prefix.as_deref().is_none_or(is_prefix), format!("{path}.pathPrefix"), message);
     }
 }
 
 impl Route {
-    fn check(&self, path: &str, service: &str, flaws: &mut Flaws) {
+    fn check(&self, path: &str, service: &str, errors: &mut ValidationErrors) {
         let mut within = |field: &str, value: u32, range: RangeInclusive<u32>| {
             if !range.contains(&value) {
-                flaws.add(
+                errors.add(
                     format!("{path}.{field}"),
                     format!("{value} is not from {} to {}", range.start(), range.end()),
                 );
@@ -85,53 +90,53 @@ impl Route {
             within("breaker.probes", breaker.probes, 1..=1000);
             breaker
                 .slow_call
-                .and_then(|it| it.rate)
+                .and_then(|slow| slow.rate)
                 .into_iter()
-                .for_each(|it| within("breaker.slowCall.rate", it, 1..=100));
+                .for_each(|rate| within("breaker.slowCall.rate", rate, 1..=100));
         }
         if let Some(bulkhead) = &self.bulkhead {
             within("bulkhead.maxConcurrent", bulkhead.max_concurrent, 1..=PLENTY);
             within("bulkhead.maxWaiting", bulkhead.max_waiting, 0..=PLENTY);
         }
-        if let Some(status) = self.fallback.as_ref().and_then(|it| it.respond.as_ref()?.status) {
+        if let Some(status) = self.fallback.as_ref().and_then(|fallback| fallback.respond.as_ref()?.status) {
             within("fallback.respond.status", status.into(), 200..=599);
         }
         if let Some(idempotency) = &self.idempotency {
             idempotency
                 .declined_statuses
                 .iter()
-                .for_each(|&it| within("idempotency.declinedStatuses", it.into(), 400..=599));
+                .for_each(|&code| within("idempotency.declinedStatuses", code.into(), 400..=599));
             for name in idempotency.credential_headers.iter().flatten().chain(&idempotency.scope_headers) {
                 let valid = HeaderName::try_from(name).is_ok();
-                flaws.require(valid, format!("{path}.idempotency"), &format!("{name:?} is not a header's name"));
+                errors.require(valid, format!("{path}.idempotency"), &format!("{name:?} is not a header's name"));
             }
         }
         if let Some(retry) = &self.retry {
-            retry.backoff.check(&format!("{path}.retry"), flaws);
+            retry.backoff.check(&format!("{path}.retry"), errors);
         }
         if let Some(fallback) = &self.fallback {
-            fallback.check(&format!("{path}.fallback"), service, flaws);
+            fallback.check(&format!("{path}.fallback"), service, errors);
         }
-        Allowed::check(self.allow.as_deref().unwrap_or_default(), path, flaws);
+        Allowed::check(self.allow.as_deref().unwrap_or_default(), path, errors);
     }
 }
 
 impl Fallback {
-    fn check(&self, path: &str, service: &str, flaws: &mut Flaws) {
+    fn check(&self, path: &str, service: &str, errors: &mut ValidationErrors) {
         let kinds = [self.respond.is_some(), self.service.is_some(), self.last_good.is_some(), self.enqueue.is_some()];
         let one = kinds.into_iter().filter(|&chosen| chosen).count() == 1;
-        flaws.require(one, path, "needs exactly one of respond, service, lastGood and enqueue");
+        errors.require(one, path, "needs exactly one of respond, service, lastGood and enqueue");
         if let Some(backup) = &self.service {
             let other = is_label(&backup.name) && backup.name != service;
-            flaws.require(other, format!("{path}.service.name"), "must name another Service in this namespace");
+            errors.require(other, format!("{path}.service.name"), "must name another Service in this namespace");
         }
         let Some(respond) = &self.respond else { return };
         let fits = respond.body.as_ref().is_none_or(|body| body.0.to_string().len() <= MAX_BODY);
-        flaws.require(fits, format!("{path}.respond.body"), "may be 64 KiB at most");
+        errors.require(fits, format!("{path}.respond.body"), "may be 64 KiB at most");
         for (name, value) in respond.headers.iter().flatten() {
             let at = format!("{path}.respond.headers.{name}");
-            flaws.note(&at, crate::saga::check_header_name(name));
-            flaws.require(HeaderValue::from_bytes(value.as_bytes()).is_ok(), at, "has a control character");
+            errors.note(&at, crate::saga::check_header_name(name));
+            errors.require(HeaderValue::from_bytes(value.as_bytes()).is_ok(), at, "has a control character");
         }
     }
 }
@@ -142,7 +147,7 @@ mod tests {
 
     use super::*;
 
-    fn read(mut sections: serde_json::Value) -> Result<CircuitPolicySpec, Flaws> {
+    fn read(mut sections: serde_json::Value) -> Result<CircuitPolicySpec, ValidationErrors> {
         sections["targetRef"] = json!({"kind": "Service", "name": "payments"});
         CircuitPolicySpec::read(&sections)
     }

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::TopicRef;
-use crate::{Duration, Flaws, Status, flaw::read_spec, saga::SecretRef};
+use crate::{Duration, Status, ValidationErrors, saga::SecretRef, validation::read_spec};
 
 /// Each committed row is published at least once, and in order for each key.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -102,17 +102,17 @@ pub struct OutboxStatus {
 }
 
 impl OutboxSpec {
-    pub fn read(spec: &serde_json::Value) -> Result<Self, Flaws> {
-        let (spec, mut flaws): (Self, _) = (read_spec(spec)?, Flaws::default());
-        flaws.note("spec.topic", TopicRef::parse(&spec.topic));
+    pub fn read(spec: &serde_json::Value) -> Result<Self, ValidationErrors> {
+        let (spec, mut errors): (Self, _) = (read_spec(spec)?, ValidationErrors::default());
+        errors.note("spec.topic", TopicRef::parse(&spec.topic));
         // A row that is published again must still be known for a repeat.
-        flaws.require(spec.retention <= Some(Duration::seconds(168 * 3600)), "spec.retention", "may be 168h at most");
+        errors.require(spec.retention <= Some(Duration::seconds(168 * 3600)), "spec.retention", "may be 168h at most");
         // PostgreSQL would cut a longer name short, and so could find another table.
         let is_name = |name: &str| (1..=63).contains(&name.len()) && !name.contains('\0');
         let rule = "a name in PostgreSQL has from 1 to 63 bytes";
-        flaws.require(spec.postgres.table.splitn(2, '.').all(is_name), "spec.postgres.table", rule);
-        flaws.require(spec.columns.by_field().into_iter().all(|(_, name)| is_name(name)), "spec.columns", rule);
-        flaws.or(spec)
+        errors.require(spec.postgres.table.splitn(2, '.').all(is_name), "spec.postgres.table", rule);
+        errors.require(spec.columns.by_field().into_iter().all(|(_, name)| is_name(name)), "spec.columns", rule);
+        errors.or(spec)
     }
 
     pub fn topic(&self) -> TopicRef {

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::TopicRef;
 use crate::{
-    Duration, Flaws, FreeForm, Status,
-    flaw::read_spec,
+    Duration, FreeForm, Status, ValidationErrors,
     saga::{CallSpec, Plan, ProbeSpec},
+    validation::read_spec,
 };
 
 const DELIVERIES: &str = "subscription:";
@@ -93,28 +93,28 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn read(source: &Value) -> Result<Self, Flaws> {
+    pub fn read(source: &Value) -> Result<Self, ValidationErrors> {
         let intake = Self::restore(source)?;
         intake.plan.check_as_new().or(intake)
     }
 
     /// As [`Plan::restore`].
-    pub(crate) fn restore(source: &Value) -> Result<Self, Flaws> {
-        let (spec, mut flaws): (SubscriptionSpec, _) = (read_spec(source)?, Flaws::default());
-        let topic = flaws.note("spec.topic", TopicRef::parse(&spec.topic));
-        flaws.require(
-            spec.types.as_ref().is_none_or(|it| !it.is_empty()),
+    pub(crate) fn restore(source: &Value) -> Result<Self, ValidationErrors> {
+        let (spec, mut errors): (SubscriptionSpec, _) = (read_spec(source)?, ValidationErrors::default());
+        let topic = errors.note("spec.topic", TopicRef::parse(&spec.topic));
+        errors.require(
+            spec.types.as_ref().is_none_or(|types| !types.is_empty()),
             "spec.types",
             "is empty; remove it to get all",
         );
-        let plan = Plan::of_delivery(&spec, json!({"subscription": source}).to_string(), &mut flaws);
+        let plan = Plan::of_delivery(&spec, json!({"subscription": source}).to_string(), &mut errors);
         match topic {
-            Some(topic) => flaws.or(Self { topic, types: spec.types, plan: plan.into() }),
-            None => Err(flaws),
+            Some(topic) => errors.or(Self { topic, types: spec.types, plan: plan.into() }),
+            None => Err(errors),
         }
     }
 
     pub fn takes(&self, kind: &str) -> bool {
-        self.types.as_ref().is_none_or(|types| types.iter().any(|it| it == kind))
+        self.types.as_ref().is_none_or(|types| types.iter().any(|wanted| wanted == kind))
     }
 }

@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Flaws, Status, flaw::read_spec, sections::is_label};
+use crate::{Status, ValidationErrors, sections::is_label, validation::read_spec};
 
 /// Shares the topic of this name. A topic that only its own namespace uses needs no Topic.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -25,16 +25,16 @@ pub struct TopicSpec {
 }
 
 impl TopicSpec {
-    pub fn read(spec: &serde_json::Value) -> Result<Self, Flaws> {
-        let (spec, mut flaws): (Self, _) = (read_spec(spec)?, Flaws::default());
+    pub fn read(spec: &serde_json::Value) -> Result<Self, ValidationErrors> {
+        let (spec, mut errors): (Self, _) = (read_spec(spec)?, ValidationErrors::default());
         for (field, namespaces) in [("spec.readers", &spec.readers), ("spec.writers", &spec.writers)] {
-            flaws.require(
-                namespaces.iter().all(|it| is_label(it)),
+            errors.require(
+                namespaces.iter().all(|namespace| is_label(namespace)),
                 field,
                 "takes namespaces' names; there is no wildcard",
             );
         }
-        flaws.or(spec)
+        errors.or(spec)
     }
 }
 

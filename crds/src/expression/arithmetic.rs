@@ -90,7 +90,7 @@ fn compare(a: Value, b: Value, holds: fn(Ordering) -> bool) -> ResolveResult {
 fn negate(value: Value) -> ResolveResult {
     match value {
         Value::Duration(duration) => Ok(Value::Duration(-duration)),
-        _ => number::of(&value).map(|it| number::to_value(-it)).ok_or_else(|| failure("-", "it takes a number")),
+        _ => number::of(&value).map(|exact| number::to_value(-exact)).ok_or_else(|| failure("-", "it takes a number")),
     }
 }
 
@@ -107,7 +107,7 @@ fn int(value: Value) -> ResolveResult {
     let whole = match &value {
         Value::Timestamp(time) => return Ok(time.timestamp().into()),
         Value::String(text) => number::parse(text).filter(BigRational::is_integer),
-        _ => number::of(&value).map(|it| it.trunc()),
+        _ => number::of(&value).map(|exact| exact.trunc()),
     };
     whole.map(number::to_value).ok_or_else(|| failure("int", "it takes a number, the text of a whole one, or a time"))
 }

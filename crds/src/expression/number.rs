@@ -83,10 +83,11 @@ pub fn canonical(text: &str) -> Option<String> {
 pub fn literal(nearest: f64, source: &str) -> Result<BigRational, String> {
     let ends_number = |(at, c): &(usize, char)| match c {
         '0'..='9' | '.' | 'e' | 'E' => false,
-        '+' | '-' => !source[..*at].strip_suffix(['e', 'E']).is_some_and(|it| it.ends_with(char::is_numeric)),
+        '+' | '-' => !source[..*at].strip_suffix(['e', 'E']).is_some_and(|before| before.ends_with(char::is_numeric)),
         _ => true,
     };
-    let spaced: String = source.char_indices().map(|it| if ends_number(&it) { ' ' } else { it.1 }).collect();
+    let spaced: String =
+        source.char_indices().map(|character| if ends_number(&character) { ' ' } else { character.1 }).collect();
     let spellings =
         spaced.split(' ').filter(|word| word.contains(['.', 'e', 'E']) && word.parse() == Ok(nearest.abs()));
     let mut meant = Vec::from_iter(spellings.filter_map(parse));

@@ -20,7 +20,8 @@ pub(super) fn is_plain(segment: &str) -> bool {
 
 impl Pattern {
     pub fn parse(text: &str, is_prefix: bool) -> Result<Self, String> {
-        let segments = text.strip_prefix('/').ok_or("must start with /")?.split('/').filter(|it| !it.is_empty());
+        let segments =
+            text.strip_prefix('/').ok_or("must start with /")?.split('/').filter(|segment| !segment.is_empty());
         let part = |segment: &str| match segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
             Some(name) if !name.is_empty() && is_plain(name) => Ok(Part::Parameter(name.into())),
             _ if let Some(name) = segment.strip_prefix(':') => Err(format!("write a parameter as {{{name}}}")),

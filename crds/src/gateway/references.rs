@@ -44,9 +44,12 @@ impl Sees<'_> {
     }
 
     pub fn check<'e>(&self, expressions: impl IntoIterator<Item = &'e Expression>) -> Result<(), String> {
-        let check = |it: &Expression| {
-            it.check_division()?;
-            it.paths().try_for_each(|path| self.path(path)).map_err(|why| format!("`{}`: {why}", it.source()))
+        let check = |expression: &Expression| {
+            expression.check_division()?;
+            expression
+                .paths()
+                .try_for_each(|path| self.path(path))
+                .map_err(|why| format!("`{}`: {why}", expression.source()))
         };
         expressions.into_iter().try_for_each(check)
     }

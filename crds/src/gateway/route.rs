@@ -4,7 +4,7 @@ use std::time;
 
 use super::{AggregateSpec, Match, Pattern, RateLimit, RouteSpec, StartSpec, pattern::is_plain, references::Sees};
 use crate::{
-    Duration, Flaws, FreeForm, Json, defaults,
+    Duration, FreeForm, Json, ValidationErrors, defaults,
     expression::Expression,
     sections::is_label,
     template::{Document, Template, Url},
@@ -60,9 +60,15 @@ pub struct Start {
     pub compensated_status: u16,
 }
 
-pub(super) fn limit(spec: &RateLimit, owner: &str, sees: &Sees<'_>, path: &str, flaws: &mut Flaws) -> Limit {
-    flaws.require(spec.requests > 0, format!("{path}.rateLimit.requests"), "must be at least 1");
-    let key = spec.key.as_ref().and_then(|key| flaws.note(format!("{path}.rateLimit.key"), sees.key(key)));
+pub(super) fn limit(
+    spec: &RateLimit,
+    owner: &str,
+    sees: &Sees<'_>,
+    path: &str,
+    errors: &mut ValidationErrors,
+) -> Limit {
+    errors.require(spec.requests > 0, format!("{path}.rateLimit.requests"), "must be at least 1");
+    let key = spec.key.as_ref().and_then(|key| errors.note(format!("{path}.rateLimit.key"), sees.key(key)));
     Limit { requests: spec.requests, per: spec.per.0, key, identity: format!("{owner} {spec:?}") }
 }
 
@@ -70,28 +76,28 @@ fn is_method(method: &str) -> bool {
     !method.is_empty() && method.bytes().all(|b| b.is_ascii_uppercase())
 }
 
-pub(super) fn route(spec: &RouteSpec, has_jwt: bool, path: &str, flaws: &mut Flaws) -> Option<Route> {
+pub(super) fn route(spec: &RouteSpec, has_jwt: bool, path: &str, errors: &mut ValidationErrors) -> Option<Route> {
     let at = |field: &str| format!("{path}.{field}");
     let matches = spec.matches.clone().unwrap_or_default();
-    flaws.require(
+    errors.require(
         matches.path.is_none() || matches.path_prefix.is_none(),
         at("match"),
         "has both path and pathPrefix; keep one",
     );
-    flaws.require(matches.method.as_deref().is_none_or(is_method), at("match.method"), "is one method, in capitals");
+    errors.require(matches.method.as_deref().is_none_or(is_method), at("match.method"), "is one method, in capitals");
     let is_host = |host: &str| host.strip_prefix("*.").unwrap_or(host).split('.').all(is_label);
-    flaws.require(
+    errors.require(
         matches.host.as_deref().is_none_or(is_host),
         at("match.host"),
         "is a name in lower case with no port, and may start with *.",
     );
     let are_names = matches.headers.iter().flatten().all(|(name, _)| http::HeaderName::try_from(name).is_ok());
-    flaws.require(are_names, at("match.headers"), "takes headers' names, each with a value");
+    errors.require(are_names, at("match.headers"), "takes headers' names, each with a value");
     let text = matches.path.as_deref().or(matches.path_prefix.as_deref()).unwrap_or("/");
-    let pattern = flaws.note(at("match"), Pattern::parse(text, matches.path.is_none()))?;
+    let pattern = errors.note(at("match"), Pattern::parse(text, matches.path.is_none()))?;
 
     let needs_token = has_jwt && spec.public != Some(true);
-    flaws.require(
+    errors.require(
         has_jwt || spec.public != Some(false),
         at("public"),
         "is false, but without spec.jwt no token is checked",
@@ -99,35 +105,38 @@ pub(super) fn route(spec: &RouteSpec, has_jwt: bool, path: &str, flaws: &mut Fla
     let sees =
         Sees { jwt: needs_token, params: pattern.parameters().map(|(_, name)| name).collect(), ..Sees::default() };
     let forwards_only = spec.sticky_by.is_some() || spec.mirror.is_some();
-    flaws.require(spec.backends.is_some() || !forwards_only, path, "has stickyBy or mirror, which need backends");
+    errors.require(spec.backends.is_some() || !forwards_only, path, "has stickyBy or mirror, which need backends");
     let action = match (&spec.backends, &spec.aggregate, &spec.start) {
         (Some(_), None, None) => {
-            check_backends(spec, &pattern, path, flaws);
+            check_backends(spec, &pattern, path, errors);
             Some(Action::Forward {
-                sticky_by: spec.sticky_by.as_ref().and_then(|it| flaws.note(at("stickyBy"), sees.key(it))),
+                sticky_by: spec.sticky_by.as_ref().and_then(|sticky| errors.note(at("stickyBy"), sees.key(sticky))),
             })
         }
         (None, Some(spec), None) => {
-            flaws.require(
+            errors.require(
                 matches.method.as_deref() == Some("GET"),
                 at("match"),
                 "needs method: GET, since an aggregate only reads",
             );
-            aggregate(spec, sees.clone(), &at("aggregate"), flaws).map(Action::Aggregate)
+            aggregate(spec, sees.clone(), &at("aggregate"), errors).map(Action::Aggregate)
         }
         (None, None, Some(spec)) => {
-            let is_fit =
-                matches.path.is_some() && matches.method.as_deref().is_some_and(|it| !["GET", "HEAD"].contains(&it));
-            flaws.require(is_fit, at("match"), "needs a path, and a method such as POST");
-            start(spec, &Sees { body: true, ..sees.clone() }, &at("start"), flaws).map(Action::Start)
+            let is_fit = matches.path.is_some()
+                && matches.method.as_deref().is_some_and(|method| !["GET", "HEAD"].contains(&method));
+            errors.require(is_fit, at("match"), "needs a path, and a method such as POST");
+            start(spec, &Sees { body: true, ..sees.clone() }, &at("start"), errors).map(Action::Start)
         }
-        _ => flaws.note(path, Err("needs just one of backends, aggregate and start".into())),
+        _ => errors.note(path, Err("needs just one of backends, aggregate and start".into())),
     };
     let name =
         || Vec::from_iter(matches.method.as_deref().into_iter().chain(matches.host.as_deref()).chain([text])).join(" ");
     Some(Route {
         name: spec.name.clone().unwrap_or_else(name),
-        limit: spec.rate_limit.as_ref().map(|it| limit(it, &format!("{matches:?}"), &sees, path, flaws)),
+        limit: spec
+            .rate_limit
+            .as_ref()
+            .map(|rate_limit| limit(rate_limit, &format!("{matches:?}"), &sees, path, errors)),
         action: action?,
         matches,
         pattern,
@@ -135,18 +144,22 @@ pub(super) fn route(spec: &RouteSpec, has_jwt: bool, path: &str, flaws: &mut Fla
     })
 }
 
-fn check_backends(spec: &RouteSpec, pattern: &Pattern, path: &str, flaws: &mut Flaws) {
+fn check_backends(spec: &RouteSpec, pattern: &Pattern, path: &str, errors: &mut ValidationErrors) {
     let backends = spec.backends.as_deref().unwrap_or_default();
     let at = format!("{path}.backends");
-    flaws.require(backends.len() < 2 || backends.iter().all(|it| it.weight.is_some()), &at, "needs a weight on each");
-    flaws.require(backends.iter().any(|it| it.weight != Some(0)), &at, "needs one whose weight is above 0");
-    let places = backends.iter().map(|it| (at.clone(), &it.name, &it.replace_prefix));
+    errors.require(
+        backends.len() < 2 || backends.iter().all(|backend| backend.weight.is_some()),
+        &at,
+        "needs a weight on each",
+    );
+    errors.require(backends.iter().any(|backend| backend.weight != Some(0)), &at, "needs one whose weight is above 0");
+    let places = backends.iter().map(|backend| (at.clone(), &backend.name, &backend.replace_prefix));
     for (at, name, prefix) in
-        places.chain(spec.mirror.iter().map(|it| (format!("{path}.mirror"), &it.name, &it.replace_prefix)))
+        places.chain(spec.mirror.iter().map(|mirror| (format!("{path}.mirror"), &mirror.name, &mirror.replace_prefix)))
     {
-        flaws.require(is_label(name), &at, "name is that of a Service in this namespace");
+        errors.require(is_label(name), &at, "name is that of a Service in this namespace");
         let is_fit = |prefix: &str| pattern.is_prefix && prefix.starts_with('/') && prefix.split('/').all(is_plain);
-        flaws.require(
+        errors.require(
             prefix.as_deref().is_none_or(is_fit),
             &at,
             "replacePrefix is a plain path such as /, and needs a pathPrefix",
@@ -154,55 +167,64 @@ fn check_backends(spec: &RouteSpec, pattern: &Pattern, path: &str, flaws: &mut F
     }
     let Some(mirror) = &spec.mirror else { return };
     let mut methods = mirror.methods.iter().flatten();
-    flaws.require(mirror.percent.is_none_or(|it| it <= 100), format!("{path}.mirror.percent"), "must be from 0 to 100");
-    flaws.require(
-        methods.clone().all(|it| is_method(it)),
+    errors.require(
+        mirror.percent.is_none_or(|percent| percent <= 100),
+        format!("{path}.mirror.percent"),
+        "must be from 0 to 100",
+    );
+    errors.require(
+        methods.clone().all(|method| is_method(method)),
         format!("{path}.mirror.methods"),
         "takes methods, in capitals",
     );
-    let writes_twice = methods.any(|it| !["GET", "HEAD"].contains(&it.as_str()))
-        && backends.iter().any(|it| it.name == mirror.name && it.weight != Some(0));
-    flaws.require(
+    let writes_twice = methods.any(|method| !["GET", "HEAD"].contains(&method.as_str()))
+        && backends.iter().any(|backend| backend.name == mirror.name && backend.weight != Some(0));
+    errors.require(
         !writes_twice,
         format!("{path}.mirror"),
         "copies writes to a Service that also serves clients; mirror GET only",
     );
 }
 
-fn aggregate<'a>(spec: &'a AggregateSpec, mut sees: Sees<'a>, path: &str, flaws: &mut Flaws) -> Option<Aggregate> {
-    flaws.require((1..=32).contains(&spec.calls.len()), format!("{path}.calls"), "there must be from 1 to 32 calls");
+fn aggregate<'a>(
+    spec: &'a AggregateSpec,
+    mut sees: Sees<'a>,
+    path: &str,
+    errors: &mut ValidationErrors,
+) -> Option<Aggregate> {
+    errors.require((1..=32).contains(&spec.calls.len()), format!("{path}.calls"), "there must be from 1 to 32 calls");
     let mut calls = Vec::new();
     for (index, call) in spec.calls.iter().enumerate() {
         let path = format!("{path}.calls[{index}]");
-        flaws.require(!sees.calls.contains(&call.name.as_str()), &path, "another call has this name");
+        errors.require(!sees.calls.contains(&call.name.as_str()), &path, "another call has this name");
         let url = Url::compile(&call.url).and_then(|url| sees.check(url.expressions()).map(|()| url));
-        if let Some(url) = flaws.note(format!("{path}.url"), url) {
-            flaws.require(
+        if let Some(url) = errors.note(format!("{path}.url"), url) {
+            errors.require(
                 url.origin.service().is_some(),
                 format!("{path}.url"),
                 "must be http, with a Service as its host",
             );
-            let paths = url.expressions().flat_map(Expression::paths).filter(|it| it.field(0) == Some("calls"));
-            let after = paths.filter_map(|it| it.field(1).map(String::from)).collect();
+            let paths = url.expressions().flat_map(Expression::paths).filter(|read| read.field(0) == Some("calls"));
+            let after = paths.filter_map(|read| read.field(1).map(String::from)).collect();
             let (timeout, default) =
                 (call.timeout.unwrap_or(defaults::AGGREGATE_TIMEOUT).0, call.default.as_ref().map(Json::of));
             calls.push(Fetch { name: call.name.clone(), url, after, timeout, default });
         }
         sees.calls.push(&call.name);
     }
-    Some(Aggregate { calls, body: flaws.note(format!("{path}.body"), sees.document(&spec.body))? })
+    Some(Aggregate { calls, body: errors.note(format!("{path}.body"), sees.document(&spec.body))? })
 }
 
-fn start(spec: &StartSpec, sees: &Sees<'_>, path: &str, flaws: &mut Flaws) -> Option<Start> {
+fn start(spec: &StartSpec, sees: &Sees<'_>, path: &str, errors: &mut ValidationErrors) -> Option<Start> {
     let (wait, compensated_status) =
         (spec.wait.unwrap_or(defaults::START_WAIT), spec.compensated_status.unwrap_or(defaults::COMPENSATED_STATUS));
-    flaws.require(
+    errors.require(
         spec.saga.split('.').all(is_label),
         format!("{path}.saga"),
         "is the name of a Saga in this namespace",
     );
-    flaws.require(wait <= Duration::seconds(300), format!("{path}.wait"), "may be 5m at most");
-    flaws.require(
+    errors.require(wait <= Duration::seconds(300), format!("{path}.wait"), "may be 5m at most");
+    errors.require(
         (200..600).contains(&compensated_status),
         format!("{path}.compensatedStatus"),
         "must be from 200 to 599",
@@ -210,7 +232,7 @@ fn start(spec: &StartSpec, sees: &Sees<'_>, path: &str, flaws: &mut Flaws) -> Op
     let input = sees.document(spec.input.as_ref().unwrap_or(&FreeForm("${request.body}".into())));
     Some(Start {
         saga: spec.saga.clone(),
-        input: flaws.note(format!("{path}.input"), input)?,
+        input: errors.note(format!("{path}.input"), input)?,
         wait: wait.0,
         compensated_status,
     })

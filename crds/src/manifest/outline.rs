@@ -61,7 +61,7 @@ pub fn read(text: &str) -> Result<Vec<Outline>, Problem> {
                 .lines()
                 .take(line)
                 .enumerate()
-                .filter(|(_, it)| it.contains('!'))
+                .filter(|(_, written)| written.contains('!'))
                 .last()
                 .map_or(line, |(at, _)| at + 1);
             return Err(Problem { line, message });

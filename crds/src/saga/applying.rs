@@ -1,13 +1,13 @@
 //! What is refused, or remarked on, when a definition is applied. A run that was stored before a rule is still read.
 
 use super::{Kind, Mode, Plan};
-use crate::{Flaw, Flaws, expression::Expression};
+use crate::{ValidationError, ValidationErrors, expression::Expression};
 
 impl Plan {
-    pub(crate) fn check_as_new(&self) -> Flaws {
-        let mut flaws = Flaws::default();
+    pub(crate) fn check_as_new(&self) -> ValidationErrors {
+        let mut errors = ValidationErrors::default();
         for (path, expressions) in self.expressions() {
-            flaws.note(path, expressions.into_iter().try_for_each(Expression::check_division));
+            errors.note(path, expressions.into_iter().try_for_each(Expression::check_division));
         }
         let signal = |step: usize| self.steps[step].awaits().map(|awaits| &awaits.signal);
         for step in (0..self.steps.len()).filter(|&step| signal(step).is_some()) {
@@ -15,14 +15,14 @@ impl Plan {
                 let name = &self.steps[earlier].name;
                 let message =
                     format!("step {name:?} awaits this signal too, so one would pass both; rename one of them");
-                flaws.add(format!("spec.steps[{step}].await.signal"), message);
+                errors.add(format!("spec.steps[{step}].await.signal"), message);
             }
         }
-        flaws
+        errors
     }
 
     /// What is valid, and may not be what its author expects.
-    pub fn hints(&self) -> Vec<Flaw> {
+    pub fn hints(&self) -> Vec<ValidationError> {
         if !matches!(self.mode, Mode::Orchestrated) {
             return Vec::new();
         }
@@ -33,7 +33,7 @@ impl Plan {
                 && action.is_some_and(|action| action.idempotent.is_none() && !action.method().is_idempotent())
         });
         let remedy = "add idempotent: true if a repeat does nothing, or else idempotent: false";
-        let hint = |(index, step): (usize, super::StepSpec)| Flaw {
+        let hint = |(index, step): (usize, super::StepSpec)| ValidationError {
             path: format!("spec.steps[{index}].action"),
             message: format!("step {:?}: after a 500 it is not sent again, and needs a person; {remedy}", step.name),
         };

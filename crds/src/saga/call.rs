@@ -10,7 +10,7 @@ use super::{
     references::{Visible, condition},
 };
 use crate::{
-    Backoff, Flaws, defaults,
+    Backoff, ValidationErrors, defaults,
     events::{CloudEvent, TopicRef},
     expression::{Expression, Scope},
     template::{Document, Origin, Template, Url},
@@ -78,11 +78,11 @@ impl From<&ProbeSpec> for CallSpec {
 }
 
 impl CallSpec {
-    fn check_retry(&self, path: &str, flaws: &mut Flaws) {
+    fn check_retry(&self, path: &str, errors: &mut ValidationErrors) {
         let (retry, path) = (self.retry.unwrap_or_default(), format!("{path}.retry"));
         let is_sensible = retry.attempts.is_none_or(|attempts| (1..=1000).contains(&attempts));
-        flaws.require(is_sensible, format!("{path}.attempts"), "must be from 1 to 1000");
-        retry.backoff.unwrap_or_default().check(&path, flaws);
+        errors.require(is_sensible, format!("{path}.attempts"), "must be from 1 to 1000");
+        retry.backoff.unwrap_or_default().check(&path, errors);
     }
 
     pub(super) fn method(&self) -> http::Method {
@@ -97,46 +97,55 @@ impl CallSpec {
 }
 
 impl CallPlan {
-    pub(super) fn compile(spec: &CallSpec, sees: &Visible<'_>, path: &str, flaws: &mut Flaws) -> Option<Self> {
+    pub(super) fn compile(
+        spec: &CallSpec,
+        sees: &Visible<'_>,
+        path: &str,
+        errors: &mut ValidationErrors,
+    ) -> Option<Self> {
         let at = |field: &str| format!("{path}.{field}");
         if let Some(publish) = &spec.publish {
-            return Self::publishing(spec, publish, sees, path, flaws);
+            return Self::publishing(spec, publish, sees, path, errors);
         }
         let method = spec.method();
-        flaws.require(spec.none.is_none(), at("none"), "belongs in compensate, with nothing beside it");
-        flaws.require(spec.body.is_none() || spec.form.is_none(), path, "has both body and form; keep one");
+        errors.require(spec.none.is_none(), at("none"), "belongs in compensate, with nothing beside it");
+        errors.require(spec.body.is_none() || spec.form.is_none(), path, "has both body and form; keep one");
         let has_payload = spec.body.is_some() || spec.form.is_some();
-        flaws.require(
+        errors.require(
             method != http::Method::GET || !has_payload,
             path,
             "a GET has no body; put the values in its URL",
         );
 
         let mut templates = |field: &str, texts: &Option<std::collections::BTreeMap<String, String>>| -> Vec<_> {
-            let compile = |text: &str| Template::compile(text).and_then(|it| sees.check(it.expressions()).map(|()| it));
+            let compile = |text: &str| {
+                Template::compile(text).and_then(|template| sees.check(template.expressions()).map(|()| template))
+            };
             let compiled = texts.iter().flatten().map(|(name, text)| (name.clone(), compile(text)));
             compiled
-                .filter_map(|(name, it)| Some((name.clone(), flaws.note(at(&format!("{field}.{name}")), it)?)))
+                .filter_map(|(name, template)| {
+                    Some((name.clone(), errors.note(at(&format!("{field}.{name}")), template)?))
+                })
                 .collect()
         };
         let (headers, form) = (templates("headers", &spec.headers), templates("form", &spec.form));
         let secret_headers: Vec<_> = spec.secret_headers.clone().into_iter().flatten().collect();
         for name in headers.iter().map(|(name, _)| name).chain(secret_headers.iter().map(|(name, _)| name)) {
-            flaws.note(at("headers"), check_header_name(name));
+            errors.note(at("headers"), check_header_name(name));
         }
         let payload = match (&spec.body, &spec.form) {
-            (Some(body), _) => flaws.note(at("body"), sees.document(body)).map(Payload::Json),
+            (Some(body), _) => errors.note(at("body"), sees.document(body)).map(Payload::Json),
             (None, Some(_)) => Some(Payload::Form(form)),
             (None, None) => Some(Payload::None),
         };
         let url = spec.url.as_deref().ok_or_else(|| "is missing".to_owned()).and_then(Url::compile);
-        let url = flaws.note(at("url"), url.and_then(|url| sees.check(url.expressions()).map(|()| url)));
+        let url = errors.note(at("url"), url.and_then(|url| sees.check(url.expressions()).map(|()| url)));
 
         let sees = sees.with("response");
-        let mut judge = |field, source: &Option<String>| flaws.note(at(field), condition(source.as_ref()?, &sees));
+        let mut judge = |field, source: &Option<String>| errors.note(at(field), condition(source.as_ref()?, &sees));
         let (succeed_when, reject_when) =
             (judge("succeedWhen", &spec.succeed_when), judge("rejectWhen", &spec.reject_when));
-        spec.check_retry(path, flaws);
+        spec.check_retry(path, errors);
         Some(Self {
             idempotent: spec.idempotent.unwrap_or(method.is_idempotent()),
             method,
@@ -153,18 +162,18 @@ impl CallPlan {
         publish: &PublishSpec,
         sees: &Visible<'_>,
         path: &str,
-        flaws: &mut Flaws,
+        errors: &mut ValidationErrors,
     ) -> Option<Self> {
         let at = |field: &str| format!("{path}.publish.{field}");
         let CallSpec { timeout, retry, .. } = *spec;
         let bare = CallSpec { publish: spec.publish.clone(), timeout, retry, ..CallSpec::default() };
-        flaws.require(*spec == bare, path, "takes only timeout and retry beside publish");
-        spec.check_retry(path, flaws);
-        flaws.require(!publish.kind.is_empty() && !publish.kind.contains("${"), at("type"), "must be fixed text");
-        let topic = flaws.note(at("topic"), TopicRef::parse(&publish.topic));
+        errors.require(*spec == bare, path, "takes only timeout and retry beside publish");
+        spec.check_retry(path, errors);
+        errors.require(!publish.kind.is_empty() && !publish.kind.contains("${"), at("type"), "must be fixed text");
+        let topic = errors.note(at("topic"), TopicRef::parse(&publish.topic));
         let key = Template::compile(publish.key.as_deref().unwrap_or("${run.id}"));
-        let key = flaws.note(at("key"), key.and_then(|key| sees.check(key.expressions()).map(|()| key)));
-        let data = flaws.note(at("data"), publish.data.as_ref().map(|data| sees.document(data)).transpose());
+        let key = errors.note(at("key"), key.and_then(|key| sees.check(key.expressions()).map(|()| key)));
+        let data = errors.note(at("data"), publish.data.as_ref().map(|data| sees.document(data)).transpose());
         let recipient = Recipient::Topic { topic: topic?, kind: publish.kind.clone(), key: key? };
         Some(Self::internal(recipient, data?.map_or(Payload::None, Payload::Json)).paced(spec))
     }

@@ -8,7 +8,7 @@ use super::{
     references::Visible,
 };
 use crate::{
-    Flaws, FreeForm, defaults,
+    FreeForm, ValidationErrors, defaults,
     events::{OnFailure, SubscriptionSpec},
     template::Template,
 };
@@ -17,15 +17,15 @@ use crate::{
 const RETENTION: time::Duration = time::Duration::from_hours(8 * 24);
 
 impl Plan {
-    pub(crate) fn of_delivery(spec: &SubscriptionSpec, source: String, flaws: &mut Flaws) -> Self {
+    pub(crate) fn of_delivery(spec: &SubscriptionSpec, source: String, errors: &mut ValidationErrors) -> Self {
         let sees = Visible::event();
-        flaws.require(spec.deliver.is_some() != spec.start.is_some(), "spec", "needs either deliver or start");
-        flaws.require(spec.probe.is_none() || spec.start.is_none(), "spec.probe", "goes only with deliver");
+        errors.require(spec.deliver.is_some() != spec.start.is_some(), "spec", "needs either deliver or start");
+        errors.require(spec.probe.is_none() || spec.start.is_none(), "spec.probe", "goes only with deliver");
         let call = spec.deliver.as_ref().and_then(|call| {
-            flaws.require(call.publish.is_none(), "spec.deliver.publish", "belongs in a Saga; use start");
+            errors.require(call.publish.is_none(), "spec.deliver.publish", "belongs in a Saga; use start");
             let retry = call.retry.unwrap_or_default();
             let retry = Some(RetrySpec { attempts: retry.attempts.or(Some(defaults::DELIVERY_ATTEMPTS)), ..retry });
-            let mut call = CallPlan::compile(&CallSpec { retry, ..call.clone() }, &sees, "spec.deliver", flaws)?;
+            let mut call = CallPlan::compile(&CallSpec { retry, ..call.clone() }, &sees, "spec.deliver", errors)?;
             if matches!(call.payload, Payload::None) && call.method != http::Method::GET {
                 call.payload = Payload::Event;
             }
@@ -33,15 +33,15 @@ impl Plan {
         });
         let start = spec.start.as_ref().and_then(|start| {
             let id = Template::compile(start.id.as_deref().unwrap_or("${event.id}@${event.source}"));
-            let id = flaws.note("spec.start.id", id.and_then(|id| sees.check(id.expressions()).map(|()| id)));
+            let id = errors.note("spec.start.id", id.and_then(|id| sees.check(id.expressions()).map(|()| id)));
             let input = sees.document(start.input.as_ref().unwrap_or(&FreeForm("${event.data}".into())));
-            let (payload, name) = (Payload::Json(flaws.note("spec.start.input", input)?), start.saga.clone());
+            let (payload, name) = (Payload::Json(errors.note("spec.start.input", input)?), start.saga.clone());
             Some(CallPlan {
                 attempts: defaults::DELIVERY_ATTEMPTS,
                 ..CallPlan::internal(Recipient::Saga { name, id: id? }, payload)
             })
         });
-        let probe = spec.probe.as_ref().and_then(|probe| CallPlan::compile(&probe.into(), &sees, "spec.probe", flaws));
+        let probe = spec.probe.as_ref().and_then(|probe| CallPlan::compile(&probe.into(), &sees, "spec.probe", errors));
         let step = Step {
             name: if spec.start.is_some() { "start" } else { "deliver" }.into(),
             kind: Kind::Pivot,

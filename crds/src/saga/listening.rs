@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{SagaSpec, StepSpec, references::Visible};
 use crate::{
-    Flaws, Json,
+    Json, ValidationErrors,
     events::{CloudEvent, TopicRef},
     template::Template,
 };
@@ -45,7 +45,7 @@ pub struct StepEvents {
 
 /// What an event says of a tracked step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum News {
+pub enum TrackedOutcome {
     Succeeded,
     Rejected,
     Compensated,
@@ -58,15 +58,15 @@ pub struct Tracked {
 }
 
 impl StepEvents {
-    fn all(&self) -> impl Iterator<Item = (News, &String)> {
-        let others = [(News::Rejected, &self.rejected), (News::Compensated, &self.compensated)];
-        [(News::Succeeded, &self.succeeded)]
+    fn all(&self) -> impl Iterator<Item = (TrackedOutcome, &String)> {
+        let others = [(TrackedOutcome::Rejected, &self.rejected), (TrackedOutcome::Compensated, &self.compensated)];
+        [(TrackedOutcome::Succeeded, &self.succeeded)]
             .into_iter()
-            .chain(others.into_iter().filter_map(|(it, kind)| Some((it, kind.as_ref()?))))
+            .chain(others.into_iter().filter_map(|(outcome, kind)| Some((outcome, kind.as_ref()?))))
     }
 
-    pub fn news(&self, kind: &str) -> Option<News> {
-        self.all().find(|(_, own)| *own == kind).map(|(news, _)| news)
+    pub fn outcome(&self, kind: &str) -> Option<TrackedOutcome> {
+        self.all().find(|(_, own)| *own == kind).map(|(outcome, _)| outcome)
     }
 }
 
@@ -87,25 +87,26 @@ impl Listen {
         types: Option<&[String]>,
         run_id: &str,
         path: &str,
-        flaws: &mut Flaws,
+        errors: &mut ValidationErrors,
     ) -> Option<Arc<Self>> {
         let identity = serde_json::json!([topic, types, run_id]).to_string();
-        let template = Template::compile(run_id).and_then(|it| match it.expressions().count() {
+        let template = Template::compile(run_id).and_then(|template| match template.expressions().count() {
             0 => Err("must come from the event, as in \"${event.data.orderId}\"".into()),
-            _ => Visible::event().check(it.expressions()).map(|()| it),
+            _ => Visible::event().check(template.expressions()).map(|()| template),
         });
-        let (topic, run_id) = (flaws.note(path, TopicRef::parse(topic)), flaws.note(format!("{path}.runId"), template));
+        let (topic, run_id) =
+            (errors.note(path, TopicRef::parse(topic)), errors.note(format!("{path}.runId"), template));
         Some(Arc::new(Self { topic: topic?, types: types.map(Vec::from), run_id: run_id?, identity }))
     }
 
-    pub(super) fn awaited(spec: &AwaitedSpec, path: &str, flaws: &mut Flaws) -> Option<Arc<Self>> {
-        flaws.require(!spec.types.is_empty(), format!("{path}.types"), "needs at least one type");
-        Self::compile(&spec.topic, Some(&spec.types), &spec.run_id, path, flaws)
+    pub(super) fn awaited(spec: &AwaitedSpec, path: &str, errors: &mut ValidationErrors) -> Option<Arc<Self>> {
+        errors.require(!spec.types.is_empty(), format!("{path}.types"), "needs at least one type");
+        Self::compile(&spec.topic, Some(&spec.types), &spec.run_id, path, errors)
     }
 
-    pub(super) fn tracked(spec: &TrackSpec, flaws: &mut Flaws) -> Vec<Arc<Self>> {
-        flaws.require((1..=100).contains(&spec.topics.len()), "spec.track.topics", "there must be from 1 to 100");
-        let listens = spec.topics.iter().map(|topic| Self::compile(topic, None, &spec.run_id, "spec.track", flaws));
+    pub(super) fn tracked(spec: &TrackSpec, errors: &mut ValidationErrors) -> Vec<Arc<Self>> {
+        errors.require((1..=100).contains(&spec.topics.len()), "spec.track.topics", "there must be from 1 to 100");
+        let listens = spec.topics.iter().map(|topic| Self::compile(topic, None, &spec.run_id, "spec.track", errors));
         listens.map_while(|listen| listen).collect()
     }
 
@@ -117,25 +118,27 @@ impl Listen {
 }
 
 /// A tracked Saga sends nothing and is started by no one, so most fields would mislead.
-pub(super) fn check_tracked(saga: &SagaSpec, flaws: &mut Flaws) {
+pub(super) fn check_tracked(saga: &SagaSpec, errors: &mut ValidationErrors) {
     let stated = |value: serde_json::Value, permitted: &[&str]| {
         let fields = value.as_object().into_iter().flatten();
         Vec::from_iter(
-            fields.filter(|(name, it)| !it.is_null() && !permitted.contains(&name.as_str())).map(|it| it.0.clone()),
+            fields
+                .filter(|(name, value)| !value.is_null() && !permitted.contains(&name.as_str()))
+                .map(|field| field.0.clone()),
         )
     };
     let refusal = "has no meaning in a Saga with track, which only follows events; remove it";
     for field in stated(serde_json::json!(saga), &["track", "steps", "stuckAfter", "retention", "allow"]) {
-        flaws.add(format!("spec.{field}"), refusal);
+        errors.add(format!("spec.{field}"), refusal);
     }
     for (index, step @ StepSpec { events, .. }) in saga.steps.iter().enumerate() {
         let path = format!("spec.steps[{index}]");
         for field in stated(serde_json::json!(step), &["name", "kind", "after", "optional", "events", "within"]) {
-            flaws.add(format!("{path}.{field}"), refusal);
+            errors.add(format!("{path}.{field}"), refusal);
         }
-        flaws.require(events.is_some(), &path, "needs events, such as {succeeded: OrderCreated}");
+        errors.require(events.is_some(), &path, "needs events, such as {succeeded: OrderCreated}");
         let kinds = Vec::from_iter(events.iter().flat_map(StepEvents::all).map(|(_, kind)| kind));
         let is_clear = kinds.iter().enumerate().all(|(at, kind)| !kind.is_empty() && !kinds[..at].contains(kind));
-        flaws.require(is_clear, format!("{path}.events"), "needs another type for each outcome");
+        errors.require(is_clear, format!("{path}.events"), "needs another type for each outcome");
     }
 }

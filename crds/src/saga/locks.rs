@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{LocksSpec, MAX_ITEMS, OnConflict, StepSet, StepSpec, references::Visible};
 use crate::{
-    Flaws, defaults,
+    ValidationErrors, defaults,
     expression::Scope,
     template::{Template, without_controls},
 };
@@ -28,19 +28,19 @@ pub struct Lock {
 }
 
 impl Locks {
-    pub(super) fn compile(spec: &LocksSpec, steps: &[StepSpec], flaws: &mut Flaws) -> Self {
+    pub(super) fn compile(spec: &LocksSpec, steps: &[StepSpec], errors: &mut ValidationErrors) -> Self {
         let sees = Visible::new(steps, StepSet::default());
         let mut keys = Vec::new();
-        flaws.require(
+        errors.require(
             spec.keys.iter().chain(&spec.shared).any(|list| !list.is_empty()),
             "spec.locks",
             "needs keys or shared",
         );
         for (field, texts, shared) in [("keys", &spec.keys, false), ("shared", &spec.shared, true)] {
             for (index, text) in texts.iter().flatten().enumerate() {
-                let template =
-                    Template::compile(text).and_then(|it| sees.check(it.expressions()).map(|()| (it, shared)));
-                keys.extend(flaws.note(format!("spec.locks.{field}[{index}]"), template));
+                let template = Template::compile(text)
+                    .and_then(|template| sees.check(template.expressions()).map(|()| (template, shared)));
+                keys.extend(errors.note(format!("spec.locks.{field}[{index}]"), template));
             }
         }
         let timeout = spec.timeout.unwrap_or(defaults::LOCKS_TIMEOUT).0;

@@ -1,7 +1,7 @@
 //! Which steps come before which, and whether that order has one clear point of no return.
 
 use super::{Kind, StepSpec};
-use crate::Flaws;
+use crate::ValidationErrors;
 
 /// Steps, by their places in the list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,7 +28,7 @@ impl FromIterator<usize> for StepSet {
 }
 
 /// For each step, all the steps that end before it begins.
-pub fn ancestors(steps: &[StepSpec], flaws: &mut Flaws) -> Vec<StepSet> {
+pub fn ancestors(steps: &[StepSpec], errors: &mut ValidationErrors) -> Vec<StepSet> {
     let mut before = vec![StepSet::default(); steps.len()];
     for (index, step) in steps.iter().enumerate() {
         let Some(names) = &step.after else {
@@ -38,7 +38,7 @@ pub fn ancestors(steps: &[StepSpec], flaws: &mut Flaws) -> Vec<StepSet> {
         for name in names {
             match steps.iter().position(|other| other.name == *name) {
                 Some(other) => before[index] = before[index].with(other),
-                None => flaws.add(format!("spec.steps[{index}].after"), format!("there is no step {name:?}")),
+                None => errors.add(format!("spec.steps[{index}].after"), format!("there is no step {name:?}")),
             }
         }
     }
@@ -50,15 +50,15 @@ pub fn ancestors(steps: &[StepSpec], flaws: &mut Flaws) -> Vec<StepSet> {
         let cycle = before[first].iter().filter(|&other| before[other].contains(first));
         let names = cycle.map(|step| steps[step].name.as_str()).collect::<Vec<_>>().join(", ");
         let message = format!("is in a cycle ({names}); a step with no `after` waits for the step above it");
-        flaws.add(format!("spec.steps[{first}].after"), message);
+        errors.add(format!("spec.steps[{first}].after"), message);
     } else {
-        check_kinds(steps, &before, flaws);
+        check_kinds(steps, &before, errors);
     }
     before
 }
 
 /// Whatever can fail the run must have ended before anything begins that cannot be undone.
-fn check_kinds(steps: &[StepSpec], before: &[StepSet], flaws: &mut Flaws) {
+fn check_kinds(steps: &[StepSpec], before: &[StepSet], errors: &mut ValidationErrors) {
     let kind = |step: usize| steps[step].kind.unwrap_or(Kind::Compensable);
     let pivot = (0..steps.len()).find(|&step| kind(step) == Kind::Pivot);
     for step in 0..steps.len() {
@@ -80,7 +80,7 @@ fn check_kinds(steps: &[StepSpec], before: &[StepSet], flaws: &mut Flaws) {
             }
             (Kind::Compensable, None) => {
                 let Some(first) =
-                    (0..steps.len()).find(|&it| kind(it) == Kind::Retriable && !before[it].contains(step))
+                    (0..steps.len()).find(|&index| kind(index) == Kind::Retriable && !before[index].contains(step))
                 else {
                     continue;
                 };
@@ -92,6 +92,6 @@ fn check_kinds(steps: &[StepSpec], before: &[StepSet], flaws: &mut Flaws) {
             }
             (_, None) => continue,
         };
-        flaws.add(format!("spec.steps[{step}]"), message);
+        errors.add(format!("spec.steps[{step}]"), message);
     }
 }

@@ -11,10 +11,10 @@ use super::{
     references::Visible,
 };
 use crate::{
-    Allowed, Flaws, Json, defaults,
+    Allowed, Json, ValidationErrors, defaults,
     events::{Intake, OnFailure, TopicRef},
-    flaw::read_spec,
     template::{Document, Origin},
+    validation::read_spec,
 };
 
 const MAX_SPEC: usize = 256 << 10;
@@ -47,46 +47,49 @@ pub enum Mode {
 }
 
 impl Plan {
-    pub fn read(source: &Value) -> Result<Self, Flaws> {
-        Self::compile(source).and_then(|plan| plan.check_as_new().or(plan)).map_err(|mut flaws| {
-            for flaw in &mut flaws.0 {
-                let step = flaw
+    pub fn read(source: &Value) -> Result<Self, ValidationErrors> {
+        Self::compile(source).and_then(|plan| plan.check_as_new().or(plan)).map_err(|mut errors| {
+            for error in &mut errors.0 {
+                let step = error
                     .path
                     .strip_prefix("spec.steps[")
                     .and_then(|rest| rest.split(']').next()?.parse::<usize>().ok());
                 if let Some(name) = step.and_then(|step| source["steps"][step]["name"].as_str()) {
-                    flaw.message = format!("step {name:?}: {}", flaw.message);
+                    error.message = format!("step {name:?}: {}", error.message);
                 }
             }
-            flaws
+            errors
         })
     }
 
     /// From a stored `source`, which is not held to the rules that came after it.
-    pub fn restore(source: &Value) -> Result<Arc<Self>, Flaws> {
+    pub fn restore(source: &Value) -> Result<Arc<Self>, ValidationErrors> {
         match source.get("subscription") {
             Some(subscription) => Ok(Intake::restore(subscription)?.plan),
             None => Self::compile(source).map(Arc::new),
         }
     }
 
-    fn compile(source: &Value) -> Result<Self, Flaws> {
+    fn compile(source: &Value) -> Result<Self, ValidationErrors> {
         let (spec, source): (&SagaSpec, _) = (&read_spec(source)?, source.to_string());
-        let mut flaws = Flaws::default();
-        flaws.require((1..=MAX_STEPS).contains(&spec.steps.len()), "spec.steps", "there must be from 1 to 100 steps");
-        flaws.require(source.len() <= MAX_SPEC, "spec", "may be 256 KiB at most");
+        let mut errors = ValidationErrors::default();
+        errors.require((1..=MAX_STEPS).contains(&spec.steps.len()), "spec.steps", "there must be from 1 to 100 steps");
+        errors.require(source.len() <= MAX_SPEC, "spec", "may be 256 KiB at most");
         if spec.track.is_some() {
-            check_tracked(spec, &mut flaws);
+            check_tracked(spec, &mut errors);
         }
-        flaws.clone().or(())?;
-        let ancestors = order::ancestors(&spec.steps, &mut flaws);
-        let steps =
-            ancestors.iter().enumerate().map(|(index, &after)| Step::compile(spec, index, after, &mut flaws)).collect();
+        errors.clone().or(())?;
+        let ancestors = order::ancestors(&spec.steps, &mut errors);
+        let steps = ancestors
+            .iter()
+            .enumerate()
+            .map(|(index, &after)| Step::compile(spec, index, after, &mut errors))
+            .collect();
 
         let allow = spec.allow.clone().unwrap_or_default();
-        Allowed::check(&allow, "spec", &mut flaws);
-        flaws.require(
-            allow.iter().all(|it| it.saga.is_none()),
+        Allowed::check(&allow, "spec", &mut errors);
+        errors.require(
+            allow.iter().all(|allowed| allowed.saga.is_none()),
             "spec.allow",
             "takes namespaces and ServiceAccounts, not sagas",
         );
@@ -99,17 +102,20 @@ impl Plan {
             mode: spec
                 .track
                 .as_ref()
-                .map_or(Mode::Orchestrated, |track| Mode::Tracked(Listen::tracked(track, &mut flaws))),
-            input_schema: spec.input_schema.as_ref().and_then(|it| flaws.note("spec.inputSchema", schema(&it.0))),
+                .map_or(Mode::Orchestrated, |track| Mode::Tracked(Listen::tracked(track, &mut errors))),
+            input_schema: spec
+                .input_schema
+                .as_ref()
+                .and_then(|input_schema| errors.note("spec.inputSchema", schema(&input_schema.0))),
             timeout: spec.timeout.map(|timeout| timeout.0),
             stuck_after: spec.stuck_after.unwrap_or(defaults::STUCK_AFTER).0,
             retention: spec.retention.unwrap_or(defaults::RETENTION).0,
             allow,
-            locks: spec.locks.as_ref().map(|locks| Locks::compile(locks, &spec.steps, &mut flaws)),
+            locks: spec.locks.as_ref().map(|locks| Locks::compile(locks, &spec.steps, &mut errors)),
             steps,
-            output: spec.output.as_ref().and_then(|output| flaws.note("spec.output", everything.document(output))),
+            output: spec.output.as_ref().and_then(|output| errors.note("spec.output", everything.document(output))),
         };
-        flaws.or(plan)
+        errors.or(plan)
     }
 
     pub fn check_input(&self, input: &Json) -> Result<(), String> {
@@ -144,7 +150,7 @@ impl Plan {
 
     /// Whether events of this type tell of one of its steps.
     pub fn tracks(&self, kind: &str) -> bool {
-        self.steps.iter().filter_map(|step| step.tracked()).any(|it| it.events.news(kind).is_some())
+        self.steps.iter().filter_map(|step| step.tracked()).any(|tracked| tracked.events.outcome(kind).is_some())
     }
 
     pub fn listens(&self) -> impl Iterator<Item = &Arc<Listen>> {

@@ -6,7 +6,7 @@ use super::{
     CallPlan, CallSpec, Kind, Listen, MAX_ITEMS, SagaSpec, StepSet, StepSpec, Tracked,
     references::{Visible, condition},
 };
-use crate::{Flaws, defaults, expression::Expression, template::Document};
+use crate::{ValidationErrors, defaults, expression::Expression, template::Document};
 
 #[derive(Debug)]
 pub struct Step {
@@ -65,19 +65,19 @@ fn is_name(name: &str) -> bool {
 const NAME_RULE: &str = "must start with a letter, and have up to 63 letters, digits, hyphens and underscores";
 
 impl Step {
-    pub(super) fn compile(saga: &SagaSpec, index: usize, after: StepSet, flaws: &mut Flaws) -> Self {
+    pub(super) fn compile(saga: &SagaSpec, index: usize, after: StepSet, errors: &mut ValidationErrors) -> Self {
         let spec = &saga.steps[index];
         let path = format!("spec.steps[{index}]");
         let at = |field: &str| format!("{path}.{field}");
         let kind = spec.kind.unwrap_or(Kind::Compensable);
-        flaws.require(is_name(&spec.name), at("name"), NAME_RULE);
-        flaws.require(
-            saga.steps[..index].iter().all(|it| it.name != spec.name),
+        errors.require(is_name(&spec.name), at("name"), NAME_RULE);
+        errors.require(
+            saga.steps[..index].iter().all(|earlier| earlier.name != spec.name),
             at("name"),
             "another step has this name",
         );
         if saga.track.is_none() {
-            check_shape(spec, kind, &path, flaws);
+            check_shape(spec, kind, &path, errors);
         }
 
         let sees = Visible::new(&saga.steps, after);
@@ -91,27 +91,29 @@ impl Step {
             name: spec.name.clone(),
             kind,
             after,
-            when: spec.when.as_ref().and_then(|source| flaws.note(at("when"), condition(source, &sees))),
+            when: spec.when.as_ref().and_then(|source| errors.note(at("when"), condition(source, &sees))),
             for_each: spec.for_each.as_ref().and_then(|each| {
-                let is_list = each.items.0.is_array() || each.items.0.as_str().is_some_and(|it| it.starts_with("${"));
-                flaws.require(
+                let is_list =
+                    each.items.0.is_array() || each.items.0.as_str().is_some_and(|text| text.starts_with("${"));
+                errors.require(
                     is_list,
                     at("forEach.items"),
                     "must be a list, or one expression such as \"${input.items}\"",
                 );
                 let max_concurrent = each.max_concurrent.unwrap_or(1).into();
-                flaws.require(
+                errors.require(
                     (1..=MAX_ITEMS).contains(&max_concurrent),
                     at("forEach.maxConcurrent"),
                     "must be from 1 to 1000",
                 );
-                Some(ForEach { items: flaws.note(at("forEach.items"), sees.document(&each.items))?, max_concurrent })
+                Some(ForEach { items: errors.note(at("forEach.items"), sees.document(&each.items))?, max_concurrent })
             }),
             optional: spec.optional.unwrap_or(false),
-            work: Work::compile(saga, index, &sees, &in_call, flaws),
+            work: Work::compile(saga, index, &sees, &in_call, errors),
             settle_timeout: spec.settle_timeout.unwrap_or(defaults::SETTLE_TIMEOUT).0,
             probe_source: serde_json::json!(spec.probe).to_string(),
-            compensate: undo.and_then(|it| CallPlan::compile(&it, &in_call.with_step(index), &at("compensate"), flaws)),
+            compensate: undo
+                .and_then(|call| CallPlan::compile(&call, &in_call.with_step(index), &at("compensate"), errors)),
         }
     }
 
@@ -148,25 +150,37 @@ impl Step {
 
 impl Work {
     /// `sees` is what the step's expressions may read, and `in_call` what those of its calls may.
-    fn compile(saga: &SagaSpec, index: usize, sees: &Visible<'_>, in_call: &Visible<'_>, flaws: &mut Flaws) -> Self {
+    fn compile(
+        saga: &SagaSpec,
+        index: usize,
+        sees: &Visible<'_>,
+        in_call: &Visible<'_>,
+        errors: &mut ValidationErrors,
+    ) -> Self {
         let spec = &saga.steps[index];
         let at = |field: &str| format!("spec.steps[{index}].{field}");
-        let action = spec.action.as_ref().and_then(|action| CallPlan::compile(action, in_call, &at("action"), flaws));
+        let action = spec.action.as_ref().and_then(|action| CallPlan::compile(action, in_call, &at("action"), errors));
         let probe =
-            spec.probe.as_ref().and_then(|probe| CallPlan::compile(&probe.into(), in_call, &at("probe"), flaws));
+            spec.probe.as_ref().and_then(|probe| CallPlan::compile(&probe.into(), in_call, &at("probe"), errors));
         let awaits = spec.awaits.as_ref().map(|awaits| {
-            flaws.require(
+            errors.require(
                 awaits.signal.is_some() != awaits.event.is_some(),
                 at("await"),
                 "needs either signal or event",
             );
-            flaws.require(awaits.signal.as_deref().is_none_or(is_name), at("await.signal"), NAME_RULE);
-            let event = awaits.event.as_ref().and_then(|event| Listen::awaited(event, &at("await.event"), flaws));
+            errors.require(awaits.signal.as_deref().is_none_or(is_name), at("await.signal"), NAME_RULE);
+            let event = awaits.event.as_ref().and_then(|event| Listen::awaited(event, &at("await.event"), errors));
             let in_time = awaits.timeout.zip(saga.timeout).is_none_or(|(own, whole)| own <= whole);
-            flaws.require(in_time, at("await.timeout"), "is longer than the saga's timeout; shorten it, or raise that");
+            errors.require(
+                in_time,
+                at("await.timeout"),
+                "is longer than the saga's timeout; shorten it, or raise that",
+            );
             let sees = sees.with_step(index).with(if awaits.event.is_some() { "event" } else { "signal" });
-            let reject_when =
-                awaits.reject_when.as_ref().and_then(|it| flaws.note(at("await.rejectWhen"), condition(it, &sees)));
+            let reject_when = awaits
+                .reject_when
+                .as_ref()
+                .and_then(|written| errors.note(at("await.rejectWhen"), condition(written, &sees)));
             let signal = awaits.signal.clone().unwrap_or_else(|| format!("event:{}", spec.name));
             Await { signal, event, timeout: awaits.timeout.map(|timeout| timeout.0), reject_when }
         });
@@ -189,8 +203,9 @@ fn following(undo: &CallSpec, action: Option<&CallSpec>) -> CallSpec {
 }
 
 /// Which fields go together.
-fn check_shape(step: &StepSpec, kind: Kind, path: &str, flaws: &mut Flaws) {
-    let mut refuse = |wrong: bool, field: &str, message: &str| flaws.require(!wrong, format!("{path}{field}"), message);
+fn check_shape(step: &StepSpec, kind: Kind, path: &str, errors: &mut ValidationErrors) {
+    let mut refuse =
+        |wrong: bool, field: &str, message: &str| errors.require(!wrong, format!("{path}{field}"), message);
     let changes = step.action.as_ref().is_some_and(|action| action.method() != http::Method::GET);
     refuse(
         step.action.is_none() && step.awaits.is_none() && step.compensate.is_none(),

@@ -4,7 +4,7 @@ const UNDO: &str = "compensate: {method: DELETE, url: 'http://a/x'}";
 
 fn read(spec: &str) -> Result<Plan, String> {
     let spec = spec.replace("ACT", "action: {url: 'http://a/x'}").replace("UNDO", UNDO);
-    Plan::read(&serde_saphyr::from_str(&spec).unwrap()).map_err(|flaws| flaws.to_string())
+    Plan::read(&serde_saphyr::from_str(&spec).unwrap()).map_err(|errors| errors.to_string())
 }
 
 #[test]

@@ -139,7 +139,7 @@ impl Client {
             .into_parts();
         let body = body.collect().await.map_err(|error| broken(&error))?.to_bytes();
         if head.status.is_success() {
-            return serde_json::from_slice(&body).map_err(|_| broken(&"the answer is not Sagamesh's"));
+            return serde_json::from_slice(&body).map_err(|_| broken(&"the response is not Sagamesh's"));
         }
         let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
         Err(Error::Refused(

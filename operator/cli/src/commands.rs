@@ -37,7 +37,7 @@ enum Format {
 
 #[derive(clap::Args)]
 struct Output {
-    /// Print the API's answer in place of text.
+    /// Print the API's response in place of text.
     #[arg(short, long)]
     output: Option<Format>,
 }

@@ -62,7 +62,7 @@ fn signal(text: &str) -> Result<(String, Json), String> {
     Ok((name.into(), json_argument(body).map_err(|error| error.to_string())?))
 }
 
-enum Verdict {
+enum CaseResult {
     Passed,
     /// The fault could not be tried, and why.
     Untried(&'static str),
@@ -77,7 +77,7 @@ pub async fn run(options: Options, namespace: Option<&str>) -> anyhow::Result<Re
     refuse_what_cannot_run(&options, &plan)?;
     let mut cases = Case::all(&plan);
     cases.retain(|case| {
-        let is_chosen = options.step.is_empty() || case.step.as_ref().is_some_and(|it| options.step.contains(it));
+        let is_chosen = options.step.is_empty() || case.step.as_ref().is_some_and(|step| options.step.contains(step));
         case.fault == Fault::None || (is_chosen && (options.fault.is_empty() || options.fault.contains(&case.fault)))
     });
 
@@ -88,18 +88,18 @@ pub async fn run(options: Options, namespace: Option<&str>) -> anyhow::Result<Re
     for (number, case) in (1..).zip(&cases) {
         let id = format!("drill-{series:x}-{number}");
         eprint!("[{number}/{}] {case}: ", cases.len());
-        let (run, verdict) =
+        let (run, outcome) =
             try_case(&options, &mut rehearsal, &plan, case, &id, &input).await.context(case.to_string())?;
-        let (count, result) = match &verdict {
-            Verdict::Passed => (0, "ok".into()),
-            Verdict::Tolerated(why) => (0, format!("ok, but {why}")),
-            Verdict::Untried(why) => (1, format!("not tried: {why}")),
-            Verdict::Failed(why) => (2, format!("FAILED: {}", why.lines().next().unwrap_or_default())),
+        let (count, result) = match &outcome {
+            CaseResult::Passed => (0, "ok".into()),
+            CaseResult::Tolerated(why) => (0, format!("ok, but {why}")),
+            CaseResult::Untried(why) => (1, format!("not tried: {why}")),
+            CaseResult::Failed(why) => (2, format!("FAILED: {}", why.lines().next().unwrap_or_default())),
         };
         eprintln!("{}", show::printable(&result));
         counts[count] += 1;
         rows.push([case.step.clone().unwrap_or("-".into()), case.fault.to_string(), show::phase(&run), result]);
-        if let Verdict::Failed(why) = verdict {
+        if let CaseResult::Failed(why) = outcome {
             let why = Vec::from_iter(why.lines().map(show::printable)).join("\n  ");
             stories += &format!("\n{case}, in run {id}: {why}\n{}", show::history("  ", &run));
             // Where the saga does not work without a fault, no other result would mean anything.
@@ -143,7 +143,7 @@ async fn try_case(
     case: &Case,
     id: &str,
     input: &Json,
-) -> anyhow::Result<(RunView, Verdict)> {
+) -> anyhow::Result<(RunView, CaseResult)> {
     if let Some(setup) = &options.setup
         && let Err(why) = check::run(setup, case, id, None).await
     {
@@ -153,23 +153,23 @@ async fn try_case(
     let plan = case.rewrite(plan, options.timeout)?;
     let (run, struck) = rehearsal.play(id, plan.into(), input, &options.signal, case.fault, options.timeout.0).await?;
     let awaited = run.remedies.as_ref().and_then(|remedies| remedies.signals.first());
-    let verdict = match (&run.stuck, awaited) {
-        _ if struck && let Some(failure) = case.probe_failure(&run) => Verdict::Failed(failure.into()),
+    let outcome = match (&run.stuck, awaited) {
+        _ if struck && let Some(failure) = case.probe_failure(&run) => CaseResult::Failed(failure.into()),
         (Some(stuck), _) if options.allow_stuck && case.fault != Fault::None => {
-            Verdict::Tolerated(stuck.reason.clone())
+            CaseResult::Tolerated(stuck.reason.clone())
         }
-        (Some(stuck), _) => Verdict::Failed(format!("it needs a person: {}", stuck.reason)),
-        (None, Some(signal)) => Verdict::Failed(format!("it awaits a signal; pass --signal {signal}=JSON")),
-        _ if !run.phase.is_end() => Verdict::Failed("it does not end".into()),
+        (Some(stuck), _) => CaseResult::Failed(format!("it needs a person: {}", stuck.reason)),
+        (None, Some(signal)) => CaseResult::Failed(format!("it awaits a signal; pass --signal {signal}=JSON")),
+        _ if !run.phase.is_end() => CaseResult::Failed("it does not end".into()),
         _ if case.must_complete() && run.phase != Phase::Completed => {
-            Verdict::Failed(format!("it should complete, but {}", run.why().unwrap_or_default()))
+            CaseResult::Failed(format!("it should complete, but {}", run.why().unwrap_or_default()))
         }
         _ => match check::run(&options.check, case, id, Some(&run)).await {
-            Err(why) => Verdict::Failed(format!("the check says: {why}")),
-            Ok(()) if case.step.is_some() && !struck => Verdict::Untried("the run did not make that call"),
-            Ok(()) if run.unconfirmed => Verdict::Tolerated("a person would have to confirm that".into()),
-            Ok(()) => Verdict::Passed,
+            Err(why) => CaseResult::Failed(format!("the check says: {why}")),
+            Ok(()) if case.step.is_some() && !struck => CaseResult::Untried("the run did not make that call"),
+            Ok(()) if run.unconfirmed => CaseResult::Tolerated("a person would have to confirm that".into()),
+            Ok(()) => CaseResult::Passed,
         },
     };
-    Ok((run, verdict))
+    Ok((run, outcome))
 }

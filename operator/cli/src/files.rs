@@ -77,18 +77,22 @@ pub fn find_saga(
     namespace: Option<&str>,
     name: Option<&str>,
 ) -> Result<(RunName, Arc<Plan>), Error> {
-    let sagas =
-        resources.iter().filter_map(|it| if let Content::Saga(plan) = &it.content { Some((it, plan)) } else { None });
-    let is_meant =
-        |it: &Resource| namespace.is_none_or(|own| own == it.namespace) && name.is_none_or(|own| own == it.name);
-    if let [(found, plan)] = Vec::from_iter(sagas.clone().filter(|(it, _)| is_meant(it)))[..] {
+    let sagas = resources
+        .iter()
+        .filter_map(|resource| if let Content::Saga(plan) = &resource.content { Some((resource, plan)) } else { None });
+    let is_meant = |resource: &Resource| {
+        namespace.is_none_or(|own| own == resource.namespace) && name.is_none_or(|own| own == resource.name)
+    };
+    if let [(found, plan)] = Vec::from_iter(sagas.clone().filter(|(resource, _)| is_meant(resource)))[..] {
         return Ok((
             RunName { namespace: found.namespace.clone(), saga: found.name.clone(), name: String::new() },
             plan.clone(),
         ));
     }
     Err(Error::Saga(
-        match Vec::from_iter(sagas.map(|(it, _)| format!("{} (-n {})", it.name, it.namespace))).join(", ") {
+        match Vec::from_iter(sagas.map(|(resource, _)| format!("{} (-n {})", resource.name, resource.namespace)))
+            .join(", ")
+        {
             none if none.is_empty() => "there is no Saga in these files".into(),
             all => format!("name one of the Sagas in these files: {all}"),
         },
@@ -103,7 +107,7 @@ fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {
         let is_hidden = file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
         file.is_file()
             && !is_hidden
-            && file.extension().is_some_and(|it| ["yaml", "yml", "json"].iter().any(|known| it == *known))
+            && file.extension().is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension == *known))
     };
     let mut files = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     files.retain(is_manifest);

@@ -63,7 +63,7 @@ impl Forward {
 
     async fn may(&self, verb: &str, subresource: &str) -> Option<bool> {
         let [namespace, verb, resource, subresource] =
-            [&self.namespace, verb, "pods", subresource].map(|it| Some(it.into()));
+            [&self.namespace, verb, "pods", subresource].map(|part| Some(part.into()));
         let asked = ResourceAttributes { namespace, verb, resource, subresource, ..ResourceAttributes::default() };
         let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(asked), ..Default::default() };
         let review = SelfSubjectAccessReview { spec, ..Default::default() };
@@ -73,5 +73,6 @@ impl Forward {
 
 fn is_ready(pod: &Pod) -> bool {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    pod.metadata.deletion_timestamp.is_none() && conditions.any(|it| it.type_ == "Ready" && it.status == "True")
+    pod.metadata.deletion_timestamp.is_none()
+        && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }

@@ -6,7 +6,7 @@ use sagamesh_server::pages::age;
 
 const LONGEST_BODY: usize = 80;
 
-/// An id or an answer must not be able to move the cursor.
+/// An id or a response must not be able to move the cursor.
 pub fn printable(text: &str) -> String {
     text.chars().flat_map(|c| if c.is_control() { c.escape_default().collect() } else { vec![c] }).collect()
 }
@@ -31,13 +31,13 @@ pub fn phase(run: &RunView) -> String {
 pub fn headline(run: &RunView) -> String {
     let detail = [run.why().unwrap_or_default(), run.output.as_ref().map_or("", |output| output.text())]
         .into_iter()
-        .find(|it| !it.is_empty());
+        .find(|candidate| !candidate.is_empty());
     printable(&format!(
         "{} {}: {}{}",
         run.saga,
         run.id,
         phase(run),
-        detail.map(|it| format!(": {it}")).unwrap_or_default()
+        detail.map(|detail| format!(": {detail}")).unwrap_or_default()
     )) + "\n"
 }
 
@@ -96,7 +96,7 @@ fn remedies(run: &RunView, namespace: &str) -> String {
 
 pub fn description(run: &RunView, namespace: &str) -> String {
     let json = |value: &Option<sagamesh_crds::Json>| {
-        value.as_ref().map(|it| it.text().replace(['\r', '\n', '\t'], "")).unwrap_or_default()
+        value.as_ref().map(|json| json.text().replace(['\r', '\n', '\t'], "")).unwrap_or_default()
     };
     let facts = [
         ("Saga:", run.saga.clone()),

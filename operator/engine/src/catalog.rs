@@ -35,7 +35,9 @@ impl Catalog {
     pub fn reach(&self, namespace: &str, topic: &TopicRef, writes: bool) -> Result<TopicName, TopicError> {
         let topic = topic.seen_from(namespace);
         let shared = self.topics.get(&(topic.namespace.clone(), topic.name.clone()));
-        let mut guests = shared.into_iter().flat_map(|it| if writes { &it.writers } else { &it.readers });
+        let mut guests = shared
+            .into_iter()
+            .flat_map(|shared_topic| if writes { &shared_topic.writers } else { &shared_topic.readers });
         if topic.namespace == namespace || guests.any(|guest| guest == namespace) {
             return Ok(topic);
         }

@@ -34,19 +34,21 @@ fn open_phase(group: &Group) -> Option<Phase> {
 }
 
 impl Listings {
-    pub async fn census(&self) -> Result<RunCounts> {
-        let mut census = RunCounts::new();
-        for (group, runs) in self.store.census(|it| it.stuck || it.unconfirmed || open_phase(it).is_some()).await? {
-            let (tally, runs) =
-                (census.entry((group.namespace.clone(), group.saga.clone())).or_default(), runs.unwrap_or(0));
+    pub async fn run_counts(&self) -> Result<RunCounts> {
+        let mut run_counts = RunCounts::new();
+        for (group, runs) in
+            self.store.run_counts(|group| group.stuck || group.unconfirmed || open_phase(group).is_some()).await?
+        {
+            let (counts, runs) =
+                (run_counts.entry((group.namespace.clone(), group.saga.clone())).or_default(), runs.unwrap_or(0));
             let stuck = if group.stuck { runs } else { 0 };
-            tally.stuck += stuck;
-            tally.unconfirmed += if group.unconfirmed { runs } else { 0 };
+            counts.stuck += stuck;
+            counts.unconfirmed += if group.unconfirmed { runs } else { 0 };
             if let Some(phase) = open_phase(&group) {
-                *tally.by_phase.entry(phase).or_default() += runs;
+                *counts.by_phase.entry(phase).or_default() += runs;
             }
             for step in group.steps() {
-                let at_step = tally.by_step.entry(step.into()).or_default();
+                let at_step = counts.by_step.entry(step.into()).or_default();
                 *at_step = (at_step.0 + runs, at_step.1 + stuck);
             }
         }
@@ -58,9 +60,9 @@ impl Listings {
                 .flat_map(|plan| &plan.steps)
                 .any(|step| probes::name(&probe.namespace, &probe.saga, step) == probe)
             {
-                census.entry((probe.namespace, probe.saga)).or_default().distrusted_probes.push(probe.step);
+                run_counts.entry((probe.namespace, probe.saga)).or_default().distrusted_probes.push(probe.step);
             }
         }
-        Ok(census)
+        Ok(run_counts)
     }
 }

@@ -9,7 +9,7 @@ use relisting::Relisting;
 use sagamesh_crds::saga::Rendered;
 use sagamesh_net::backoff::BackoffExt;
 use sagamesh_saga::{CallId, Effect, Event, Input, Record, Reply, Run, RunView, Starter, Ticket, to_text};
-use sagamesh_store::{self as store, NewRun, RunId, RunName, Standing, Started, Update, Version};
+use sagamesh_store::{self as store, NewRun, RunId, RunName, RunSummary, Started, Update, Version};
 use sagamesh_wire::time::Millis;
 use tokio::{task::JoinSet, time::Instant};
 use tracing::Instrument;
@@ -84,7 +84,7 @@ impl Driver {
             uid: start.uid.clone(),
             definition,
             records: to_text(&records),
-            standing: summarize(&view, None),
+            run_summary: summarize(&view, None),
             locks: locks(&self.run),
             waits: plan.locks.as_ref().is_none_or(|locks| locks.waits),
             is_declared: start.starter == Some(Starter::SagaRun),
@@ -139,7 +139,7 @@ impl Driver {
         }
         for (ticket, effect) in next.effects {
             self.busy.insert(ticket.call);
-            let Effect::Place { request, needs_sidecar } = effect else {
+            let Effect::SelectEndpoint { request, needs_sidecar } = effect else {
                 self.effects.push((ticket, effect));
                 continue;
             };
@@ -147,7 +147,7 @@ impl Driver {
             let mut preparing = Box::pin(async move {
                 match transport.prepare(call, &request, needs_sidecar).await {
                     Ok(prepared) => Done::Prepared(ticket, request, prepared),
-                    Err(error) => Done::Input(ticket, Input::Unplaced(error.to_string())),
+                    Err(error) => Done::Input(ticket, Input::NoEndpoint(error.to_string())),
                 }
             });
             let Some(done) = (&mut preparing).now_or_never() else {
@@ -171,7 +171,7 @@ impl Driver {
     fn accept(&mut self, done: Done) -> bool {
         let call = match done {
             Done::Prepared(ticket, request, prepared) => {
-                match self.run.place(ticket, &request, prepared.placement.clone(), self.now()) {
+                match self.run.record_intent(ticket, &request, prepared.endpoint.clone(), self.now()) {
                     Some(sent) => {
                         self.sends.push((sent, prepared));
                         return true;
@@ -237,10 +237,10 @@ impl Driver {
         }
         let view = self.run.view(&self.name.saga);
         let is_relisted = self.relisting.takes(&view, self.now()) || sleep;
-        let relist = || Standing { sleep: sleep.then_some(self.wake_at), ..summarize(&view, self.run.expires_at()) };
+        let relist = || RunSummary { sleep: sleep.then_some(self.wake_at), ..summarize(&view, self.run.expires_at()) };
         let update = Update {
             records: (!records.is_empty()).then(|| to_text(&records)),
-            standing: is_relisted.then(relist),
+            run_summary: is_relisted.then(relist),
             unlock: records.iter().any(|record| matches!(record, Record { event: Event::Unlocked, .. })),
         };
         let (unlocks, began) = (update.unlock, Instant::now());
@@ -272,7 +272,7 @@ impl Driver {
                 let input = match effect {
                     Effect::Investigate { ledger, pods } => investigator.investigate(call, ledger, pods).await,
                     Effect::Probe { request, quiet } => investigator.probe(call, request, quiet).await,
-                    Effect::Place { .. } => unreachable!("an endpoint is selected before the save"),
+                    Effect::SelectEndpoint { .. } => unreachable!("an endpoint is selected before the save"),
                 };
                 Done::Input(ticket, input)
             });

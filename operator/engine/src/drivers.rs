@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use sagamesh_net::{backoff::BackoffExt, drain::Drain};
 use sagamesh_saga::{Run, RunView, Unreadable};
-use sagamesh_store::{self as store, Blocker, Found, RunId, RunName, Standing, Started, Update, Version};
+use sagamesh_store::{self as store, Blocker, Found, RunId, RunName, RunSummary, Started, Update, Version};
 use sagamesh_wire::{Backoff, time::Clock};
 use tokio::{
     sync::{oneshot, watch},
@@ -167,7 +167,8 @@ impl Drivers {
     /// The run is stuck, and hinders no other.
     async fn set_aside(&self, found: &Found, version: Version, unreadable: &Unreadable) -> store::Result<()> {
         tracing::error!(saga = found.name.saga, run = found.name.name, "{unreadable}");
-        let standing = Some(Standing { sleep: Some(None), ..summarize(&unreadable_view(found, unreadable), None) });
-        self.histories.store.append(found.id, version, Update { standing, ..Update::default() }).await.map(drop)
+        let run_summary =
+            Some(RunSummary { sleep: Some(None), ..summarize(&unreadable_view(found, unreadable), None) });
+        self.histories.store.append(found.id, version, Update { run_summary, ..Update::default() }).await.map(drop)
     }
 }

@@ -10,7 +10,7 @@ use std::{
 
 use http::Response;
 use parking_lot::Mutex;
-use sagamesh_crds::{Flaws, saga::Plan, template::Origin};
+use sagamesh_crds::{ValidationErrors, saga::Plan, template::Origin};
 use sagamesh_net::{
     body::Body,
     dial::{self, Dial, Stream},
@@ -53,18 +53,18 @@ impl Egress {
     }
 
     /// Refuses the calls that could never be made.
-    pub fn check(&self, plan: &Plan) -> Result<(), Flaws> {
-        let mut flaws = Flaws::default();
+    pub fn check(&self, plan: &Plan) -> Result<(), ValidationErrors> {
+        let mut errors = ValidationErrors::default();
         for (path, step, origin) in plan.origins() {
             if origin.service().is_none() && !self.lists(&origin.host) {
                 let message = format!(
                     "step {:?}: {} is an outside host; add it to the chart's egress.allow",
                     step.name, origin.host
                 );
-                flaws.add(format!("{path}.url"), message);
+                errors.add(format!("{path}.url"), message);
             }
         }
-        flaws.or(())
+        errors.or(())
     }
 }
 
@@ -111,7 +111,7 @@ impl Outside {
 async fn connect(egress: Arc<Egress>, origin: Origin) -> io::Result<Stream> {
     let host = origin.host.trim_matches(['[', ']']);
     let addresses: Vec<SocketAddr> =
-        tokio::net::lookup_host((host, origin.port)).await?.filter(|it| egress.may_dial(it.ip())).collect();
+        tokio::net::lookup_host((host, origin.port)).await?.filter(|resolved| egress.may_dial(resolved.ip())).collect();
     if addresses.is_empty() {
         return Err(io::Error::other(format!("{host} has only loopback, link-local or metadata addresses")));
     }

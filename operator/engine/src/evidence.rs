@@ -51,7 +51,7 @@ impl Investigator {
                 EntryKey::Saga(_) => self.ledger.close(&entry, &call.run).await,
                 // The key is its caller's, who may still repeat it, and the response is for the caller alone.
                 EntryKey::Client { .. } => {
-                    self.ledger.read(&entry).await.map(|reading| Reading { answer: None, ..reading })
+                    self.ledger.read(&entry).await.map(|reading| Reading { response: None, ..reading })
                 }
             };
             match reading {

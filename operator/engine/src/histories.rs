@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sagamesh_crds::saga::Plan;
 use sagamesh_saga::{Event, Phase, Record, Refusal, Run, RunView, Start, Stuck, Unreadable, to_text};
-use sagamesh_store::{self as store, Decision, Found, History, RunName, RunStore, Standing, Update};
+use sagamesh_store::{self as store, Decision, Found, History, RunName, RunStore, RunSummary, Update};
 use sagamesh_wire::time::Millis;
 use tokio::sync::Notify;
 
@@ -69,7 +69,7 @@ impl Histories {
             // It does not expire before its driver has seen what this changes.
             let update = (!records.is_empty()).then(|| Update {
                 records: Some(to_text(&records)),
-                standing: Some(summarize(&view, None)),
+                run_summary: Some(summarize(&view, None)),
                 unlock: false,
             });
             decided(Amended::Changed { start: run.start, view: view.into(), records });
@@ -94,7 +94,8 @@ impl Histories {
         let reason = Some(unreadable.to_string());
         let view = RunView { phase: Phase::Abandoned, stuck: None, reason, ..unreadable_view(found, unreadable) };
         let summary = summarize(&view, None);
-        let decide = move |_: &History| Some(Update { records: None, standing: Some(summary.clone()), unlock: true });
+        let decide =
+            move |_: &History| Some(Update { records: None, run_summary: Some(summary.clone()), unlock: true });
         self.store.amend(found.id, Box::new(decide)).await?;
         Ok(view)
     }
@@ -127,8 +128,8 @@ pub fn decode(plan: Arc<Plan>, history: &History) -> Result<(Run, Vec<Record>), 
     Ok((Run::restore(plan, &records)?, records))
 }
 
-pub fn summarize(view: &RunView, expires_at: Option<Millis>) -> Standing {
-    Standing {
+pub fn summarize(view: &RunView, expires_at: Option<Millis>) -> RunSummary {
+    RunSummary {
         phase: view.phase.to_string(),
         steps: view.current_steps().fold(String::from(" "), |steps, name| steps + name + " "),
         stuck: view.stuck.is_some(),

@@ -17,7 +17,7 @@ use sagamesh_crds::{
 };
 use sagamesh_ledger::{Ledger, OperatorKey};
 use sagamesh_net::{memory::Memory, pool::Outgoing};
-use sagamesh_saga::{Placement, Reply};
+use sagamesh_saga::{Reply, SelectedEndpoint};
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
@@ -116,9 +116,9 @@ impl Transport for MeshTransport {
                 Message::Run { saga: name.clone(), plan, request: request.clone() }
             }
         };
-        let placement =
-            if let Message::Http(attempt) = &message { attempt.route.placement() } else { Placement::default() };
-        Ok(Prepared { placement, send: Box::pin(self.send(call, message)) })
+        let endpoint =
+            if let Message::Http(attempt) = &message { attempt.route.endpoint() } else { SelectedEndpoint::default() };
+        Ok(Prepared { endpoint, send: Box::pin(self.send(call, message)) })
     }
 
     fn pod_has_ended(&self, uid: &str) -> bool {
@@ -135,13 +135,14 @@ impl MeshTransport {
         needs_sidecar: bool,
     ) -> Result<HttpAttempt, Error> {
         let (mut request, secrets) = self.build(call, origin, rendered).await?;
-        let needs_sidecar = needs_sidecar || call.start.errand.as_ref().is_some_and(|enqueued| enqueued.key.is_some());
+        let needs_sidecar =
+            needs_sidecar || call.start.enqueued.as_ref().is_some_and(|enqueued| enqueued.key.is_some());
         let (method, uri) = (request.method().clone(), request.uri().clone());
         let wanted =
             destinations::Wanted { method: &method, path: uri.path(), needs_sidecar, timeout: call.spec().timeout };
         let route = self.destinations.select(&call.run.namespace, origin, wanted).await?;
         if route.has_sidecar() {
-            request::address_sidecar(call, request.headers_mut(), route.placement().ledger.is_some())?;
+            request::address_sidecar(call, request.headers_mut(), route.endpoint().ledger.is_some())?;
         }
         let span = call.start.propagate(request.headers_mut(), self.exporter.as_ref().map(|_| fastrand::u64(1..)));
         // The run itself decides on every resend, since it must know of every delivery.

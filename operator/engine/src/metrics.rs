@@ -130,7 +130,7 @@ pub(crate) fn observe(name: &RunName, view: &RunView, records: &[Record]) {
                     .with_label_values(&[saga, &view.steps[call.step].name, call.direction(), outcome])
                     .inc();
             }
-            Event::Doomed { reason, .. } => tracing::info!(saga, run, reason, "undoing a run"),
+            Event::Aborted { reason, .. } => tracing::info!(saga, run, reason, "undoing a run"),
             Event::Stuck(Some(stuck)) => tracing::warn!(saga, run, reason = stuck.reason, "a run is stuck"),
             Event::Repaired { how, note } => tracing::info!(saga, run, how, note, "a run was repaired"),
             Event::Finished { phase, .. } => {
@@ -148,21 +148,21 @@ pub(crate) fn attempted(name: &RunName, step: &str, direction: &str, took: Durat
     METRICS.attempt_seconds.with_label_values(&[&saga, step, direction]).observe(took.as_secs_f64());
 }
 
-pub(crate) fn count(census: &RunCounts) {
-    let sagas = || census.iter().map(|((namespace, saga), tally)| (label(namespace, saga), tally));
-    METRICS.by_phase.replace(sagas().flat_map(|(saga, tally)| {
+pub(crate) fn count(run_counts: &RunCounts) {
+    let sagas = || run_counts.iter().map(|((namespace, saga), counts)| (label(namespace, saga), counts));
+    METRICS.by_phase.replace(sagas().flat_map(|(saga, counts)| {
         let runs =
-            move |phase: Phase| ([saga.clone(), phase.to_string()], tally.by_phase.get(&phase).map_or(0, |n| *n));
+            move |phase: Phase| ([saga.clone(), phase.to_string()], counts.by_phase.get(&phase).map_or(0, |n| *n));
         Phase::ALL.into_iter().filter(|phase| !phase.is_end()).map(runs)
     }));
-    METRICS.by_step.replace(sagas().flat_map(|(saga, tally)| {
-        tally.by_step.iter().map(move |(step, (runs, _))| ([saga.clone(), step.clone()], *runs))
+    METRICS.by_step.replace(sagas().flat_map(|(saga, counts)| {
+        counts.by_step.iter().map(move |(step, (runs, _))| ([saga.clone(), step.clone()], *runs))
     }));
-    METRICS.stuck.replace(sagas().map(|(saga, tally)| ([saga], tally.stuck)));
-    METRICS.unconfirmed.replace(sagas().map(|(saga, tally)| ([saga], tally.unconfirmed)));
+    METRICS.stuck.replace(sagas().map(|(saga, counts)| ([saga], counts.stuck)));
+    METRICS.unconfirmed.replace(sagas().map(|(saga, counts)| ([saga], counts.unconfirmed)));
     METRICS.distrusted_probes.replace(
-        sagas().flat_map(|(saga, tally)| {
-            tally.distrusted_probes.iter().map(move |step| ([saga.clone(), step.clone()], 1))
+        sagas().flat_map(|(saga, counts)| {
+            counts.distrusted_probes.iter().map(move |step| ([saga.clone(), step.clone()], 1))
         }),
     );
 }

@@ -40,7 +40,7 @@ impl Plans {
         let plan = Plan::restore(&serde_json::from_str(&source).unwrap_or_default());
         Ok(plan
             .inspect(|plan| self.remember(digest, plan))
-            .map_err(|flaws| Unreadable(format!("its definition: {flaws}"))))
+            .map_err(|errors| Unreadable(format!("its definition: {errors}"))))
     }
 
     /// For the run's owner, who has seen that its history fits this plan.

@@ -82,7 +82,7 @@ impl Span {
         let (call, start) = (attempt.spec(), &attempt.start);
         let name = format!("{} {}", attempt.direction(), attempt.step().name);
         let status = match reply {
-            Reply::Answer { response, .. } => Ok(response.status),
+            Reply::Response { response, .. } => Ok(response.status),
             Reply::NotDelivered(why) | Reply::Lost(why) | Reply::Spent(why) | Reply::TimedOut(why) => Err(why),
         };
         let mut attributes = vec![
@@ -90,7 +90,8 @@ impl Span {
             ("server.address", json!(call.origin().map_or("", |origin| &origin.host))),
         ];
         attributes.extend(status.ok().map(|status| ("http.response.status_code", json!(status))));
-        let failure = status.map_or_else(|why| Some(why.into()), |it| (it >= 400).then(|| format!("answered {it}")));
+        let failure =
+            status.map_or_else(|why| Some(why.into()), |code| (code >= 400).then(|| format!("answered {code}")));
         let (ids, now) = ([start.trace_id().into(), id, start.span_id().into()], SystemTime::now());
         Self { name, ids, is_call: true, during: [now - took, now], attributes, failure }
     }
@@ -160,7 +161,8 @@ impl Collector {
         let request = Request::post(&self.path).header(header::HOST, self.origin.authority());
         let request = request.header(header::CONTENT_TYPE, "application/json").body(body.to_string().into());
         let outgoing = Outgoing::new(request.map_err(|error| error.to_string())?, true, &Memory::default());
-        let answer = Outside::send(pool, &outgoing, Instant::now() + TIMEOUT).await.map_err(|it| it.detail)?;
-        if answer.status().is_success() { Ok(()) } else { Err(format!("it answered {}", answer.status())) }
+        let response =
+            Outside::send(pool, &outgoing, Instant::now() + TIMEOUT).await.map_err(|rejection| rejection.detail)?;
+        if response.status().is_success() { Ok(()) } else { Err(format!("it answered {}", response.status())) }
     }
 }

@@ -5,7 +5,7 @@ use std::{error::Error, sync::Arc};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use sagamesh_crds::saga::{CallPlan, Plan, Rendered, Step};
-use sagamesh_saga::{CallId, Placement, Reply, Start};
+use sagamesh_saga::{CallId, Reply, SelectedEndpoint, Start};
 use sagamesh_store::RunName;
 use sagamesh_wire::{Caller, EntryId, EntryKey, ServiceName};
 
@@ -28,7 +28,7 @@ pub trait Transport: Send + Sync {
 
 /// An attempt with its endpoint, ready to go.
 pub struct Prepared {
-    pub placement: Placement,
+    pub endpoint: SelectedEndpoint,
     /// Nothing is sent until this is polled, which the driver does once the intent is on disk.
     pub send: BoxFuture<'static, Reply>,
 }
@@ -61,7 +61,7 @@ impl OutgoingCall {
 
     /// An enqueued request goes under its caller's key, if it had one.
     pub fn ledger_entry(&self, service: ServiceName) -> EntryId {
-        let callers = self.start.errand.as_ref().and_then(|enqueued| {
+        let callers = self.start.enqueued.as_ref().and_then(|enqueued| {
             let (key, _) = enqueued.key.clone()?;
             Some(EntryKey::Client { caller: Caller::Known(enqueued.caller.clone()), key })
         });

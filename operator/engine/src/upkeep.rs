@@ -35,7 +35,7 @@ async fn tidy_once(store: &Store, quota: &Quota) -> Result<()> {
 pub fn count(listings: Listings, ledger: Arc<Ledger>, drain: &Drain) {
     drain.supervise("counting runs", async move {
         loop {
-            note_failure(&ledger, listings.census().await.map(|counts| metrics::count(&counts)));
+            note_failure(&ledger, listings.run_counts().await.map(|counts| metrics::count(&counts)));
             sleep(5 * SECOND).await;
         }
     });

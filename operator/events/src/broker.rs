@@ -7,7 +7,7 @@ use sagamesh_wire::time::Millis;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-use crate::Trouble;
+use crate::FlowError;
 
 /// How long a topic keeps an event.
 pub const RETENTION: Duration = Duration::from_hours(7 * 24);
@@ -15,23 +15,23 @@ pub const RETENTION: Duration = Duration::from_hours(7 * 24);
 #[async_trait]
 pub trait Broker: Publisher {
     /// Makes sure that the topic can take events.
-    async fn prepare(&self, topic: &TopicName) -> Result<(), Trouble>;
+    async fn prepare(&self, topic: &TopicName) -> Result<(), FlowError>;
 
-    async fn read(&self, topic: &TopicName, after: Place) -> Result<Box<dyn TopicReader>, Trouble>;
+    async fn read(&self, topic: &TopicName, after: Offset) -> Result<Box<dyn TopicReader>, FlowError>;
 }
 
 /// Reads a topic in order. The broker keeps nothing for it, since its offset is in the store.
 #[async_trait]
 pub trait TopicReader: Send + Sync {
     /// Empty when nothing has come for a second. After a failure, the reader must be opened again.
-    async fn next(&mut self) -> Result<Batch, Trouble>;
+    async fn next(&mut self) -> Result<Batch, FlowError>;
 
     /// Just after the last event that it gave.
-    fn place(&self) -> Place;
+    fn offset(&self) -> Offset;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Place {
+pub enum Offset {
     Oldest,
     Time(Millis),
     /// With the time of storing, in nanoseconds, which tells whether the number still means the same event.
@@ -46,7 +46,7 @@ pub struct Batch {
     pub missed: u64,
 }
 
-impl Place {
+impl Offset {
     pub fn time(self) -> Option<Millis> {
         if let Self::After(_, nanos) = self { Some(nanos / 1_000_000) } else { None }
     }

@@ -24,7 +24,7 @@ impl Flow {
             namespace: namespace.clone(),
             name: name.clone(),
             topic: topic.to_string(),
-            trouble: None,
+            error: None,
             backlog: None,
             current_to: now(),
             delivering_from: None,
@@ -38,16 +38,16 @@ impl Flow {
 
     pub fn report(&self, change: impl FnOnce(&mut Status)) {
         let mut status = self.status.lock();
-        let before = status.trouble.clone();
+        let before = status.error.clone();
         change(&mut status);
-        if let Some(trouble) = status.trouble.as_ref().filter(|&it| Some(it) != before.as_ref()) {
+        if let Some(error) = status.error.as_ref().filter(|&current| Some(current) != before.as_ref()) {
             tracing::warn!(
                 kind = self.kind.name(),
                 namespace = self.namespace,
                 name = self.name,
-                "events are held up: {trouble}"
+                "events are held up: {error}"
             );
-        } else if before.is_some() && status.trouble.is_none() {
+        } else if before.is_some() && status.error.is_none() {
             tracing::info!(
                 kind = self.kind.name(),
                 namespace = self.namespace,

@@ -16,7 +16,7 @@ use sagamesh_saga::Parent;
 use sagamesh_store::{RunName, Store};
 use sagamesh_wire::{Backoff, Digest};
 
-use crate::{Trouble, broker::Place, chains::chains, flow::Flow, reading::Reading, topics::Topics};
+use crate::{FlowError, broker::Offset, chains::chains, cursor_reader::CursorReader, flow::Flow, topics::Topics};
 
 /// No more is read while this many deliveries are being tried. One that has failed, or waits its turn, does not count.
 const WINDOW: i64 = 256;
@@ -28,11 +28,11 @@ pub async fn run(
     topics: &Topics,
     store: &Store,
     runs: &Runs,
-) -> Result<Infallible, Trouble> {
+) -> Result<Infallible, FlowError> {
     let saga = deliveries_of(&flow.name);
-    let mut reading = Reading::open(flow, topics, store, "", Place::Oldest).await?;
+    let mut cursor_reader = CursorReader::open(flow, topics, store, "", Offset::Oldest).await?;
     loop {
-        let mut events = reading.next().await?;
+        let mut events = cursor_reader.next().await?;
         events.retain(|event| subscription.takes(event.kind()));
         let mut looks = 0;
         while under_way(flow, store, &saga).await? >= WINDOW && !events.is_empty() {
@@ -46,10 +46,10 @@ pub async fn run(
 }
 
 /// A consumer that is slow makes its Subscription lag, however promptly the events were read.
-async fn under_way(flow: &Flow, store: &Store, saga: &str) -> Result<i64, Trouble> {
+async fn under_way(flow: &Flow, store: &Store, saga: &str) -> Result<i64, FlowError> {
     let (count, oldest) = store.unstuck(&flow.namespace, saga, "Running").await?;
     let (seconds, _) =
-        oldest.and_then(|uid| uuid::Uuid::parse_str(&uid).ok()?.get_timestamp()).map(|it| it.to_unix()).unzip();
+        oldest.and_then(|uid| uuid::Uuid::parse_str(&uid).ok()?.get_timestamp()).map(|time| time.to_unix()).unzip();
     flow.report(|status| status.delivering_from = seconds.map(|seconds| seconds as i64 * 1000));
     Ok(count)
 }
@@ -60,7 +60,7 @@ async fn take_in_order(
     saga: &str,
     plan: &Arc<Plan>,
     events: Vec<CloudEvent>,
-) -> Result<(), Trouble> {
+) -> Result<(), FlowError> {
     for event in events {
         take(flow, runs, saga, plan, &event).await?;
     }
@@ -72,7 +72,7 @@ fn readable(text: String, parts: [&str; 2]) -> String {
     if text.len() <= MAX_ID && !text.contains(char::is_control) { text } else { Digest::of(parts).0 }
 }
 
-async fn take(flow: &Flow, runs: &Runs, saga: &str, plan: &Arc<Plan>, event: &CloudEvent) -> Result<(), Trouble> {
+async fn take(flow: &Flow, runs: &Runs, saga: &str, plan: &Arc<Plan>, event: &CloudEvent) -> Result<(), FlowError> {
     let identity @ [id, source] = event.identity();
     let id = if source.contains('@') { Digest::of(identity).0 } else { readable(format!("{id}@{source}"), identity) };
     let name = RunName { namespace: flow.namespace.clone(), saga: saga.into(), name: id };

@@ -64,10 +64,10 @@ impl<'a> Kept<'a> {
     pub async fn hand_over(&self, run: &Found) -> Result<(), Error> {
         while let Some((id, text)) = self.store.first_kept_event(run.name.clone(), self.listener.clone()).await? {
             let event = CloudEvent::parse(text.as_bytes()).map_err(Error::Invalid)?;
-            match self.runs.hear(run, &self.listen.identity, &event, true).await {
+            match self.runs.correlate(run, &self.listen.identity, &event, true).await {
                 Err(Error::Invalid(why)) => self.flow.skip(&format!("{}: {why}", event.identity()[0])),
                 Err(Error::NotFound) => break,
-                heard => heard?,
+                correlated => correlated?,
             }
             self.flow.save_skipped(self.store).await?;
             self.store.forget_kept_event(id).await?;

@@ -5,6 +5,7 @@
 
 pub mod broker;
 mod chains;
+mod cursor_reader;
 mod flow;
 mod intake;
 mod kept;
@@ -12,7 +13,6 @@ mod listener;
 mod metrics;
 mod nats;
 pub mod outbox;
-mod reading;
 mod relay;
 mod status;
 mod supervisor;
@@ -20,5 +20,5 @@ mod topics;
 
 pub use broker::Broker;
 pub use nats::Nats;
-pub use status::{Kind, Status, Trouble};
+pub use status::{FlowError, Kind, Status};
 pub use supervisor::{Dependencies, launch};

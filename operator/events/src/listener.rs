@@ -12,7 +12,9 @@ use sagamesh_engine::{Error, Runs, StartOptions};
 use sagamesh_store::{RunName, Store};
 use sagamesh_wire::time::{Millis, now};
 
-use crate::{Trouble, broker::Place, chains::chains, flow::Flow, kept::Kept, reading::Reading, topics::Topics};
+use crate::{
+    FlowError, broker::Offset, chains::chains, cursor_reader::CursorReader, flow::Flow, kept::Kept, topics::Topics,
+};
 
 /// No run awaited anything before its Saga did. This allows for the broker's clock, and for a late start.
 const MARGIN: Millis = 3_600_000;
@@ -28,12 +30,12 @@ pub struct Listener<'a> {
 }
 
 impl Listener<'_> {
-    pub async fn run(mut self, topics: &Topics, store: &Store) -> Result<Infallible, Trouble> {
+    pub async fn run(mut self, topics: &Topics, store: &Store) -> Result<Infallible, FlowError> {
         let (flow, listen, tracks) = (self.flow, self.listen, self.kept.is_none());
-        let first = if tracks { Place::Oldest } else { Place::Time(now() - MARGIN) };
-        let mut reading = Reading::open(flow, topics, store, &listen.identity, first).await?;
+        let first = if tracks { Offset::Oldest } else { Offset::Time(now() - MARGIN) };
+        let mut cursor_reader = CursorReader::open(flow, topics, store, &listen.identity, first).await?;
         loop {
-            let events = reading.next().await?;
+            let events = cursor_reader.next().await?;
             let plan = topics.catalog.borrow().saga(&flow.namespace, &flow.name);
             // What only older runs listen for starts no new one.
             self.tracked =
@@ -87,7 +89,7 @@ impl Listener<'_> {
                 if let Some(kept) = kept {
                     kept.hand_over(&found).await?;
                 }
-                runs.hear(&found, identity, event, false).await
+                runs.correlate(&found, identity, event, false).await
             }
         }
     }

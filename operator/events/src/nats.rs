@@ -22,8 +22,8 @@ use sagamesh_engine::{PublishError, Publisher};
 use sagamesh_wire::Digest;
 
 use crate::{
-    Trouble,
-    broker::{Broker, Place, RETENTION, TopicReader},
+    FlowError,
+    broker::{Broker, Offset, RETENTION, TopicReader},
 };
 
 pub struct Nats {
@@ -45,15 +45,15 @@ impl Nats {
         Ok(Some(Arc::new(Self { jetstream: jetstream::new(client.clone()), client })))
     }
 
-    fn connected(&self) -> Result<(), Trouble> {
+    fn connected(&self) -> Result<(), FlowError> {
         match self.client.connection_state() {
             State::Connected => Ok(()),
-            _ => Err(Trouble::broker("it cannot be reached, or refuses the credentials")),
+            _ => Err(FlowError::broker("it cannot be reached, or refuses the credentials")),
         }
     }
 
     /// A stream that someone has made beforehand keeps its own settings.
-    async fn stream(&self, topic: &TopicName) -> Result<stream::Stream, Trouble> {
+    async fn stream(&self, topic: &TopicName) -> Result<stream::Stream, FlowError> {
         self.connected()?;
         let config = stream::Config {
             name: subject(topic).replace('.', "_"),
@@ -62,7 +62,7 @@ impl Nats {
             num_replicas: if self.client.server_info().cluster.is_some() { 3 } else { 1 },
             ..stream::Config::default()
         };
-        self.jetstream.get_or_create_stream(config).await.map_err(Trouble::broker)
+        self.jetstream.get_or_create_stream(config).await.map_err(FlowError::broker)
     }
 
     async fn send(&self, topic: &TopicName, event: &CloudEvent) -> Result<(), context::PublishError> {
@@ -77,7 +77,7 @@ impl Nats {
 #[async_trait]
 impl Publisher for Nats {
     async fn publish(&self, topic: &TopicName, event: &CloudEvent) -> Result<(), PublishError> {
-        let unsent = |error: Trouble| PublishError::Unsent(error.message);
+        let unsent = |error: FlowError| PublishError::Unsent(error.message);
         self.connected().map_err(unsent)?;
         let mut sent = self.send(topic, event).await;
         if sent.as_ref().is_err_and(|error| error.kind() == PublishErrorKind::StreamNotFound) {
@@ -86,18 +86,18 @@ impl Publisher for Nats {
         }
         sent.map_err(|error| match error.kind() {
             PublishErrorKind::MaxPayloadExceeded => PublishError::TooLarge,
-            _ => PublishError::InDoubt(Trouble::broker(error).message),
+            _ => PublishError::InDoubt(FlowError::broker(error).message),
         })
     }
 }
 
 #[async_trait]
 impl Broker for Nats {
-    async fn prepare(&self, topic: &TopicName) -> Result<(), Trouble> {
+    async fn prepare(&self, topic: &TopicName) -> Result<(), FlowError> {
         self.stream(topic).await.map(drop)
     }
 
-    async fn read(&self, topic: &TopicName, after: Place) -> Result<Box<dyn TopicReader>, Trouble> {
+    async fn read(&self, topic: &TopicName, after: Offset) -> Result<Box<dyn TopicReader>, FlowError> {
         Ok(Box::new(Reader::open(self.stream(topic).await?, after).await?))
     }
 }

@@ -9,12 +9,12 @@ pub use postgres::Postgres;
 use sagamesh_crds::events::OutboxSpec;
 pub use sagamesh_store::outbox::{Held, Row};
 
-use crate::Trouble;
+use crate::FlowError;
 
 #[async_trait]
 pub trait OutboxDatabases: Send + Sync {
     /// No other relay can open the table while the result lives.
-    async fn open(&self, namespace: &str, spec: &OutboxSpec) -> Result<Box<dyn OutboxTable>, Trouble>;
+    async fn open(&self, namespace: &str, spec: &OutboxSpec) -> Result<Box<dyn OutboxTable>, FlowError>;
 }
 
 #[async_trait]
@@ -23,13 +23,13 @@ pub trait OutboxTable: Send + Sync {
     fn holds_json(&self) -> bool;
 
     /// In order, and whether there may be more.
-    async fn unsent(&self, limit: usize, held: &Held) -> Result<(Vec<Row>, bool), Trouble>;
+    async fn unsent(&self, limit: usize, held: &Held) -> Result<(Vec<Row>, bool), FlowError>;
 
-    async fn mark_sent(&self, ids: &[String]) -> Result<(), Trouble>;
+    async fn mark_sent(&self, ids: &[String]) -> Result<(), FlowError>;
 
     /// How many rows are unsent.
-    async fn backlog(&self) -> Result<i64, Trouble>;
+    async fn backlog(&self) -> Result<i64, FlowError>;
 
     /// Deletes up to `limit` of the rows that were sent longer ago than `retention`.
-    async fn clean(&self, retention: Duration, limit: usize) -> Result<(), Trouble>;
+    async fn clean(&self, retention: Duration, limit: usize) -> Result<(), FlowError>;
 }

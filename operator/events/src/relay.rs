@@ -10,7 +10,7 @@ use sagamesh_wire::{Backoff, time::now};
 use tokio::time::Instant;
 
 use crate::{
-    Trouble,
+    FlowError,
     flow::Flow,
     outbox::{Held, OutboxDatabases, Row},
     topics::Topics,
@@ -27,7 +27,7 @@ pub async fn run(
     spec: &OutboxSpec,
     topics: &Topics,
     databases: &dyn OutboxDatabases,
-) -> Result<Infallible, Trouble> {
+) -> Result<Infallible, FlowError> {
     topics.reach(flow, true)?;
     let table = databases.open(&flow.namespace, spec).await?;
     let (mut held, mut refusal, mut limit) = (Held::default(), None, *BATCH.start());
@@ -63,14 +63,14 @@ pub async fn run(
         }
         for (Row { id, key, .. }, stop) in stops {
             let why = match stop {
-                Stop::Broker(trouble) => return Err(trouble),
+                Stop::Broker(error) => return Err(error),
                 Stop::Row(why) => why,
             };
-            refusal.get_or_insert(Trouble::new("RowRefused", format!("the row {id:.100} holds up its key: {why}")));
+            refusal.get_or_insert(FlowError::new("RowRefused", format!("the row {id:.100} holds up its key: {why}")));
             if let Some(key) = key { held.keys.push(key) } else { held.ids.push(id) }
         }
         flow.report(|status| {
-            status.trouble.clone_from(&refusal);
+            status.error.clone_from(&refusal);
             if !is_full && refusal.is_none() {
                 (status.backlog, status.current_to) = (Some(0), asked_at);
             }

@@ -25,7 +25,7 @@ impl Kind {
 /// Why events are not moving. The reason is that of a condition.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
-pub struct Trouble {
+pub struct FlowError {
     pub reason: String,
     pub message: String,
 }
@@ -37,7 +37,8 @@ pub struct Status {
     pub namespace: String,
     pub name: String,
     pub topic: String,
-    pub trouble: Option<Trouble>,
+    #[serde(rename = "trouble")]
+    pub error: Option<FlowError>,
     /// Rows not published, or events not read. Absent until the flow has first looked.
     pub backlog: Option<i64>,
     /// All that came before this has been published, or read.
@@ -52,7 +53,7 @@ impl Status {
     }
 }
 
-impl Trouble {
+impl FlowError {
     pub(crate) fn new(reason: &str, message: impl ToString) -> Self {
         Self { reason: reason.into(), message: message.to_string() }
     }
@@ -62,19 +63,19 @@ impl Trouble {
     }
 }
 
-impl From<sagamesh_engine::Error> for Trouble {
+impl From<sagamesh_engine::Error> for FlowError {
     fn from(error: sagamesh_engine::Error) -> Self {
         Self::new("StoreUnavailable", error)
     }
 }
 
-impl From<sagamesh_store::Error> for Trouble {
+impl From<sagamesh_store::Error> for FlowError {
     fn from(error: sagamesh_store::Error) -> Self {
         sagamesh_engine::Error::from(error).into()
     }
 }
 
-impl From<TopicError> for Trouble {
+impl From<TopicError> for FlowError {
     fn from(error: TopicError) -> Self {
         let reason = match error {
             TopicError::NoBroker => "NoBroker",

@@ -18,7 +18,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Broker, Kind, Status, Trouble, flow::Flow, intake, kept, listener::Listener, metrics, outbox::OutboxDatabases,
+    Broker, FlowError, Kind, Status, flow::Flow, intake, kept, listener::Listener, metrics, outbox::OutboxDatabases,
     relay, topics::Topics,
 };
 
@@ -98,13 +98,13 @@ fn wanted(catalog: &Catalog, awaiting: &Awaiting) -> BTreeMap<FlowId, Work> {
 impl Supervisor {
     async fn follow_catalog(self: Arc<Self>, reporter: watch::Sender<Vec<Status>>) {
         let (mut catalog, mut running) = (self.topics.catalog.clone(), BTreeMap::new());
-        let (mut awaiting, mut next_survey, mut is_first) = (Awaiting::new(), Instant::now(), false);
+        let (mut awaiting, mut next_survey, mut is_leader) = (Awaiting::new(), Instant::now(), false);
         loop {
-            is_first = self.store.other_replicas().await.map_or(is_first, |others| others.is_first);
+            is_leader = self.store.other_replicas().await.map_or(is_leader, |others| others.is_leader);
             let current = catalog.borrow_and_update().clone();
-            let mut all = if is_first { wanted(&current, &awaiting) } else { BTreeMap::new() };
+            let mut all = if is_leader { wanted(&current, &awaiting) } else { BTreeMap::new() };
             let is_due = Instant::now() >= next_survey || running.keys().any(|id| !all.contains_key(id));
-            if is_first
+            if is_leader
                 && is_due
                 && self.topics.broker.is_some()
                 && let Ok(found) = self.survey().await
@@ -151,16 +151,16 @@ impl Supervisor {
         flow.count("skipped", 0);
         let mut failures = 0;
         loop {
-            let Err(trouble) = self.attempt(&flow, &work).await;
+            let Err(error) = self.attempt(&flow, &work).await;
             flow.report(|status| {
-                failures = if status.trouble.is_none() { 1 } else { failures + 1 };
-                status.trouble = Some(trouble);
+                failures = if status.error.is_none() { 1 } else { failures + 1 };
+                status.error = Some(error);
             });
             RETRY.sleep(failures).await;
         }
     }
 
-    async fn attempt(&self, flow: &Flow, work: &Work) -> Result<Infallible, Trouble> {
+    async fn attempt(&self, flow: &Flow, work: &Work) -> Result<Infallible, FlowError> {
         let Self { store, runs, quota, outboxes, topics } = self;
         match work {
             Work::Relay(spec) => relay::run(flow, spec, topics, &**outboxes).await,

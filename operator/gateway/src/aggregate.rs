@@ -1,4 +1,4 @@
-//! One answer from several calls. Each starts as soon as those that it refers to have ended.
+//! One response from several calls. Each starts as soon as those that it refers to have ended.
 
 use std::collections::BTreeMap;
 
@@ -16,16 +16,16 @@ use sagamesh_net::{
 use sagamesh_wire::{Code, content, headers::FALLBACK};
 use tokio::time::timeout;
 
-use crate::exchange::{Exchange, Outcome, json_answer};
+use crate::exchange::{Exchange, RouteResult, json_response};
 
-const MAX_ANSWER: usize = 4 << 20;
+const MAX_RESPONSE: usize = 4 << 20;
 
 fn result(status: u16, body: Json) -> Json {
     Json::object([("status", Json::of(&status)), ("body", body)])
 }
 
 impl Exchange<'_> {
-    pub async fn aggregate(self, aggregate: &Aggregate) -> Outcome {
+    pub async fn aggregate(self, aggregate: &Aggregate) -> RouteResult {
         let variables = self.variables(None);
         let scope = |results: &BTreeMap<&str, Json>| {
             Json::object(variables.iter().cloned().chain([("calls", Json::object(results.clone()))]))
@@ -52,16 +52,16 @@ impl Exchange<'_> {
             results.insert(&call.name, value);
         }
         let body = aggregate.body.render(&scope(&results)).map_err(|why| self.misfit(&why))?;
-        let mut response = json_answer(200, &body);
+        let mut response = json_response(200, &body);
         response.body_mut().hold(std::sync::Arc::new(leases));
         response.headers_mut().extend(is_partial.then_some((FALLBACK, HeaderValue::from_static("default"))));
         Ok(response)
     }
 
-    /// The cause may quote an answer that the client was not meant to see whole.
+    /// The cause may quote a response that the client was not meant to see whole.
     fn misfit(&self, why: &str) -> Rejection {
-        tracing::warn!(route = self.route().name, why, "an answer does not fit its aggregate");
-        Rejection::new(Code::UpstreamFailed, "an answer does not fit its aggregate")
+        tracing::warn!(route = self.route().name, why, "a response does not fit its aggregate");
+        Rejection::new(Code::UpstreamFailed, "a response does not fit its aggregate")
     }
 
     async fn fetch<'c>(
@@ -84,9 +84,14 @@ impl Exchange<'_> {
         let mut request = Request::get(path)
             .header(header::HOST, call.url.origin.authority())
             .header(header::ACCEPT, "application/json");
-        // Who is asking goes along. What the client asked of the whole answer, such as a range, does not.
+        // Who is asking goes along. What the client asked of the whole response, such as a range, does not.
         for (name, value) in &self.head.headers {
-            let is_claim = self.site.verifier.iter().flat_map(|it| &it.claim_headers).any(|(header, _)| header == name);
+            let is_claim = self
+                .site
+                .verifier
+                .iter()
+                .flat_map(|verifier| &verifier.claim_headers)
+                .any(|(header, _)| header == name);
             let is_context = ["accept-language", "authorization", "cookie", "traceparent", "tracestate", "user-agent"]
                 .contains(&name.as_str());
             if is_claim || is_context || name.as_str().starts_with("x-forwarded-") {
@@ -106,8 +111,8 @@ impl Exchange<'_> {
             _ => return Err(failed(Code::UpstreamFailed)),
         }
         let mut lease = self.mesh.memory.lease();
-        let data = Buffered::read(body, MAX_ANSWER, &mut lease).await.map_err(|_| failed(Code::UpstreamFailed))?.data;
-        let text = content::text(&head.headers, &data, MAX_ANSWER).ok_or_else(|| failed(Code::UpstreamFailed))?;
+        let data = Buffered::read(body, MAX_RESPONSE, &mut lease).await.map_err(|_| failed(Code::UpstreamFailed))?.data;
+        let text = content::text(&head.headers, &data, MAX_RESPONSE).ok_or_else(|| failed(Code::UpstreamFailed))?;
         if !lease.grow(text.len().saturating_sub(data.len())) {
             return Err(failed(Code::Overloaded));
         }

@@ -8,7 +8,7 @@ use sagamesh_net::{body::Body, rejection::Rejection};
 
 use crate::{Mesh, path, site::Site};
 
-pub type Outcome = Result<Response<Body>, Rejection>;
+pub type RouteResult = Result<Response<Body>, Rejection>;
 
 pub struct Exchange<'a> {
     pub mesh: &'a Arc<Mesh>,
@@ -19,7 +19,7 @@ pub struct Exchange<'a> {
     pub claims: Option<Json>,
 }
 
-pub fn json_answer(status: u16, body: &Json) -> Response<Body> {
+pub fn json_response(status: u16, body: &Json) -> Response<Body> {
     let mut response = Response::new(Body::from(body.text().to_owned()));
     *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -65,7 +65,7 @@ pub fn variables(route: &Route, head: &Parts, claims: Option<&Json>, body: Optio
         .parameters()
         .filter_map(|(at, name)| Some((name, Json::of(&path::decode(path::segments(uri.path()).nth(at)?)))));
     let mut variables = vec![
-        ("request", Json::object(request.into_iter().chain(body.map(|it| ("body", it))))),
+        ("request", Json::object(request.into_iter().chain(body.map(|json| ("body", json))))),
         ("params", Json::object(params)),
     ];
     variables.extend(claims.cloned().map(|claims| ("jwt", claims)));

@@ -16,10 +16,10 @@ use tower::{ServiceBuilder, service_fn};
 
 use crate::{
     Connection, cors,
-    exchange::{Exchange, Outcome, variables},
+    exchange::{Exchange, RouteResult, variables},
     headers,
     layer::{Filter, Next},
-    routing::{Asked, Choice},
+    routing::{Choice, RouteQuery},
     site::Site,
 };
 
@@ -55,7 +55,7 @@ struct Routed {
 /// What became of a request, and its route if it got as far as one.
 struct Handled {
     route: Option<usize>,
-    outcome: Outcome,
+    outcome: RouteResult,
 }
 
 impl Incoming {
@@ -82,7 +82,7 @@ async fn respond(request: Box<Incoming>, next: impl Next<Box<Incoming>, Handled>
     let mut response = outcome.unwrap_or_else(|rejection| rejection.to_response(as_grpc));
     let status = status::of(&response);
     hide_details(&mut response, status, as_grpc);
-    site.metrics[route.unwrap_or(site.plan.routes.len())].answered(status);
+    site.metrics[route.unwrap_or(site.plan.routes.len())].responded(status);
     response
 }
 
@@ -118,7 +118,7 @@ fn host(head: &Parts) -> Result<&str, Rejection> {
         .ok_or_else(|| Rejection::new(Code::BadRequest, "the Host is not a name with an optional port"))
 }
 
-async fn route(mut request: Box<Incoming>, next: impl Next<Routed, Outcome>) -> Handled {
+async fn route(mut request: Box<Incoming>, next: impl Next<Routed, RouteResult>) -> Handled {
     match choose_route(&mut request) {
         Ok(choice) => {
             Handled { route: Some(choice.route), outcome: next.run(Routed { request, choice, claims: None }).await }
@@ -129,8 +129,8 @@ async fn route(mut request: Box<Incoming>, next: impl Next<Routed, Outcome>) -> 
 
 /// Also gives the request the path that the route was chosen by.
 fn choose_route(Incoming { site, head, .. }: &mut Incoming) -> Result<Choice, Rejection> {
-    let asked = Asked { method: &head.method, host: host(head)?, headers: &head.headers };
-    let (choice, normalized) = asked.choose(&site.plan.routes, head.uri.path())?;
+    let query = RouteQuery { method: &head.method, host: host(head)?, headers: &head.headers };
+    let (choice, normalized) = query.choose(&site.plan.routes, head.uri.path())?;
     if let Some(path) = normalized {
         head.uri = headers::with_path(&head.uri, &path)
             .ok_or_else(|| Rejection::new(Code::BadRequest, "the path is not valid"))?;
@@ -139,7 +139,7 @@ fn choose_route(Incoming { site, head, .. }: &mut Incoming) -> Result<Choice, Re
 }
 
 /// Verifies the token. A bad one is refused only after it has counted against its sender's rate.
-async fn authorize(mut routed: Routed, next: impl Next<Routed, Outcome>) -> Outcome {
+async fn authorize(mut routed: Routed, next: impl Next<Routed, RouteResult>) -> RouteResult {
     let Incoming { connection, site, address, head, .. } = &mut *routed.request;
     let route = &site.plan.routes[routed.choice.route];
     let verified = match site.verifier.as_ref().filter(|_| route.needs_token) {
@@ -160,7 +160,7 @@ async fn authorize(mut routed: Routed, next: impl Next<Routed, Outcome>) -> Outc
     next.run(routed).await
 }
 
-async fn act(Routed { request, choice, claims }: Routed) -> Outcome {
+async fn act(Routed { request, choice, claims }: Routed) -> RouteResult {
     let Incoming { connection, site, head, body, .. } = *request;
     let exchange = Exchange { mesh: &connection.gateway.mesh, site: &site, index: choice.route, head, claims };
     match &site.plan.routes[choice.route].action {
@@ -171,16 +171,16 @@ async fn act(Routed { request, choice, claims }: Routed) -> Outcome {
     }
 }
 
-fn to_https(host: &str, head: &Parts) -> Outcome {
+fn to_https(host: &str, head: &Parts) -> RouteResult {
     let (host, rest) =
-        (host.strip_suffix(":80").unwrap_or(host), head.uri.path_and_query().map_or("/", |it| it.as_str()));
+        (host.strip_suffix(":80").unwrap_or(host), head.uri.path_and_query().map_or("/", |rest| rest.as_str()));
     let redirect = Response::builder()
         .status(StatusCode::PERMANENT_REDIRECT)
         .header(header::LOCATION, format!("https://{host}{rest}"));
     redirect.body(Body::empty()).map_err(|_| Rejection::new(Code::BadRequest, "use https"))
 }
 
-/// The mesh's own answers name Services and the operator, which are no business of the public's.
+/// The mesh's own responses name Services and the operator, which are no business of the public's.
 fn hide_details(response: &mut Response<Body>, status: u16, as_grpc: bool) {
     let is_telling = |code: &Code| code.status() >= 500 || matches!(code, Code::Forbidden | Code::KeyMissing);
     if status == 202 && response.headers().contains_key(FALLBACK) {

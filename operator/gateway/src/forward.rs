@@ -5,18 +5,18 @@ use std::sync::Arc;
 use http::{Request, Response, Version, header, request::Parts};
 use sagamesh_crds::{gateway::RouteSpec, template::Template};
 use sagamesh_net::{body::Body, http::key};
-use sagamesh_sidecar::link::Subscription;
+use sagamesh_sidecar::link::WatchedTarget;
 use sagamesh_wire::Digest;
 
 use crate::{
     Mesh,
-    exchange::{Exchange, Outcome},
+    exchange::{Exchange, RouteResult},
     headers, path,
 };
 
 #[derive(Clone)]
 pub struct Backend {
-    pub service: Arc<Subscription>,
+    pub service: Arc<WatchedTarget>,
     replace_prefix: Option<String>,
 }
 
@@ -30,12 +30,12 @@ impl Backends {
     pub async fn new(route: &RouteSpec, namespace: &str, mesh: &Mesh) -> Self {
         let mut all = Self::default();
         for it in route.backends.iter().flatten() {
-            let service = mesh.subscribe(namespace, &it.name, it.port.unwrap_or(80)).await;
+            let service = mesh.watch(namespace, &it.name, it.port.unwrap_or(80)).await;
             all.weighted
                 .push((it.weight.unwrap_or(1).into(), Backend { service, replace_prefix: it.replace_prefix.clone() }));
         }
         if let Some(it) = &route.mirror {
-            let service = mesh.subscribe(namespace, &it.name, it.port.unwrap_or(80)).await;
+            let service = mesh.watch(namespace, &it.name, it.port.unwrap_or(80)).await;
             all.mirror = Some(Backend { service, replace_prefix: it.replace_prefix.clone() });
         }
         all
@@ -78,7 +78,7 @@ impl Backend {
 }
 
 impl Exchange<'_> {
-    pub async fn forward(mut self, sticky_by: Option<&Template>, body: Body) -> Outcome {
+    pub async fn forward(mut self, sticky_by: Option<&Template>, body: Body) -> RouteResult {
         let backends = &self.site.backends[self.index];
         let backend = backends.choose(self.key(sticky_by));
         let key = self.scope_key()?.filter(|_| key::applies_to(&self.head.method));

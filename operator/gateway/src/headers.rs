@@ -37,8 +37,8 @@ impl Client {
     /// The client as the outermost of this many proxies saw it. Whatever stands before that, anyone may have written.
     pub fn behind(&self, hops: usize, headers: &HeaderMap) -> Self {
         let seen = Vec::from_iter(tokens(headers, FOR)).into_iter().nth_back(hops - 1);
-        let address =
-            seen.and_then(|it| it.parse().or_else(|_| it.parse().map(|it: std::net::SocketAddr| it.ip())).ok());
+        let address = seen
+            .and_then(|text| text.parse().or_else(|_| text.parse().map(|text: std::net::SocketAddr| text.ip())).ok());
         Self::new(address.unwrap_or(self.address), self.is_secure || tokens(headers, PROTO).last() == Some("https"))
     }
 
@@ -49,7 +49,7 @@ impl Client {
             let name = if name.as_str().contains('_') { &name.as_str().replace('_', "-") } else { name.as_str() };
             name.starts_with("x-forwarded-")
                 || BELIEVED.contains(&name)
-                || reserved.iter().any(|(it, _)| it.as_str().replace('_', "-") == name)
+                || reserved.iter().any(|(own, _)| own.as_str().replace('_', "-") == name)
         };
         for name in Vec::from_iter(headers.keys().filter(is_forged).cloned()) {
             headers.remove(name);
@@ -68,7 +68,12 @@ pub fn level(head: &mut Parts) {
         head.headers.insert(header::HOST, host);
     }
     // After an upgrade to anything else, further requests might pass unseen.
-    if head.headers.get_all(header::UPGRADE).iter().any(|it| !it.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+    if head
+        .headers
+        .get_all(header::UPGRADE)
+        .iter()
+        .any(|protocol| !protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+    {
         head.headers.remove(header::UPGRADE);
         head.headers.remove(header::CONNECTION);
     }
@@ -95,8 +100,11 @@ pub fn host(headers: &HeaderMap) -> Option<&str> {
         .rsplit_once(':')
         .filter(|(_, port)| port.bytes().all(|b| b.is_ascii_digit()))
         .map_or(host, |(name, _)| name);
-    let is_address =
-        || name.strip_prefix('[').and_then(|it| it.strip_suffix(']')).is_some_and(|it| it.parse::<IpAddr>().is_ok());
+    let is_address = || {
+        name.strip_prefix('[')
+            .and_then(|inner| inner.strip_suffix(']'))
+            .is_some_and(|inner| inner.parse::<IpAddr>().is_ok())
+    };
     (name.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'.' | b'-' | b'_')) || is_address()).then_some(host)
 }
 

@@ -59,14 +59,15 @@ impl Verifier {
     /// Returns the claims, and puts the chosen ones in the headers.
     pub async fn verify(&self, headers: &mut HeaderMap) -> Result<Json, Rejection> {
         // A backend might read the second of two, which was not checked.
-        let given =
-            Vec::from_iter(headers.get_all(header::AUTHORIZATION).iter().map(|it| it.to_str().ok()?.split_once(' ')));
+        let given = Vec::from_iter(
+            headers.get_all(header::AUTHORIZATION).iter().map(|value| value.to_str().ok()?.split_once(' ')),
+        );
         let token = match given[..] {
             [Some((scheme, token))] if scheme.eq_ignore_ascii_case("bearer") => token.trim(),
             _ => return Err(refuse("send one header of the form Authorization: Bearer TOKEN")),
         };
         let head = jsonwebtoken::decode_header(token).map_err(|_| refuse("the token is not a signed JWT"))?;
-        let validation = self.validations.iter().find(|it| it.algorithms == [head.alg]);
+        let validation = self.validations.iter().find(|candidate| candidate.algorithms == [head.alg]);
         let validation = validation.ok_or_else(|| refuse("the token's algorithm is not allowed"))?;
 
         let mut why = "the token is not signed by a key of the issuer's".to_owned();
@@ -88,13 +89,13 @@ impl Verifier {
         claims
             .get("sub")
             .and_then(Json::as_scalar)
-            .filter(|it| !it.is_empty())
+            .filter(|subject| !subject.is_empty())
             .ok_or_else(|| refuse("the token has no sub"))?;
         for (name, claim) in &self.claim_headers {
             let text = claims
                 .get(claim)
-                .filter(|it| it.text() != "null")
-                .map(|it| without_controls(it.as_scalar().unwrap_or(it.text())));
+                .filter(|value| value.text() != "null")
+                .map(|value| without_controls(value.as_scalar().unwrap_or(value.text())));
             headers.extend(text.map(|text| {
                 (name.clone(), HeaderValue::try_from(text.into_bytes()).expect("it has no control character"))
             }));

@@ -13,7 +13,7 @@ use sagamesh_net::{
     rejection::Rejection,
 };
 use sagamesh_sidecar::{
-    inbound::{Courier, Keyed, Unanswered},
+    inbound::{Forwarder, Keyed, NoResponse},
     outbound::FellBack,
 };
 use sagamesh_wire::{Backoff, Caller, Code, Digest, Ending, EntryId, EntryKey, Idempotency, Identity, headers};
@@ -21,7 +21,7 @@ use tokio::sync::oneshot;
 
 use crate::{
     Mesh,
-    exchange::{Exchange, Outcome},
+    exchange::{Exchange, RouteResult},
     forward::Backend,
 };
 
@@ -47,7 +47,7 @@ impl Exchange<'_> {
         credentials.at_host(self.head.headers.get(HOST).map_or(&[], |host| host.as_bytes()))
     }
 
-    pub async fn deliver_once(self, key: Digest, backend: &Backend, body: Body) -> Outcome {
+    pub async fn deliver_once(self, key: Digest, backend: &Backend, body: Body) -> RouteResult {
         let (name, matched) = (&self.site.name, self.route().pattern.parts.len());
         let mut rewritten = self.head.clone();
         backend.rewrite(&mut rewritten, matched);
@@ -67,14 +67,15 @@ impl Exchange<'_> {
         let credentials = Some(self.credentials(&rule));
         let keyed = Keyed { entry, rule, credentials, idempotent: false, from_engine: false, secrets: Vec::new() };
         let (tell, doubt) = oneshot::channel();
-        let courier = ToBackend {
+        let forwarder = ToBackend {
             mesh: self.mesh.clone(),
             backend: backend.clone(),
             matched,
             deduplicates,
             tell: Mutex::new(Some(tell)),
         };
-        let delivery = keyed.deliver_once(&self.mesh.inbound, Arc::new(courier), Request::from_parts(self.head, body));
+        let delivery =
+            keyed.deliver_once(&self.mesh.inbound, Arc::new(forwarder), Request::from_parts(self.head, body));
         tokio::select! {
             biased;
             outcome = delivery => outcome,
@@ -88,15 +89,15 @@ struct ToBackend {
     backend: Backend,
     matched: usize,
     deduplicates: bool,
-    /// Answers the client, while the question goes on.
+    /// Responses the client, while the question goes on.
     tell: Mutex<Option<oneshot::Sender<Response<Body>>>>,
 }
 
-impl Courier for ToBackend {
+impl Forwarder for ToBackend {
     /// Where the backend's own sidecar will learn what became of a call in doubt, it is asked until it has.
-    async fn carry(&self, outgoing: &mut Outgoing) -> Result<Response<Body>, Unanswered> {
+    async fn carry(&self, outgoing: &mut Outgoing) -> Result<Response<Body>, NoResponse> {
         outgoing.allow_resending();
-        let (mut in_doubt, mut asks) = (false, 0);
+        let (mut in_doubt, mut requests) = (false, 0);
         loop {
             let Some(body) = outgoing.body.reader() else {
                 return Err((Err(Rejection::in_doubt(Code::UpstreamFailed, "the request was not kept")), Ending::Died));
@@ -109,14 +110,14 @@ impl Courier for ToBackend {
             in_doubt |= code.is_some() && !response.headers().contains_key(headers::EFFECT);
             let may_clear =
                 code.is_some_and(|code| (code.status() >= 500 && !code.is_final()) || code == Code::InProgress);
-            asks += 1;
-            if !(in_doubt && self.deduplicates && may_clear && asks < ASKS) {
+            requests += 1;
+            if !(in_doubt && self.deduplicates && may_clear && requests < ASKS) {
                 return Err((Ok(response), if in_doubt { Ending::Died } else { Ending::Released }));
             }
             if let Some(tell) = self.tell.lock().take() {
                 drop(tell.send(response));
             }
-            PAUSE.sleep(asks).await;
+            PAUSE.sleep(requests).await;
         }
     }
 }

@@ -143,7 +143,7 @@ impl Gateway {
     }
 }
 
-/// Answers that are still streaming, and WebSockets, go on.
+/// Responses that are still streaming, and WebSockets, go on.
 async fn close_when_idle(connection: Drain, was_used: Arc<AtomicBool>) {
     tokio::time::sleep(IDLE).await;
     while was_used.swap(false, Relaxed) {

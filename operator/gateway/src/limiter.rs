@@ -52,20 +52,20 @@ mod tests {
     fn a_client_has_its_burst_then_its_rate_and_a_crowd_neither_grows_the_table_nor_frees_it() {
         let (limiter, start) = (Limiter::default(), Instant::now());
         let limit = Limit { requests: 3, per: Duration::from_secs(30), key: None, identity: String::new() };
-        let ask = |address: &str, seconds| {
+        let request = |address: &str, seconds| {
             limiter
                 .admit(&limit, Err(address.parse().unwrap()), start + Duration::from_secs(seconds))
                 .err()
-                .map(|it| it.as_secs())
+                .map(|wait| wait.as_secs())
         };
         assert_eq!(
-            [0, 0, 0, 0, 4, 10, 10].map(|at| ask("2001:db8::1", at)),
+            [0, 0, 0, 0, 4, 10, 10].map(|at| request("2001:db8::1", at)),
             [None, None, None, Some(10), Some(6), None, Some(10)]
         );
-        assert_eq!([ask("2001:db8::2", 10), ask("2001:db8:0:1::1", 10)], [Some(10), None]);
+        assert_eq!([request("2001:db8::2", 10), request("2001:db8:0:1::1", 10)], [Some(10), None]);
         for stranger in 0..3 * GENERATION {
             limiter.admit(&limit, Ok(stranger.to_string()), start).unwrap();
-            assert!(stranger % 50_000 != 0 || ask("2001:db8::1", 10).is_some());
+            assert!(stranger % 50_000 != 0 || request("2001:db8::1", 10).is_some());
         }
         assert!(limiter.clients.lock().iter().all(|generation| generation.len() <= GENERATION));
     }

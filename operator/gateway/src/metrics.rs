@@ -10,7 +10,7 @@ static REQUESTS: LazyLock<IntCounterVec> =
 static MIRRORED: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter(
         "sagamesh_gateway_mirrored_total",
-        "Copies, by how their answers compare.",
+        "Copies, by how their responses compare.",
         &["gateway", "route", "outcome"],
     )
 });
@@ -26,7 +26,7 @@ impl RouteMetrics {
         Self { gateway: gateway.into(), route: route.into(), by_class: Default::default() }
     }
 
-    pub fn answered(&self, status: u16) {
+    pub fn responded(&self, status: u16) {
         let class = (status / 100).clamp(1, 5);
         let open = || REQUESTS.with_label_values(&[&self.gateway, &self.route, &format!("{class}xx")]);
         self.by_class[usize::from(class) - 1].get_or_init(open).inc();

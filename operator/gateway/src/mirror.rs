@@ -1,4 +1,4 @@
-//! Sending a copy of a request to a second Service, and comparing the answers. The client never waits for the copy.
+//! Sending a copy of a request to a second Service, and comparing the responses. The client never waits for the copy.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -22,14 +22,14 @@ use tokio::{
 
 use crate::{Mesh, exchange::Exchange, forward::Backend};
 
-/// Of a request, and of each answer.
+/// Of a request, and of each response.
 const MAX_BODY: usize = 1 << 20;
 const MAX_IN_FLIGHT: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 
 /// A status, headers and a body.
-type Answer = (u16, HeaderMap, Bytes);
+type Mirrored = (u16, HeaderMap, Bytes);
 
 pub struct Mirrors {
     places: Arc<Semaphore>,
@@ -42,8 +42,8 @@ impl Default for Mirrors {
     }
 }
 
-/// Waits for the answer that the client gets.
-pub struct Comparison(oneshot::Sender<Answer>, Lease);
+/// Waits for the response that the client gets.
+pub struct Comparison(oneshot::Sender<Mirrored>, Lease);
 
 impl Exchange<'_> {
     /// Gives the request's body back.
@@ -51,7 +51,8 @@ impl Exchange<'_> {
         let (site, mesh, index) = (self.site.clone(), self.mesh.clone(), self.index);
         let Some(spec) = &site.plan.spec.routes[index].mirror else { return Ok((body, None)) };
         let method = self.head.method.as_str();
-        let has_method = spec.methods.as_ref().map_or(method == "GET", |methods| methods.iter().any(|it| it == method));
+        let has_method =
+            spec.methods.as_ref().map_or(method == "GET", |methods| methods.iter().any(|safe| safe == method));
         if !has_method
             || self.head.headers.contains_key(header::UPGRADE)
             || fastrand::u16(..100) >= spec.percent.unwrap_or(100)
@@ -65,7 +66,7 @@ impl Exchange<'_> {
         };
         Consent::give_to(&mut self.head);
         let mut lease = mesh.memory.lease();
-        let data = match timeout(PATIENCE, Buffered::read(body, MAX_BODY, &mut lease)).await {
+        let data = match timeout(TIMEOUT, Buffered::read(body, MAX_BODY, &mut lease)).await {
             Ok(Ok(whole)) => whole.data,
             Ok(Err(Shortfall::TooLarge(body) | Shortfall::NoMemory(body))) => return Ok((body, None)),
             Ok(Err(Shortfall::Broken(_))) => {
@@ -76,7 +77,7 @@ impl Exchange<'_> {
         // Two servers would compress differently.
         self.head.headers.remove(header::ACCEPT_ENCODING);
         let mut head = self.head.clone();
-        // Interim answers to the copy are not for the client.
+        // Interim responses to the copy are not for the client.
         head.extensions.clear();
         head.extensions.insert(NoFallback);
 
@@ -85,9 +86,9 @@ impl Exchange<'_> {
         tokio::spawn(async move {
             let (route, path) = (&site.plan.routes[index], head.uri.path().to_owned());
             // The copy goes last, so that a write that was refused, or only replayed, is not done there.
-            let outcome = match timeout(PATIENCE, original).await {
+            let outcome = match timeout(TIMEOUT, original).await {
                 Ok(Ok(old)) => {
-                    match timeout(PATIENCE, ask(&mesh, &mirror, head, copy, route.pattern.parts.len(), &mut lease))
+                    match timeout(TIMEOUT, request(&mesh, &mirror, head, copy, route.pattern.parts.len(), &mut lease))
                         .await
                     {
                         Ok(Some(new)) => difference(&old, &new, &ignored).map_or("same", |difference| {
@@ -106,14 +107,14 @@ impl Exchange<'_> {
     }
 }
 
-async fn ask(
+async fn request(
     mesh: &Mesh,
     mirror: &Backend,
     head: Parts,
     body: Bytes,
     matched: usize,
     lease: &mut Lease,
-) -> Option<Answer> {
+) -> Option<Mirrored> {
     let (head, body) = mirror.send(mesh, head, body.into(), matched).await.into_parts();
     let body = Buffered::read(body, MAX_BODY, lease).await.ok()?.data;
     (!head.headers.contains_key(headers::ERROR)).then_some((head.status.as_u16(), head.headers, body))
@@ -130,13 +131,13 @@ impl Mirrors {
 }
 
 impl Comparison {
-    /// Copies the answer as it streams to the client.
+    /// Copies the response as it streams to the client.
     pub fn observe(self, response: Response<Body>) -> Response<Body> {
         let (status, fields) = (response.status().as_u16(), response.headers().clone());
         let mut copy = Some((self, Vec::new()))
             .filter(|_| ![headers::ERROR, headers::REPLAYED].iter().any(|name| response.headers().contains_key(name)));
         let mut observer = move |frame: Option<&Frame<Bytes>>| match frame
-            .map(|it| it.data_ref().map_or(&[][..], |data| data))
+            .map(|chunk| chunk.data_ref().map_or(&[][..], |data| data))
         {
             Some(data) => {
                 copy.take_if(|(Self(_, lease), body)| body.len() + data.len() > MAX_BODY || !lease.grow(data.len()));
@@ -155,14 +156,14 @@ impl Comparison {
     }
 }
 
-/// Where two answers differ. It names no value, since those are clients' own data.
-fn difference(old: &Answer, new: &Answer, ignored: &[String]) -> Option<String> {
+/// Where two responses differ. It names no value, since those are clients' own data.
+fn difference(old: &Mirrored, new: &Mirrored, ignored: &[String]) -> Option<String> {
     if old.0 != new.0 {
         return Some(format!("the status is {} in place of {}", new.0, old.0));
     }
-    let read = |(_, headers, body): &Answer| Json::parse(content::text(headers, body, MAX_BODY)?.as_bytes()).ok();
+    let read = |(_, headers, body): &Mirrored| Json::parse(content::text(headers, body, MAX_BODY)?.as_bytes()).ok();
     let unpack =
-        |(_, headers, body): &Answer| content::unpack(headers, body, MAX_BODY).map_or(body.to_vec(), Vec::from);
+        |(_, headers, body): &Mirrored| content::unpack(headers, body, MAX_BODY).map_or(body.to_vec(), Vec::from);
     match (read(old), read(new)) {
         (Some(old), Some(new)) => within(Some(&old), Some(&new), ignored).map(|place| format!("body{place:.200}")),
         _ => (unpack(old) != unpack(new)).then(|| "body".into()),

@@ -14,7 +14,7 @@ pub struct Choice {
     pub follows: bool,
 }
 
-pub struct Asked<'a> {
+pub struct RouteQuery<'a> {
     pub method: &'a Method,
     /// As in the Host header.
     pub host: &'a str,
@@ -29,7 +29,7 @@ fn fits<'a>(parts: &[Part], segments: &mut impl Iterator<Item = &'a str>, lenien
     })
 }
 
-impl Asked<'_> {
+impl RouteQuery<'_> {
     fn is_for(&self, route: &Route) -> bool {
         let is_host = |wanted: &str| {
             let host = self.host.split(':').next().unwrap_or_default().trim_end_matches('.').to_ascii_lowercase();
@@ -49,7 +49,7 @@ impl Asked<'_> {
         if follows {
             return matches!(route.action, Action::Start(_)) && rest.count() == 1 && self.has_method("GET");
         }
-        let has_method = route.matches.method.as_deref().is_none_or(|it| self.has_method(it));
+        let has_method = route.matches.method.as_deref().is_none_or(|wanted| self.has_method(wanted));
         has_method && (route.pattern.is_prefix || rest.next().is_none())
     }
 
@@ -84,7 +84,7 @@ impl Asked<'_> {
         // Where no backend gets the path, only a route that comes earlier could be got round.
         let is_passed_on = matches!(routes[choice.route].action, Action::Forward { .. });
         let agrees = |other: Option<Choice>| {
-            other == Some(choice) || (!is_passed_on && other.is_none_or(|it| it.route >= choice.route))
+            other == Some(choice) || (!is_passed_on && other.is_none_or(|second| second.route >= choice.route))
         };
         let is_clear = if is_plain {
             agrees(self.first(&routes[..=choice.route], path::segments(path), true))
@@ -111,7 +111,8 @@ mod tests {
         let gateway = Gateway::read(&serde_saphyr::from_str(spec).unwrap()).unwrap();
         let (method, path) = line.split_once(' ').unwrap();
         let headers = HeaderMap::from_iter([("x-beta".parse().unwrap(), "yes".parse().unwrap())]);
-        let choice = Asked { method: &method.parse().unwrap(), host, headers: &headers }.choose(&gateway.routes, path);
+        let choice =
+            RouteQuery { method: &method.parse().unwrap(), host, headers: &headers }.choose(&gateway.routes, path);
         choice
             .map_or_else(|refusal| refusal.code.name().into(), |(choice, _)| gateway.routes[choice.route].name.clone())
     }

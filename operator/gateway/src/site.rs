@@ -11,7 +11,7 @@ use sagamesh_crds::{
     template::Origin,
 };
 use sagamesh_net::tls;
-use sagamesh_sidecar::link::Subscription;
+use sagamesh_sidecar::link::WatchedTarget;
 use sagamesh_wire::{GatewaySettings, KeyedChain, ServiceName, Target};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
@@ -29,7 +29,7 @@ pub struct Site {
     /// One for each route, and a last for requests that have none.
     pub metrics: Vec<RouteMetrics>,
     /// Those that aggregates call.
-    pub services: HashMap<Origin, Arc<Subscription>>,
+    pub services: HashMap<Origin, Arc<WatchedTarget>>,
 }
 
 pub fn acceptor(KeyedChain(chain, key): &KeyedChain) -> Result<TlsAcceptor, tls::Error> {
@@ -42,14 +42,14 @@ pub fn acceptor(KeyedChain(chain, key): &KeyedChain) -> Result<TlsAcceptor, tls:
 }
 
 impl Mesh {
-    pub async fn subscribe(&self, namespace: &str, name: &str, port: u16) -> Arc<Subscription> {
-        self.link.subscribe(&Target::new(&ServiceName::new(namespace, name).host(), port)).await
+    pub async fn watch(&self, namespace: &str, name: &str, port: u16) -> Arc<WatchedTarget> {
+        self.link.watch(&Target::new(&ServiceName::new(namespace, name).host(), port)).await
     }
 
     /// `None` for a host that does not have the form of a Service's.
-    pub async fn service(&self, own_namespace: &str, origin: &Origin) -> Option<Arc<Subscription>> {
+    pub async fn service(&self, own_namespace: &str, origin: &Origin) -> Option<Arc<WatchedTarget>> {
         let (name, namespace) = origin.service()?;
-        Some(self.subscribe(namespace.unwrap_or(own_namespace), name, origin.port).await)
+        Some(self.watch(namespace.unwrap_or(own_namespace), name, origin.port).await)
     }
 }
 
@@ -66,7 +66,7 @@ impl Site {
             let spec = serde_json::from_str(&latest.spec).unwrap_or_default();
             match tokio::task::spawn_blocking(move || gateway::Gateway::read(&spec)).await {
                 Ok(Ok(plan)) => return Self::new(plan, &latest, mesh, before.as_deref()).await.into(),
-                Ok(Err(flaws)) => tracing::error!("this version cannot serve the new settings: {flaws}"),
+                Ok(Err(errors)) => tracing::error!("this version cannot serve the new settings: {errors}"),
                 Err(error) => tracing::error!(%error, "cannot read the new settings"),
             }
         }
@@ -78,15 +78,16 @@ impl Site {
             acceptor(pems).inspect_err(|error| tracing::error!(%error, "the TLS Secret cannot be used")).ok()
         });
         let acceptor = renewed.or_else(|| before?.acceptor.clone()).filter(|_| plan.spec.tls.is_some());
-        let verifier = Verifier::new(&plan, namespace, mesh, before.and_then(|it| it.verifier.as_ref())).await;
+        let verifier = Verifier::new(&plan, namespace, mesh, before.and_then(|old| old.verifier.as_ref())).await;
 
         let (mut backends, mut services) = (Vec::new(), HashMap::new());
         for (route, spec) in plan.routes.iter().zip(&plan.spec.routes) {
             backends.push(Backends::new(spec, namespace, mesh).await);
             let Action::Aggregate(aggregate) = &route.action else { continue };
             for call in &aggregate.calls {
-                services
-                    .extend(mesh.service(namespace, &call.url.origin).await.map(|it| (call.url.origin.clone(), it)));
+                services.extend(
+                    mesh.service(namespace, &call.url.origin).await.map(|watched| (call.url.origin.clone(), watched)),
+                );
             }
         }
         let names = plan.routes.iter().map(|route| route.name.as_str()).chain(["none"]);

@@ -11,11 +11,13 @@ use sagamesh_net::{
     http::{key, server::Consent},
     rejection::Rejection,
 };
-use sagamesh_wire::{Ask, Code, Digest, Fields, Idempotency, Parcel, Reply, headers::CLIENT};
+use sagamesh_wire::{
+    Code, Digest, Headers, Idempotency, OperatorReply, OperatorRequest, StoredRequest, headers::CLIENT,
+};
 use tokio::time::Instant;
 
 use crate::{
-    exchange::{Exchange, Outcome, json_answer},
+    exchange::{Exchange, RouteResult, json_response},
     path,
 };
 
@@ -42,7 +44,7 @@ fn phase(run: &Json) -> &str {
 
 fn is_at_rest(run: &Json) -> bool {
     let steps = run.get("steps").and_then(Json::as_list).unwrap_or_default();
-    ["endedAt", "stuck"].iter().any(|field| run.get(field).is_some_and(|it| it.text() != "null"))
+    ["endedAt", "stuck"].iter().any(|field| run.get(field).is_some_and(|value| value.text() != "null"))
         || steps.iter().any(|step| step.get("state").and_then(Json::as_scalar) == Some("Awaiting"))
 }
 
@@ -58,7 +60,7 @@ impl Exchange<'_> {
         half(["owner", issuer, self.subject()])
     }
 
-    pub async fn start(mut self, start: &Start, body: Body) -> Outcome {
+    pub async fn start(mut self, start: &Start, body: Body) -> RouteResult {
         let key = key::read(&self.head.headers)?.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
         let id = format!("{}-{}", self.owner(), half(["key", self.subject(), &key]));
         Consent::give_to(&mut self.head);
@@ -71,11 +73,11 @@ impl Exchange<'_> {
 
         let deadline = Instant::now() + start.wait;
         let wait = || (deadline - Instant::now()).as_secs_f64().round() as u64;
-        let mut run = self.ask("PUT", start, &id, input.text(), wait()).await?;
+        let mut run = self.request("PUT", start, &id, input.text(), wait()).await?;
         while !is_at_rest(&run) && wait() > 0 {
             let asked_at = Instant::now();
-            // The run is on disk, so a failure now is only the end of the wait. So is an answer that did not wait.
-            let Ok(later) = self.ask("PUT", start, &id, input.text(), wait()).await else { break };
+            // The run is on disk, so a failure now is only the end of the wait. So is a response that did not wait.
+            let Ok(later) = self.request("PUT", start, &id, input.text(), wait()).await else { break };
             run = later;
             if asked_at.elapsed() < Duration::from_millis(500) {
                 break;
@@ -87,33 +89,36 @@ impl Exchange<'_> {
             _ => 202,
         };
         let (mut response, location) =
-            (json_answer(status, &shown(&run)), format!("{}/{id}", self.head.uri.path().trim_end_matches('/')));
+            (json_response(status, &shown(&run)), format!("{}/{id}", self.head.uri.path().trim_end_matches('/')));
         response.headers_mut().extend(location.parse().map(|location: http::HeaderValue| (header::LOCATION, location)));
         Ok(response)
     }
 
-    pub async fn follow(self, start: &Start) -> Outcome {
+    pub async fn follow(self, start: &Start) -> RouteResult {
         let id = path::segments(self.head.uri.path()).last().unwrap_or_default();
         if !id.starts_with(&self.owner()) {
             return Err(Rejection::new(Code::NotFound, "there is no such run"));
         }
-        Ok(json_answer(200, &shown(&self.ask("GET", start, id, "", 0).await?)))
+        Ok(json_response(200, &shown(&self.request("GET", start, id, "", 0).await?)))
     }
 
-    async fn ask(&self, method: &str, start: &Start, id: &str, body: &str, wait: u64) -> Result<Json, Rejection> {
+    async fn request(&self, method: &str, start: &Start, id: &str, body: &str, wait: u64) -> Result<Json, Rejection> {
         let trace = self.head.headers.iter().filter(|(name, _)| ["traceparent", "tracestate"].contains(&name.as_str()));
-        let mut headers = Fields::from(&HeaderMap::from_iter(trace.map(|(name, value)| (name.clone(), value.clone()))));
+        let mut headers =
+            Headers::from(&HeaderMap::from_iter(trace.map(|(name, value)| (name.clone(), value.clone()))));
         headers.0.push(("prefer".into(), format!("wait={}", wait.min(LONGEST_ASK))));
         if self.claims.is_none() {
             headers.0.push((CLIENT.to_string(), self.credentials(&Idempotency::default()).digest().0));
         }
         let path = format!("/v1/namespaces/{}/sagas/{}/runs/{id}", self.site.name.namespace, start.saga);
-        let parcel = Parcel { method: method.into(), path, http2: false, headers, body: body.to_owned().into() };
+        let parcel = StoredRequest { method: method.into(), path, http2: false, headers, body: body.to_owned().into() };
         let unavailable = || Rejection::in_doubt(Code::StoreUnavailable, "the operator does not answer");
-        let Ok(Reply::Answer(answer)) = self.mesh.link.ask(Ask::Runs(parcel)).await else { return Err(unavailable()) };
-        let body = Json::parse(&answer.body).map_err(|_| unavailable())?;
+        let Ok(OperatorReply::Response(response)) = self.mesh.link.request(OperatorRequest::Runs(parcel)).await else {
+            return Err(unavailable());
+        };
+        let body = Json::parse(&response.body).map_err(|_| unavailable())?;
         let detail = body.get("detail").and_then(Json::as_scalar).unwrap_or_default();
-        Err(match Code::of(&answer.headers.to_map()) {
+        Err(match Code::of(&response.headers.to_map()) {
             None => return Ok(body),
             Some(Code::NotFound) if method == "GET" => Rejection::new(Code::NotFound, "there is no such run"),
             Some(Code::NotFound) => {

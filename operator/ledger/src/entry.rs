@@ -1,7 +1,7 @@
 //! What became of one key. Pure: time comes in with each call.
 
 use sagamesh_wire::{
-    Activity, Answer, Claim, ClaimId, Decision, Ending, Fingerprint, Reading, ServicePort, status, time::Millis,
+    Activity, Claim, ClaimId, Decision, Ending, Fingerprint, Reading, ServicePort, StoredResponse, status, time::Millis,
 };
 use serde::{Deserialize, Serialize};
 
@@ -29,36 +29,45 @@ pub struct Entry {
     diverted_to: Option<ServicePort>,
     /// Counts the times that its life was prolonged for an enqueued repeat.
     prolonged: u32,
-    /// The claim whose answer stands: the first success, or else the latest answer.
-    answered_by: Option<ClaimId>,
+    /// The claim whose response stands: the first success, or else the latest response.
+    #[serde(rename = "answered_by")]
+    responded_by: Option<ClaimId>,
     /// Stored apart, since it may be dropped.
     #[serde(skip)]
-    pub answer: Option<Answer>,
+    pub response: Option<StoredResponse>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 enum Delivery {
-    Running { heard: Millis },
+    Running {
+        #[serde(rename = "heard")]
+        renewed_at: Millis,
+    },
     Overran,
     Released,
     Died,
-    Answered { status: u16 },
+    #[serde(rename = "Answered")]
+    Responded {
+        status: u16,
+    },
 }
 
 impl Delivery {
     fn activity(self, moment: Moment) -> Activity {
         match self {
-            Self::Running { heard } if moment.now - heard.max(moment.listening_since) < SILENCE => Activity::Running,
+            Self::Running { renewed_at } if moment.now - renewed_at.max(moment.listening_since) < SILENCE => {
+                Activity::Running
+            }
             Self::Running { .. } | Self::Overran => Activity::Awaited,
-            Self::Answered { status } if status::may_outlive(status) => Activity::Possible,
-            Self::Answered { .. } | Self::Released | Self::Died => Activity::Ended,
+            Self::Responded { status } if status::may_outlive(status) => Activity::Possible,
+            Self::Responded { .. } | Self::Released | Self::Died => Activity::Ended,
         }
     }
 
     fn may_have_had_effect(self) -> bool {
         match self {
             Self::Released => false,
-            Self::Answered { status } => !status::refuses(status),
+            Self::Responded { status } => !status::refuses(status),
             _ => true,
         }
     }
@@ -66,11 +75,11 @@ impl Delivery {
 
 impl Entry {
     pub fn read(&self, moment: Moment) -> Reading {
-        let others = self.claims.iter().filter(|(id, _)| Some(*id) != self.answered_by);
+        let others = self.claims.iter().filter(|(id, _)| Some(*id) != self.responded_by);
         let activities = self.claims.iter().map(|(_, delivery)| delivery.activity(moment));
         Reading {
             status: self.status(),
-            answer: self.answer.clone(),
+            response: self.response.clone(),
             doubt: self.forgotten || others.into_iter().any(|(_, delivery)| delivery.may_have_had_effect()),
             activity: activities.chain(self.forgotten.then_some(Activity::Possible)).max().unwrap_or_default(),
         }
@@ -78,7 +87,7 @@ impl Entry {
 
     fn status(&self) -> Option<u16> {
         self.claims.iter().find_map(|claim| match *claim {
-            (id, Delivery::Answered { status }) if Some(id) == self.answered_by => Some(status),
+            (id, Delivery::Responded { status }) if Some(id) == self.responded_by => Some(status),
             _ => None,
         })
     }
@@ -97,21 +106,21 @@ impl Entry {
             return Decision::Closed { diverted_to: self.diverted_to.clone() };
         }
         if reading.is_done() {
-            return reading.answer.map_or(Decision::AnswerNotStored, Decision::Replay);
+            return reading.response.map_or(Decision::ResponseNotStored, Decision::Replay);
         }
         // A known id was given up by its sidecar before it arrived here.
         if reading.activity == Activity::Running || self.claims.iter().any(|(id, _)| *id == claim.id) {
             return Decision::Running;
         }
         if !reading.shows_no_delivery() && !claim.idempotent {
-            return reading.answer.filter(|_| !reading.doubt).map_or(Decision::OutcomeUnknown, Decision::Replay);
+            return reading.response.filter(|_| !reading.doubt).map_or(Decision::OutcomeUnknown, Decision::Replay);
         }
         // None of these is running, so they are silent. A later restart of the operator must not make them look alive.
-        for (_, delivery) in self.claims.iter_mut().filter(|(_, it)| matches!(it, Delivery::Running { .. })) {
+        for (_, delivery) in self.claims.iter_mut().filter(|(_, state)| matches!(state, Delivery::Running { .. })) {
             *delivery = Delivery::Overran;
         }
         self.fingerprint = Some(claim.fingerprint.clone());
-        self.add(claim.id, Delivery::Running { heard: moment.now });
+        self.add(claim.id, Delivery::Running { renewed_at: moment.now });
         Decision::Deliver
     }
 
@@ -119,36 +128,36 @@ impl Entry {
         if let Some((_, open @ (Delivery::Running { .. } | Delivery::Overran))) =
             self.claims.iter_mut().find(|(id, _)| *id == claim)
         {
-            *open = Delivery::Running { heard: now };
+            *open = Delivery::Running { renewed_at: now };
         }
     }
 
     /// Changes only this claim, and only while it has not ended, so a record may come late or twice.
     pub fn record(&mut self, claim: ClaimId, ending: Ending) {
         let has_succeeded = self.status().is_some_and(|status| status < 400);
-        let (delivery, mut answer) = match ending {
+        let (delivery, mut response) = match ending {
             Ending::Released => (Delivery::Released, None),
             Ending::Died => (Delivery::Died, None),
             Ending::Overran => (Delivery::Overran, None),
-            Ending::Answered { status, answer } => (Delivery::Answered { status }, answer),
+            Ending::Responded { status, response } => (Delivery::Responded { status }, response),
         };
         match self.claims.iter_mut().find(|(id, _)| *id == claim) {
             Some((_, open @ (Delivery::Running { .. } | Delivery::Overran))) => *open = delivery,
             Some(_) => return,
             None => {
-                // Nothing tells whose request this answers, so it is shown to no one.
-                answer = None;
+                // Nothing tells whose request this responses, so it is shown to no one.
+                response = None;
                 self.add(claim, delivery);
             }
         }
-        if matches!(delivery, Delivery::Answered { .. }) && !has_succeeded {
-            (self.answered_by, self.answer) = (Some(claim), answer);
+        if matches!(delivery, Delivery::Responded { .. }) && !has_succeeded {
+            (self.responded_by, self.response) = (Some(claim), response);
         }
     }
 
-    /// Whether repeats get the answer of this claim.
+    /// Whether repeats get the response of this claim.
     pub fn replays(&self, claim: ClaimId, moment: Moment) -> bool {
-        self.answered_by == Some(claim) && !self.closed && self.read(moment).is_done()
+        self.responded_by == Some(claim) && !self.closed && self.read(moment).is_done()
     }
 
     /// No claim is granted from now on. Those that were granted stay, and can still be recorded.
@@ -174,7 +183,7 @@ impl Entry {
 
     fn add(&mut self, id: ClaimId, delivery: Delivery) {
         if self.claims.len() >= MAX_CLAIMS {
-            let spare = self.claims.iter().enumerate().filter(|(_, (id, _))| Some(*id) != self.answered_by);
+            let spare = self.claims.iter().enumerate().filter(|(_, (id, _))| Some(*id) != self.responded_by);
             if let Some((oldest, _)) = spare.min_by_key(|(at, (_, delivery))| (delivery.may_have_had_effect(), *at)) {
                 self.forgotten |= self.claims.remove(oldest).1.may_have_had_effect();
             }

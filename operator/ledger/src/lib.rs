@@ -122,7 +122,7 @@ impl Ledger {
     ) -> store::Result<T> {
         let expires = matches!(id.key, EntryKey::Client { .. });
         let (clock, listening_since) = (self.clock.clone(), self.listening_since.load(Relaxed));
-        let decide = move |stored: Option<store::Entry>| {
+        let decide = move |stored: Option<store::StoredEntry>| {
             let moment = Moment { now: clock.now(), listening_since };
             let stored = stored.filter(|stored| stored.expires_at.is_none_or(|end| moment.now < end));
             let before = match stored.as_ref().map(decode).transpose() {
@@ -135,7 +135,7 @@ impl Ledger {
             let value = change(&mut entry, moment);
             let expires_at = match entry.read(moment).activity {
                 Activity::Running => {
-                    stored.and_then(|it| it.expires_at).max(Some(moment.now + millis(ttl).max(WHILE_RUNNING)))
+                    stored.and_then(|current| current.expires_at).max(Some(moment.now + millis(ttl).max(WHILE_RUNNING)))
                 }
                 _ => Some(moment.now + millis(ttl)),
             };
@@ -175,17 +175,17 @@ fn owner(EntryId { service, key }: &EntryId) -> String {
     }
 }
 
-fn decode(stored: &store::Entry) -> serde_json::Result<Entry> {
+fn decode(stored: &store::StoredEntry) -> serde_json::Result<Entry> {
     let mut entry: Entry = serde_json::from_str(&stored.state)?;
-    entry.answer = stored.answer.as_deref().map(serde_json::from_str).transpose()?;
+    entry.response = stored.response.as_deref().map(serde_json::from_str).transpose()?;
     Ok(entry)
 }
 
-fn encode(entry: &Entry, expires_at: Option<Millis>) -> store::Entry {
+fn encode(entry: &Entry, expires_at: Option<Millis>) -> store::StoredEntry {
     const VALID: &str = "our own types are valid JSON";
-    store::Entry {
+    store::StoredEntry {
         state: serde_json::to_string(entry).expect(VALID),
-        answer: entry.answer.as_ref().map(|answer| serde_json::to_string(answer).expect(VALID)),
+        response: entry.response.as_ref().map(|response| serde_json::to_string(response).expect(VALID)),
         expires_at,
     }
 }

@@ -26,7 +26,7 @@ impl Quota {
         let mut usage = store.ledger_usage().await?;
         for (owner, used) in &mut usage {
             while *used > self.bytes {
-                match store.drop_answers(owner.clone(), *used - self.bytes / 10 * 9).await? {
+                match store.drop_responses(owner.clone(), *used - self.bytes / 10 * 9).await? {
                     0 => break,
                     freed => *used -= freed,
                 }

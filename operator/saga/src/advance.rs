@@ -19,14 +19,14 @@ use super::{
     CallId, Event, Phase, Run, Ticket,
     call::{Move, Terms},
     event::{AwaitEnd, Doubt, Outcome, Uncertainty, Verdict},
-    step::Entry,
+    step::Progress,
 };
 
 /// Each is answered by one [`Input`](super::Input) with the same ticket.
 #[derive(Clone, Debug)]
 pub enum Effect {
     /// Choose an endpoint, and send nothing yet. This alone may be done before the run is saved.
-    Place {
+    SelectEndpoint {
         request: Rendered,
         needs_sidecar: bool,
     },
@@ -131,7 +131,7 @@ impl Run {
     }
 
     fn keep_time(&mut self, pass: &mut Pass<'_>) {
-        if self.doom.is_some() || self.phase.is_end() || self.is_committed() || self.is_through() {
+        if self.abort_reason.is_some() || self.phase.is_end() || self.is_committed() || self.is_through() {
             return;
         }
         let reason = self.overdue_for_locks(pass).filter(|_| !self.must_stay_in_queue()).or_else(|| {
@@ -140,7 +140,7 @@ impl Run {
             Some(format!("the run timed out as a whole, after {}", Duration(limit)))
         });
         if let Some(reason) = reason {
-            self.record(Event::Doomed { reason, step: None }, pass.now);
+            self.record(Event::Aborted { reason, step: None }, pass.now);
         }
     }
 
@@ -153,15 +153,17 @@ impl Run {
         for (index, step) in plan.steps.iter().enumerate().filter(|(index, _)| !passed.contains(*index)) {
             let before = self.unsaved.len();
             if let Some(failure) =
-                self.steps[index].failure().filter(|_| self.doom.is_none() && self.failure_dooms(index))
+                self.steps[index].failure().filter(|_| self.abort_reason.is_none() && self.failure_aborts(index))
             {
                 self.record(
-                    Event::Doomed { reason: format!("step {} {failure}", step.name), step: Some(index) },
+                    Event::Aborted { reason: format!("step {} {failure}", step.name), step: Some(index) },
                     pass.now,
                 );
             } else if self.steps[index].has_begun() {
                 self.work_on(index, step, pass);
-            } else if self.steps[index].entry == Entry::NotReached && step.after.iter().all(|it| passed.contains(it)) {
+            } else if self.steps[index].progress == Progress::NotReached
+                && step.after.iter().all(|earlier| passed.contains(earlier))
+            {
                 let may_begin = !(self.awaits_locks() || self.must_be_undone());
                 may_begin.then(|| self.record(self.entrance(index, step), pass.now));
             }
@@ -172,7 +174,7 @@ impl Run {
     }
 
     /// Otherwise the failure is passed over, or the run is stuck on it.
-    pub(super) fn failure_dooms(&self, step: usize) -> bool {
+    pub(super) fn failure_aborts(&self, step: usize) -> bool {
         self.can_turn_back() && !self.plan.steps[step].optional && !self.is_committed() && !self.pivot_is_in_doubt()
     }
 
@@ -276,7 +278,7 @@ impl Run {
                 match self[id].request.clone().map_or_else(|| terms.spec.render(&self.scope(Some(id), None)), Ok) {
                     Ok(request) => {
                         let needs_sidecar = self[id].ledger.is_some();
-                        pass.next.effects.push((self.ticket(id), Effect::Place { request, needs_sidecar }));
+                        pass.next.effects.push((self.ticket(id), Effect::SelectEndpoint { request, needs_sidecar }));
                     }
                     Err(why) => self.record(Event::Concluded { call: id, verdict: Verdict::Unsendable(why) }, pass.now),
                 }
@@ -321,7 +323,7 @@ pub(super) fn width(step: &Step) -> usize {
 }
 
 impl std::ops::Index<CallId> for Run {
-    type Output = super::call::Call;
+    type Output = super::call::CallState;
 
     fn index(&self, id: CallId) -> &Self::Output {
         self.call(id).expect("the id is one of this run's")

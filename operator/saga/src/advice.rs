@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallId, Phase, Run, event::Verdict, stuck::Impasse};
+use super::{CallId, Phase, Run, event::Verdict, stuck::StuckCause};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Remedies {
@@ -18,53 +18,56 @@ pub struct Remedies {
 
 impl Run {
     pub fn remedies(&self) -> Remedies {
-        let (impasse, is_stuck) = (self.impasses().first().copied(), self.stuck.is_some());
-        let is_withdrawn = matches!(impasse, Some(Impasse::Call(call)) if !call.undo && self.must_be_undone());
+        let (cause, is_stuck) = (self.stuck_causes().first().copied(), self.stuck.is_some());
+        let is_withdrawn = matches!(cause, Some(StuckCause::Call(call)) if !call.undo && self.must_be_undone());
         let is_forward = matches!(self.phase, Phase::Pending | Phase::Running);
         let acts = !self.plan.is_tracked();
         let unconfirmed = self.call_ids().find(|&id| self[id].unconfirmed);
         let is_on_a_step = is_stuck && !self.awaits_locks();
         let may_undo_again = !is_stuck && self.phase.is_end() && unconfirmed.is_some_and(|id| self.is_to_be_undone(id));
-        let source = impasse.and_then(|impasse| self.source_of(impasse)).map(|source| source.step);
+        let source = cause.and_then(|cause| self.source_of(cause)).map(|source| source.step);
         let named = |step: usize| self.plan.steps[step].name.clone();
         let stuck_at = self.stuck.as_ref().and_then(|stuck| stuck.step.clone());
         let verbs = [
             ("retry", (acts && is_on_a_step && !is_withdrawn) || may_undo_again),
             ("resolve", is_on_a_step || unconfirmed.is_some()),
-            ("cancel", acts && self.can_turn_back() && is_forward && self.doom.is_none() && !self.is_committed()),
+            (
+                "cancel",
+                acts && self.can_turn_back() && is_forward && self.abort_reason.is_none() && !self.is_committed(),
+            ),
             ("abandon", is_stuck || !self.phase.is_end()),
         ];
-        let is_wanted = |step: &usize| self.is_awaiting(*step) || impasse == Some(Impasse::Step(*step));
+        let is_wanted = |step: &usize| self.is_awaiting(*step) || cause == Some(StuckCause::Step(*step));
         let awaited = (0..self.steps.len()).filter(is_wanted).filter_map(|step| self.plan.steps[step].awaits());
         Remedies {
-            advice: self.advice(impasse).map(String::from),
+            advice: self.advice(cause).map(String::from),
             step: source.map(named).or(stuck_at).or(unconfirmed.map(|id| named(id.step))),
             verbs: verbs.into_iter().filter(|(_, applies)| *applies).map(|(verb, _)| verb.into()).collect(),
             signals: awaited
-                .filter(|it| it.event.is_none())
-                .map(|it| it.signal.clone())
-                .filter(|it| !self.signals.contains_key(it))
+                .filter(|awaits| awaits.event.is_none())
+                .map(|awaits| awaits.signal.clone())
+                .filter(|signal| !self.signals.contains_key(signal))
                 .collect(),
         }
     }
 
-    fn advice(&self, impasse: Option<Impasse>) -> Option<&'static str> {
-        Some(match impasse {
+    fn advice(&self, cause: Option<StuckCause>) -> Option<&'static str> {
+        Some(match cause {
             None if self.stuck.is_some() && self.plan.is_tracked() => {
                 "The run only follows events. Look at the service that owes this one, and at its Outbox: the run goes \
                  on when the event comes. If it never will, do the work by hand and resolve the step."
             }
-            Some(Impasse::Call(call)) => self.advise_on_delivery(call).unwrap_or_else(|| self.advise_on(call)),
+            Some(StuckCause::Call(call)) => self.advise_on_delivery(call).unwrap_or_else(|| self.advise_on(call)),
             None if self.stuck.is_some() && self.awaits_locks() => {
                 "The run stays in the queue, and goes on when it gets its locks. Look at the run that holds them. If \
                  this one is that run's twin, abandon it: a cancel would undo what the two have in common."
             }
-            Some(Impasse::LateEffect(_)) => {
+            Some(StuckCause::LateEffect(_)) => {
                 "A call took effect after the run had gone on without it. See whether that effect still stands. If so, \
                  retry sends its compensation again; or undo it by hand, and resolve the compensation as succeeded. If \
                  not, resolve the step as rejected."
             }
-            Some(Impasse::Step(_)) => {
+            Some(StuckCause::Step(_)) => {
                 "The step cannot go on as it is, and the run cannot go back. Send the signal or the event that it \
                  lacks, or resolve the step."
             }
@@ -92,11 +95,11 @@ impl Run {
                  resolve the step as succeeded; if not, retry."
             }
             (Some(Verdict::Unsendable(_)), _) => {
-                "The request needs something from an answer that the run does not have. Resolve the step that should \
-                 have given it as succeeded, with that answer as the body; or as rejected, if its action never happened."
+                "The request needs something from a response that the run does not have. Resolve the step that should \
+                 have given it as succeeded, with that response as the body; or as rejected, if its action never happened."
             }
             _ => {
-                "The service refused a call that has to succeed, and its answer is in the timeline. Mend the cause and \
+                "The service refused a call that has to succeed, and its response is in the timeline. Mend the cause and \
                  retry. Or do the work by hand and resolve the step as succeeded, which skips the call and needs a note."
             }
         }

@@ -1,10 +1,10 @@
 //! The fold. It decides nothing, so an old history means the same under new rules.
 
 use super::{
-    CallId, Doom, Event, LockState, Phase, Record, Run,
-    call::Call,
+    AbortReason, CallId, Event, LockState, Phase, Record, Run,
+    call::CallState,
     event::{Outcome, Verdict},
-    step::{Entry, Unit},
+    step::{Progress, Unit},
 };
 
 impl Run {
@@ -18,25 +18,26 @@ impl Run {
             }
             Event::Unlocked => self.locks = LockState::Free,
 
-            Event::Skipped { step } => self.steps.get_mut(*step)?.entry = Entry::Skipped,
-            Event::Faulted { step, why } => self.steps.get_mut(*step)?.entry = Entry::Faulted(why.clone()),
+            Event::Skipped { step } => self.steps.get_mut(*step)?.progress = Progress::Skipped,
+            Event::Faulted { step, why } => self.steps.get_mut(*step)?.progress = Progress::Faulted(why.clone()),
             Event::Begun { step, items } => {
                 let state = self.steps.get_mut(*step)?;
                 let count = items.as_ref().map_or(Some(1), |items| Some(items.as_list()?.len()))?;
                 state.units.reserve_exact(count);
                 state.units.resize_with(count, Unit::default);
-                (state.entry, state.items, state.changed_at) = (Entry::Begun, items.clone(), at);
+                (state.progress, state.items, state.changed_at) = (Progress::Begun, items.clone(), at);
             }
             Event::Signalled { name, body, was_kept } => {
                 self.signals.insert(name.clone(), body.clone());
                 for (step, state) in self.plan.steps.iter().zip(&mut self.steps) {
                     let is_sent = state.units.first().is_some_and(|unit| unit.action.may_have_arrived());
-                    state.has_reply |= is_sent && !was_kept && step.awaits().is_some_and(|it| it.signal == *name);
+                    state.has_reply |=
+                        is_sent && !was_kept && step.awaits().is_some_and(|awaits| awaits.signal == *name);
                 }
             }
             Event::AwaitEnded { step, end } => self.steps.get_mut(*step)?.await_end = Some(end.clone()),
 
-            Event::Sent { call, request, placement } => self.call_mut(*call)?.sent(request.as_ref(), placement),
+            Event::Sent { call, request, endpoint } => self.call_mut(*call)?.sent(request.as_ref(), endpoint),
             Event::Ended { call, outcome } => {
                 self.call_mut(*call)?.ended(outcome, at);
                 // What came during an attempt that had no effect was not its reply.
@@ -68,9 +69,9 @@ impl Run {
             Event::Overtaken { call } => self.call_mut(*call)?.overtaken = true,
             Event::LateEffect { call } => self.call_mut(*call)?.late_effect = true,
 
-            Event::Doomed { reason, step } => {
+            Event::Aborted { reason, step } => {
                 step.map_or(Some(()), |step| self.steps.get(step).map(drop))?;
-                self.doom = Some(Doom { reason: reason.clone(), step: *step });
+                self.abort_reason = Some(AbortReason { reason: reason.clone(), step: *step });
             }
             Event::Undoing => (self.phase, self.ended_at) = (Phase::Compensating, None),
             Event::Stuck(stuck) => self.stuck = stuck.clone(),
@@ -84,7 +85,7 @@ impl Run {
                 let state = self.steps.get_mut(*step)?;
                 (state.await_end, state.changed_at) = (None, at);
                 if !state.has_begun() {
-                    state.entry = Entry::NotReached;
+                    state.progress = Progress::NotReached;
                 }
             }
             Event::Forgone { step } => self.steps.get(*step).map(drop)?,
@@ -94,10 +95,10 @@ impl Run {
                 (call.late_effect, call.unconfirmed, call.overtaken) =
                     (false, call.unconfirmed && call.might_be_running(), call.overtaken && call.might_be_running());
             }
-            Event::Heard { step, news, .. } => self.steps.get_mut(*step)?.heard.push((*news, at)),
+            Event::Correlated { step, reported, .. } => self.steps.get_mut(*step)?.reports.push((*reported, at)),
             Event::Turned { back } => {
                 (self.phase, self.ended_at) = (if *back { Phase::Compensating } else { Phase::Running }, None);
-                self.doom.take_if(|_| !back);
+                self.abort_reason.take_if(|_| !back);
             }
             Event::Finished { phase, output, remark } => {
                 self.has_completed |= *phase == Phase::Completed && !self.plan.is_tracked();
@@ -119,7 +120,7 @@ impl Run {
         Some(())
     }
 
-    fn call_mut(&mut self, id: CallId) -> Option<&mut Call> {
+    fn call_mut(&mut self, id: CallId) -> Option<&mut CallState> {
         id.spec(&self.plan)?;
         let state = &mut self.steps[id.step];
         let unit = state.units.get_mut(id.item)?;

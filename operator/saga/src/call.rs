@@ -11,13 +11,13 @@ use sagamesh_wire::{
     time::{Millis, millis},
 };
 
-use super::event::{Doubt, Evidence, Finding, Outcome, Placement, Response, Verdict};
+use super::event::{Doubt, Evidence, Finding, Outcome, Response, SelectedEndpoint, Verdict};
 
 /// Between looks for evidence.
 const POLL: Backoff = Backoff::from_millis(100, 5000);
 
 #[derive(Default)]
-pub struct Call {
+pub struct CallState {
     pub generation: u32,
     /// Counts every attempt's start and end, so that a result can be matched to its moment.
     pub serial: u32,
@@ -26,7 +26,7 @@ pub struct Call {
     /// The same, with those that were never sent.
     pub tries: u32,
     pub request: Option<Rendered>,
-    pub in_flight: Option<Placement>,
+    pub in_flight: Option<SelectedEndpoint>,
     /// Set once the key has been sent to a sidecar.
     pub ledger: Option<ServiceName>,
     /// Every pod that it was sent to.
@@ -104,7 +104,7 @@ struct Settling {
     probe_found_refusal: bool,
 }
 
-impl Call {
+impl CallState {
     pub fn has_begun(&self) -> bool {
         self.serial > 0
     }
@@ -148,18 +148,18 @@ impl Call {
         self.settling.is_some() && self.verdict.is_none()
     }
 
-    pub fn sent(&mut self, request: Option<&Rendered>, placement: &Placement) {
+    pub fn sent(&mut self, request: Option<&Rendered>, endpoint: &SelectedEndpoint) {
         self.serial += 1;
         self.request = self.request.take().or_else(|| request.cloned());
-        self.ledger = placement.ledger.clone().or(self.ledger.take());
-        self.in_flight = Some(placement.clone());
-        if !self.pods.contains(&placement.pod) {
-            self.pods.push(placement.pod.clone());
+        self.ledger = endpoint.ledger.clone().or(self.ledger.take());
+        self.in_flight = Some(endpoint.clone());
+        if !self.pods.contains(&endpoint.pod) {
+            self.pods.push(endpoint.pod.clone());
         }
     }
 
     pub fn ended(&mut self, outcome: &Outcome, at: Millis) {
-        let placement = self.in_flight.take().unwrap_or_default();
+        let endpoint = self.in_flight.take().unwrap_or_default();
         let interrupted = matches!(outcome, Outcome::Unknown { kind: Doubt::Interrupted, .. });
         self.serial += 1;
         self.tries += 1;
@@ -179,16 +179,18 @@ impl Call {
             Outcome::Unknown { why, kind } => {
                 let doubts = self.doubts.get_or_insert_with(|| Doubts { why: why.clone(), ..Doubts::default() });
                 doubts.timed_out |= *kind == Doubt::TimedOut;
-                let unledgered = placement.ledger.is_none() || *kind == Doubt::Continuing;
+                let unledgered = endpoint.ledger.is_none() || *kind == Doubt::Continuing;
                 doubts.unledgered |= unledgered;
-                doubts.lingers |= (unledgered && *kind != Doubt::Answered) || *kind == Doubt::StillWorking;
+                doubts.lingers |= (unledgered && *kind != Doubt::Responded) || *kind == Doubt::StillWorking;
             }
         }
     }
 
     pub fn investigated(&mut self, evidence: &Evidence, at: Millis) {
-        let (since, looks, probe_found_nothing) =
-            self.settling.as_ref().map_or((at, 1, false), |it| (it.since, it.looks + 1, it.probe_found_nothing));
+        let (since, looks, probe_found_nothing) = self
+            .settling
+            .as_ref()
+            .map_or((at, 1, false), |last| (last.since, last.looks + 1, last.probe_found_nothing));
         self.settling = Some(Settling {
             since,
             looked_at: at,
@@ -196,9 +198,9 @@ impl Call {
             evidence: evidence.clone(),
             probed: false,
             probe_found_nothing,
-            probe_found_refusal: self.settling.as_ref().is_some_and(|it| it.probe_found_refusal),
+            probe_found_refusal: self.settling.as_ref().is_some_and(|last| last.probe_found_refusal),
         });
-        // The ledger may know of a delivery that no attempt's answer told of.
+        // The ledger may know of a delivery that no attempt's response told of.
         if matches!(evidence.finding, Finding::Unclear) || evidence.activity > Activity::Ended {
             self.doubts
                 .get_or_insert_with(|| Doubts { why: "the ledger shows another delivery".into(), ..Doubts::default() });

@@ -6,7 +6,7 @@ use sagamesh_wire::time::Millis;
 use super::{
     CallId, Event, Phase, Resolution, Run,
     event::{AwaitEnd, Verdict},
-    stuck::Impasse,
+    stuck::StuckCause,
 };
 
 #[derive(Clone, Debug)]
@@ -61,14 +61,14 @@ impl Run {
                 if self.is_unconfirmed() { "only needs its unconfirmed step resolved" } else { "needs no repair" };
             return conflict(format!("the run is {}, and {need}", self.phase));
         }
-        let only_hurries = matches!(command, Command::Retry { .. }) && self.impasses().is_empty();
+        let only_hurries = matches!(command, Command::Retry { .. }) && self.stuck_causes().is_empty();
         self.record(repaired, now);
         match command {
             Command::Resolve(resolution) => self.resolve(&resolution, now)?,
             Command::Abandon { note } => self.abandon(&note, now)?,
             other => self.retry(matches!(other, Command::Retry { in_bulk: true, .. }), now)?,
         }
-        if self.stuck.is_some() && self.impasses().is_empty() && !only_hurries {
+        if self.stuck.is_some() && self.stuck_causes().is_empty() && !only_hurries {
             self.record(Event::Stuck(None), now);
         }
         Ok(())
@@ -90,7 +90,7 @@ impl Run {
         }
         for step in steps {
             // A run that could not go back when the wait ran out still has use for the signal.
-            if self.impasses().contains(&Impasse::Step(step)) {
+            if self.stuck_causes().contains(&StuckCause::Step(step)) {
                 self.record(Event::Reopened { step }, now);
             }
             match self.await_end(step) {
@@ -117,8 +117,8 @@ impl Run {
         if self.is_committed() {
             return conflict("the run is past its point of no return");
         }
-        if self.doom.is_none() {
-            self.record(Event::Doomed { reason: with_note("the run was cancelled", note), step: None }, now);
+        if self.abort_reason.is_none() {
+            self.record(Event::Aborted { reason: with_note("the run was cancelled", note), step: None }, now);
             self.turn_back(now);
         }
         Ok(())
@@ -126,8 +126,8 @@ impl Run {
 
     /// Sends what is stuck again under a new key, and hurries what is waiting for its next attempt.
     fn retry(&mut self, in_bulk: bool, now: Millis) -> Result<(), Refusal> {
-        let mut impasses = self.impasses();
-        if impasses.is_empty() && self.phase.is_end() {
+        let mut stuck_causes = self.stuck_causes();
+        if stuck_causes.is_empty() && self.phase.is_end() {
             for call in Vec::from_iter(self.call_ids().filter(|&id| self[id].unconfirmed)) {
                 self.may_undo_twice(call)?;
                 // Work that may still be running can land after this compensation too.
@@ -141,22 +141,22 @@ impl Run {
         }
         let waiting: Vec<_> = self.call_ids().filter(|&id| self[id].is_open()).collect();
         // Only the call that the run says it is stuck on may be sent at the risk of acting twice.
-        let shown = impasses.first().copied();
-        impasses.retain(|&impasse| !self.could_act_twice(impasse) || (Some(impasse) == shown && !in_bulk));
-        if impasses.is_empty() && waiting.is_empty() {
+        let shown = stuck_causes.first().copied();
+        stuck_causes.retain(|&cause| !self.could_act_twice(cause) || (Some(cause) == shown && !in_bulk));
+        if stuck_causes.is_empty() && waiting.is_empty() {
             return conflict(match shown {
                 Some(_) => "a call could take effect twice; look at this run, and retry it by its id",
                 None => "the run has nothing to retry",
             });
         }
-        for impasse in impasses {
-            match impasse {
-                Impasse::Call(call) if !call.undo && self.must_be_undone() => {
+        for cause in stuck_causes {
+            match cause {
+                StuckCause::Call(call) if !call.undo && self.must_be_undone() => {
                     return conflict("the run is to be undone, so its pivot is not sent again; resolve the pivot");
                 }
-                Impasse::Call(call) => self.send_anew(call, now),
-                Impasse::Step(step) => self.record(Event::Reopened { step }, now),
-                Impasse::LateEffect(action) => {
+                StuckCause::Call(call) => self.send_anew(call, now),
+                StuckCause::Step(step) => self.record(Event::Reopened { step }, now),
+                StuckCause::LateEffect(action) => {
                     self.undo_again(action, now)?;
                     self.record(Event::Acknowledged { call: action }, now);
                     self.record(Event::Concluded { call: action, verdict: self.verdict_of_effect(action) }, now);
@@ -167,15 +167,15 @@ impl Run {
         Ok(())
     }
 
-    fn could_act_twice(&self, impasse: Impasse) -> bool {
-        match impasse {
+    fn could_act_twice(&self, cause: StuckCause) -> bool {
+        match cause {
             // A delivery keeps its key, and an action that is idempotent by its key would get a new one.
-            Impasse::Call(id) => {
+            StuckCause::Call(id) => {
                 self[id].is_unknown()
                     && id.spec(&self.plan).is_some_and(|spec| !spec.idempotent || !(id.undo || self.keeps_its_key()))
             }
-            Impasse::LateEffect(id) => id.compensation().spec(&self.plan).is_some_and(|spec| !spec.idempotent),
-            Impasse::Step(_) => false,
+            StuckCause::LateEffect(id) => id.compensation().spec(&self.plan).is_some_and(|spec| !spec.idempotent),
+            StuckCause::Step(_) => false,
         }
     }
 

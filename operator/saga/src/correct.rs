@@ -11,8 +11,8 @@ use super::{
     CallId, Event, Refusal, Response, Run,
     command::conflict,
     event::{Uncertainty, Verdict},
-    step::Entry,
-    stuck::Impasse,
+    step::Progress,
+    stuck::StuckCause,
 };
 
 /// The step whose result lacks something that another needs.
@@ -42,13 +42,13 @@ impl Run {
         })
     }
 
-    pub(super) fn source_of(&self, impasse: Impasse) -> Option<Source> {
-        match impasse {
-            Impasse::Call(id) => self.blamed(
+    pub(super) fn source_of(&self, cause: StuckCause) -> Option<Source> {
+        match cause {
+            StuckCause::Call(id) => self.blamed(
                 &id.spec(&self.plan)?.expressions(),
                 &self.render(id)?.err().filter(|_| self[id].is_unsendable())?,
             ),
-            Impasse::Step(step) if let Entry::Faulted(why) = &self.steps[step].entry => {
+            StuckCause::Step(step) if let Progress::Faulted(why) = &self.steps[step].progress => {
                 self.blamed(&self.plan.steps[step].entry_expressions(), why)
             }
             _ => None,
@@ -84,8 +84,9 @@ impl Run {
             return Err(Refusal::Invalid("a body is one item's; say which with `item`".into()));
         }
         let action = CallId { step, item: item.unwrap_or(0), undo: false };
-        let mut sources = self.impasses().into_iter().filter_map(|impasse| self.source_of(impasse));
-        let means_signal = plan.steps[step].action().is_none() || sources.any(|it| it.step == step && it.is_awaited);
+        let mut sources = self.stuck_causes().into_iter().filter_map(|cause| self.source_of(cause));
+        let means_signal =
+            plan.steps[step].action().is_none() || sources.any(|source| source.step == step && source.is_awaited);
         let event = match (plan.steps[step].awaits(), self.call(action).and_then(|call| call.response.clone())) {
             (Some(awaits), _) if means_signal && self.steps[step].await_end.is_some() => {
                 Event::Signalled { name: awaits.signal.clone(), body: body.clone(), was_kept: true }
@@ -113,7 +114,7 @@ impl Run {
         let before = Vec::from_iter(self.call_ids().filter(is_built_from_it).map(|id| (id, self.render(id))));
         let plan = self.plan.clone();
         let was_decided_by_it = |&later: &usize| {
-            matches!(self.steps[later].entry, Entry::Begun | Entry::Skipped)
+            matches!(self.steps[later].progress, Progress::Begun | Progress::Skipped)
                 && self.reads(&plan.steps[later].entry_expressions(), step)
         };
         let entrance = |run: &Self, later: usize| Json::of(&run.entrance(later, &plan.steps[later]));
@@ -127,14 +128,16 @@ impl Run {
                 plan.steps[*later].name
             ));
         }
-        let (impasses, recorded) = (self.impasses(), self.unsaved.len());
+        let (stuck_causes, recorded) = (self.stuck_causes(), self.unsaved.len());
         for (id, old) in before {
-            let is_stuck = impasses.contains(&Impasse::Call(id));
+            let is_stuck = stuck_causes.contains(&StuckCause::Call(id));
             match self.render(id) {
                 Some(Ok(new)) if old != Some(Ok(new.clone())) => self.rebuild(id, is_stuck, now),
                 // With several items, the others' calls may lack what only their own responses can give.
                 Some(Err(_)) if is_stuck && (self.steps[step].units.len() == 1 || id.item == item) => {
-                    if self[id].is_unsendable() && self.source_of(Impasse::Call(id)).is_some_and(|it| it.step != step) {
+                    if self[id].is_unsendable()
+                        && self.source_of(StuckCause::Call(id)).is_some_and(|source| source.step != step)
+                    {
                         self.send_anew(id, now);
                     } else {
                         self.require_sendable(id)?;
@@ -143,8 +146,8 @@ impl Run {
                 _ => {}
             }
         }
-        for impasse in impasses {
-            if let Impasse::Step(later) = impasse
+        for cause in stuck_causes {
+            if let StuckCause::Step(later) = cause
                 && !self.steps[later].has_begun()
                 && self.reads(&self.plan.steps[later].entry_expressions(), step)
             {

@@ -22,7 +22,7 @@ impl Run {
 
     /// Whether it has failed, and lets the next event of its key go ahead.
     pub(super) fn is_dead_letter(&self) -> bool {
-        matches!(self.plan.mode, Mode::Delivery(OnFailure::DeadLetter)) && !self.impasses().is_empty()
+        matches!(self.plan.mode, Mode::Delivery(OnFailure::DeadLetter)) && !self.stuck_causes().is_empty()
     }
 
     /// Whether it is to take up its definition as that is now, so that a mended URL mends a replay. That is safe only

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use sagamesh_crds::{
     Json,
-    saga::{Lock, News, Rendered},
+    saga::{Lock, Rendered, TrackedOutcome},
 };
-use sagamesh_wire::{Activity, Answer, Digest, Identity, ServiceName, time::Millis};
+use sagamesh_wire::{Activity, Digest, Identity, ServiceName, StoredResponse, time::Millis};
 use serde::{Deserialize, Serialize};
 
 use crate::trace::Parent;
@@ -51,13 +51,14 @@ pub enum Event {
     Sent {
         call: CallId,
         request: Option<Rendered>,
-        placement: Placement,
+        #[serde(rename = "placement")]
+        endpoint: SelectedEndpoint,
     },
     Ended {
         call: CallId,
         outcome: Outcome,
     },
-    /// The start of an answer that settled nothing, for people to read. It belongs to the `Ended` before it.
+    /// The start of a response that settled nothing, for people to read. It belongs to the `Ended` before it.
     Excerpt(Json),
     Investigated {
         call: CallId,
@@ -93,7 +94,8 @@ pub enum Event {
         call: CallId,
     },
 
-    Doomed {
+    #[serde(rename = "Doomed")]
+    Aborted {
         reason: String,
         step: Option<usize>,
     },
@@ -129,10 +131,12 @@ pub enum Event {
     Acknowledged {
         call: CallId,
     },
-    /// News of a tracked step: from an event, or else from a person.
-    Heard {
+    /// The outcome of a tracked step: from an event, or else from a person.
+    #[serde(rename = "Heard")]
+    Correlated {
         step: usize,
-        news: News,
+        #[serde(rename = "news")]
+        reported: TrackedOutcome,
         event: Option<Json>,
     },
     /// A tracked run goes on in this direction, even if it had ended.
@@ -152,7 +156,8 @@ pub struct Start {
     pub uid: String,
     pub input: Json,
     pub locks: Vec<Lock>,
-    pub errand: Option<Errand>,
+    #[serde(rename = "enqueued request")]
+    pub enqueued: Option<EnqueuedRequest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<Parent>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -189,7 +194,7 @@ pub enum Uncertainty {
 
 /// A request that the `enqueue` fallback left with the engine. It takes the place of the run's one call.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Errand {
+pub struct EnqueuedRequest {
     pub caller: Identity,
     /// Encrypted, since it holds the caller's credentials.
     pub sealed: String,
@@ -206,13 +211,13 @@ pub struct CallId {
 
 /// Where an attempt goes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Placement {
+pub struct SelectedEndpoint {
     /// The Service under which a sidecar will ledger it.
     pub ledger: Option<ServiceName>,
     pub pod: Option<String>,
 }
 
-/// An answer as expressions see it.
+/// A response as expressions see it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Response {
     pub status: u16,
@@ -234,7 +239,8 @@ pub enum Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Doubt {
     /// The service answered, so this delivery is over.
-    Answered,
+    #[serde(rename = "Answered")]
+    Responded,
     /// The delivery may be going on.
     Lost,
     TimedOut,
@@ -354,15 +360,15 @@ impl Response {
     }
 }
 
-impl From<&Answer> for Response {
-    fn from(answer: &Answer) -> Self {
+impl From<&StoredResponse> for Response {
+    fn from(response: &StoredResponse) -> Self {
         let mut headers = BTreeMap::<&str, String>::new();
-        for (name, value) in &answer.headers.0 {
+        for (name, value) in &response.headers.0 {
             // Each character stands for one byte. Bytes that are not UTF-8 are left as Latin-1.
             let value = String::from_utf8(value.chars().map(|c| c as u8).collect()).unwrap_or_else(|_| value.clone());
             headers.entry(name).and_modify(|all| *all = format!("{all}, {value}")).or_insert(value);
         }
-        let body = Json::of_body(&answer.text().unwrap_or_default());
-        Self { status: answer.status, headers: Json::of(&headers), body }
+        let body = Json::of_body(&response.text().unwrap_or_default());
+        Self { status: response.status, headers: Json::of(&headers), body }
     }
 }

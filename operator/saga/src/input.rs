@@ -1,10 +1,10 @@
-//! What the world answers to a run's effects.
+//! What the world replies to a run's effects.
 
 use sagamesh_crds::{Json, saga::Rendered};
 use sagamesh_wire::{Reading, time::Millis};
 
 use super::{
-    CallId, Event, Placement, Response, Run, Trust,
+    CallId, Event, Response, Run, SelectedEndpoint, Trust,
     call::Move,
     conditions::reads_content,
     event::{Outcome, Uncertainty},
@@ -23,7 +23,7 @@ pub struct Ticket {
 #[derive(Clone, Debug)]
 pub enum Input {
     /// No attempt could be made.
-    Unplaced(String),
+    NoEndpoint(String),
     Replied(Reply),
     Investigated {
         reading: Reading,
@@ -38,8 +38,8 @@ pub enum Input {
 
 #[derive(Clone, Debug)]
 pub enum Reply {
-    /// The service's own answer.
-    Answer {
+    /// The service's own response.
+    Response {
         response: Response,
         declines: bool,
         retry_after: Option<Millis>,
@@ -78,7 +78,13 @@ impl Run {
     }
 
     /// Records the intent to send. Once that is saved the request may go, and its reply takes the returned ticket.
-    pub fn place(&mut self, ticket: Ticket, request: &Rendered, placement: Placement, now: Millis) -> Option<Ticket> {
+    pub fn record_intent(
+        &mut self,
+        ticket: Ticket,
+        request: &Rendered,
+        endpoint: SelectedEndpoint,
+        now: Millis,
+    ) -> Option<Ticket> {
         let id = self.wants_sent(ticket).then_some(ticket.call)?;
         if id.undo
             && !self[id.action()].overtaken
@@ -87,7 +93,7 @@ impl Run {
             self.record(Event::Unconfirmed { call: id.action(), why }, now);
         }
         let request = self[id].request.is_none().then(|| request.clone());
-        self.record(Event::Sent { call: id, request, placement }, now);
+        self.record(Event::Sent { call: id, request, endpoint }, now);
         Some(self.ticket(id))
     }
 
@@ -110,8 +116,10 @@ impl Run {
     pub fn handle(&mut self, ticket: Ticket, input: Input, now: Millis) {
         let call = ticket.call;
         let event = match input {
-            Input::Unplaced(why) if self.wants_sent(ticket) => Event::Ended { call, outcome: Outcome::Unsent { why } },
-            Input::Unplaced(_) => return,
+            Input::NoEndpoint(why) if self.wants_sent(ticket) => {
+                Event::Ended { call, outcome: Outcome::Unsent { why } }
+            }
+            Input::NoEndpoint(_) => return,
             _ if !self.is_current(ticket) => return,
             Input::Replied(reply) => return self.end_attempt(call, reply, now),
             Input::Probed { reply, quiet, trust } => {
@@ -127,7 +135,7 @@ impl Run {
     fn end_attempt(&mut self, call: CallId, reply: Reply, now: Millis) {
         let body = match &reply {
             // A refusal of a credential tends to quote it, and not always in a form that could be overwritten.
-            Reply::Answer { response, .. } if response.status != 401 => Some(response.body.clone()),
+            Reply::Response { response, .. } if response.status != 401 => Some(response.body.clone()),
             _ => None,
         };
         let outcome = self.judge_reply(call, reply);

@@ -25,7 +25,7 @@ impl Run {
             id.undo && matches!(self[id.action()].verdict, Some(Verdict::Unknown(_) | Verdict::Rejected(_)));
         let meaning = id.spec(&self.plan).map_or(Meaning::Unstated, |spec| {
             let is_broad =
-                || self.trial(id, &spec.succeed_when, &response).is_some_and(|it| it.holds_for_any_refusal());
+                || self.trial(id, &spec.succeed_when, &response).is_some_and(|trial| trial.holds_for_any_refusal());
             if declines && is_broad() { Meaning::Unstated } else { self.meaning(id, spec, &response) }
         });
         match meaning {
@@ -33,12 +33,12 @@ impl Run {
             Meaning::Success => Outcome::Succeeded(response),
             Meaning::Refusal => Outcome::Rejected(response),
             Meaning::Unclear(why) if status == 202 => unknown(&format!(", but {why}"), Doubt::Continuing),
-            Meaning::Unclear(why) => unknown(&format!(", but {why}"), Doubt::Answered),
+            Meaning::Unclear(why) => unknown(&format!(", but {why}"), Doubt::Responded),
             Meaning::Unstated => match status {
                 _ if declines => Outcome::Declined { why: format!("declined with {status}"), retry_after: None },
                 404 | 410 if undoes_unknown => Outcome::Succeeded(response),
                 400..500 => Outcome::Rejected(response),
-                _ => unknown("", if status::may_outlive(status) { Doubt::Lost } else { Doubt::Answered }),
+                _ => unknown("", if status::may_outlive(status) { Doubt::Lost } else { Doubt::Responded }),
             },
         }
     }
@@ -49,7 +49,7 @@ impl Run {
             Reply::Lost(why) => return Outcome::Unknown { why, kind: Doubt::Lost },
             Reply::Spent(why) => return Outcome::Unknown { why, kind: Doubt::Spent },
             Reply::TimedOut(why) => return Outcome::Unknown { why, kind: Doubt::TimedOut },
-            Reply::Answer { response, declines, retry_after } => (response, declines, retry_after),
+            Reply::Response { response, declines, retry_after } => (response, declines, retry_after),
         };
         // A replay is the first delivery's own result, and asking again would only get it again.
         let is_replay = self[id].is_in_doubt() && response.headers.get("idempotent-replayed").is_some();
@@ -70,7 +70,7 @@ impl Run {
 
     pub(super) fn judge_reading(&self, id: CallId, reading: &Reading, pods_ended: bool) -> Evidence {
         let mut activity = reading.activity;
-        let response = |status| reading.answer.as_ref().map_or_else(|| Response::bare(status), Response::from);
+        let response = |status| reading.response.as_ref().map_or_else(|| Response::bare(status), Response::from);
         let finding = match reading.status.map(|status| self.judge(id, response(status), false)) {
             None if !reading.doubt => Finding::Nothing,
             Some(Outcome::Succeeded(response)) => Finding::Happened(response),

@@ -10,9 +10,9 @@ mod call;
 mod command;
 mod conditions;
 mod correct;
+mod correlation;
 mod delivery;
 mod event;
-mod hearing;
 mod input;
 mod judge;
 mod locking;
@@ -31,7 +31,9 @@ use std::{collections::BTreeMap, sync::Arc};
 pub use advance::{Effect, Next};
 pub use advice::Remedies;
 pub use command::{Command, Refusal};
-pub use event::{CallId, Errand, Event, Outcome, Phase, Placement, Record, Response, Start, Starter, Stuck};
+pub use event::{
+    CallId, EnqueuedRequest, Event, Outcome, Phase, Record, Response, SelectedEndpoint, Start, Starter, Stuck,
+};
 pub use input::{Input, Reply, Ticket};
 pub use narrate::{PROBE_IS_UNCHECKED, PROBE_SAYS_NO, PROBE_SAYS_YES};
 pub use probe::Trust;
@@ -54,20 +56,20 @@ pub struct Run {
     steps: Vec<StepState>,
     signals: BTreeMap<String, Json>,
     /// Why the run is to be undone. While its pivot is in doubt this is only a wish, and the pivot's success voids it.
-    doom: Option<Doom>,
+    abort_reason: Option<AbortReason>,
     phase: Phase,
     ended_at: Option<Millis>,
     /// A repair may open such a run again, and must not make it one that can be undone.
     has_completed: bool,
     output: Option<Json>,
-    /// Said of an ended run in place of its doom.
+    /// Said of an ended run in place of its abort reason.
     remark: Option<String>,
     stuck: Option<Stuck>,
     progress_at: Millis,
     unsaved: Vec<Record>,
 }
 
-struct Doom {
+struct AbortReason {
     reason: String,
     step: Option<usize>,
 }
@@ -99,7 +101,7 @@ impl Run {
             locks: if queued { LockState::Queued } else { LockState::Free },
             locked_at: None,
             signals: BTreeMap::new(),
-            doom: None,
+            abort_reason: None,
             phase: if queued { Phase::Pending } else { Phase::Running },
             ended_at: None,
             has_completed: false,
@@ -155,16 +157,19 @@ impl Run {
     }
 
     fn must_be_undone(&self) -> bool {
-        self.doom.is_some() && !self.is_committed()
+        self.abort_reason.is_some() && !self.is_committed()
     }
 
-    fn call(&self, id: CallId) -> Option<&call::Call> {
+    fn call(&self, id: CallId) -> Option<&call::CallState> {
         self.steps.get(id.step)?.units.get(id.item).map(|unit| if id.undo { &unit.undo } else { &unit.action })
     }
 
     fn call_ids(&self) -> impl Iterator<Item = CallId> {
-        let units =
-            self.steps.iter().enumerate().flat_map(|(step, it)| (0..it.units.len()).map(move |item| (step, item)));
+        let units = self
+            .steps
+            .iter()
+            .enumerate()
+            .flat_map(|(step, state)| (0..state.units.len()).map(move |item| (step, item)));
         units.flat_map(|(step, item)| [false, true].map(|undo| CallId { step, item, undo }))
     }
 
@@ -184,11 +189,12 @@ impl Run {
 
     /// What expressions see, within a step's item if one is given.
     fn scope(&self, unit: Option<CallId>, extra: Option<(&'static str, Json)>) -> Json {
-        let doom = self.doom.as_ref().filter(|_| !self.is_committed());
-        let failed_step = doom.and_then(|doom| doom.step).map(|step| &self.plan.steps[step].name);
+        let abort_reason = self.abort_reason.as_ref().filter(|_| !self.is_committed());
+        let failed_step =
+            abort_reason.and_then(|abort_reason| abort_reason.step).map(|step| &self.plan.steps[step].name);
         let run = [
             ("id", Json::of(&self.start.id)),
-            ("reason", doom.map_or_else(Json::null, |it| Json::of(&it.reason))),
+            ("reason", abort_reason.map_or_else(Json::null, |reason| Json::of(&reason.reason))),
             ("failedStep", failed_step.map_or_else(Json::null, Json::of)),
         ];
         let steps = self.plan.steps.iter().zip(&self.steps).enumerate().filter_map(|(index, (step, state))| {

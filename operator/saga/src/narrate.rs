@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use sagamesh_crds::{
     Json,
-    saga::{News, Recipient},
+    saga::{Recipient, TrackedOutcome},
 };
 use sagamesh_wire::Activity;
 
@@ -38,7 +38,7 @@ fn tone(event: &Event) -> Tone {
         | Probed { finding: Finding::Happened(_), .. }
         | AwaitEnded { end: AwaitEnd::Passed, .. }
         | Finished { phase: Phase::Completed, .. }
-        | Heard { news: News::Succeeded, .. }
+        | Correlated { reported: TrackedOutcome::Succeeded, .. }
         | Stuck(None) => Tone::Good,
         Investigated { evidence, .. } if matches!(evidence.finding, Finding::Happened(_)) => Tone::Good,
         Ended { outcome: Outcome::Rejected(_), .. }
@@ -46,9 +46,9 @@ fn tone(event: &Event) -> Tone {
         | Faulted { .. }
         | Concluded { .. }
         | LateEffect { .. }
-        | Heard { news: News::Rejected, .. }
+        | Correlated { reported: TrackedOutcome::Rejected, .. }
         | Stuck(_) => Tone::Bad,
-        Ended { .. } | Unconfirmed { .. } | Doomed { .. } | Finished { .. } => Tone::Doubt,
+        Ended { .. } | Unconfirmed { .. } | Aborted { .. } | Finished { .. } => Tone::Doubt,
         _ => Tone::Plain,
     }
 }
@@ -68,7 +68,7 @@ impl Run {
                 _ => {}
             }
             let Some((message, body)) = self.tell(event) else { continue };
-            let step = self.place_of(event);
+            let step = self.step_of(event);
             let is_look = matches!(event, Event::Investigated { .. } | Event::Probed { .. });
             if !(is_look && items.iter().rev().take(2).any(|item| item.step == step && item.message == message)) {
                 items.push(HistoryItem {
@@ -83,14 +83,14 @@ impl Run {
         items
     }
 
-    fn place_of(&self, event: &Event) -> Option<String> {
+    fn step_of(&self, event: &Event) -> Option<String> {
         use Event::*;
         let (step, item) = match event {
             Skipped { step }
             | Begun { step, .. }
             | Faulted { step, .. }
             | AwaitEnded { step, .. }
-            | Heard { step, .. }
+            | Correlated { step, .. }
             | Forgone { step }
             | Waived { step } => (*step, None),
             Sent { call, .. }
@@ -109,17 +109,17 @@ impl Run {
     }
 
     fn tell(&self, event: &Event) -> Option<(String, Option<Json>)> {
-        let answer = |words: &str, response: &Response| {
+        let with_response = |words: &str, response: &Response| {
             Some((format!("{words} {}", response.status), Some(response.body.clone())))
         };
-        let heard =
+        let received =
             |event: &Json| Some((format!("heard {}", event.get("type")?.as_scalar()?), event.get("data").cloned()));
         let message = match event {
             Event::Started(start) if start.locks.is_empty() => "started".into(),
             Event::Started(start) => {
                 format!(
                     "started; needs the locks {}",
-                    start.locks.iter().map(|it| it.key.as_str()).collect::<Vec<_>>().join(", ")
+                    start.locks.iter().map(|lock| lock.key.as_str()).collect::<Vec<_>>().join(", ")
                 )
             }
             Event::Locked => "took its locks".into(),
@@ -128,28 +128,30 @@ impl Run {
             Event::Begun { items, .. } => format!("items: {}", items.as_ref()?.as_list()?.len()),
             Event::Faulted { why, .. } => format!("cannot be evaluated: {why}"),
             Event::Signalled { name, body, .. } if name.starts_with("event:") && body.get("type").is_some() => {
-                return heard(body);
+                return received(body);
             }
-            Event::Heard { event, .. } => return heard(event.as_ref()?),
+            Event::Correlated { event, .. } => return received(event.as_ref()?),
             Event::Signalled { name, body, .. } => return Some((format!("got the signal {name}"), Some(body.clone()))),
             Event::AwaitEnded { end: AwaitEnd::Passed, .. } => "went on with what it awaited".into(),
             Event::AwaitEnded { end: AwaitEnd::Rejected, .. } => "was rejected by what it awaited".into(),
             Event::AwaitEnded { end: AwaitEnd::Failed(why), .. } => why.clone(),
-            Event::Sent { call, request, placement } => {
-                self.tell_sent(*call, request.as_ref().map(|it| it.path.as_str()), placement.ledger.is_some())?
-            }
+            Event::Sent { call, request, endpoint } => self.tell_sent(
+                *call,
+                request.as_ref().map(|rendered| rendered.path.as_str()),
+                endpoint.ledger.is_some(),
+            )?,
             Event::Ended { outcome, .. } => match outcome {
                 Outcome::Succeeded(response) if response.headers.get("idempotent-replayed").is_some() => {
-                    return answer("not delivered twice; the ledger replayed", response);
+                    return with_response("not delivered twice; the ledger replayed", response);
                 }
-                Outcome::Succeeded(response) => return answer("succeeded:", response),
-                Outcome::Rejected(response) => return answer("rejected:", response),
+                Outcome::Succeeded(response) => return with_response("succeeded:", response),
+                Outcome::Rejected(response) => return with_response("rejected:", response),
                 Outcome::Declined { why, .. } | Outcome::Unsent { why } => format!("had no effect: {why}"),
                 Outcome::Unknown { why, .. } => format!("outcome unknown: {why}"),
             },
             Event::Investigated { call, .. } if self[*call].ledger.is_none() => return None,
             Event::Investigated { evidence, .. } => match &evidence.finding {
-                Finding::Happened(response) => return answer("the ledger shows that it succeeded:", response),
+                Finding::Happened(response) => return with_response("the ledger shows that it succeeded:", response),
                 Finding::Refused { status } => {
                     format!("key closed; the ledger shows that it was rejected, with {status}")
                 }
@@ -162,7 +164,7 @@ impl Run {
                 }
             },
             Event::Probed { finding: Finding::Happened(response), .. } => {
-                return answer(PROBE_SAYS_YES, response);
+                return with_response(PROBE_SAYS_YES, response);
             }
             Event::Probed { finding: Finding::Nothing, .. } => PROBE_SAYS_NO.into(),
             Event::Probed { finding: Finding::Refused { .. }, .. } => format!("{PROBE_SAYS_NO}: it was rejected"),
@@ -180,7 +182,7 @@ impl Run {
             Event::Forgone { .. } if self.keeps_failed_calls() => "the repair gives up the event".into(),
             Event::Forgone { .. } => "the repair skips the call".into(),
             Event::LateEffect { .. } => "took effect after the run had gone on without it".into(),
-            Event::Doomed { reason, .. } => format!("must be undone: {reason}"),
+            Event::Aborted { reason, .. } => format!("must be undone: {reason}"),
             Event::Stuck(Some(stuck)) => format!("stuck: {}", stuck.reason),
             Event::Stuck(None) => "no longer stuck".into(),
             Event::Repaired { how, note } if note.is_empty() => format!("repair: {how}"),
@@ -204,13 +206,13 @@ impl Run {
         let spec = call.spec(&self.plan)?;
         let request = match (path, &spec.recipient) {
             (None, _) => "sent again with the same key".into(),
-            (_, Recipient::Url(url)) if self.start.errand.is_some() => format!("sent to {}", url.origin.authority()),
+            (_, Recipient::Url(url)) if self.start.enqueued.is_some() => format!("sent to {}", url.origin.authority()),
             (Some(path), Recipient::Url(url)) => format!("{} {}{path}", spec.method, url.origin.authority()),
             (_, Recipient::Topic { topic, kind, .. }) => format!("publish {kind} to {topic}"),
             (Some(id), Recipient::Saga { name, .. }) => format!("start run {id} of {name}"),
         };
         let could_be_ledgered =
-            spec.origin().is_some() && spec.method != http::Method::GET && self.start.errand.is_none();
+            spec.origin().is_some() && spec.method != http::Method::GET && self.start.enqueued.is_none();
         let unledgered = if could_be_ledgered && !ledgered { " (no sidecar)" } else { "" };
         Some(format!("{}{request}{unledgered}", if call.undo { "undo: " } else { "" }))
     }

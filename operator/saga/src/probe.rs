@@ -49,7 +49,7 @@ impl Run {
             .headers
             .get("content-type")
             .and_then(Json::as_scalar)
-            .is_some_and(|it| it.starts_with("text/html"));
+            .is_some_and(|kind| kind.starts_with("text/html"));
         let has_no_body = response.body.text() == "null";
         let shows_nothing = is_page || is_empty_result(&response.body);
         // The action's 201 is its probe's 200, so only a condition on the body can reject.
@@ -64,7 +64,8 @@ impl Run {
                 _ => refusal.unwrap_or(Says::Nothing),
             };
         }
-        let is_any_refusal = self.trial(id, &probe.succeed_when, response).is_some_and(|it| it.holds_for_any_refusal());
+        let is_any_refusal =
+            self.trial(id, &probe.succeed_when, response).is_some_and(|trial| trial.holds_for_any_refusal());
         match self.meaning(id, probe, response) {
             Meaning::Success if !response.is_2xx() && is_any_refusal => Says::Nothing,
             Meaning::Success
@@ -85,7 +86,7 @@ impl Run {
     /// "It happened" always counts. "It did not" counts only if no delivery could still make it happen: all had ended
     /// before the probe was sent, or the probe shows how the only one ended.
     pub(super) fn judge_probe(&self, id: CallId, reply: Reply, quiet: bool, trust: Trust) -> Finding {
-        let Reply::Answer { response, .. } = reply else { return Finding::Unclear };
+        let Reply::Response { response, .. } = reply else { return Finding::Unclear };
         let was_delivered_once = self[id].generation == 0 && id.spec(&self.plan).is_some_and(|spec| !spec.idempotent);
         match self.read_probe(id, &response) {
             Says::Happened => Finding::Happened(response),
@@ -113,7 +114,7 @@ impl Run {
 
     /// Whether the probe agrees that such an action happened. `None` where it does not say.
     pub fn probe_agrees(&self, id: CallId, reply: &Reply) -> Option<bool> {
-        let Reply::Answer { response, .. } = reply else { return None };
+        let Reply::Response { response, .. } = reply else { return None };
         match self.read_probe(id, response) {
             Says::Happened => Some(true),
             Says::Refused { .. } | Says::Absent => Some(false),

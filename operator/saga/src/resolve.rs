@@ -10,7 +10,7 @@ use super::{
     CallId, Event, Refusal, Response, Run,
     command::conflict,
     event::{AwaitEnd, Verdict},
-    stuck::Impasse,
+    stuck::StuckCause,
 };
 
 /// A person's word on what became of one call of a step.
@@ -84,51 +84,52 @@ impl Run {
             return invalid("a body is the response of an action that succeeded, and nothing else would read it");
         }
         let word = Word { call: *call, succeeded, body: body.as_ref(), note, now };
-        let impasses = self.impasses_at(step, *item);
+        let stuck_causes = self.stuck_causes_at(step, *item);
         let is_meant =
             |id: &CallId| id.step == step && item.is_none_or(|item| item == id.item) && self[*id].unconfirmed;
-        let mut unconfirmed = Vec::from_iter(self.call_ids().filter(is_meant).filter(|_| impasses.is_empty()));
+        let mut unconfirmed = Vec::from_iter(self.call_ids().filter(is_meant).filter(|_| stuck_causes.is_empty()));
         unconfirmed.dedup_by_key(|id| id.item);
-        let is_in_doubt = |impasse: &Impasse| match *impasse {
-            Impasse::Call(id) => self[id].is_unknown() || self[id.action()].is_unknown(),
+        let is_in_doubt = |cause: &StuckCause| match *cause {
+            StuckCause::Call(id) => self[id].is_unknown() || self[id.action()].is_unknown(),
             _ => true,
         };
-        let items =
-            BTreeSet::from_iter(impasses.iter().filter_map(Impasse::call).chain(unconfirmed.clone()).map(|id| id.item));
-        if items.len() > 1 && (body.is_some() || impasses.is_empty() || impasses.iter().any(is_in_doubt)) {
+        let items = BTreeSet::from_iter(
+            stuck_causes.iter().filter_map(StuckCause::call).chain(unconfirmed.clone()).map(|id| id.item),
+        );
+        if items.len() > 1 && (body.is_some() || stuck_causes.is_empty() || stuck_causes.iter().any(is_in_doubt)) {
             return invalid(format!(
                 "the items {items:?} are flagged, and each has its own outcome; say which with --item"
             ));
         }
         match body {
-            Some(body) if impasses.is_empty() && (unconfirmed.is_empty() || self.stuck.is_some()) => {
+            Some(body) if stuck_causes.is_empty() && (unconfirmed.is_empty() || self.stuck.is_some()) => {
                 return self.correct(step, *item, body, now);
             }
-            None if impasses.is_empty() && unconfirmed.is_empty() => {
+            None if stuck_causes.is_empty() && unconfirmed.is_empty() => {
                 return conflict(format!("step {name} is not stuck"));
             }
             _ => {}
         }
-        for impasse in impasses {
-            match impasse {
-                Impasse::Call(undo) if undo.undo => self.resolve_undoing(undo, &word)?,
-                Impasse::Step(_) if self.steps[step].cannot_be_undone(&self.plan.steps[step]) => {
+        for cause in stuck_causes {
+            match cause {
+                StuckCause::Call(undo) if undo.undo => self.resolve_undoing(undo, &word)?,
+                StuckCause::Step(_) if self.steps[step].cannot_be_undone(&self.plan.steps[step]) => {
                     self.pass_over(step, &word)?
                 }
-                Impasse::LateEffect(call) => self.resolve_late_effect(call, &word)?,
+                StuckCause::LateEffect(call) => self.resolve_late_effect(call, &word)?,
                 _ if *call == Some(WhichCall::Compensation) => {
                     return conflict(format!("step {name} is not being undone"));
                 }
-                Impasse::Call(action) => self.resolve_action(action, &word)?,
-                Impasse::Step(_) if self.steps[step].has_begun() => self.resolve_await(step, &word),
-                Impasse::Step(_) => self.pass_over(step, &word)?,
+                StuckCause::Call(action) => self.resolve_action(action, &word)?,
+                StuckCause::Step(_) if self.steps[step].has_begun() => self.resolve_await(step, &word),
+                StuckCause::Step(_) => self.pass_over(step, &word)?,
             }
         }
         unconfirmed.into_iter().try_for_each(|id| self.confirm(id.action(), &word))
     }
 
-    fn impasses_at(&self, step: usize, item: Option<usize>) -> Vec<Impasse> {
-        let mut impasses = self.impasses();
+    fn stuck_causes_at(&self, step: usize, item: Option<usize>) -> Vec<StuckCause> {
+        let mut stuck_causes = self.stuck_causes();
         // A call that is retried without end can be stopped too, by doing its work by hand.
         let persistent = |id: &CallId| {
             self[*id].is_open()
@@ -136,22 +137,24 @@ impl Run {
                     .terms(&self.plan, *id)
                     .is_some_and(|terms| terms.persistent || self.plan.steps[id.step].kind == Kind::Retriable)
         };
-        if self.stuck.is_some() && (item.is_some() || impasses.iter().all(|impasse| impasse.step() != step)) {
-            impasses.extend(self.call_ids().filter(persistent).map(Impasse::Call));
+        if self.stuck.is_some() && (item.is_some() || stuck_causes.iter().all(|cause| cause.step() != step)) {
+            stuck_causes.extend(self.call_ids().filter(persistent).map(StuckCause::Call));
         }
-        impasses.retain(|impasse| match *impasse {
-            Impasse::Call(id) | Impasse::LateEffect(id) => id.step == step && item.is_none_or(|item| item == id.item),
-            Impasse::Step(index) => index == step,
+        stuck_causes.retain(|cause| match *cause {
+            StuckCause::Call(id) | StuckCause::LateEffect(id) => {
+                id.step == step && item.is_none_or(|item| item == id.item)
+            }
+            StuckCause::Step(index) => index == step,
         });
-        impasses
+        stuck_causes
     }
 
     /// A body that is given for a step which lacks a value is almost always meant for the step that should have given it.
-    fn refuse_misplaced_body(&self, impasse: Impasse, word: &Word<'_>) -> Result<(), Refusal> {
-        match self.source_of(impasse).filter(|_| word.body.is_some() && word.call.is_none()) {
-            Some(source) if source.step != impasse.step() => invalid(format!(
+    fn refuse_misplaced_body(&self, cause: StuckCause, word: &Word<'_>) -> Result<(), Refusal> {
+        match self.source_of(cause).filter(|_| word.body.is_some() && word.call.is_none()) {
+            Some(source) if source.step != cause.step() => invalid(format!(
                 "{}; give the body to step {}, or name the call with --call to skip it",
-                self.explain(impasse),
+                self.explain(cause),
                 self.plan.steps[source.step].name
             )),
             _ => Ok(()),
@@ -160,7 +163,7 @@ impl Run {
 
     /// The action of a pivot, a retriable step or a delivery.
     fn resolve_action(&mut self, action: CallId, word: &Word<'_>) -> Result<(), Refusal> {
-        self.refuse_misplaced_body(Impasse::Call(action), word)?;
+        self.refuse_misplaced_body(StuckCause::Call(action), word)?;
         let is_unknown = self[action].is_unknown();
         if self.keeps_failed_calls() && !word.succeeded && !is_unknown {
             return conflict("the event was not delivered, and is kept; replay it, or abandon it to give it up");
@@ -175,7 +178,7 @@ impl Run {
     /// The run is stuck on a compensation, and the word may be about that or about its action.
     fn resolve_undoing(&mut self, undo: CallId, word: &Word<'_>) -> Result<(), Refusal> {
         let action = undo.action();
-        self.refuse_misplaced_body(Impasse::Call(undo), word)?;
+        self.refuse_misplaced_body(StuckCause::Call(undo), word)?;
         let has_action = action.spec(&self.plan).is_some();
         let is_action_unsure = self[action].is_unknown() || self[action].vouched;
         let call = match word.call {
@@ -256,7 +259,7 @@ impl Run {
 
     /// The step's `when` or `forEach` cannot be evaluated, so none of its calls was made.
     fn pass_over(&mut self, step: usize, word: &Word<'_>) -> Result<(), Refusal> {
-        self.refuse_misplaced_body(Impasse::Step(step), word)?;
+        self.refuse_misplaced_body(StuckCause::Step(step), word)?;
         if word.body.is_some() {
             return invalid("the step never began, so nothing would read the body");
         }

@@ -4,18 +4,18 @@ use std::sync::OnceLock;
 
 use sagamesh_crds::{
     Json,
-    saga::{self, Kind, News, Step},
+    saga::{self, Kind, Step, TrackedOutcome},
 };
 use sagamesh_wire::time::Millis;
 
 use super::{
-    call::Call,
+    call::CallState,
     event::{AwaitEnd, Verdict},
 };
 
 #[derive(Default)]
 pub struct StepState {
-    pub entry: Entry,
+    pub progress: Progress,
     pub items: Option<Json>,
     /// One for each item, or just one.
     pub units: Vec<Unit>,
@@ -25,15 +25,15 @@ pub struct StepState {
     /// What it awaits came after its action was sent, and so may be the reply to that.
     pub has_reply: bool,
     pub waived: bool,
-    /// Of a tracked step: each kind of news, and when it first came.
-    pub heard: Vec<(News, Millis)>,
+    /// Of a tracked step: each outcome that an event has reported, and when it first came.
+    pub reports: Vec<(TrackedOutcome, Millis)>,
     /// The results of a `forEach`, kept until an action changes, since each item's expressions may read them all.
     /// As later steps see them, and as its own calls do.
     pub shown: [OnceLock<Json>; 2],
 }
 
 #[derive(Default, PartialEq)]
-pub enum Entry {
+pub enum Progress {
     #[default]
     NotReached,
     Skipped,
@@ -43,14 +43,14 @@ pub enum Entry {
 
 #[derive(Default)]
 pub struct Unit {
-    pub action: Call,
-    pub undo: Call,
+    pub action: CallState,
+    pub undo: CallState,
     pub shown: OnceLock<Json>,
 }
 
 impl StepState {
     pub fn has_begun(&self) -> bool {
-        self.entry == Entry::Begun
+        self.progress == Progress::Begun
     }
 
     pub fn item(&self, index: usize) -> Option<Json> {
@@ -59,7 +59,8 @@ impl StepState {
 
     fn has_acted(&self, step: &Step) -> bool {
         self.has_begun()
-            && (step.action().is_none() || self.units.iter().all(|it| it.action.verdict == Some(Verdict::Succeeded)))
+            && (step.action().is_none()
+                || self.units.iter().all(|unit| unit.action.verdict == Some(Verdict::Succeeded)))
     }
 
     pub fn is_awaiting(&self, step: &Step) -> bool {
@@ -76,8 +77,8 @@ impl StepState {
             let failure = unit.action.verdict.as_ref()?.failure()?;
             Some(if self.items.is_some() { format!("(item {index}) {failure}") } else { failure })
         };
-        match (&self.entry, &self.await_end) {
-            (Entry::Faulted(why), _) => Some(format!("cannot be evaluated: {why}")),
+        match (&self.progress, &self.await_end) {
+            (Progress::Faulted(why), _) => Some(format!("cannot be evaluated: {why}")),
             (_, Some(AwaitEnd::Rejected)) => Some("was rejected by what it awaited".into()),
             (_, Some(AwaitEnd::Failed(why))) => Some(why.clone()),
             _ => self.units.iter().enumerate().find_map(of_unit),
@@ -94,7 +95,7 @@ impl StepState {
         // An optional step's compensation goes first, but a service that is down must not hold the run up.
         let has_tried_to_undo = || self.units.iter().all(|unit| !self.gives_back(step, unit) || unit.undo.tries > 0);
         let may_be_left = || (step.optional && has_tried_to_undo()) || self.waived || is_written_off();
-        self.entry == Entry::Skipped
+        self.progress == Progress::Skipped
             || self.has_succeeded(step)
             || (may_be_left() && has_ended() && self.failure().is_some())
     }
@@ -136,7 +137,7 @@ impl StepState {
     pub fn cannot_be_undone(&self, step: &Step) -> bool {
         step.is_compensate_only()
             && step.compensate.is_some()
-            && matches!(self.entry, Entry::Faulted(_))
+            && matches!(self.progress, Progress::Faulted(_))
             && !self.waived
     }
 

@@ -14,7 +14,7 @@ const NO_PROGRESS: &str = "no progress for ";
 
 /// Something about which nothing safe is left to do.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Impasse {
+pub(super) enum StuckCause {
     /// The call's verdict is not a success, and the run can go neither on nor back.
     Call(CallId),
     /// The same of a step's `when`, `forEach` or `await`.
@@ -22,7 +22,7 @@ pub(super) enum Impasse {
     LateEffect(CallId),
 }
 
-impl Impasse {
+impl StuckCause {
     pub fn call(&self) -> Option<CallId> {
         if let Self::Call(call) | Self::LateEffect(call) = *self { Some(call) } else { None }
     }
@@ -36,32 +36,35 @@ impl Impasse {
 }
 
 impl Run {
-    pub(super) fn impasses(&self) -> Vec<Impasse> {
-        let mut found: Vec<_> = self.call_ids().filter(|&id| self[id].late_effect).map(Impasse::LateEffect).collect();
+    pub(super) fn stuck_causes(&self) -> Vec<StuckCause> {
+        let mut found: Vec<_> =
+            self.call_ids().filter(|&id| self[id].late_effect).map(StuckCause::LateEffect).collect();
         for (index, (step, state)) in self.plan.steps.iter().zip(&self.steps).enumerate() {
             let calls = |undo| (0..state.units.len()).map(move |item| CallId { step: index, item, undo });
             if self.phase == Phase::Compensating {
                 let blocked =
                     calls(true).filter(|&id| self[id].has_failed() && state.owes_undo(step, &state.units[id.item]));
                 found.extend(
-                    blocked.map(Impasse::Call).chain(state.cannot_be_undone(step).then_some(Impasse::Step(index))),
+                    blocked
+                        .map(StuckCause::Call)
+                        .chain(state.cannot_be_undone(step).then_some(StuckCause::Step(index))),
                 );
             } else if self.phase == Phase::Running && step.optional {
                 found.extend(
-                    calls(true).filter(|&id| self.owes_for_dropped(id) && self[id].has_failed()).map(Impasse::Call),
+                    calls(true).filter(|&id| self.owes_for_dropped(id) && self[id].has_failed()).map(StuckCause::Call),
                 );
             } else if self.phase == Phase::Running
                 && (step.kind == Kind::Pivot || self.is_committed())
-                && !(state.waived || self.failure_dooms(index))
+                && !(state.waived || self.failure_aborts(index))
                 && state.failure().is_some()
             {
                 let failed: Vec<_> = calls(false).filter(|&id| self[id].has_failed()).collect();
-                found.extend(failed.is_empty().then_some(Impasse::Step(index)));
+                found.extend(failed.is_empty().then_some(StuckCause::Step(index)));
                 found.extend(
                     failed
                         .into_iter()
                         .filter(|&id| !self[id].written_off || self.keeps_failed_calls())
-                        .map(Impasse::Call),
+                        .map(StuckCause::Call),
                 );
             }
         }
@@ -69,7 +72,7 @@ impl Run {
     }
 
     pub(super) fn flag(&mut self, pass: &mut Pass<'_>) {
-        let mut cause = self.impasses().first().map(|&impasse| (Some(impasse.step()), self.explain(impasse)));
+        let mut cause = self.stuck_causes().first().map(|&cause| (Some(cause.step()), self.explain(cause)));
         if cause.is_none() && self.must_stay_in_queue() {
             cause = self.overdue_for_locks(pass).map(|reason| (None, reason));
         }
@@ -107,13 +110,13 @@ impl Run {
         }
     }
 
-    pub(super) fn explain(&self, impasse: Impasse) -> String {
-        match impasse {
-            Impasse::LateEffect(_) => "late-effect".into(),
-            Impasse::Step(step) => {
+    pub(super) fn explain(&self, cause: StuckCause) -> String {
+        match cause {
+            StuckCause::LateEffect(_) => "late-effect".into(),
+            StuckCause::Step(step) => {
                 format!("step {} {}", self.plan.steps[step].name, self.steps[step].failure().unwrap_or_default())
             }
-            Impasse::Call(id) => {
+            StuckCause::Call(id) => {
                 format!(
                     "{} {}",
                     self.subject(id),

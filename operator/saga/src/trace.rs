@@ -22,14 +22,16 @@ pub struct Parent {
 impl Parent {
     /// A header that is not valid starts a new trace, as the standard says.
     pub fn read(headers: &HeaderMap) -> Option<Self> {
-        let state = Vec::from_iter(headers.get_all(STATE).iter().filter_map(|it| it.to_str().ok())).join(",");
+        let state = Vec::from_iter(headers.get_all(STATE).iter().filter_map(|value| value.to_str().ok())).join(",");
         Self::parse(headers.get(PARENT)?.to_str().ok()?, Some(&state))
     }
 
     pub fn parse(parent: &str, state: Option<&str>) -> Option<Self> {
         let mut fields = parent.trim().split('-');
         let mut hex = |length| {
-            fields.next().filter(|it| it.len() == length && it.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f')))
+            fields
+                .next()
+                .filter(|field| field.len() == length && field.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f')))
         };
         let (version, trace, span, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
         let is_zero = |id: &str| id.bytes().all(|digit| digit == b'0');
@@ -74,7 +76,8 @@ impl Start {
         let span = own.as_deref().or(self.parent_span_id()).unwrap_or(self.span_id());
         let value = format!("00-{}-{span}-0{}", self.trace_id(), u8::from(self.is_sampled()));
         headers.insert(PARENT, value.try_into().ok()?);
-        if let Some(state) = self.parent.as_ref().and_then(|it| HeaderValue::try_from(it.state.as_ref()?).ok()) {
+        if let Some(state) = self.parent.as_ref().and_then(|parent| HeaderValue::try_from(parent.state.as_ref()?).ok())
+        {
             headers.entry(STATE).or_insert(state);
         }
         own

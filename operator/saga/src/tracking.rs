@@ -3,7 +3,7 @@
 use sagamesh_crds::{
     Duration,
     events::CloudEvent,
-    saga::{Kind, News, Tracked},
+    saga::{Kind, Tracked, TrackedOutcome},
 };
 use sagamesh_wire::time::{Millis, millis};
 
@@ -14,24 +14,28 @@ impl Run {
         self.plan.steps[step].tracked().expect("each step of a tracked plan has events")
     }
 
-    fn heard_at(&self, step: usize, news: News) -> Option<Millis> {
-        self.steps[step].heard.iter().find(|(heard, _)| *heard == news).map(|(_, at)| *at)
+    fn reported_at(&self, step: usize, reported: TrackedOutcome) -> Option<Millis> {
+        self.steps[step].reports.iter().find(|(reports, _)| *reports == reported).map(|(_, at)| *at)
     }
 
-    fn has_heard(&self, step: usize, news: News) -> bool {
-        self.heard_at(step, news).is_some()
+    fn has_reported(&self, step: usize, reported: TrackedOutcome) -> bool {
+        self.reported_at(step, reported).is_some()
     }
 
     /// A step that was both refused and done was tried again.
     fn was_rejected(&self, step: usize) -> bool {
-        self.has_heard(step, News::Rejected) && !self.has_heard(step, News::Succeeded)
+        self.has_reported(step, TrackedOutcome::Rejected) && !self.has_reported(step, TrackedOutcome::Succeeded)
     }
 
     /// The first step to show that the services are going back, and since when.
     fn turning_point(&self) -> Option<(usize, Millis)> {
         let turns = self.plan.steps.iter().enumerate().filter_map(|(index, step)| {
             let fails = self.was_rejected(index) && !step.optional && step.kind != Kind::Retriable;
-            Some((!fails, index, self.heard_at(index, if fails { News::Rejected } else { News::Compensated })?))
+            Some((
+                !fails,
+                index,
+                self.reported_at(index, if fails { TrackedOutcome::Rejected } else { TrackedOutcome::Compensated })?,
+            ))
         });
         turns.min().map(|(_, step, since)| (step, since))
     }
@@ -39,23 +43,27 @@ impl Run {
     /// Its own event may still be on its way when a later step's has come.
     fn took_effect(&self, step: usize) -> bool {
         let mut later = self.plan.steps.iter().zip(&self.steps).filter(|(later, _)| later.after.contains(step));
-        let is_implied = later.any(|(_, state)| !state.heard.is_empty());
-        self.has_heard(step, News::Succeeded)
+        let is_implied = later.any(|(_, state)| !state.reports.is_empty());
+        self.has_reported(step, TrackedOutcome::Succeeded)
             || (is_implied && !self.plan.steps[step].optional && !self.was_rejected(step))
     }
 
-    /// Since when the run has been waiting for news of this step, if it is.
+    /// Since when the run has been waiting for an event of this step, if it is.
     fn due_since(&self, index: usize, turned_at: Option<Millis>) -> Option<Millis> {
         let step = &self.plan.steps[index];
         if let Some(turned_at) = turned_at {
-            let stands =
-                self.took_effect(index) && !self.has_heard(index, News::Compensated) && !self.steps[index].waived;
+            let stands = self.took_effect(index)
+                && !self.has_reported(index, TrackedOutcome::Compensated)
+                && !self.steps[index].waived;
             let matters = self.tracked(index).events.compensated.is_some() || step.kind != Kind::Compensable;
-            return (stands && matters).then(|| turned_at.max(self.heard_at(index, News::Succeeded).unwrap_or(0)));
+            return (stands && matters)
+                .then(|| turned_at.max(self.reported_at(index, TrackedOutcome::Succeeded).unwrap_or(0)));
         }
         let mut before = step.after.iter().filter(|&earlier| !self.plan.steps[earlier].optional);
-        let since = before.try_fold(self.started_at, |since, it| Some(since.max(self.heard_at(it, News::Succeeded)?)));
-        since.filter(|_| !step.optional && !self.has_heard(index, News::Succeeded))
+        let since = before.try_fold(self.started_at, |since, earlier| {
+            Some(since.max(self.reported_at(earlier, TrackedOutcome::Succeeded)?))
+        });
+        since.filter(|_| !step.optional && !self.has_reported(index, TrackedOutcome::Succeeded))
     }
 
     fn due(&self) -> Vec<(usize, Millis)> {
@@ -75,14 +83,15 @@ impl Run {
             (true, false) => Phase::Compensating,
             (true, true) => Phase::Compensated,
         };
-        if let Some((step, _)) = turn.filter(|&(step, _)| self.doom.as_ref().is_none_or(|doom| doom.step != Some(step)))
+        if let Some((step, _)) = turn
+            .filter(|&(step, _)| self.abort_reason.as_ref().is_none_or(|abort_reason| abort_reason.step != Some(step)))
         {
             let what = if self.was_rejected(step) { "rejected" } else { "undone" };
             let reason = format!("step {} was {what}", self.plan.steps[step].name);
-            self.record(Event::Doomed { reason, step: Some(step) }, pass.now);
+            self.record(Event::Aborted { reason, step: Some(step) }, pass.now);
         }
         if phase != self.phase {
-            if !phase.is_end() || self.phase.is_end() || self.doom.is_some() != turn.is_some() {
+            if !phase.is_end() || self.phase.is_end() || self.abort_reason.is_some() != turn.is_some() {
                 self.record(Event::Turned { back: turn.is_some() }, pass.now);
             }
             if phase.is_end() {
@@ -104,11 +113,12 @@ impl Run {
         }
     }
 
-    pub(super) fn hear_tracked(&mut self, event: &CloudEvent, now: Millis) {
+    pub(super) fn correlate_tracked(&mut self, event: &CloudEvent, now: Millis) {
         for step in 0..self.steps.len() {
-            let news = self.tracked(step).events.news(event.kind()).filter(|&news| !self.has_heard(step, news));
-            if let Some(news) = news.filter(|_| self.phase != Phase::Abandoned) {
-                self.record(Event::Heard { step, news, event: Some(event.json().clone()) }, now);
+            let reported =
+                self.tracked(step).events.outcome(event.kind()).filter(|&reported| !self.has_reported(step, reported));
+            if let Some(reported) = reported.filter(|_| self.phase != Phase::Abandoned) {
+                self.record(Event::Correlated { step, reported, event: Some(event.json().clone()) }, now);
             }
         }
     }
@@ -125,12 +135,12 @@ impl Run {
         if self.due().iter().all(|(due, _)| *due != step) {
             return conflict(format!("the run is not waiting for step {name}"));
         }
-        let news = if succeeded { News::Succeeded } else { News::Rejected };
+        let reported = if succeeded { TrackedOutcome::Succeeded } else { TrackedOutcome::Rejected };
         let event = match (self.turning_point().is_some(), call, succeeded) {
             (false, Some(WhichCall::Compensation), _) => return conflict(format!("step {name} is not being undone")),
-            (false, ..) => Event::Heard { step, news, event: None },
-            (true, Some(WhichCall::Action), false) if !self.has_heard(step, News::Succeeded) => {
-                Event::Heard { step, news, event: None }
+            (false, ..) => Event::Correlated { step, reported, event: None },
+            (true, Some(WhichCall::Action), false) if !self.has_reported(step, TrackedOutcome::Succeeded) => {
+                Event::Correlated { step, reported, event: None }
             }
             (true, None | Some(WhichCall::Compensation), true) => Event::Waived { step },
             (true, ..) => {
@@ -148,9 +158,9 @@ impl Run {
         let state = |step: usize| match due.iter().any(|(due, _)| *due == step) && !self.phase.is_end() {
             true if self.phase == Phase::Compensating => "Compensating",
             true => "Awaiting",
-            _ if self.has_heard(step, News::Compensated) || self.steps[step].waived => "Compensated",
+            _ if self.has_reported(step, TrackedOutcome::Compensated) || self.steps[step].waived => "Compensated",
             _ if self.was_rejected(step) => "Rejected",
-            _ if self.has_heard(step, News::Succeeded) => "Succeeded",
+            _ if self.has_reported(step, TrackedOutcome::Succeeded) => "Succeeded",
             _ => "Pending",
         };
         (0..self.steps.len()).map(state).collect()
@@ -178,13 +188,13 @@ mod tests {
             uid: "1".into(),
             input: Json::null(),
             locks: Vec::new(),
-            errand: None,
+            enqueued: None,
             parent: None,
             starter: None,
         };
         let mut run = Run::new(Arc::new(Plan::read(&spec).unwrap()), start, 0);
         for kind in kinds {
-            run.hear("", &CloudEvent::new(["s", "1", kind], None, None, []).unwrap(), false, 0).unwrap();
+            run.correlate("", &CloudEvent::new(["s", "1", kind], None, None, []).unwrap(), false, 0).unwrap();
             run.advance(0, &BTreeSet::new());
         }
         run.advance(3_600_000, &BTreeSet::new());
@@ -194,7 +204,7 @@ mod tests {
     }
 
     #[test]
-    fn any_order_and_any_repeats_give_the_same_standing() {
+    fn any_order_and_any_repeats_give_the_same_result() {
         let mut random = fastrand::Rng::with_seed(7);
         for (kinds, expected) in [
             (&["order", "stock", "charge"][..], "Completed"),

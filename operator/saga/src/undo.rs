@@ -7,7 +7,7 @@ use super::{
     CallId, Event, Phase, Run,
     advance::{Pass, width},
     event::Uncertainty,
-    step::{Entry, Unit},
+    step::{Progress, Unit},
 };
 
 impl Run {
@@ -22,7 +22,7 @@ impl Run {
     fn is_going_back(&self) -> bool {
         self.phase == Phase::Compensating
             && !self.awaits_locks()
-            && !self.steps.iter().flat_map(|it| &it.units).any(|unit| unit.action.is_open())
+            && !self.steps.iter().flat_map(|state| &state.units).any(|unit| unit.action.is_open())
     }
 
     /// The decision that asked for this compensation may have lost to a signal before it was saved.
@@ -74,7 +74,7 @@ impl Run {
         // What was made before the saga began is undone even if the run never came to its step.
         let is_unseen = |&index: &usize| {
             let step = &plan.steps[index];
-            step.is_compensate_only() && step.compensate.is_some() && self.steps[index].entry == Entry::NotReached
+            step.is_compensate_only() && step.compensate.is_some() && self.steps[index].progress == Progress::NotReached
         };
         if let Some(index) = (0..plan.steps.len()).find(is_unseen) {
             return self.record(self.entrance(index, &plan.steps[index]), pass.now);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Phase, Remedies, Run, Stuck,
     event::{AwaitEnd, Verdict},
-    step::{Entry, StepState},
+    step::{Progress, StepState},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -70,7 +70,7 @@ pub struct HistoryItem {
     pub step: Option<String>,
     pub message: String,
     pub tone: Tone,
-    /// Of an answer or a signal.
+    /// Of a response or a signal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<Json>,
 }
@@ -104,7 +104,8 @@ impl RunView {
 
 impl Run {
     pub fn view(&self, saga: &str) -> RunView {
-        let doom = self.doom.as_ref().filter(|_| !self.is_committed()).map(|doom| doom.reason.clone());
+        let abort_reason =
+            self.abort_reason.as_ref().filter(|_| !self.is_committed()).map(|abort_reason| abort_reason.reason.clone());
         let tracked = self.plan.is_tracked().then(|| self.tracked_states());
         let step = |(index, (step, state)): (usize, (&Step, &StepState))| StepView {
             name: step.name.clone(),
@@ -119,7 +120,7 @@ impl Run {
             id: self.start.id.clone(),
             saga: saga.into(),
             phase: self.phase,
-            reason: self.remark.clone().or(doom),
+            reason: self.remark.clone().or(abort_reason),
             stuck: self.stuck.clone(),
             unconfirmed: self.is_unconfirmed(),
             output: self.output.clone(),
@@ -136,10 +137,10 @@ impl Run {
         // An optional step gives back only the items that failed, and only those whose compensation can be sent.
         let is_left_standing =
             || is_going_on && state.units.iter().any(|unit| unit.undo.is_unsendable() || !state.is_dropped(step, unit));
-        match state.entry {
-            Entry::NotReached => "Pending",
-            Entry::Skipped => "Skipped",
-            Entry::Faulted(_) => "Failed",
+        match state.progress {
+            Progress::NotReached => "Pending",
+            Progress::Skipped => "Skipped",
+            Progress::Faulted(_) => "Failed",
             _ if is_going_on && state.units.iter().any(|unit| state.gives_back(step, unit)) => "Compensating",
             _ if any(|unit| unit.undo.has_begun() || unit.undo.verdict.is_some()) && !is_left_standing() => {
                 if state.units.iter().any(|unit| state.owes_undo(step, unit)) { "Compensating" } else { "Compensated" }

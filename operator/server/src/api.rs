@@ -29,7 +29,7 @@ use sagamesh_net::{
     telemetry::metrics_page,
 };
 use sagamesh_store::RunName;
-use sagamesh_wire::{Answer, Code, Identity, Parcel};
+use sagamesh_wire::{Code, Identity, StoredRequest, StoredResponse};
 use tower::ServiceExt;
 
 use crate::{Server, pages};
@@ -71,8 +71,8 @@ impl Site {
             head.extensions.insert(access.clone());
         }
         Consent::give_to(&mut head);
-        let answer = self.router.clone().oneshot(Request::from_parts(head, body)).await;
-        answer.unwrap_or_else(|never| match never {}).map(Body::wrap)
+        let response = self.router.clone().oneshot(Request::from_parts(head, body)).await;
+        response.unwrap_or_else(|never| match never {}).map(Body::wrap)
     }
 
     pub async fn serve(self, stream: Stream, drain: &Drain) {
@@ -126,7 +126,11 @@ impl Server {
     }
 
     /// For a gateway, which asks over its stream.
-    pub(crate) async fn answer_as(self: &Arc<Self>, pod: Identity, parcel: Parcel) -> Result<Answer, Error> {
+    pub(crate) async fn respond_as(
+        self: &Arc<Self>,
+        pod: Identity,
+        parcel: StoredRequest,
+    ) -> Result<StoredResponse, Error> {
         let request = Request::builder().method(parcel.method.as_str()).uri(parcel.path).body(parcel.body.into());
         let mut request = request.map_err(|error| Error::Invalid(error.to_string()))?;
         *request.headers_mut() = parcel.headers.to_map();
@@ -134,7 +138,7 @@ impl Server {
         let (head, body) = Arc::new(site).handle(request).await.into_parts();
         let body = axum::body::to_bytes(axum::body::Body::new(body), MAX_MESSAGE / 2).await;
         let body = body.map_err(|error| Error::Invalid(error.to_string()))?;
-        Ok(Answer { status: head.status.as_u16(), headers: (&head.headers).into(), body, trailers: None })
+        Ok(StoredResponse { status: head.status.as_u16(), headers: (&head.headers).into(), body, trailers: None })
     }
 
     /// To a pod's sidecar, the operator looks like one more sidecar. Its certificate tells who is calling.

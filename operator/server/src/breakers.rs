@@ -18,7 +18,7 @@ pub struct Reported {
 impl Reported {
     pub fn is_of(&self, destination: &Destination) -> bool {
         self.breaker.port == destination.port
-            && destination.endpoints.iter().any(|it| it.address == self.breaker.endpoint)
+            && destination.endpoints.iter().any(|endpoint| endpoint.address == self.breaker.endpoint)
     }
 }
 

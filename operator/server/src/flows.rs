@@ -17,18 +17,19 @@ pub struct FlowView {
 }
 
 impl FlowView {
-    pub fn new(mut status: Status, census: &RunCounts) -> Self {
+    pub fn new(mut status: Status, run_counts: &RunCounts) -> Self {
         let deliveries = (status.namespace.clone(), deliveries_of(&status.name));
-        let tally = (status.kind == Kind::Subscription).then(|| census.get(&deliveries).cloned().unwrap_or_default());
-        let undelivered = tally.as_ref().map_or(0, |tally| (tally.running() - tally.stuck).max(0));
+        let counts =
+            (status.kind == Kind::Subscription).then(|| run_counts.get(&deliveries).cloned().unwrap_or_default());
+        let undelivered = counts.as_ref().map_or(0, |counts| (counts.running() - counts.stuck).max(0));
         status.backlog = status.backlog.map(|unread| unread + undelivered);
-        Self { status, failed: tally.map(|tally| tally.stuck) }
+        Self { status, failed: counts.map(|counts| counts.stuck) }
     }
 }
 
 impl Server {
     pub async fn flows(&self) -> sagamesh_store::Result<Vec<FlowView>> {
-        let census = self.listings.census().await?;
-        Ok(self.notices().await?.flows.into_iter().map(|status| FlowView::new(status, &census)).collect())
+        let run_counts = self.listings.run_counts().await?;
+        Ok(self.notices().await?.flows.into_iter().map(|status| FlowView::new(status, &run_counts)).collect())
     }
 }

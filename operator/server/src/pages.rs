@@ -67,9 +67,9 @@ impl IntoResponse for Failure {
 }
 
 /// A page's query. Names go there and not in the path, where a browser would resolve an id such as `..`.
-struct Asked<T>(T);
+struct PageQuery<T>(T);
 
-impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Asked<T> {
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for PageQuery<T> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {

@@ -5,8 +5,8 @@ use sagamesh_crds::{
     defaults,
 };
 use sagamesh_wire::{
-    Allowed, Answer, Backoff, BreakerRule, BudgetRule, BulkheadRule, Fallback, Fields, Idempotency, Keys, Policy,
-    RetryRule, Route, Rules, ServiceName, ServicePort, SlowCall,
+    Allowed, Backoff, BreakerRule, BudgetRule, BulkheadRule, Fallback, Headers, Idempotency, Keys, Policy, RetryRule,
+    Route, Rules, ServiceName, ServicePort, SlowCall, StoredResponse,
 };
 
 /// The policy as it holds for one port of its Service.
@@ -22,21 +22,24 @@ pub fn compile(spec: &CircuitPolicySpec, port: &ServicePort) -> Policy {
 
 fn rules(route: &spec::Route, scope: usize, inherited: &Rules, port: &ServicePort) -> Rules {
     let inherited = inherited.clone();
-    let bulkhead =
-        |it: spec::Bulkhead| BulkheadRule { scope, max_concurrent: it.max_concurrent, max_waiting: it.max_waiting };
-    let allowed = |it: sagamesh_crds::Allowed| Allowed {
-        namespace: it.namespace,
-        service_account: it.service_account,
-        saga: it.saga,
+    let bulkhead = |section: spec::Bulkhead| BulkheadRule {
+        scope,
+        max_concurrent: section.max_concurrent,
+        max_waiting: section.max_waiting,
+    };
+    let allowed = |allow: sagamesh_crds::Allowed| Allowed {
+        namespace: allow.namespace,
+        service_account: allow.service_account,
+        saga: allow.saga,
     };
     Rules {
         idempotent: route.idempotent,
         timeout: route.timeout.map(|timeout| timeout.0).or(inherited.timeout),
-        retry: route.retry.as_ref().map(|it| retry(it, scope)).or(inherited.retry),
-        breaker: route.breaker.map(|it| breaker(it, scope)).or(inherited.breaker),
+        retry: route.retry.as_ref().map(|section| retry(section, scope)).or(inherited.retry),
+        breaker: route.breaker.map(|section| breaker(section, scope)).or(inherited.breaker),
         bulkhead: route.bulkhead.map(bulkhead).or(inherited.bulkhead),
         idempotency: route.idempotency.clone().map(idempotency).or(inherited.idempotency),
-        fallback: route.fallback.as_ref().map(|it| fallback(it, port)).or(inherited.fallback),
+        fallback: route.fallback.as_ref().map(|section| fallback(section, port)).or(inherited.fallback),
         allow: route.allow.clone().map(|list| list.into_iter().map(allowed).collect()).or(inherited.allow),
     }
 }
@@ -72,7 +75,7 @@ fn breaker(breaker: spec::Breaker, scope: usize) -> BreakerRule {
 fn idempotency(idempotency: spec::Idempotency) -> Idempotency {
     // The order and the case of the names go into digests, and an edit of either must not turn a repeat into a new key.
     let canonical = |names: Vec<String>| {
-        Vec::from_iter(std::collections::BTreeSet::from_iter(names.iter().map(|it| it.to_lowercase())))
+        Vec::from_iter(std::collections::BTreeSet::from_iter(names.iter().map(|name| name.to_lowercase())))
     };
     Idempotency {
         keys: match idempotency.keys {
@@ -92,7 +95,7 @@ fn idempotency(idempotency: spec::Idempotency) -> Idempotency {
 
 fn fallback(fallback: &spec::Fallback, port: &ServicePort) -> Fallback {
     match fallback {
-        spec::Fallback { respond: Some(respond), .. } => Fallback::Respond(answer(respond)),
+        spec::Fallback { respond: Some(respond), .. } => Fallback::Respond(fixed_response(respond)),
         spec::Fallback { service: Some(backup), .. } => Fallback::Service(ServicePort {
             service: ServiceName::new(&port.service.namespace, &backup.name),
             port: backup.port.unwrap_or(port.port),
@@ -102,7 +105,7 @@ fn fallback(fallback: &spec::Fallback, port: &ServicePort) -> Fallback {
     }
 }
 
-fn answer(respond: &spec::Respond) -> Answer {
+fn fixed_response(respond: &spec::Respond) -> StoredResponse {
     let field = |(name, value): (&String, &String)| Some((name.parse().ok()?, value.as_bytes().try_into().ok()?));
     let mut headers: http::HeaderMap = respond.headers.iter().flatten().filter_map(field).collect();
     let (body, content_type) = match respond.body.as_ref().map(|body| &body.0) {
@@ -113,9 +116,9 @@ fn answer(respond: &spec::Respond) -> Answer {
     if let Some(content_type) = content_type {
         headers.entry(http::header::CONTENT_TYPE).or_insert(http::HeaderValue::from_static(content_type));
     }
-    Answer {
+    StoredResponse {
         status: respond.status.unwrap_or(defaults::FALLBACK_STATUS),
-        headers: Fields::from(&headers),
+        headers: Headers::from(&headers),
         body: body.into(),
         trailers: None,
     }

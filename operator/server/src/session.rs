@@ -1,8 +1,8 @@
 //! The operator's end of a sidecar's stream.
 
-mod asks;
 mod gateway;
 mod publisher;
+mod requests;
 
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
@@ -22,9 +22,9 @@ use crate::{Server, Workload, metrics::STREAMS};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// A sidecar pings every two seconds.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// From one sidecar. Past this its stream is not read, which slows it down.
-const MAX_OPEN_ASKS: usize = 1024;
+const MAX_OPEN_REQUESTS: usize = 1024;
 
 #[async_trait]
 pub trait Authenticator: Send + Sync {
@@ -53,7 +53,7 @@ struct Session {
     workload: Workload,
     /// Of the sidecar's wire format.
     version: u32,
-    outbox: mpsc::Sender<ToSidecar>,
+    outgoing: mpsc::Sender<ToSidecar>,
     number: u64,
 }
 
@@ -103,21 +103,21 @@ impl Server {
             }
         };
         let (reader, mut writer) = tokio::io::split(stream);
-        let ((outbox, mut outgoing), (interests, interested)) = (mpsc::channel(256), mpsc::channel(256));
+        let ((outgoing, mut queued), (interests, interested)) = (mpsc::channel(256), mpsc::channel(256));
         STREAMS.inc();
-        let session = Arc::new(Session { server: self, workload, version, outbox, number: fastrand::u64(..) });
+        let session = Arc::new(Session { server: self, workload, version, outgoing, number: fastrand::u64(..) });
         tokio::select! {
             Err(error) = session.listen(BufReader::new(reader), interests) => Err(error),
             Err(error) = session.publish(&signing_request, interested) => Err(error),
             Err(error) = session.publish_gateway() => Err(error),
-            Err(error) = frames::write_all(&mut writer, &mut outgoing) => Err(error),
+            Err(error) = frames::write_all(&mut writer, &mut queued) => Err(error),
         }
     }
 }
 
 impl Session {
     async fn send(&self, message: ToSidecar) -> io::Result<()> {
-        self.outbox.send_timeout(message, PATIENCE).await.map_err(|_| io::Error::other("the sidecar is not reading"))
+        self.outgoing.send_timeout(message, TIMEOUT).await.map_err(|_| io::Error::other("the sidecar is not reading"))
     }
 
     async fn listen(
@@ -125,18 +125,18 @@ impl Session {
         mut reader: impl AsyncRead + Unpin,
         interests: mpsc::Sender<Interest>,
     ) -> io::Result<Infallible> {
-        let open_asks = Arc::new(Semaphore::new(MAX_OPEN_ASKS));
+        let open_requests = Arc::new(Semaphore::new(MAX_OPEN_REQUESTS));
         loop {
-            match dial::within(PATIENCE, frames::read(&mut reader, frames::MAX_MESSAGE)).await? {
+            match dial::within(TIMEOUT, frames::read(&mut reader, frames::MAX_MESSAGE)).await? {
                 ToOperator::Hello { .. } => return Err(io::Error::other("a second greeting")),
                 ToOperator::Ping => self.send(ToSidecar::Pong).await?,
                 ToOperator::Breakers(open) => self.server.breakers.set(self.number, &self.workload.identity, open),
                 ToOperator::Watch(target) => interests.send((target, true)).await.map_err(io::Error::other)?,
                 ToOperator::Unwatch(target) => interests.send((target, false)).await.map_err(io::Error::other)?,
-                ToOperator::Ask { id, ask } => {
-                    let (session, permit) = (self.clone(), open_asks.clone().acquire_owned().await);
+                ToOperator::Request { id, request } => {
+                    let (session, permit) = (self.clone(), open_requests.clone().acquire_owned().await);
                     tokio::spawn(async move {
-                        let reply = session.answer(*ask).await;
+                        let reply = session.respond(*request).await;
                         drop(session.send(ToSidecar::Reply { id, reply }).await);
                         drop(permit);
                     });

@@ -49,7 +49,12 @@ pub struct Member<'a> {
 
 impl Member<'_> {
     pub fn port(&self, target: &IntOrString) -> Option<u16> {
-        let mut ports = self.pod.spec.iter().flat_map(|spec| &spec.containers).flat_map(|it| it.ports.iter().flatten());
+        let mut ports = self
+            .pod
+            .spec
+            .iter()
+            .flat_map(|spec| &spec.containers)
+            .flat_map(|container| container.ports.iter().flatten());
         let number = match target {
             IntOrString::Int(number) => *number,
             IntOrString::String(name) => ports.find(|port| port.name.as_ref() == Some(name))?.container_port,
@@ -80,8 +85,8 @@ impl<'a> Pods<'a> {
                 namespace,
                 identity: Identity::account(namespace, account),
                 addresses: living
-                    .flat_map(|it| it.pod_ips.iter().flatten())
-                    .filter_map(|it| it.ip.parse().ok())
+                    .flat_map(|status| status.pod_ips.iter().flatten())
+                    .filter_map(|address| address.ip.parse().ok())
                     .collect(),
                 skipped_ports: pod
                     .annotations()

@@ -16,29 +16,29 @@ use super::{
 use crate::status::{Condition, Report};
 
 /// The ports of a policy that is in force, or why it is not.
-type Standing = Result<Vec<ServicePort>, Condition>;
+type PolicyState = Result<Vec<ServicePort>, Condition>;
 
 #[derive(Default)]
 pub struct Assignment<'a> {
     /// With the policy's name.
     by_port: HashMap<ServicePort, (String, Arc<Policy>)>,
-    standings: Vec<(&'a Arc<DynamicObject>, Standing)>,
+    states: Vec<(&'a Arc<DynamicObject>, PolicyState)>,
 }
 
 /// Of two policies on one port, the older wins.
 pub fn assign(observed: &Observed) -> Assignment<'_> {
     let services: HashMap<_, _> =
-        observed.services.iter().filter_map(|it| Some((name_of(&**it), it.spec.as_ref()?))).collect();
+        observed.services.iter().filter_map(|service| Some((name_of(&**service), service.spec.as_ref()?))).collect();
     let mut by_age: Vec<_> = observed.policies.iter().collect();
     by_age.sort_by_key(|policy| (policy.object.creation_timestamp(), policy.object.name_any()));
     let mut assignment = Assignment::default();
     for Compiled { object, spec } in by_age {
-        let standing =
-            spec.as_ref().map_err(|flaws| Condition::not_ready("Invalid", flaws.to_string())).and_then(|spec| {
+        let state =
+            spec.as_ref().map_err(|errors| Condition::not_ready("Invalid", errors.to_string())).and_then(|spec| {
                 let service = ServiceName { name: spec.target_ref.name.clone(), ..name_of(&**object) };
                 assignment.claim(object.name_any(), spec, &service, services.get(&service).copied())
             });
-        assignment.standings.push((object, standing));
+        assignment.states.push((object, state));
     }
     assignment
 }
@@ -50,7 +50,7 @@ impl Assignment<'_> {
         spec: &CircuitPolicySpec,
         target: &ServiceName,
         service: Option<&ServiceSpec>,
-    ) -> Standing {
+    ) -> PolicyState {
         let service =
             service.ok_or_else(|| Condition::not_ready("ServiceNotFound", format!("there is no Service {target}")))?;
         if is_left_to_kube_proxy(service) {
@@ -87,8 +87,8 @@ impl Assignment<'_> {
     }
 
     pub fn reports(&self, topology: &Topology, pods: &Pods<'_>) -> Vec<Report> {
-        let report = |(object, standing): &(&Arc<DynamicObject>, Standing)| {
-            let conditions = match standing {
+        let report = |(object, state): &(&Arc<DynamicObject>, PolicyState)| {
+            let conditions = match state {
                 Err(condition) => vec![condition.clone()],
                 Ok(ports) => {
                     let numbers: Vec<_> = ports.iter().map(|port| port.port.to_string()).collect();
@@ -98,17 +98,18 @@ impl Assignment<'_> {
                     ]
                 }
             };
-            let destinations = standing.iter().flatten().filter_map(|port| topology.destination(port));
+            let destinations = state.iter().flatten().filter_map(|port| topology.destination(port));
             let endpoints = destinations.map(|destination| destination.endpoints.len()).max();
             let status = PolicyStatus { endpoints: endpoints.map(|count| count as i64), ..PolicyStatus::default() };
             Report::new::<CircuitPolicy>(Arc::clone(object), conditions, status)
         };
-        self.standings.iter().map(report).collect()
+        self.states.iter().map(report).collect()
     }
 }
 
 fn enforcement(ports: &[ServicePort], topology: &Topology, pods: &Pods<'_>) -> Condition {
-    let endpoints = || ports.iter().filter_map(|port| topology.destination(port)).flat_map(|it| &it.endpoints);
+    let endpoints =
+        || ports.iter().filter_map(|port| topology.destination(port)).flat_map(|destination| &destination.endpoints);
     let is_explicit = |uid: &String| pods.by_uid.get(uid.as_str()).is_some_and(|pod| pod.is_explicit);
     if endpoints().any(|endpoint| endpoint.sidecar.is_none()) {
         let message = "a pod has no sidecar or skips this port, so `allow` and idempotency keys do \

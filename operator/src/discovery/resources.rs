@@ -12,7 +12,7 @@ use sagamesh_crds::{
     template::Origin,
 };
 use sagamesh_engine::TopicError;
-use sagamesh_events::Trouble;
+use sagamesh_events::FlowError;
 use sagamesh_server::Topology;
 use sagamesh_wire::{ServiceName, ServicePort};
 use serde::Serialize;
@@ -21,7 +21,7 @@ use super::{Compiled, Observed, name_of};
 use crate::status::{Condition, Report};
 
 fn valid<T>(all: &[Compiled<T>]) -> BTreeMap<(String, String), Arc<T>> {
-    let named = all.iter().filter_map(|it| Some((name_of(&*it.object), it.spec.clone().ok()?)));
+    let named = all.iter().filter_map(|compiled| Some((name_of(&*compiled.object), compiled.spec.clone().ok()?)));
     named.map(|(ServiceName { namespace, name }, spec)| ((namespace, name), spec)).collect()
 }
 
@@ -32,7 +32,7 @@ fn reports<K: Resource<DynamicType = ()> + HasStatus<Status: Default + Serialize
     let report = |Compiled { object, spec }: &Compiled<T>| {
         let conditions = match spec {
             Ok(spec) => find(spec, &object.namespace().unwrap_or_default()),
-            Err(flaws) => vec![Condition::not_ready("Invalid", flaws.to_string())],
+            Err(errors) => vec![Condition::not_ready("Invalid", errors.to_string())],
         };
         Report::new::<K>(object.clone(), conditions, K::Status::default())
     };
@@ -54,8 +54,8 @@ pub fn add(observed: &Observed, topology: &mut Topology) -> Vec<Report> {
             true => topology.catalog.reach(namespace, topic, writes).err(),
             false => Some(TopicError::NoBroker),
         };
-        let ready = match plan.topics().find_map(reach).map(Trouble::from) {
-            Some(Trouble { reason, message }) => Condition::not_ready(reason, message),
+        let ready = match plan.topics().find_map(reach).map(FlowError::from) {
+            Some(FlowError { reason, message }) => Condition::not_ready(reason, message),
             None if plan.is_tracked() => Condition::new("Ready", true, "Accepted", "events start its runs"),
             None => Condition::new("Ready", true, "Accepted", "runs can be started"),
         };
@@ -78,7 +78,7 @@ pub fn find_services(plan: &Plan, own_namespace: &str, topology: &Topology) -> C
         })
     };
     let missing = plan.origins().map(|(_, _, origin)| origin).filter(is_missing);
-    let missing: BTreeSet<_> = missing.map(|it| format!("{}:{}", it.host, it.port)).collect();
+    let missing: BTreeSet<_> = missing.map(|origin| format!("{}:{}", origin.host, origin.port)).collect();
     if missing.is_empty() {
         return Condition::new("ServicesFound", true, "ServicesFound", "every Service that it calls exists");
     }

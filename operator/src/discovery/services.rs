@@ -27,7 +27,7 @@ use crate::API_SERVICE;
 pub fn tcp_ports(spec: &ServiceSpec) -> impl Iterator<Item = (u16, &v1::ServicePort)> {
     let ports = spec.ports.iter().flatten().filter(|_| spec.type_.as_deref() != Some("ExternalName"));
     ports
-        .filter(|port| port.protocol.as_deref().is_none_or(|it| it == "TCP"))
+        .filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
         .filter_map(|port| Some((port.port.try_into().ok()?, port)))
 }
 
@@ -58,7 +58,7 @@ pub fn build(observed: &Observed, pods: &Pods<'_>, assignment: &Assignment<'_>, 
         topology.identities.extend(member.addresses.iter().map(|&address| (address, member.identity.clone())));
     }
     let mut services: Vec<_> =
-        observed.services.iter().filter_map(|it| Some((name_of(&**it), it.spec.as_ref()?))).collect();
+        observed.services.iter().filter_map(|service| Some((name_of(&**service), service.spec.as_ref()?))).collect();
     services.sort_by(|(one, _), (other, _)| one.cmp(other));
     for (name, spec) in services {
         let is_api = name.namespace == operator_namespace && name.name == API_SERVICE;
@@ -84,8 +84,12 @@ impl Builder<'_> {
         let is_headless = cluster_ips.is_empty();
         topology.cluster_ips.extend(cluster_ips.into_iter().map(|ip| (ip, self.name.clone())));
         let mut service = Service { left_to_kube_proxy: is_left_to_kube_proxy(self.spec), ..Service::default() };
-        let selected =
-            self.spec.selector.as_ref().map(|it| self.pods.selected(&self.name.namespace, it)).unwrap_or_default();
+        let selected = self
+            .spec
+            .selector
+            .as_ref()
+            .map(|selector| self.pods.selected(&self.name.namespace, selector))
+            .unwrap_or_default();
 
         for (number, spec) in tcp_ports(self.spec) {
             let port = ServicePort { service: self.name.clone(), port: number };
@@ -106,9 +110,11 @@ impl Builder<'_> {
             // The selector knows of a pod before it has an address, and so before it could be called.
             let target = spec.target_port.clone().unwrap_or(IntOrString::Int(spec.port));
             let by_selector = selected.iter().filter_map(|&member| Some((member, member.port(&target)?)));
-            let by_slice = listed.iter().filter_map(|(address, it)| Some((self.member(it)?, address.port())));
+            let by_slice = listed
+                .iter()
+                .filter_map(|(address, listed_endpoint)| Some((self.member(listed_endpoint)?, address.port())));
             for (member, target_port) in
-                by_selector.chain(by_slice).filter(|(it, port)| !it.skipped_ports.contains(port))
+                by_selector.chain(by_slice).filter(|(candidate, port)| !candidate.skipped_ports.contains(port))
             {
                 let served = Served {
                     port: destination.port.clone(),
@@ -128,7 +134,9 @@ impl Builder<'_> {
                     }
                 }
             }
-            for (address, listing) in listed.iter().filter(|(_, it)| is_headless && self.pod_uid(it).is_some()) {
+            for (address, listing) in
+                listed.iter().filter(|(_, endpoint)| is_headless && self.pod_uid(endpoint).is_some())
+            {
                 service.hostnames.extend(listing.hostname.clone().map(|hostname| (hostname, address.ip())));
                 if destination.policy.is_some() && self.member(listing).is_none() {
                     offer(topology, assignment, pin(self.endpoint(*address, listing)));
@@ -145,14 +153,12 @@ impl Builder<'_> {
         let name = port.name.as_deref().unwrap_or_default();
         let mut listed = Vec::new();
         for slice in self.slices.iter().filter(|slice| family.is_none_or(|family| *family == slice.address_type)) {
-            let named = slice.ports.iter().flatten().find(|it| it.name.as_deref().unwrap_or_default() == name);
-            let Some(number) = named.and_then(|it| u16::try_from(it.port?).ok()) else { continue };
-            listed.extend(
-                slice
-                    .endpoints
-                    .iter()
-                    .filter_map(|it| Some((SocketAddr::new(it.addresses.first()?.parse().ok()?, number), it))),
-            );
+            let named =
+                slice.ports.iter().flatten().find(|slice_port| slice_port.name.as_deref().unwrap_or_default() == name);
+            let Some(number) = named.and_then(|slice_port| u16::try_from(slice_port.port?).ok()) else { continue };
+            listed.extend(slice.endpoints.iter().filter_map(|endpoint| {
+                Some((SocketAddr::new(endpoint.addresses.first()?.parse().ok()?, number), endpoint))
+            }));
         }
         listed.sort_by_key(|(address, _)| *address);
         listed
@@ -166,15 +172,15 @@ impl Builder<'_> {
             endpoints.dedup_by_key(|endpoint| endpoint.address);
             endpoints
         };
-        Some(those(|it| it.ready != Some(false)))
+        Some(those(|conditions| conditions.ready != Some(false)))
             .filter(|ready| !ready.is_empty())
-            .unwrap_or_else(|| those(|it| it.serving == Some(true)))
+            .unwrap_or_else(|| those(|conditions| conditions.serving == Some(true)))
     }
 
     /// A slice can name any pod, and is believed only about those of its own namespace.
     fn pod_uid<'l>(&self, listing: &'l slices::Endpoint) -> Option<&'l str> {
-        let is_own = |it: &&v1::ObjectReference| {
-            it.kind.as_deref() == Some("Pod") && it.namespace.as_ref() == Some(&self.name.namespace)
+        let is_own = |reference: &&v1::ObjectReference| {
+            reference.kind.as_deref() == Some("Pod") && reference.namespace.as_ref() == Some(&self.name.namespace)
         };
         listing.target_ref.as_ref().filter(is_own)?.uid.as_deref()
     }
@@ -198,11 +204,11 @@ fn endpoint(address: SocketAddr, pod: Option<&str>, identity: Option<&Identity>)
 
 /// Of several Services on one port of a pod, the one that tells most about it stands for it.
 fn offer(topology: &mut Topology, assignment: &Assignment<'_>, destination: Destination) {
-    let rank = |it: &Destination| {
+    let rank = |candidate: &Destination| {
         (
-            it.endpoints.iter().any(|it| it.sidecar.is_some()),
-            assignment.policy(&it.port).is_some(),
-            it.protocol == Protocol::Http,
+            candidate.endpoints.iter().any(|endpoint| endpoint.sidecar.is_some()),
+            assignment.policy(&candidate.port).is_some(),
+            candidate.protocol == Protocol::Http,
         )
     };
     if let Some(address) = destination.pinned

@@ -56,7 +56,7 @@ fn reasons(observed: &Observed) -> Vec<Vec<String>> {
     discover(observed, "sagamesh")
         .1
         .into_iter()
-        .map(|report| report.conditions.into_iter().map(|it| it.reason).collect())
+        .map(|report| report.conditions.into_iter().map(|condition| condition.reason).collect())
         .collect()
 }
 
@@ -64,8 +64,11 @@ fn reasons(observed: &Observed) -> Vec<Vec<String>> {
 fn ready_pods_are_reached_on_their_own_ports_by_address_or_name() {
     let observed = observed(json!({}));
     let destination = resolve(&observed, "10.96.0.9", 80).unwrap();
-    let endpoints: Vec<_> =
-        destination.endpoints.iter().map(|it| (it.address.to_string(), it.sidecar.is_some())).collect();
+    let endpoints: Vec<_> = destination
+        .endpoints
+        .iter()
+        .map(|endpoint| (endpoint.address.to_string(), endpoint.sidecar.is_some()))
+        .collect();
     assert_eq!(endpoints, [("10.0.0.2:9090".into(), true), ("10.0.0.3:8080".into(), false)]);
     for name in ["web", "web.shop", "web.shop.svc.cluster.local."] {
         assert_eq!(resolve(&observed, name, 80).as_ref(), Some(&destination));
@@ -86,7 +89,9 @@ fn a_policy_makes_a_port_http_unless_it_is_declared_otherwise() {
     let pinned = resolve(&observed, "10.0.0.1", 8080).unwrap();
     assert!(pinned.endpoints.len() == 1 && pinned.policy.is_none());
     assert!(
-        discover(&observed, "sagamesh").0.served["old"].iter().any(|it| it.target_port == 8080 && it.policy.is_some())
+        discover(&observed, "sagamesh").0.served["old"]
+            .iter()
+            .any(|served| served.target_port == 8080 && served.policy.is_some())
     );
 }
 

@@ -20,7 +20,7 @@ pub fn reroute<'a>(
     let mut probes = Vec::new();
     for container in containers {
         for (place, handler) in
-            PLACES.into_iter().flat_map(|place| ["tcpSocket", "grpc", "httpGet"].map(|it| (place, it)))
+            PLACES.into_iter().flat_map(|place| ["tcpSocket", "grpc", "httpGet"].map(|handler| (place, handler)))
         {
             // A probe of another host is none of this pod's traffic.
             let is_local =

@@ -41,7 +41,7 @@ fn probes_go_through_the_sidecar_unless_their_port_is_skipped() {
     assert!(
         items(&pod["spec"]["initContainers"][1]["env"])
             .iter()
-            .any(|it| it["value"] == r#"[{"kind":"Tcp","path":"/probes/0","port":8080}]"#)
+            .any(|variable| variable["value"] == r#"[{"kind":"Tcp","path":"/probes/0","port":8080}]"#)
     );
 }
 

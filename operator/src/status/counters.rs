@@ -35,10 +35,10 @@ async fn publish(
     server: &Server,
     reports: &watch::Receiver<Arc<Vec<Report>>>,
 ) -> sagamesh_store::Result<()> {
-    if !server.store.other_replicas().await?.is_first {
+    if !server.store.other_replicas().await?.is_leader {
         return Ok(());
     }
-    let (counts, Notice { breakers: mut open, flows }) = (server.listings.census().await?, server.notices().await?);
+    let (counts, Notice { breakers: mut open, flows }) = (server.listings.run_counts().await?, server.notices().await?);
     let (topology, reports) = (server.topology(), reports.borrow().clone());
     open.retain(|reported| {
         topology.destination(&reported.breaker.port).is_some_and(|destination| reported.is_of(destination))
@@ -65,7 +65,7 @@ fn of_flow(report: &Report, flows: &[Status], counts: &RunCounts, topology: &Top
         |flow: &&Status| flow.namespace == namespace && flow.name == name && flow.kind.name() == report.kind.kind;
     let FlowView { status, failed } = FlowView::new(flows.iter().find(is_its)?.clone(), counts);
     let (backlog, mut conditions) = (status.backlog, Vec::new());
-    conditions.push(match &status.trouble {
+    conditions.push(match &status.error {
         Some(error) => Condition::not_ready(&error.reason, &error.message),
         None => backlog.map(|_| Condition::new("Ready", true, "Flowing", "events are moving"))?,
     });

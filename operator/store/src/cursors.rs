@@ -8,8 +8,8 @@ impl Store {
         self.reader.alone(async move |database| database.first(sql, params![&reader]).await).await
     }
 
-    pub async fn set_cursor(&self, reader: String, place: String) -> Result<()> {
+    pub async fn set_cursor(&self, reader: String, offset: String) -> Result<()> {
         let sql = "INSERT INTO cursors VALUES ($1, $2) ON CONFLICT (reader) DO UPDATE SET place = excluded.place";
-        self.writer.alone(async move |database| database.execute(sql, params![&reader, &place]).await.map(drop)).await
+        self.writer.alone(async move |database| database.execute(sql, params![&reader, &offset]).await.map(drop)).await
     }
 }

@@ -20,19 +20,19 @@ pub struct EntryKey {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct StoredEntry {
     pub state: String,
     /// Dropped when the namespace needs the room.
-    pub answer: Option<String>,
-    /// `None` for an entry that belongs to a run. It is not counted, and keeps its answer.
+    pub response: Option<String>,
+    /// `None` for an entry that belongs to a run. It is not counted, and keeps its response.
     pub expires_at: Option<i64>,
 }
 
-from_row!(Entry { state, answer, expires_at });
+from_row!(StoredEntry { state, response, expires_at });
 
-impl Entry {
+impl StoredEntry {
     fn size(&self, key: &str) -> i64 {
-        let size = OVERHEAD + key.len() + self.state.len() + self.answer.as_ref().map_or(0, String::len);
+        let size = OVERHEAD + key.len() + self.state.len() + self.response.as_ref().map_or(0, String::len);
         self.expires_at.map_or(0, |_| size as i64)
     }
 }
@@ -47,7 +47,7 @@ pub async fn count(database: &Database, namespace: &String, bytes: i64) -> Resul
 }
 
 /// Given the entry as it is, returns what to write, if anything. It may be asked more than once.
-pub type DecideEntry = Box<dyn FnMut(Option<Entry>) -> Option<Entry> + Send>;
+pub type DecideEntry = Box<dyn FnMut(Option<StoredEntry>) -> Option<StoredEntry> + Send>;
 
 #[async_trait]
 pub trait EntryStore: Send + Sync {
@@ -66,7 +66,7 @@ impl EntryStore for Store {
             let (old_size, old): (Option<i64>, _) = database.keyed_first(READ, params![&key]).await?.unzip();
             let Some(new) = decide(old) else { return Ok(()) };
             let size = new.size(&key);
-            let values = params![&key, &namespace, new.expires_at, size, &new.state, new.answer.as_ref()];
+            let values = params![&key, &namespace, new.expires_at, size, &new.state, new.response.as_ref()];
             // Another replica may have inserted it since it was read.
             if database.keyed_write("key", if old_size.is_some() { UPDATE } else { INSERT }, values).await? {
                 return count(database, &namespace, size - old_size.unwrap_or(0)).await;
@@ -111,15 +111,15 @@ impl Store {
         self.writer.alone(work).await
     }
 
-    /// Drops some answers, from those that expire first, to free up to about this many bytes. Returns the bytes freed.
-    pub async fn drop_answers(&self, namespace: String, wanted: i64) -> Result<i64> {
+    /// Drops some stored responses, from those that expire first, to free up to about this many bytes. Returns the bytes freed.
+    pub async fn drop_responses(&self, namespace: String, wanted: i64) -> Result<i64> {
         let sql =
             "SELECT key, size, state FROM ledger WHERE namespace = $1 AND expires_at IS NOT NULL AND answer IS NOT NULL
                    ORDER BY expires_at LIMIT 200 {skip_locked}";
         let work = async move |database: &Database| {
             let mut freed = 0;
             for (key, old_size, state) in database.query::<(String, i64, String)>(sql, params![&namespace]).await? {
-                let size = Entry { state, answer: None, expires_at: Some(0) }.size(&key);
+                let size = StoredEntry { state, response: None, expires_at: Some(0) }.size(&key);
                 database
                     .execute("UPDATE ledger SET answer = NULL, size = $2 WHERE key = $1", params![&key, size])
                     .await?;

@@ -28,12 +28,12 @@ pub use decision::Decision;
 pub use declared::Declared;
 pub use definitions::DefinitionStore;
 pub use kept::{KeptEvent, kept_events_owner};
-pub use ledger::{DecideEntry, Entry, EntryKey, EntryStore};
+pub use ledger::{DecideEntry, EntryKey, EntryStore, StoredEntry};
 pub use listing::{Filter, Group, Listed};
 pub use locks::{Blocker, Lock};
 pub use ownership::Others;
 pub use probes::{ProbeName, ProbeStore};
-pub use runs::{DecideUpdate, Found, History, NewRun, RunId, RunName, RunStore, Standing, Started, Update, Version};
+pub use runs::{DecideUpdate, Found, History, NewRun, RunId, RunName, RunStore, RunSummary, Started, Update, Version};
 pub use skipped::Skipped;
 use worker::Worker;
 
@@ -82,7 +82,7 @@ pub struct Store {
     writer: Worker,
     reader: Worker,
     /// A second reader, so that listing and counting hold up no run.
-    surveyor: Worker,
+    snapshot_reader: Worker,
     /// Marks the runs that this process drives.
     replica: i64,
     is_shared: bool,
@@ -100,8 +100,8 @@ impl Store {
         let writer = Worker::writer(location.clone())?;
         writer.alone(migrations::apply).await?;
         let (replica, is_shared) = (fastrand::i64(1..), lock.is_none());
-        let (reader, surveyor) = (Worker::reader(location.clone())?, Worker::surveyor(location)?);
-        let store = Self { writer, reader, surveyor, replica, is_shared, _lock: lock };
+        let (reader, snapshot_reader) = (Worker::reader(location.clone())?, Worker::snapshot_reader(location)?);
+        let store = Self { writer, reader, snapshot_reader, replica, is_shared, _lock: lock };
         if is_shared { store.heartbeat().await } else { store.free_orphans().await }?;
         Ok(store)
     }

@@ -92,7 +92,7 @@ async fn groups(database: &Database, mut first: Group, wanted: impl Fn(&Group) -
 
 async fn list(database: &Database, filter: &Filter) -> Result<Vec<Listed>> {
     let (namespace, saga) = (filter.namespace.clone(), filter.saga.clone().unwrap_or_default());
-    let spanned = groups(database, Group { namespace, saga, ..Group::default() }, |it| filter.spans(it)).await?;
+    let spanned = groups(database, Group { namespace, saga, ..Group::default() }, |group| filter.spans(group)).await?;
     let (mut ids, before) = (Vec::new(), filter.before.map_or(i64::MAX, |id| id.0));
     for group in spanned.iter().filter(|group| filter.admits(group)) {
         let sql = of_group!("SELECT id", "AND id < $7 AND id > $8 ORDER BY id DESC LIMIT $9");
@@ -110,7 +110,7 @@ async fn list(database: &Database, filter: &Filter) -> Result<Vec<Listed>> {
 impl Store {
     /// Newest first.
     pub async fn list(&self, filter: Filter) -> Result<Vec<Listed>> {
-        self.surveyor.alone(async move |database| list(database, &filter).await).await
+        self.snapshot_reader.alone(async move |database| list(database, &filter).await).await
     }
 
     /// The runs of any saga whose ids start with this text. In each saga, an exact match comes first.
@@ -128,7 +128,7 @@ impl Store {
             }
             Ok(found)
         };
-        self.surveyor.alone(work).await
+        self.snapshot_reader.alone(work).await
     }
 
     /// How many of a saga's runs are in this phase, and not stuck; and the least of their uids.
@@ -150,22 +150,22 @@ impl Store {
             }
             Ok(found)
         };
-        self.surveyor.alone(work).await
+        self.snapshot_reader.alone(work).await
     }
 
     /// Every group. Counting takes time for each run, so only some are counted.
-    pub async fn census(&self, is_counted: fn(&Group) -> bool) -> Result<Vec<(Group, Option<i64>)>> {
+    pub async fn run_counts(&self, is_counted: fn(&Group) -> bool) -> Result<Vec<(Group, Option<i64>)>> {
         let work = async move |database: &Database| {
-            let mut census = Vec::new();
+            let mut run_counts = Vec::new();
             for group in groups(database, Group::default(), |_| true).await? {
                 let count = match is_counted(&group) {
                     true => database.first(of_group!("SELECT count(*)", ""), &group.key()).await?,
                     false => None,
                 };
-                census.push((group, count));
+                run_counts.push((group, count));
             }
-            Ok(census)
+            Ok(run_counts)
         };
-        self.surveyor.alone(work).await
+        self.snapshot_reader.alone(work).await
     }
 }

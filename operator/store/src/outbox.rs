@@ -161,7 +161,7 @@ mod tests {
 
     #[test]
     fn a_url_names_one_host_on_the_network() {
-        let place = |url: &str| Source::parse(url.as_bytes()).map(|it| format!("{}:{}", it.host, it.port));
+        let place = |url: &str| Source::parse(url.as_bytes()).map(|source| format!("{}:{}", source.host, source.port));
         assert_eq!(place("postgres://app:secret@DB/bank?sslmode=verify-full\n").unwrap(), "db:5432");
         assert_eq!(place("postgresql://app@db:6432/bank?hostaddr=192.0.2.1").unwrap(), "db:6432");
         for url in ["postgres://app@%2Frun%2Fpostgresql/bank", "postgres://app@a,b/bank", "postgres://db/bank", "db"] {

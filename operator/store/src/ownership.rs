@@ -13,7 +13,7 @@ use crate::{
 pub struct Others {
     pub notices: Vec<String>,
     /// True on one replica, for chores that only one need do. Around a takeover it may be true on two, or on none.
-    pub is_first: bool,
+    pub is_leader: bool,
 }
 
 impl Store {
@@ -37,8 +37,8 @@ impl Store {
         let (sql, replica) = ("SELECT id, notice FROM replicas WHERE id <> $1 ORDER BY id", self.replica);
         let others: Vec<(i64, Option<String>)> =
             self.reader.alone(async move |database| database.query(sql, params![replica]).await).await?;
-        let is_first = others.first().is_none_or(|&(first, _)| replica < first);
-        Ok(Others { notices: others.into_iter().filter_map(|(_, notice)| notice).collect(), is_first })
+        let is_leader = others.first().is_none_or(|&(first, _)| replica < first);
+        Ok(Others { notices: others.into_iter().filter_map(|(_, notice)| notice).collect(), is_leader })
     }
 
     /// Ends this replica's lease at once.

@@ -30,7 +30,7 @@ pub struct RunName {
 
 /// What is known of a run without reading its history.
 #[derive(Clone, Debug)]
-pub struct Standing {
+pub struct RunSummary {
     pub phase: String,
     /// The names of the steps in progress, each between spaces.
     pub steps: String,
@@ -47,7 +47,7 @@ pub struct NewRun {
     pub uid: String,
     pub definition: String,
     pub records: String,
-    pub standing: Standing,
+    pub run_summary: RunSummary,
     pub locks: Vec<Lock>,
     /// Whether to queue behind a conflicting lock, or not to start.
     pub waits: bool,
@@ -86,7 +86,7 @@ pub struct History {
 pub struct Update {
     pub records: Option<String>,
     /// `None` leaves it as it is, which is much cheaper.
-    pub standing: Option<Standing>,
+    pub run_summary: Option<RunSummary>,
     pub unlock: bool,
 }
 
@@ -214,7 +214,7 @@ async fn find(database: &Database, name: &RunName) -> Result<Option<Found>> {
 }
 
 async fn insert(database: &Database, run: &NewRun, replica: i64) -> Result<Started> {
-    let NewRun { name, standing, .. } = run;
+    let NewRun { name, run_summary, .. } = run;
     let mut blocker = None;
     if !run.locks.is_empty() {
         // The order of ids is the order of the queue, so no earlier id may commit after this one.
@@ -237,11 +237,11 @@ async fn insert(database: &Database, run: &NewRun, replica: i64) -> Result<Start
         &name.name,
         &run.definition,
         replica,
-        &standing.phase,
-        &standing.steps,
-        standing.stuck,
-        standing.unconfirmed,
-        &standing.summary,
+        &run_summary.phase,
+        &run_summary.steps,
+        run_summary.stuck,
+        run_summary.unconfirmed,
+        &run_summary.summary,
     ];
     let Some(id) = database.keyed_first::<RunId>(sql, values).await? else {
         return Ok(Started::Exists);
@@ -273,8 +273,8 @@ async fn append(database: &Database, id: RunId, version: Version, update: &Updat
                           summary = $7, expires_at = $8, owner = CASE $9 WHEN 0 THEN owner END,
                           wake_at = coalesce(wake_at, $10) WHERE id = $1 AND version = $2";
     const ADVANCE: &str = "UPDATE runs SET version = version + 1 WHERE id = $1 AND version = $2";
-    let advanced = match &update.standing {
-        Some(Standing { phase, steps, stuck, unconfirmed, summary, expires_at, sleep }) => {
+    let advanced = match &update.run_summary {
+        Some(RunSummary { phase, steps, stuck, unconfirmed, summary, expires_at, sleep }) => {
             let (sleeps, until) = (sleep.is_some(), sleep.flatten());
             let values =
                 params![id.0, version.0, phase, steps, *stuck, *unconfirmed, summary, *expires_at, sleeps, until];

@@ -47,7 +47,7 @@ impl Store {
     /// Newest first.
     pub async fn skipped(&self) -> Result<Vec<Skipped>> {
         let sql = "SELECT namespace, kind, name, at, count, why FROM skipped_events ORDER BY id DESC LIMIT 1000";
-        self.surveyor.alone(async move |database| database.query(sql, &[]).await).await
+        self.snapshot_reader.alone(async move |database| database.query(sql, &[]).await).await
     }
 
     pub async fn expire_skipped(&self, before: i64) -> Result<()> {

@@ -19,7 +19,7 @@ use crate::{Error, Location, Result, database::Database};
 const QUEUE: usize = 4096;
 const BATCH: usize = 512;
 /// After this long a PostgreSQL connection is taken for dead.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Jobs of one lane run in order, and lanes run side by side. Their order is the same on every replica, so that row
 /// locks are mostly taken in the same order too.
@@ -76,8 +76,8 @@ impl Worker {
     }
 
     /// A reader whose jobs each see the store as it was at one moment.
-    pub fn surveyor(location: Location) -> Result<Self> {
-        Self::spawn("store-surveyor", location, Some("BEGIN {snapshot}"))
+    pub fn snapshot_reader(location: Location) -> Result<Self> {
+        Self::spawn("store-snapshots", location, Some("BEGIN {snapshot}"))
     }
 
     fn spawn(name: &'static str, location: Location, begin: Option<&'static str>) -> Result<Self> {
@@ -161,7 +161,7 @@ impl Connection {
             }
         };
         let timed_out = |_| Err(Error::Disconnected("the database does not answer".into()));
-        let result = tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(timed_out);
+        let result = tokio::time::timeout(TIMEOUT, work).await.unwrap_or_else(timed_out);
         if let (Err(Error::Disconnected(_)), Location::Postgres(_)) = (&result, &self.location) {
             self.database = None;
         }

@@ -18,7 +18,7 @@ use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use hyper::body::Incoming;
 pub use json::read_json;
 pub use replay::Replay;
-use sagamesh_wire::{Answer, Fields};
+use sagamesh_wire::{Headers, StoredResponse};
 
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
@@ -190,8 +190,8 @@ impl http_body::Body for Gated {
 }
 
 /// A response that was stored, ready to be sent.
-pub fn to_response(stored: &Answer) -> Response<Body> {
-    let mut response = Response::new(Body::whole(stored.body.clone(), stored.trailers.as_ref().map(Fields::to_map)));
+pub fn to_response(stored: &StoredResponse) -> Response<Body> {
+    let mut response = Response::new(Body::whole(stored.body.clone(), stored.trailers.as_ref().map(Headers::to_map)));
     *response.status_mut() = StatusCode::from_u16(stored.status).unwrap_or(StatusCode::BAD_GATEWAY);
     *response.headers_mut() = stored.headers.to_map();
     response

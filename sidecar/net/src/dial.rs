@@ -34,7 +34,7 @@ impl Dial {
         Self(Arc::new(move || connect().boxed()))
     }
 
-    /// Whatever the application dialled, with the kernel's own patience.
+    /// Whatever the application dialled, with the kernel's own timeout.
     pub fn direct(target: Target) -> Self {
         Self::new(move || {
             let target = target.to_string();

@@ -80,12 +80,12 @@ impl Listener {
                     drop(dial::Abortive::from(stream));
                     continue;
                 }
-                let seat = Seat { open: open.clone(), source };
+                let slot = ConnectionSlot { open: open.clone(), source };
                 let _ = dial::tune(&stream);
                 let connection = Box::pin(serve(stream, source));
                 drain.spawn(async move {
                     connection.await;
-                    drop(seat);
+                    drop(slot);
                 });
             }
         });
@@ -109,12 +109,12 @@ impl Open {
     }
 }
 
-struct Seat {
+struct ConnectionSlot {
     open: Arc<Mutex<Open>>,
     source: IpAddr,
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         let mut open = self.open.lock();
         open.total -= 1;

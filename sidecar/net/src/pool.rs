@@ -68,7 +68,7 @@ impl Outgoing {
 pub enum SendError {
     #[error("cannot connect: {0}")]
     Unsent(#[from] io::Error),
-    #[error("no answer: {}", cause(.0))]
+    #[error("no response: {}", cause(.0))]
     Broken(hyper::Error),
     #[error("the request's body broke off")]
     CallerBroke,
@@ -133,7 +133,7 @@ pub struct Pool {
 
 #[derive(Default)]
 struct Connections {
-    /// Put back as soon as the answer's head is in; one that is still streaming is not ready, and is passed over.
+    /// Put back as soon as the response's head is in; one that is still streaming is not ready, and is passed over.
     http1: Vec<(http1::SendRequest<Body>, Instant)>,
     http2: Vec<(Shared, Instant)>,
     reaping: bool,
@@ -296,7 +296,7 @@ fn was_turned_away(error: &hyper::Error) -> bool {
     })
 }
 
-/// Dropping a sender closes its connection once the answers on it have ended.
+/// Dropping a sender closes its connection once the responses on it have ended.
 async fn reap(connections: Weak<Mutex<Connections>>, idle: Duration) {
     loop {
         tokio::time::sleep(idle / 2).await;

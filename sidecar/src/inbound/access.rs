@@ -5,7 +5,7 @@ use std::fmt;
 use http::HeaderMap;
 use sagamesh_wire::{Allowed, Caller, Identity, Rules, headers};
 
-pub struct Visitor<'a> {
+pub struct Principal<'a> {
     connection: &'a Caller,
     role: Role,
 }
@@ -21,7 +21,7 @@ enum Role {
     Enqueuer(Caller),
 }
 
-impl<'a> Visitor<'a> {
+impl<'a> Principal<'a> {
     /// `ours` are the request's `Sagamesh-*` headers, which only the operator's word makes true.
     pub fn new(connection: &'a Caller, ours: &HeaderMap) -> Self {
         let text = |name| ours.get(name).filter(|_| *connection == Caller::Known(Identity::Operator))?.to_str().ok();
@@ -65,7 +65,7 @@ impl<'a> Visitor<'a> {
     }
 }
 
-impl fmt::Display for Visitor<'_> {
+impl fmt::Display for Principal<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.role, self.caller()) {
             (Role::Saga { namespace, name }, _) => write!(f, "Saga {namespace}/{name}"),
@@ -92,15 +92,15 @@ mod tests {
     fn only_the_operator_can_speak_for_a_saga() {
         let ours = HeaderMap::from_iter([(headers::SAGA, "shop/checkout".parse().unwrap())]);
         let rules = allowing(None, Some("checkout"));
-        assert!(Visitor::new(&Caller::Known(Identity::Operator), &ours).may(&rules));
-        assert!(!Visitor::new(&Caller::Known(Identity::account("shop", "checkout")), &ours).may(&rules));
-        assert!(!Visitor::new(&Caller::At([10, 0, 0, 1].into()), &ours).may(&rules));
+        assert!(Principal::new(&Caller::Known(Identity::Operator), &ours).may(&rules));
+        assert!(!Principal::new(&Caller::Known(Identity::account("shop", "checkout")), &ours).may(&rules));
+        assert!(!Principal::new(&Caller::At([10, 0, 0, 1].into()), &ours).may(&rules));
     }
 
     #[test]
     fn an_entry_names_one_account_or_a_whole_namespace() {
         let may = |namespace, name, rules: &Rules| {
-            Visitor::new(&Caller::Known(Identity::account(namespace, name)), &HeaderMap::new()).may(rules)
+            Principal::new(&Caller::Known(Identity::account(namespace, name)), &HeaderMap::new()).may(rules)
         };
         let (orders, shop) = (allowing(Some("orders"), None), allowing(None, None));
         assert!(may("shop", "orders", &orders) && may("shop", "web", &shop) && may("web", "web", &Rules::NONE));

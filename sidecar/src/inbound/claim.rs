@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use sagamesh_net::{backoff::BackoffExt, rejection::Rejection};
 use sagamesh_wire::{
-    Answer, Ask, Backoff, Caller, Claim, ClaimId, Code, Decision, Ending, EntryKey, Fingerprint, Reply,
+    Backoff, Caller, Claim, ClaimId, Code, Decision, Ending, EntryKey, Fingerprint, OperatorReply, OperatorRequest,
+    StoredResponse,
 };
 use tokio::{
     sync::oneshot,
@@ -12,16 +13,16 @@ use tokio::{
 };
 
 use super::{Inbound, keyed::Keyed};
-use crate::link::{AskError, Link};
+use crate::link::{Link, RequestError};
 
 /// How long a new keyed call waits for a ledger that cannot be reached.
-const LEDGER_PATIENCE: Duration = Duration::from_secs(5);
+const LEDGER_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL: Backoff = Backoff::from_millis(5, 200);
 const RESEND: Backoff = Backoff::from_millis(50, 2000);
 
 pub enum Claimed {
     Granted(ClaimId),
-    Replay(Answer),
+    Replay(StoredResponse),
 }
 
 pub async fn claim<T>(
@@ -31,36 +32,40 @@ pub async fn claim<T>(
     caller: &oneshot::Sender<T>,
 ) -> Result<Claimed, Rejection> {
     let began = Instant::now();
-    let mut patience = began + LEDGER_PATIENCE;
+    let mut deadline = began + LEDGER_TIMEOUT;
     let mut seen_running = false;
-    let unreachable = |_| Rejection::new(Code::LedgerUnavailable, AskError::Unsent.to_string());
-    timeout_at(patience, identify(&inbound.link, &mut keyed.entry.key)).await.map_err(unreachable)?;
+    let unreachable = |_| Rejection::new(Code::LedgerUnavailable, RequestError::Unsent.to_string());
+    timeout_at(deadline, identify(&inbound.link, &mut keyed.entry.key)).await.map_err(unreachable)?;
     for tries in 1.. {
         if caller.is_closed() {
             break;
         }
         let id = ClaimId::random();
         let claim = Claim { id, fingerprint: fingerprint.clone(), idempotent: keyed.idempotent, ttl: keyed.rule.ttl };
-        let cause = match inbound.link.ask(Ask::Claim { entry: keyed.entry.clone(), claim }).await {
-            Ok(Reply::Decision(Decision::Running)) if began.elapsed() < keyed.rule.wait => {
+        let cause = match inbound.link.request(OperatorRequest::Claim { entry: keyed.entry.clone(), claim }).await {
+            Ok(OperatorReply::Decision(Decision::Running)) if began.elapsed() < keyed.rule.wait => {
                 POLL.sleep(tries).await;
-                (patience, seen_running) = (Instant::now() + LEDGER_PATIENCE, true);
+                (deadline, seen_running) = (Instant::now() + LEDGER_TIMEOUT, true);
                 continue;
             }
-            Ok(Reply::Decision(decision)) => return obey(decision, id),
-            Ok(Reply::Forbidden(cause)) => cause,
-            Err(unsent @ AskError::Unsent) => unsent.to_string(),
+            Ok(OperatorReply::Decision(decision)) => return obey(decision, id),
+            Ok(OperatorReply::Forbidden(cause)) => cause,
+            Err(unsent @ RequestError::Unsent) => unsent.to_string(),
             doubt => {
                 // The claim may stand, or may yet arrive. Given up by its id, it blocks nothing either way.
                 let (link, release) = (inbound.link.clone(), keyed.record(id, Ending::Released));
                 inbound.drain.spawn(async move {
                     record(&link, release).await;
                 });
-                if let Ok(Reply::Unavailable(cause)) = doubt { cause } else { AskError::Unanswered.to_string() }
+                if let Ok(OperatorReply::Unavailable(cause)) = doubt {
+                    cause
+                } else {
+                    RequestError::NoResponse.to_string()
+                }
             }
         };
         RESEND.sleep(tries.min(4)).await;
-        if Instant::now() >= patience || timeout_at(patience, inbound.link.connected()).await.is_err() {
+        if Instant::now() >= deadline || timeout_at(deadline, inbound.link.connected()).await.is_err() {
             return Err(Rejection { in_doubt: seen_running, ..Rejection::new(Code::LedgerUnavailable, cause) });
         }
     }
@@ -74,8 +79,10 @@ async fn identify(link: &Link, key: &mut EntryKey) {
     let Caller::At(address) = *caller else { return };
     loop {
         link.connected().await;
-        match link.ask(Ask::Identify(address)).await {
-            Ok(Reply::Identity(identity)) => return *caller = identity.map_or(Caller::At(address), Caller::Known),
+        match link.request(OperatorRequest::Identify(address)).await {
+            Ok(OperatorReply::Identity(identity)) => {
+                return *caller = identity.map_or(Caller::At(address), Caller::Known);
+            }
             _ => RESEND.sleep(1).await,
         }
     }
@@ -84,7 +91,7 @@ async fn identify(link: &Link, key: &mut EntryKey) {
 fn obey(decision: Decision, id: ClaimId) -> Result<Claimed, Rejection> {
     let (code, detail) = match decision {
         Decision::Deliver => return Ok(Claimed::Granted(id)),
-        Decision::Replay(answer) => return Ok(Claimed::Replay(answer)),
+        Decision::Replay(response) => return Ok(Claimed::Replay(response)),
         Decision::QuotaReached => {
             return Err(Rejection::new(Code::LedgerUnavailable, "this namespace has used up its quota of keys"));
         }
@@ -93,9 +100,11 @@ fn obey(decision: Decision, id: ClaimId) -> Result<Claimed, Rejection> {
             return Err(Rejection { diverted_to: diverted_to.map(Box::new), ..closed });
         }
         Decision::Running => (Code::InProgress, "the service is still working on this key"),
-        Decision::AnswerNotStored => (Code::AnswerNotStored, "this key was answered, and the answer was not kept"),
+        Decision::ResponseNotStored => {
+            (Code::ResponseNotStored, "this key was answered, and the response was not kept")
+        }
         Decision::OutcomeUnknown => {
-            (Code::OutcomeUnknown, "the service got this key before and gave no answer, so it is not delivered again")
+            (Code::OutcomeUnknown, "the service got this key before and gave no response, so it is not delivered again")
         }
         Decision::KeyReused => (Code::KeyReused, "the method, path or body differs; use a new key for a new request"),
         Decision::CredentialChanged => (Code::CredentialChanged, "this key was delivered with another credential"),
@@ -103,16 +112,16 @@ fn obey(decision: Decision, id: ClaimId) -> Result<Claimed, Rejection> {
     Err(Rejection::in_doubt(code, detail))
 }
 
-/// Sends a record until the ledger has it. Tells whether repeats will now get its answer.
-pub async fn record(link: &Link, record: Ask) -> bool {
+/// Sends a record until the ledger has it. Tells whether repeats will now get its response.
+pub async fn record(link: &Link, record: OperatorRequest) -> bool {
     for failures in 1.. {
-        match link.ask(record.clone()).await {
-            Ok(Reply::Recorded { replays }) => return replays,
-            Ok(Reply::Forbidden(cause)) => {
+        match link.request(record.clone()).await {
+            Ok(OperatorReply::Recorded { replays }) => return replays,
+            Ok(OperatorReply::Forbidden(cause)) => {
                 tracing::error!(cause, "the operator refused a record");
                 break;
             }
-            Err(AskError::Unsent) => link.connected().await,
+            Err(RequestError::Unsent) => link.connected().await,
             _ => RESEND.sleep(failures).await,
         }
     }
@@ -120,7 +129,7 @@ pub async fn record(link: &Link, record: Ask) -> bool {
 }
 
 impl Keyed {
-    pub fn record(&self, claim: ClaimId, ending: Ending) -> Ask {
-        Ask::Record { entry: self.entry.clone(), claim, ending, ttl: self.rule.ttl }
+    pub fn record(&self, claim: ClaimId, ending: Ending) -> OperatorRequest {
+        OperatorRequest::Record { entry: self.entry.clone(), claim, ending, ttl: self.rule.ttl }
     }
 }

@@ -1,4 +1,4 @@
-//! Delivering a claimed call, and recording its answer before the caller sees it.
+//! Delivering a claimed call, and recording its response before the caller sees it.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -10,7 +10,10 @@ use sagamesh_net::{
     pool::{Outgoing, Pool, SendError},
     rejection::Rejection,
 };
-use sagamesh_wire::{Answer, Ask, Caller, ClaimId, Code, Ending, EntryKey, Fields, Fingerprint, grpc, headers, status};
+use sagamesh_wire::{
+    Caller, ClaimId, Code, Ending, EntryKey, Fingerprint, Headers, OperatorRequest, StoredResponse, grpc, headers,
+    status,
+};
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep, timeout},
@@ -20,24 +23,24 @@ use super::{Inbound, claim, keyed::Keyed};
 
 /// Well within the ten seconds after which the ledger takes a sidecar for silent.
 const RENEW: Duration = Duration::from_secs(2);
-/// How long an answer is held back for its record.
-const RECORD_PATIENCE: Duration = Duration::from_secs(2);
-/// How long past `maxRun` a late answer is awaited for the ledger's sake alone.
-const LATE_ANSWER: Duration = Duration::from_hours(1);
+/// How long a response is held back for its record.
+const RECORD_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long past `maxRun` a late response is awaited for the ledger's sake alone.
+const LATE_RESPONSE: Duration = Duration::from_hours(1);
 const CACHE_FOR: Duration = Duration::from_mins(1);
 
-type Outcome = Result<Response<Body>, Rejection>;
+type DeliveryResult = Result<Response<Body>, Rejection>;
 
 /// What the caller gets, and what the ledger does, where the service itself has not answered.
-pub type Unanswered = (Outcome, Ending);
+pub type NoResponse = (DeliveryResult, Ending);
 
 /// Takes a claimed call to its service.
-pub trait Courier: Send + Sync + 'static {
-    fn carry(&self, outgoing: &mut Outgoing) -> impl Future<Output = Result<Response<Body>, Unanswered>> + Send;
+pub trait Forwarder: Send + Sync + 'static {
+    fn carry(&self, outgoing: &mut Outgoing) -> impl Future<Output = Result<Response<Body>, NoResponse>> + Send;
 }
 
-impl Courier for Pool {
-    async fn carry(&self, outgoing: &mut Outgoing) -> Result<Response<Body>, Unanswered> {
+impl Forwarder for Pool {
+    async fn carry(&self, outgoing: &mut Outgoing) -> Result<Response<Body>, NoResponse> {
         let mut response = self.send(outgoing, &mut false).await.map_err(|error| {
             let ending = if matches!(error, SendError::Unsent(_)) { Ending::Released } else { Ending::Died };
             (Err(error.into()), ending)
@@ -56,20 +59,28 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    pub async fn run(mut self, courier: &impl Courier, outgoing: Outgoing, mut caller: oneshot::Sender<Outcome>) {
+    pub async fn run(
+        mut self,
+        forwarder: &impl Forwarder,
+        outgoing: Outgoing,
+        mut caller: oneshot::Sender<DeliveryResult>,
+    ) {
         let (began, link) = (Instant::now(), self.inbound.link.clone());
         let (mut outcome, ending) = {
-            let exchange = exchange(&self.keyed, courier, outgoing, &mut self.lease);
+            let exchange = exchange(&self.keyed, forwarder, outgoing, &mut self.lease);
             let vigil = async {
                 let renewals = async {
                     loop {
                         sleep(RENEW).await;
-                        drop(link.ask(Ask::Renew { entry: self.keyed.entry.clone(), claim: self.id }).await);
+                        drop(
+                            link.request(OperatorRequest::Renew { entry: self.keyed.entry.clone(), claim: self.id })
+                                .await,
+                        );
                     }
                 };
                 let _ = timeout(self.keyed.rule.max_run, renewals).await;
                 claim::record(&link, self.keyed.record(self.id, Ending::Overran)).await;
-                sleep(LATE_ANSWER).await;
+                sleep(LATE_RESPONSE).await;
                 caller.closed().await;
             };
             tokio::select! {
@@ -78,9 +89,9 @@ impl Delivery {
             }
         };
 
-        let answer = if let Ending::Answered { answer, .. } = &ending { answer.clone() } else { None };
+        let stored = if let Ending::Responded { response, .. } = &ending { response.clone() } else { None };
         let mut recording = pin!(claim::record(&link, self.keyed.record(self.id, ending)));
-        let recorded = timeout(RECORD_PATIENCE, &mut recording).await;
+        let recorded = timeout(RECORD_TIMEOUT, &mut recording).await;
         if let Ok(response) = &mut outcome
             && recorded.is_err()
             && self.keyed.from_engine
@@ -94,11 +105,11 @@ impl Delivery {
             Err(_) => recording.await,
         };
         // The engine's keys can be closed, and a bare address is placed in its scope only by the operator.
-        if let (true, Some(answer), EntryKey::Client { caller: Caller::Known(_), .. }) =
-            (replays, answer, &self.keyed.entry.key)
+        if let (true, Some(stored), EntryKey::Client { caller: Caller::Known(_), .. }) =
+            (replays, stored, &self.keyed.entry.key)
         {
-            let (size, expires) = (answer.size(), began + self.keyed.rule.ttl.min(CACHE_FOR));
-            self.inbound.done.insert(self.keyed.entry, Arc::new((self.fingerprint, answer)), size, expires);
+            let (size, expires) = (stored.size(), began + self.keyed.rule.ttl.min(CACHE_FOR));
+            self.inbound.done.insert(self.keyed.entry, Arc::new((self.fingerprint, stored)), size, expires);
         }
     }
 }
@@ -106,15 +117,15 @@ impl Delivery {
 /// What the caller gets, and what the ledger does.
 async fn exchange(
     keyed: &Keyed,
-    courier: &impl Courier,
+    forwarder: &impl Forwarder,
     mut outgoing: Outgoing,
     lease: &mut Lease,
-) -> (Outcome, Ending) {
-    let mut response = match courier.carry(&mut outgoing).await {
+) -> (DeliveryResult, Ending) {
+    let mut response = match forwarder.carry(&mut outgoing).await {
         Ok(response) => response,
-        Err(unanswered) => return unanswered,
+        Err(no_response) => return no_response,
     };
-    hop::answer(&mut response, outgoing.head.version);
+    hop::respond(&mut response, outgoing.head.version);
     drop(outgoing);
     let mut status = status::of(&response);
     if status::declines(status, response.headers(), &keyed.rule.declined_statuses) {
@@ -124,31 +135,34 @@ async fn exchange(
 
     let (head, body) = response.into_parts();
     let is_stream =
-        head.headers.get(header::CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream"));
-    let read =
-        if is_stream { Err(Shortfall::TooLarge(body)) } else { Buffered::read(body, Answer::MAX_BODY, lease).await };
-    // Until its trailers, a gRPC answer's 200 means nothing.
+        head.headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+    let read = if is_stream {
+        Err(Shortfall::TooLarge(body))
+    } else {
+        Buffered::read(body, StoredResponse::MAX_BODY, lease).await
+    };
+    // Until its trailers, a gRPC response's 200 means nothing.
     let status_follows = grpc::is_grpc(&head.headers) && !head.headers.contains_key(grpc::STATUS);
-    let unkept = if status_follows { Ending::Overran } else { Ending::Answered { status, answer: None } };
+    let unkept = if status_follows { Ending::Overran } else { Ending::Responded { status, response: None } };
     match read {
         Ok(whole) => {
             if status_follows {
                 status = whole.trailers.as_ref().and_then(grpc::status).unwrap_or(500);
             }
-            let mut answer = Answer {
+            let mut stored = StoredResponse {
                 status: head.status.as_u16(),
-                headers: Fields::from(&head.headers),
+                headers: Headers::from(&head.headers),
                 body: whole.data.clone(),
-                trailers: whole.trailers.as_ref().map(Fields::from),
+                trailers: whole.trailers.as_ref().map(Headers::from),
             };
-            answer.redact(&keyed.secrets);
+            stored.redact(&keyed.secrets);
             let declined = status::declines(status, &head.headers, &keyed.rule.declined_statuses);
-            let ending = if declined { Ending::Released } else { Ending::Answered { status, answer: Some(answer) } };
+            let ending = if declined { Ending::Released } else { Ending::Responded { status, response: Some(stored) } };
             (Ok(Response::from_parts(head, whole.into())), ending)
         }
         Err(Shortfall::TooLarge(body) | Shortfall::NoMemory(body)) => (Ok(Response::from_parts(head, body)), unkept),
         Err(Shortfall::Broken(error)) => {
-            (Err(Rejection::in_doubt(Code::UpstreamFailed, format!("the answer's body broke off: {error}"))), unkept)
+            (Err(Rejection::in_doubt(Code::UpstreamFailed, format!("the response's body broke off: {error}"))), unkept)
         }
     }
 }

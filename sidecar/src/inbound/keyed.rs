@@ -10,14 +10,16 @@ use sagamesh_net::{
     pool::Outgoing,
     rejection::Rejection,
 };
-use sagamesh_wire::{Answer, Code, Digest, EntryId, EntryKey, Fingerprint, Idempotency, Keys, Rules, Served, headers};
+use sagamesh_wire::{
+    Code, Digest, EntryId, EntryKey, Fingerprint, Idempotency, Keys, Rules, Served, StoredResponse, headers,
+};
 use tokio::{sync::oneshot, time::timeout};
 
 use super::{
     Inbound,
-    access::Visitor,
+    access::Principal,
     claim,
-    delivery::{Courier, Delivery},
+    delivery::{Delivery, Forwarder},
 };
 
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
@@ -31,7 +33,7 @@ pub struct Keyed {
     pub from_engine: bool,
     /// `None` for a saga's call, whose Secret may change between attempts.
     pub credentials: Option<Credentials>,
-    /// Values to keep out of the stored answer.
+    /// Values to keep out of the stored response.
     pub secrets: Vec<String>,
 }
 
@@ -39,17 +41,17 @@ impl Keyed {
     pub fn recognize(
         request: &Request<Body>,
         ours: &HeaderMap,
-        visitor: &Visitor<'_>,
+        principal: &Principal<'_>,
         served: &Served,
         rules: &Rules,
     ) -> Result<Option<Self>, Rejection> {
-        let from_engine = visitor.is_engine();
+        let from_engine = principal.is_engine();
         let saga_key = ours.get(headers::KEY).filter(|_| from_engine).and_then(|key| key.to_str().ok());
         let rule = rules.idempotency.as_ref().filter(|_| key::applies_to(request.method()));
         let key = match (saga_key, rule) {
             (Some(key), _) => EntryKey::Saga(key.into()),
             (None, Some(rule)) => match key::scoped(request.headers(), rule)? {
-                Some(key) => EntryKey::Client { caller: visitor.caller().clone(), key },
+                Some(key) => EntryKey::Client { caller: principal.caller().clone(), key },
                 None if rule.keys == Keys::Required => {
                     let detail = format!("{} takes POST and PATCH only with an Idempotency-Key", served.port.service);
                     return Err(Rejection::new(Code::KeyMissing, detail));
@@ -80,8 +82,8 @@ impl Keyed {
     }
 
     /// Nothing tells two callers without a credential apart, so the second must not be given the first one's session.
-    fn replay(&self, answer: &Answer) -> Response<Body> {
-        let mut response = body::to_response(answer);
+    fn replay(&self, stored: &StoredResponse) -> Response<Body> {
+        let mut response = body::to_response(stored);
         if self.credentials.as_ref().is_some_and(|credentials| !credentials.are_shown) {
             response.headers_mut().remove(header::SET_COOKIE);
         }
@@ -92,7 +94,7 @@ impl Keyed {
     pub async fn deliver_once(
         mut self,
         inbound: &Arc<Inbound>,
-        courier: Arc<impl Courier>,
+        forwarder: Arc<impl Forwarder>,
         request: Request<Body>,
     ) -> Result<Response<Body>, Rejection> {
         let (inbound, traffic) = (inbound.clone(), inbound.traffic(&self.entry.service));
@@ -116,20 +118,21 @@ impl Keyed {
 
         // One claim is one delivery, even of an idempotent call: the ledger must know of each.
         let outgoing = Outgoing::new(Request::from_parts(head, body.into()), false, &inbound.memory);
-        let (caller, answer) = oneshot::channel();
+        let (caller, response) = oneshot::channel();
         inbound.drain.clone().spawn(async move {
             match claim::claim(&inbound, &mut self, &fingerprint, &caller).await {
                 Ok(claim::Claimed::Granted(id)) => {
                     traffic.keyed("delivered");
-                    Delivery { inbound, keyed: self, id, fingerprint, lease }.run(&*courier, outgoing, caller).await;
+                    Delivery { inbound, keyed: self, id, fingerprint, lease }.run(&*forwarder, outgoing, caller).await;
                 }
-                Ok(claim::Claimed::Replay(answer)) => {
+                Ok(claim::Claimed::Replay(response)) => {
                     traffic.keyed("replayed");
-                    let full =
-                        || Rejection::in_doubt(Code::Overloaded, "the sidecar has no memory left to replay the answer");
+                    let full = || {
+                        Rejection::in_doubt(Code::Overloaded, "the sidecar has no memory left to replay the response")
+                    };
                     let replay = lease
-                        .grow(answer.size())
-                        .then(|| self.replay(&answer).map(|body| body.holding(Arc::new(lease))));
+                        .grow(response.size())
+                        .then(|| self.replay(&response).map(|body| body.holding(Arc::new(lease))));
                     drop(caller.send(replay.ok_or_else(full)));
                 }
                 Err(rejection) => {
@@ -138,7 +141,7 @@ impl Keyed {
                 }
             }
         });
-        answer.await.unwrap_or_else(|_| Err(Rejection::in_doubt(Code::UpstreamFailed, "the sidecar is stopping")))
+        response.await.unwrap_or_else(|_| Err(Rejection::in_doubt(Code::UpstreamFailed, "the sidecar is stopping")))
     }
 }
 

@@ -10,19 +10,19 @@ use std::{
 
 use parking_lot::Mutex;
 use sagamesh_net::frames;
-use sagamesh_wire::{Ask, Reply, ToOperator, ToSidecar};
+use sagamesh_wire::{OperatorReply, OperatorRequest, ToOperator, ToSidecar};
 use tokio::{
     io::{AsyncRead, BufReader},
     sync::{mpsc, oneshot},
     time::timeout,
 };
 
-use super::{AskError, Connection, Link};
+use super::{Connection, Link, RequestError};
 use crate::metrics::{CERTIFICATE_EXPIRY, CONNECTED};
 
 const PING: Duration = Duration::from_secs(2);
 /// An operator that says nothing for this long is taken for gone.
-const PATIENCE: Duration = Duration::from_secs(6);
+const TIMEOUT: Duration = Duration::from_secs(6);
 
 pub struct Session {
     queue: mpsc::Sender<ToOperator>,
@@ -32,12 +32,13 @@ pub struct Session {
 #[derive(Default)]
 struct Questions {
     last: u64,
-    open: HashMap<u64, oneshot::Sender<Reply>>,
+    open: HashMap<u64, oneshot::Sender<OperatorReply>>,
 }
 
 impl Session {
-    pub async fn ask(&self, ask: Ask) -> Result<Reply, AskError> {
-        let room = timeout(PATIENCE, self.queue.reserve()).await.ok().and_then(Result::ok).ok_or(AskError::Unsent)?;
+    pub async fn request(&self, request: OperatorRequest) -> Result<OperatorReply, RequestError> {
+        let room =
+            timeout(TIMEOUT, self.queue.reserve()).await.ok().and_then(Result::ok).ok_or(RequestError::Unsent)?;
         let (replier, reply) = oneshot::channel();
         let id = {
             let mut questions = self.questions.lock();
@@ -46,10 +47,10 @@ impl Session {
             questions.open.insert(id, replier);
             id
         };
-        room.send(ToOperator::Ask { id, ask: ask.into() });
-        let reply = timeout(PATIENCE, reply).await;
+        room.send(ToOperator::Request { id, request: request.into() });
+        let reply = timeout(TIMEOUT, reply).await;
         self.questions.lock().open.remove(&id);
-        reply.ok().and_then(Result::ok).ok_or(AskError::Unanswered)
+        reply.ok().and_then(Result::ok).ok_or(RequestError::NoResponse)
     }
 
     pub fn end(&self) {
@@ -79,7 +80,7 @@ pub async fn run(link: &Link, Connection { mut stream, token }: Connection) -> i
 
 async fn listen(link: &Link, session: &Arc<Session>, mut reader: impl AsyncRead + Unpin) -> io::Result<Infallible> {
     loop {
-        match timeout(PATIENCE, frames::read(&mut reader, frames::MAX_MESSAGE)).await?? {
+        match timeout(TIMEOUT, frames::read(&mut reader, frames::MAX_MESSAGE)).await?? {
             ToSidecar::Refused(reason) => return Err(io::Error::other(format!("the operator refused: {reason}"))),
             ToSidecar::Certificate(certificate) => {
                 CERTIFICATE_EXPIRY.set(certificate.expires_at as i64);
@@ -96,7 +97,7 @@ async fn listen(link: &Link, session: &Arc<Session>, mut reader: impl AsyncRead 
                 link.learned.notify_one();
             }
             ToSidecar::Resolved { target, destination } => {
-                link.subscriptions.resolve(&target, destination);
+                link.targets.resolve(&target, destination);
                 link.learned.notify_one();
             }
             ToSidecar::Reply { id, reply } => {
@@ -116,19 +117,19 @@ async fn speak(link: &Link, session: &Session) -> Result<Infallible, mpsc::error
     let mut pings = tokio::time::interval(PING);
     pings.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
-        for message in link.subscriptions.reconcile(&mut watched) {
+        for message in link.targets.reconcile(&mut watched) {
             session.queue.send(message).await?;
         }
         tokio::select! {
             _ = pings.tick() => {
                 session.queue.send(ToOperator::Ping).await?;
-                let open = link.subscriptions.open_breakers();
+                let open = link.targets.open_breakers();
                 if open != reported {
                     reported.clone_from(&open);
                     session.queue.send(ToOperator::Breakers(open)).await?;
                 }
             }
-            () = link.subscriptions.added.notified() => {}
+            () = link.targets.added.notified() => {}
         }
     }
 }

@@ -24,7 +24,7 @@ use super::{
     breaker::{Health, Ticket},
 };
 
-/// How long a gRPC answer's head is held back to see whether a status follows it at once.
+/// How long a gRPC response's head is held back to see whether a status follows it at once.
 const GRPC_PEEK: Duration = Duration::from_millis(100);
 
 /// In the extensions of a request that is HTTP/2 on a stranger's word. Until the endpoint has answered such a request,
@@ -62,7 +62,7 @@ impl Attempt {
         opened
     }
 
-    /// The deadline is for the answer's head.
+    /// The deadline is for the response's head.
     pub async fn send(mut self, outgoing: &Outgoing, deadline: Option<Instant>) -> Result<Response<Body>, Rejection> {
         self.began = Instant::now();
         let is_on_trial =
@@ -80,7 +80,7 @@ impl Attempt {
             Ok(Ok(response)) => response,
             Ok(Err(error)) => return Err(self.failed(error.into())),
             Err(_) => {
-                let detail = format!("no answer after {:.1?}", self.began.elapsed());
+                let detail = format!("no response after {:.1?}", self.began.elapsed());
                 return Err(self.failed(Rejection { in_doubt: sent, ..Rejection::new(Code::Timeout, detail) }));
             }
         };
@@ -137,7 +137,7 @@ fn health(response: &Response<Body>, took: Duration) -> Health {
     }
 }
 
-/// Turns a head that is followed at once by failing trailers into gRPC's equivalent "trailers only" answer.
+/// Turns a head that is followed at once by failing trailers into gRPC's equivalent "trailers only" response.
 async fn peek_status(response: Response<Body>) -> Result<Response<Body>, Rejection> {
     let (mut head, mut body) = response.into_parts();
     let body = match timeout(GRPC_PEEK, body.frame()).await {

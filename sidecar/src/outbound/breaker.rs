@@ -24,11 +24,11 @@ enum State {
     Open {
         until: Instant,
     },
-    /// Probes that have not come back by `patience` are replaced, or one that hangs would hold the breaker for ever.
+    /// Probes that have not come back by `deadline` are replaced, or one that hangs would hold the breaker for ever.
     HalfOpen {
         out: u32,
         passed: u32,
-        patience: Instant,
+        deadline: Instant,
     },
 }
 
@@ -62,7 +62,7 @@ impl Breaker {
         match self.state {
             State::Closed { .. } => true,
             State::Open { until } => now >= until,
-            State::HalfOpen { out, passed, patience } => out + passed < rule.probes || now >= patience,
+            State::HalfOpen { out, passed, deadline } => out + passed < rule.probes || now >= deadline,
         }
     }
 
@@ -72,10 +72,10 @@ impl Breaker {
         }
         match &mut self.state {
             State::Closed { .. } => {}
-            State::Open { .. } => self.enter(State::HalfOpen { out: 1, passed: 0, patience: now + rule.open_for }),
-            State::HalfOpen { out, patience, .. } => {
-                *out = if now >= *patience { 1 } else { *out + 1 };
-                *patience = now + rule.open_for;
+            State::Open { .. } => self.enter(State::HalfOpen { out: 1, passed: 0, deadline: now + rule.open_for }),
+            State::HalfOpen { out, deadline, .. } => {
+                *out = if now >= *deadline { 1 } else { *out + 1 };
+                *deadline = now + rule.open_for;
             }
         }
         Some(Ticket { era: self.era, is_probe: !self.is_closed() })

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{FAILOVERS, Outbound, Upstream, View, Want, may_have_had_effect};
 
-pub(super) type Outcome = Result<Response<Body>, Rejection>;
+pub(super) type CallResult = Result<Response<Body>, Rejection>;
 
 pub(super) struct Call<'a> {
     pub outgoing: &'a mut Outgoing,
@@ -46,7 +46,7 @@ impl Outbound {
         {
             view.traffic.rejected(code);
         }
-        view.traffic.answered(status, began.elapsed());
+        view.traffic.responded(status, began.elapsed());
         response
     }
 }
@@ -80,7 +80,7 @@ impl<'a> Call<'a> {
         Ok(Self { outgoing, rules, key, in_doubt: false, earlier_in_doubt: false, upstream, view, deadline })
     }
 
-    pub async fn run(&mut self) -> Outcome {
+    pub async fn run(&mut self) -> CallResult {
         let entering = self.view.enter(self.rules);
         let permit = match self.deadline.filter(|_| self.rules.bulkhead.is_some()) {
             Some(deadline) => timeout_at(deadline, entering)
@@ -104,7 +104,7 @@ impl<'a> Call<'a> {
         outcome
     }
 
-    async fn attempts(&mut self) -> Outcome {
+    async fn attempts(&mut self) -> CallResult {
         let retry = self.rules.retry.as_ref();
         if let Some(retry) = retry {
             self.view.limits.budgets[retry.scope].lock().deposit(Instant::now());
@@ -115,7 +115,8 @@ impl<'a> Call<'a> {
         loop {
             // Later attempts see the endpoints of their own time, as long as the policy is the same.
             let newer = last.is_some().then(|| self.upstream.view());
-            let view = newer.as_ref().filter(|it| Arc::ptr_eq(&it.limits, &self.view.limits)).unwrap_or(self.view);
+            let view =
+                newer.as_ref().filter(|latest| Arc::ptr_eq(&latest.limits, &self.view.limits)).unwrap_or(self.view);
             let attempt = match view.pick(self.rules, Want { avoid: &tried, sidecar: self.key.is_some() }) {
                 Ok(attempt) => attempt,
                 Err(rejection) => return last.unwrap_or(Err(rejection)),
@@ -129,16 +130,17 @@ impl<'a> Call<'a> {
             }
             self.earlier_in_doubt = self.in_doubt;
             self.in_doubt |= may_have_had_effect(&outcome, self.rules);
-            let Some(setback) = Setback::of(&outcome, self.rules).filter(|_| self.outgoing.body.is_whole()) else {
+            let Some(failure) = RetryableFailure::of(&outcome, self.rules).filter(|_| self.outgoing.body.is_whole())
+            else {
                 return outcome;
             };
             tried.push(address);
             if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return outcome;
             }
-            if setback == Setback::Unsent && failovers < FAILOVERS.min(view.peers.len()) {
+            if failure == RetryableFailure::Unsent && failovers < FAILOVERS.min(view.peers.len()) {
                 failovers += 1;
-            } else if let Some(wait) = retry.and_then(|retry| self.wait_to_retry(retry, attempts, setback)) {
+            } else if let Some(wait) = retry.and_then(|retry| self.wait_to_retry(retry, attempts, failure)) {
                 attempts += 1;
                 tokio::time::sleep(wait).await;
                 if !self.outgoing.body.is_whole() {
@@ -152,11 +154,11 @@ impl<'a> Call<'a> {
     }
 
     /// `None` when there is to be no retry.
-    fn wait_to_retry(&self, retry: &RetryRule, attempts: u32, setback: Setback) -> Option<Duration> {
-        let asked = match setback {
-            Setback::Unsent => None,
-            Setback::Sent { retry_after } if self.outgoing.resendable => retry_after,
-            Setback::Sent { .. } => return None,
+    fn wait_to_retry(&self, retry: &RetryRule, attempts: u32, failure: RetryableFailure) -> Option<Duration> {
+        let asked = match failure {
+            RetryableFailure::Unsent => None,
+            RetryableFailure::Sent { retry_after } if self.outgoing.resendable => retry_after,
+            RetryableFailure::Sent { .. } => return None,
         };
         let wait = retry.backoff.delay(attempts, fastrand::f64()).max(asked.unwrap_or_default());
         let now = Instant::now();
@@ -173,14 +175,14 @@ impl<'a> Call<'a> {
 
 /// An outcome that another attempt might improve on.
 #[derive(Clone, Copy, PartialEq)]
-enum Setback {
+enum RetryableFailure {
     Unsent,
     Sent { retry_after: Option<Duration> },
 }
 
-impl Setback {
-    fn of(outcome: &Outcome, rules: &Rules) -> Option<Self> {
-        let code = outcome.as_ref().map_or_else(|rejection| Some(rejection.code), |answer| Code::of(answer.headers()));
+impl RetryableFailure {
+    fn of(outcome: &CallResult, rules: &Rules) -> Option<Self> {
+        let code = outcome.as_ref().map_or_else(|rejection| Some(rejection.code), |stored| Code::of(stored.headers()));
         match (code, outcome) {
             (Some(Code::UpstreamFailed | Code::Timeout | Code::Overloaded), _) => {
                 Some(if may_have_had_effect(outcome, rules) { Self::Sent { retry_after: None } } else { Self::Unsent })

@@ -11,15 +11,18 @@ use sagamesh_net::{
     http::{credentials::Credentials, server::Consent},
     rejection::Rejection,
 };
-use sagamesh_wire::{Ask, Code, Digest, Enqueue, Fallback, Parcel, Reply, ServicePort, Target, grpc, headers, status};
+use sagamesh_wire::{
+    Code, Digest, Enqueue, Fallback, OperatorReply, OperatorRequest, ServicePort, StoredRequest, Target, grpc, headers,
+    status,
+};
 
 use super::{
     Outbound,
-    call::{Call, Outcome},
+    call::{Call, CallResult},
 };
-use crate::link::AskError;
+use crate::link::RequestError;
 
-/// In an answer's extensions, with the fallback's kind. The header could be one that a service has passed on.
+/// In a response's extensions, with the fallback's kind. The header could be one that a service has passed on.
 #[derive(Clone, PartialEq)]
 pub struct FellBack(pub &'static str);
 
@@ -28,7 +31,7 @@ pub struct FellBack(pub &'static str);
 pub struct NoFallback;
 
 impl Outbound {
-    pub(super) async fn conclude(&self, call: Call<'_>, outcome: Outcome) -> Outcome {
+    pub(super) async fn conclude(&self, call: Call<'_>, outcome: CallResult) -> CallResult {
         if call.outgoing.head.extensions.get::<NoFallback>().is_some() {
             return outcome;
         }
@@ -42,7 +45,10 @@ impl Outbound {
         if outcome.as_ref().is_ok_and(|response| Code::of(response.headers()).is_some_and(Code::is_final)) {
             return outcome;
         }
-        if outcome.as_ref().map_or_else(|it| it.code.status() >= 500, |it| status::is_failure(status::of(it))) {
+        if outcome
+            .as_ref()
+            .map_or_else(|rejection| rejection.code.status() >= 500, |given| status::is_failure(status::of(given)))
+        {
             return Box::pin(self.fall_back(call, fallback)).await.unwrap_or(outcome);
         }
         match fallback {
@@ -51,22 +57,23 @@ impl Outbound {
         }
     }
 
-    async fn fall_back(&self, mut call: Call<'_>, fallback: &Fallback) -> Option<Outcome> {
+    async fn fall_back(&self, mut call: Call<'_>, fallback: &Fallback) -> Option<CallResult> {
         let is_read = matches!(call.outgoing.head.method, Method::GET | Method::HEAD);
         let harmless = is_read || !call.in_doubt;
         let (view, service) = (call.view, call.view.destination.port.service.clone());
         let ttl = call.rules.idempotency.as_ref().map(|rule| rule.ttl).unwrap_or_default();
         let (response, kind) = match (fallback, call.key.clone()) {
             (Fallback::LastGood { .. }, _) => (self.last_good.recall(&call)?, "lastGood"),
-            (Fallback::Respond(answer), None) if harmless => (body::to_response(answer), "respond"),
+            (Fallback::Respond(stored), None) if harmless => (body::to_response(stored), "respond"),
             // An attempt in doubt may still be on its way, so the ledger's silence about it would prove nothing.
-            (Fallback::Respond(answer), Some(key)) if harmless => {
-                self.no_effect(Ask::Inspect { service, key }).await.then(|| (body::to_response(answer), "respond"))?
-            }
+            (Fallback::Respond(stored), Some(key)) if harmless => self
+                .no_effect(OperatorRequest::Inspect { service, key })
+                .await
+                .then(|| (body::to_response(stored), "respond"))?,
             (Fallback::Service(backup), key) if call.outgoing.body.is_whole() => {
                 let safe = match key {
                     Some(key) => {
-                        let divert = Ask::Divert { service, key, to: backup.clone(), ttl };
+                        let divert = OperatorRequest::Divert { service, key, to: backup.clone(), ttl };
                         self.deduplicates(backup, &call).await && self.no_effect(divert).await
                     }
                     None => harmless,
@@ -87,22 +94,22 @@ impl Outbound {
         let (method, uri) = (call.outgoing.head.method.clone(), call.outgoing.head.uri.clone());
         let target = Target::new(&backup.service.host(), backup.port);
         async move {
-            let view = self.link.subscribe(&target).await.upstream().map(|upstream| upstream.view());
+            let view = self.link.watch(&target).await.upstream().map(|upstream| upstream.view());
             view.is_some_and(|view| view.has_ledger() && view.rules(&method, uri.path()).idempotency.is_some())
         }
     }
 
-    async fn no_effect(&self, question: Ask) -> bool {
-        matches!(self.link.ask(question).await, Ok(Reply::NoEffect(true)))
+    async fn no_effect(&self, question: OperatorRequest) -> bool {
+        matches!(self.link.request(question).await, Ok(OperatorReply::NoEffect(true)))
     }
 
     /// The backup's own policy applies, except for its fallback: fallbacks do not chain.
-    async fn call_backup(&self, call: Call<'_>, backup: &ServicePort) -> Outcome {
+    async fn call_backup(&self, call: Call<'_>, backup: &ServicePort) -> CallResult {
         let host = backup.service.host();
-        let subscription = self.link.subscribe(&Target::new(&host, backup.port)).await;
+        let watched = self.link.watch(&Target::new(&host, backup.port)).await;
         let missing =
             || Rejection::new(Code::NoEndpoints, format!("the fallback Service {} is not known", backup.service));
-        let upstream = subscription.upstream().ok_or_else(missing)?;
+        let upstream = watched.upstream().ok_or_else(missing)?;
         call.view.traffic.fell_back("service");
 
         let outgoing = call.outgoing;
@@ -124,7 +131,7 @@ impl Outbound {
         Consent::give_to(head);
         let mut lease = self.memory.lease();
         let body = Buffered::read(call.outgoing.body.reader()?, Replay::LIMIT, &mut lease).await.ok()?.data;
-        let parcel = Parcel {
+        let parcel = StoredRequest {
             method: head.method.to_string(),
             path: head.uri.path_and_query()?.to_string(),
             http2: head.version == Version::HTTP_2,
@@ -134,10 +141,10 @@ impl Outbound {
         let (port, idempotent) = (call.view.destination.port.clone(), call.rules.is_idempotent(&head.method));
         let caller = Credentials::of(&head.headers, &call.rules.idempotency.clone().unwrap_or_default());
         let request = Enqueue { port, parcel, idempotent, key, credential: caller.named, context: caller.guessed };
-        let location = match self.link.ask(Ask::Enqueue(request)).await {
-            Ok(Reply::Enqueued { location }) => location,
+        let location = match self.link.request(OperatorRequest::Enqueue(request)).await {
+            Ok(OperatorReply::Enqueued { location }) => location,
             // The run may exist all the same, so the caller must not be told that nothing will happen.
-            Ok(Reply::Unavailable(_)) | Err(AskError::Unanswered) => {
+            Ok(OperatorReply::Unavailable(_)) | Err(RequestError::NoResponse) => {
                 let detail = "the call failed, and may or may not have been enqueued";
                 return Some(Rejection::in_doubt(Code::StoreUnavailable, detail).to_response(false));
             }
@@ -162,6 +169,6 @@ fn marked(mut response: Response<Body>, kind: &'static str) -> Response<Body> {
 }
 
 /// Where the ledger says that this key's first call went.
-fn diversion(outcome: &Outcome) -> Option<ServicePort> {
+fn diversion(outcome: &CallResult) -> Option<ServicePort> {
     serde_json::from_slice(outcome.as_ref().ok()?.headers().get(headers::DIVERTED)?.as_bytes()).ok()
 }

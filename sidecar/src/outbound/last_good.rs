@@ -1,4 +1,4 @@
-//! The last good answer to each GET, for the `lastGood` fallback.
+//! The last good response to each GET, for the `lastGood` fallback.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,7 +9,7 @@ use sagamesh_net::{
     memory::Memory,
 };
 use sagamesh_wire::{
-    Answer, Digest,
+    Digest, StoredResponse,
     headers::{has_token, tokens},
 };
 use tokio::time::Instant;
@@ -18,12 +18,12 @@ use super::call::Call;
 use crate::cache::Cache;
 
 pub struct LastGood {
-    answers: Cache<Digest, Arc<Kept>>,
+    responses: Cache<Digest, Arc<Kept>>,
     memory: Memory,
 }
 
 struct Kept {
-    answer: Answer,
+    response: StoredResponse,
     at: Instant,
     varies_by: Vec<String>,
     variant: Digest,
@@ -31,10 +31,10 @@ struct Kept {
 
 impl LastGood {
     pub fn new(memory: Memory) -> Self {
-        Self { answers: Cache::new(memory.clone()), memory }
+        Self { responses: Cache::new(memory.clone()), memory }
     }
 
-    /// Copies the answer as it streams to the caller.
+    /// Copies the response as it streams to the caller.
     pub fn remember(self: &Arc<Self>, call: &Call<'_>, response: Response<Body>, max_age: Duration) -> Response<Body> {
         let Some(key) = identify(call) else { return response };
         let request = &call.outgoing.head.headers;
@@ -47,29 +47,32 @@ impl LastGood {
         {
             // What is gone, or is no longer this caller's to see, must not come back during an outage.
             if response.status() != StatusCode::NOT_MODIFIED {
-                self.answers.remove(&key);
+                self.responses.remove(&key);
             }
             return response;
         }
         let mut headers = response.headers().clone();
         headers.remove(header::SET_COOKIE);
-        let answer = Answer { status: 200, headers: (&headers).into(), body: bytes::Bytes::new(), trailers: None };
-        let kept = Kept { answer, at: Instant::now(), variant: key::digest(request, &varies_by), varies_by };
+        let stored =
+            StoredResponse { status: 200, headers: (&headers).into(), body: bytes::Bytes::new(), trailers: None };
+        let kept = Kept { response: stored, at: Instant::now(), variant: key::digest(request, &varies_by), varies_by };
 
         let (this, mut copy) = (self.clone(), Some((kept, Vec::new(), self.memory.lease())));
         let mut observer = move |frame: Option<&http_body::Frame<bytes::Bytes>>| match frame {
             Some(frame) => {
                 let data = frame.data_ref().map_or(&[][..], |data| data);
-                copy.take_if(|(_, body, lease)| body.len() + data.len() > Answer::MAX_BODY || !lease.grow(data.len()));
+                copy.take_if(|(_, body, lease)| {
+                    body.len() + data.len() > StoredResponse::MAX_BODY || !lease.grow(data.len())
+                });
                 if let Some((_, body, _)) = &mut copy {
                     body.extend_from_slice(data);
                 }
             }
             None => {
                 if let Some((mut kept, body, _)) = copy.take() {
-                    kept.answer.body = body.into();
-                    let (size, expires) = (kept.answer.size(), kept.at + max_age);
-                    this.answers.insert(key.clone(), Arc::new(kept), size, expires);
+                    kept.response.body = body.into();
+                    let (size, expires) = (kept.response.size(), kept.at + max_age);
+                    this.responses.insert(key.clone(), Arc::new(kept), size, expires);
                 }
             }
         };
@@ -80,9 +83,9 @@ impl LastGood {
     }
 
     pub fn recall(&self, call: &Call<'_>) -> Option<Response<Body>> {
-        let kept = self.answers.get(&identify(call)?)?;
+        let kept = self.responses.get(&identify(call)?)?;
         (kept.variant == key::digest(&call.outgoing.head.headers, &kept.varies_by)).then(|| {
-            let mut response = body::to_response(&kept.answer);
+            let mut response = body::to_response(&kept.response);
             response.headers_mut().insert(header::AGE, kept.at.elapsed().as_secs().into());
             response
         })

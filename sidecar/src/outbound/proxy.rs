@@ -13,7 +13,7 @@ use sagamesh_net::{
 use sagamesh_wire::{Code, Target, grpc};
 
 use super::Outbound;
-use crate::link::Subscription;
+use crate::link::WatchedTarget;
 
 impl Outbound {
     pub async fn serve_proxy(self: Arc<Self>, client: Stream) {
@@ -30,13 +30,13 @@ impl Outbound {
 struct Proxy {
     outbound: Arc<Outbound>,
     /// The Service that it last called, which is most often the next one too, by the Host that named it.
-    last: Mutex<Option<(HeaderValue, Arc<Subscription>)>>,
+    last: Mutex<Option<(HeaderValue, Arc<WatchedTarget>)>>,
 }
 
 impl Proxy {
     async fn handle(self: Arc<Self>, mut request: Request<Body>) -> Response<Body> {
         match self.route(&mut request).await {
-            Ok(Route::To(subscription)) => self.outbound.send(&subscription, request).await,
+            Ok(Route::To(watched)) => self.outbound.send(&watched, request).await,
             Ok(Route::Tunnel(target)) => {
                 let mut response = Response::new(Body::empty());
                 response.extensions_mut().insert(target);
@@ -48,7 +48,7 @@ impl Proxy {
 }
 
 enum Route {
-    To(Arc<Subscription>),
+    To(Arc<WatchedTarget>),
     Tunnel(Target),
 }
 
@@ -85,17 +85,18 @@ impl Proxy {
         }
         request.headers_mut().remove(header::PROXY_AUTHORIZATION);
 
-        if let Some((_, known)) = self.last.lock().as_ref().filter(|(last, it)| *last == host && it.is_service()) {
+        if let Some((_, known)) = self.last.lock().as_ref().filter(|(last, known)| *last == host && known.is_service())
+        {
             return Ok(Route::To(known.clone()));
         }
         let target = target(&host)?;
-        let subscription = Box::pin(self.outbound.link.subscribe(&target)).await;
+        let watched = Box::pin(self.outbound.link.watch(&target)).await;
         // A bare Host that is no Service is most often the proxy's own address, and would loop.
-        if !is_absolute && !subscription.is_service() {
+        if !is_absolute && !watched.is_service() {
             return Err(Rejection::new(Code::NoEndpoints, format!("the Host {target} is not a known Service")));
         }
         // A copy, since the value itself would keep the whole read buffer alive.
-        *self.last.lock() = HeaderValue::from_bytes(host.as_bytes()).ok().map(|host| (host, subscription.clone()));
-        Ok(Route::To(subscription))
+        *self.last.lock() = HeaderValue::from_bytes(host.as_bytes()).ok().map(|host| (host, watched.clone()));
+        Ok(Route::To(watched))
     }
 }

@@ -18,8 +18,8 @@ use sagamesh_net::{
     tls::Credentials,
 };
 use sagamesh_wire::{
-    Answer, Backoff, BreakerRule, BudgetRule, BulkheadRule, Destination, Endpoint, Fallback, Fields, Policy, Protocol,
-    RetryRule, Rules, ServiceName, ServicePort, Target, headers,
+    Backoff, BreakerRule, BudgetRule, BulkheadRule, Destination, Endpoint, Fallback, Headers, Policy, Protocol,
+    RetryRule, Rules, ServiceName, ServicePort, StoredResponse, Target, headers,
 };
 use tokio::time::{Instant, sleep};
 use tower::Service;
@@ -102,9 +102,9 @@ impl Caller {
 
     /// The status, with the code of the error or the kind of the fallback.
     async fn call(&self, method: &str) -> String {
-        let subscription = self.outbound.link.subscribe(&Target::new("svc", 80)).await;
+        let watched = self.outbound.link.watch(&Target::new("svc", 80)).await;
         let response =
-            self.outbound.send(&subscription, Request::builder().method(method).body(Body::empty()).unwrap()).await;
+            self.outbound.send(&watched, Request::builder().method(method).body(Body::empty()).unwrap()).await;
         let marks = [headers::ERROR, headers::FALLBACK].map(|name| response.headers().get(name).cloned());
         marks
             .iter()
@@ -153,7 +153,12 @@ fn breaking() -> Rules {
 }
 
 fn fixed_response() -> Option<Fallback> {
-    Some(Fallback::Respond(Answer { status: 200, headers: Fields::default(), body: "".into(), trailers: None }))
+    Some(Fallback::Respond(StoredResponse {
+        status: 200,
+        headers: Headers::default(),
+        body: "".into(),
+        trailers: None,
+    }))
 }
 
 #[tokio::test(start_paused = true)]

@@ -50,12 +50,13 @@ impl Upstream {
 impl View {
     /// Connections, breakers and budgets carry over from the view before, unless the policy has changed.
     fn new(destination: Destination, before: Option<&Self>, connector: &Connector) -> Self {
-        let traffic =
-            before.map_or_else(|| Traffic::outbound(&destination.port.service).into(), |it| it.traffic.clone());
+        let traffic = before
+            .map_or_else(|| Traffic::outbound(&destination.port.service).into(), |earlier| earlier.traffic.clone());
         let before = before.filter(|before| {
             before.destination.policy == destination.policy && before.destination.protocol == destination.protocol
         });
-        let known: HashMap<_, _> = before.iter().flat_map(|it| &it.peers).map(|it| (it.endpoint.address, it)).collect();
+        let known: HashMap<_, _> =
+            before.iter().flat_map(|earlier| &earlier.peers).map(|peer| (peer.endpoint.address, peer)).collect();
         let peers = destination.endpoints.iter().map(|endpoint| match known.get(&endpoint.address) {
             Some(&peer) if peer.endpoint == *endpoint => peer.clone(),
             _ => Arc::new(Peer::new(endpoint.clone(), &destination, &traffic, connector)),
@@ -63,7 +64,8 @@ impl View {
         Self {
             peers: peers.collect(),
             has_sidecars: destination.endpoints.iter().any(|endpoint| endpoint.sidecar.is_some()),
-            limits: before.map_or_else(|| Limits::new(destination.policy.as_deref()).into(), |it| it.limits.clone()),
+            limits: before
+                .map_or_else(|| Limits::new(destination.policy.as_deref()).into(), |earlier| earlier.limits.clone()),
             traffic,
             destination,
         }

@@ -16,7 +16,7 @@ pub fn spawn(listener: Listener, is_ready: impl Fn() -> bool + Send + Sync + 'st
         async move {
             let Ok(pod) = tcp.local_addr() else { return };
             let respond =
-                move |admin: Arc<Admin>, request: Request<Body>| admin.answer(request.uri().path().to_owned(), pod);
+                move |admin: Arc<Admin>, request: Request<Body>| admin.respond(request.uri().path().to_owned(), pod);
             server::serve(Box::new(tcp), server::service_of(admin, respond), &never).await;
         }
     });
@@ -28,7 +28,7 @@ struct Admin {
 }
 
 impl Admin {
-    async fn answer(self: Arc<Self>, path: String, pod: SocketAddr) -> Response<Body> {
+    async fn respond(self: Arc<Self>, path: String, pod: SocketAddr) -> Response<Body> {
         let probe = self.probes.iter().find(|probe| probe.path == path);
         let verdict = match (path.as_str(), probe) {
             ("/metrics", _) => return metrics_page(),

@@ -38,7 +38,7 @@ codes! {
     UpstreamFailed = "upstream-failed", 502, UNAVAILABLE, "The connection to the service failed";
     OutcomeUnknown = "outcome-unknown", 502, UNKNOWN, "The first call with this key may have taken effect";
     Closed = "closed", 502, UNKNOWN, "The key is closed";
-    AnswerNotStored = "answer-not-stored", 502, UNKNOWN, "The call was answered, but its answer was not kept";
+    ResponseNotStored = "answer-not-stored", 502, UNKNOWN, "The call was answered, but its response was not kept";
     CircuitOpen = "circuit-open", 503, UNAVAILABLE, "The circuit breaker is open";
     NoEndpoints = "no-endpoints", 503, UNAVAILABLE, "The Service has no ready endpoint";
     Overloaded = "overloaded", 503, UNAVAILABLE, "A limit on concurrent work was reached";
@@ -71,10 +71,10 @@ impl Code {
 
     /// Whether the ledger will not deliver the key again, so that neither a resend nor a fallback can help.
     pub fn is_final(self) -> bool {
-        matches!(self, Self::OutcomeUnknown | Self::Closed | Self::AnswerNotStored)
+        matches!(self, Self::OutcomeUnknown | Self::Closed | Self::ResponseNotStored)
     }
 
-    /// The code of an answer that Sagamesh gave, at this hop or a later one.
+    /// The code of a response that Sagamesh gave, at this hop or a later one.
     pub fn of(headers: &http::HeaderMap) -> Option<Self> {
         let name = headers.get(headers::ERROR)?;
         Self::ALL.iter().copied().find(|code| name == code.name())

@@ -18,7 +18,7 @@ pub fn unpack<'a>(headers: &HeaderMap, body: &'a [u8], limit: usize) -> Option<C
         return None;
     }
     let mut body = Cow::Borrowed(body);
-    for encoding in encodings.iter().rev().filter(|it| *it != "identity") {
+    for encoding in encodings.iter().rev().filter(|listed| *listed != "identity") {
         let mut unpacked = Vec::new();
         let reader: Box<dyn Read> = match encoding.as_str() {
             "gzip" | "x-gzip" => Box::new(MultiGzDecoder::new(&*body)),

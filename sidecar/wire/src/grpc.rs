@@ -21,8 +21,8 @@ pub fn is_grpc(headers: &HeaderMap) -> bool {
 }
 
 /// The status that these headers or trailers carry.
-pub fn status(fields: &HeaderMap) -> Option<u16> {
-    Some(match fields.get(STATUS)?.as_bytes() {
+pub fn status(headers: &HeaderMap) -> Option<u16> {
+    Some(match headers.get(STATUS)?.as_bytes() {
         b"0" => 200,
         b"3" | b"9" | b"11" => 400,
         b"16" => 401,
@@ -32,7 +32,7 @@ pub fn status(fields: &HeaderMap) -> Option<u16> {
         b"14" => 503,
         // CANCELLED and DEADLINE_EXCEEDED: the work may go on.
         b"1" | b"4" => 504,
-        // RESOURCE_EXHAUSTED is among these: it is also sent after the work, for an answer that is too large.
+        // RESOURCE_EXHAUSTED is among these: it is also sent after the work, for a response that is too large.
         _ => 500,
     })
 }

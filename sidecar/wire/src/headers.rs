@@ -5,16 +5,16 @@ use http::{HeaderMap, HeaderName};
 pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
-// On answers.
+// On responses.
 
-/// Marks an answer as Sagamesh's own, and names its code.
+/// Marks a response as Sagamesh's own, and names its code.
 pub const ERROR: HeaderName = HeaderName::from_static("sagamesh-error");
 /// `none` on an error whose request never reached the service.
 pub const EFFECT: HeaderName = HeaderName::from_static("sagamesh-effect");
 pub const FALLBACK: HeaderName = HeaderName::from_static("sagamesh-fallback");
 /// On `closed`: the Service that repeats of this key go to, as JSON.
 pub const DIVERTED: HeaderName = HeaderName::from_static("sagamesh-diverted");
-/// Tells the engine of an answer that the ledger does not have yet.
+/// Tells the engine of a response that the ledger does not have yet.
 pub const CLAIM: HeaderName = HeaderName::from_static("sagamesh-claim");
 
 // On requests, from any sidecar.
@@ -50,10 +50,10 @@ pub fn take_ours(headers: &mut HeaderMap) -> HeaderMap {
 
 /// A service that passes on the error of one of its own calls must not be taken for a sidecar: "never reached the
 /// service" would then be said of a call that did.
-pub fn disown(answer: &mut HeaderMap) {
-    if answer.keys().any(|name| name.as_str().starts_with("sagamesh-")) {
+pub fn disown(response: &mut HeaderMap) {
+    if response.keys().any(|name| name.as_str().starts_with("sagamesh-")) {
         for name in [ERROR, EFFECT, DIVERTED, CLAIM] {
-            answer.remove(name);
+            response.remove(name);
         }
     }
 }

@@ -6,7 +6,7 @@ use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Answer, Identity, ServiceName, ServicePort};
+use super::{Identity, ServiceName, ServicePort, StoredResponse};
 use crate::status;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -90,10 +90,13 @@ pub struct Claim {
 pub enum Decision {
     Deliver,
     Running,
-    Replay(Answer),
-    AnswerNotStored,
+    Replay(StoredResponse),
+    #[serde(rename = "AnswerNotStored")]
+    ResponseNotStored,
     OutcomeUnknown,
-    Closed { diverted_to: Option<ServicePort> },
+    Closed {
+        diverted_to: Option<ServicePort>,
+    },
     KeyReused,
     CredentialChanged,
     QuotaReached,
@@ -104,8 +107,13 @@ pub enum Decision {
 pub enum Ending {
     /// The service never got the call, or declined it.
     Released,
-    /// `status` is the HTTP equivalent for gRPC, and 504 for a relayed `in-progress`. `answer` is absent when it could not be kept.
-    Answered { status: u16, answer: Option<Answer> },
+    /// `status` is the HTTP equivalent for gRPC, and 504 for a relayed `in-progress`. `response` is absent when it could not be kept.
+    #[serde(rename = "Answered")]
+    Responded {
+        status: u16,
+        #[serde(rename = "answer")]
+        response: Option<StoredResponse>,
+    },
     /// The service closed the connection without answering.
     Died,
     /// The service has outlived `maxRun`, and may still answer.
@@ -128,7 +136,7 @@ pub enum Activity {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reading {
     pub status: Option<u16>,
-    pub answer: Option<Answer>,
+    pub response: Option<StoredResponse>,
     /// Whether a delivery other than the one with this status may have had an effect.
     pub doubt: bool,
     pub activity: Activity,

@@ -3,7 +3,6 @@
 //! Sidecars outlive operator upgrades, so each end may meet what it does not know. A field that it does not know is
 //! ignored, and so is a kind of message. A variant that it does not know costs only the field that holds it.
 
-mod answer;
 mod backoff;
 mod code;
 pub mod content;
@@ -15,19 +14,23 @@ mod messages;
 mod names;
 mod policy;
 pub mod status;
+mod stored;
 pub mod time;
 
-pub use answer::{Answer, Fields, Parcel};
 pub use backoff::Backoff;
 pub use code::Code;
 pub use discovery::{Destination, Endpoint, Preface, Protocol, Served, Sidecar, Target};
 pub use ledger::{Activity, Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Fingerprint, Reading};
-pub use messages::{Ask, Certificate, Enqueue, GatewaySettings, KeyedChain, OpenBreaker, Reply, ToOperator, ToSidecar};
+pub use messages::{
+    Certificate, Enqueue, GatewaySettings, KeyedChain, OpenBreaker, OperatorReply, OperatorRequest, ToOperator,
+    ToSidecar,
+};
 pub use names::{Identity, ServiceName, ServicePort};
 pub use policy::{
     Allowed, BreakerRule, BudgetRule, BulkheadRule, Fallback, Idempotency, Keys, Policy, RetryRule, Route, Rules,
     SlowCall,
 };
+pub use stored::{Headers, StoredRequest, StoredResponse};
 
 /// Of this format. It rises with each variant that an earlier sidecar would not know: see [`Policy::for_version`].
 pub const VERSION: u32 = 2;

@@ -8,8 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Answer, Claim, ClaimId, Decision, Destination, Digest, Ending, EntryId, Identity, Parcel, Served, ServiceName,
-    ServicePort, Target,
+    Claim, ClaimId, Decision, Destination, Digest, Ending, EntryId, Identity, Served, ServiceName, ServicePort,
+    StoredRequest, StoredResponse, Target,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,9 +24,11 @@ pub enum ToOperator {
     },
     Watch(Target),
     Unwatch(Target),
-    Ask {
+    #[serde(rename = "Ask")]
+    Request {
         id: u64,
-        ask: Box<Ask>,
+        #[serde(rename = "ask")]
+        request: Box<OperatorRequest>,
     },
     /// All of the sidecar's breakers that are not closed, whenever they change.
     Breakers(Vec<OpenBreaker>),
@@ -50,7 +52,7 @@ pub enum ToSidecar {
     },
     Reply {
         id: u64,
-        reply: Reply,
+        reply: OperatorReply,
     },
     Gateway(Box<GatewaySettings>),
     Pong,
@@ -91,7 +93,7 @@ pub struct Certificate {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Ask {
+pub enum OperatorRequest {
     /// Is there a pod with a sidecar at this address?
     Identify(IpAddr),
     Claim {
@@ -123,13 +125,13 @@ pub enum Ask {
     },
     Enqueue(Enqueue),
     /// A request to the run API.
-    Runs(Parcel),
+    Runs(StoredRequest),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Enqueue {
     pub port: ServicePort,
-    pub parcel: Parcel,
+    pub parcel: StoredRequest,
     pub idempotent: bool,
     /// The caller's key and how long the ledger remembers it.
     pub key: Option<(Digest, Duration)>,
@@ -141,10 +143,10 @@ pub struct Enqueue {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Reply {
+pub enum OperatorReply {
     Identity(Option<Identity>),
     Decision(Decision),
-    /// `replays` tells that repeats will get the answer that was just recorded.
+    /// `replays` tells that repeats will get the response that was just recorded.
     Recorded {
         replays: bool,
     },
@@ -152,7 +154,8 @@ pub enum Reply {
     Enqueued {
         location: String,
     },
-    Answer(Answer),
+    #[serde(rename = "Answer")]
+    Response(StoredResponse),
     /// The store failed, perhaps after committing.
     Unavailable(String),
     Forbidden(String),

@@ -6,7 +6,7 @@ use http::Method;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, ServicePort};
+use super::{ServicePort, StoredResponse};
 use crate::{Backoff, VERSION};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -119,7 +119,7 @@ pub enum Keys {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fallback {
-    Respond(Answer),
+    Respond(StoredResponse),
     Service(ServicePort),
     LastGood {
         max_age: Duration,

@@ -19,7 +19,7 @@ pub fn declines(status: u16, headers: &HeaderMap, also: &[u16]) -> bool {
         || also.contains(&status)
 }
 
-/// Whether something in front of the handler may have given this answer while the handler goes on.
+/// Whether something in front of the handler may have given this response while the handler goes on.
 pub fn may_outlive(status: u16) -> bool {
     matches!(status, 408 | 502..=504)
 }

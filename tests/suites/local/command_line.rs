@@ -46,7 +46,7 @@ async fn check_accepts_every_example_and_every_manifest_in_the_docs() {
         .split("```yaml\n")
         .skip(1)
         .filter_map(|block| block.split("```").next())
-        .filter(|it| it.starts_with("apiVersion"))
+        .filter(|block| block.starts_with("apiVersion"))
         .collect();
     assert!(blocks.len() >= 10);
     for block in blocks {
@@ -55,7 +55,7 @@ async fn check_accepts_every_example_and_every_manifest_in_the_docs() {
 }
 
 #[tokio::test]
-async fn check_gives_the_file_the_line_and_the_remedy_of_every_flaw() {
+async fn check_gives_the_file_the_line_and_the_remedy_of_every_error() {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(
         directory.path().join("a.yaml"),

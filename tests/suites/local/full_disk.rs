@@ -36,9 +36,9 @@ async fn fill_and_free(dev: &Dev, svc: &Mock, cause: &str, remove_ballast: &mut 
     let mut acknowledged = 0;
     let refused = eventually("a start is refused", async || {
         let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(100_000).collect();
-        let answer = dev.api(&format!("PUT s/runs/{acknowledged}")).body(format!("{noise:?}")).send().await;
-        acknowledged += usize::from(answer.status < 300);
-        (answer.status >= 300).then_some(answer)
+        let response = dev.api(&format!("PUT s/runs/{acknowledged}")).body(format!("{noise:?}")).send().await;
+        acknowledged += usize::from(response.status < 300);
+        (response.status >= 300).then_some(response)
     })
     .await;
     assert!(
@@ -51,9 +51,9 @@ async fn fill_and_free(dev: &Dev, svc: &Mock, cause: &str, remove_ballast: &mut 
     until("a key is refused", async || {
         keys += 1;
         let calls = (0..50).map(|number| dev.call("pay", "POST /charge").key(&format!("{keys}-{number}")).send());
-        let answers = futures::future::join_all(calls).await;
-        delivered += answers.iter().filter(|answer| answer.status == 200).count();
-        answers.iter().any(|answer| answer.brief() == "503 ledger-unavailable")
+        let responses = futures::future::join_all(calls).await;
+        delivered += responses.iter().filter(|response| response.status == 200).count();
+        responses.iter().any(|response| response.brief() == "503 ledger-unavailable")
     })
     .await;
     assert_eq!((svc.count("POST /charge"), dev.call("pay", "GET /").send().await.status), (delivered, 200));

@@ -24,19 +24,21 @@ async fn charge(dev: &Dev, key: &str) -> String {
 }
 
 #[tokio::test]
-async fn fifty_at_once_over_two_replicas_charge_once_and_all_get_the_answer() {
+async fn fifty_at_once_over_two_replicas_charge_once_and_all_get_the_response() {
     let ((mut dev, pay), slow) = (keyed("idempotency: {wait: 100s}").await, Gate::default());
     pay.on("POST /charge", [reply(201).header("x-charge", "ch-1").body("done").after(&slow)]);
     let release = async {
         pay.gets("POST /charge", 1).await;
         slow.open();
     };
-    let (answers, ()) =
+    let (responses, ()) =
         tokio::join!(join_all((0..50).map(|_| dev.call("pay", "POST /charge").key("k").body("10").send())), release);
     assert!(
-        answers.iter().all(|answer| (answer.status, answer.header("x-charge"), answer.text()) == (201, "ch-1", "done"))
+        responses
+            .iter()
+            .all(|response| (response.status, response.header("x-charge"), response.text()) == (201, "ch-1", "done"))
     );
-    assert_eq!(answers.iter().filter(|answer| answer.brief() == "201 replayed").count(), 49);
+    assert_eq!(responses.iter().filter(|response| response.brief() == "201 replayed").count(), 49);
 
     dev.restart("KILL").await;
     assert_eq!(charge(&dev, "\"k\"").await, "201 replayed");
@@ -44,7 +46,7 @@ async fn fifty_at_once_over_two_replicas_charge_once_and_all_get_the_answer() {
 }
 
 #[tokio::test]
-async fn a_repeat_gets_what_the_first_answer_calls_for() {
+async fn a_repeat_gets_what_the_first_response_calls_for() {
     let (dev, pay) = keyed(
         "idempotency: {declinedStatuses: [507]}, routes: [{name: safe, match: {pathPrefix: /safe}, idempotent: true}]",
     )
@@ -84,7 +86,7 @@ async fn a_call_that_never_reached_the_service_is_delivered_later() {
 }
 
 #[tokio::test]
-async fn a_caller_that_hangs_up_cancels_nothing_and_a_late_answer_replaces_unknown() {
+async fn a_caller_that_hangs_up_cancels_nothing_and_a_late_response_replaces_unknown() {
     let ((dev, pay), slow) = (keyed("idempotency: {wait: 50ms, maxRun: 3s}").await, Gate::default());
     pay.on("POST /charge", [reply(201).after(&slow)]);
     let caller =
@@ -95,7 +97,7 @@ async fn a_caller_that_hangs_up_cancels_nothing_and_a_late_answer_replaces_unkno
     assert!(["409 in-progress", "502 outcome-unknown"].contains(&charge(&dev, "k").await.as_str()));
     until("it has outlived maxRun", async || charge(&dev, "k").await == "502 outcome-unknown").await;
     slow.open();
-    until("the late answer is replayed", async || charge(&dev, "k").await == "201 replayed").await;
+    until("the late response is replayed", async || charge(&dev, "k").await == "201 replayed").await;
     assert_eq!(pay.count("POST /charge"), 1);
 }
 
@@ -169,7 +171,7 @@ async fn a_key_is_new_again_after_its_ttl_and_its_entry_is_deleted() {
 }
 
 #[tokio::test]
-async fn at_quota_answers_go_first_then_new_keys_are_refused_and_runs_still_finish() {
+async fn at_quota_responses_go_first_then_new_keys_are_refused_and_runs_still_finish() {
     let pay = Mock::start().await;
     let manifests = policy("pay", "idempotency: {}")
         + &sagamesh_tests::dev::saga("s", "steps: [{name: a, kind: pivot, action: {url: 'http://pay/step'}}]");
@@ -179,7 +181,7 @@ async fn at_quota_answers_go_first_then_new_keys_are_refused_and_runs_still_fini
         [reply(200).body("x".repeat(600 << 10)), reply(200).body("x".repeat(600 << 10)), reply(200)],
     );
     assert_eq!([charge(&dev, "old").await, charge(&dev, "new").await], ["200", "200"]);
-    until("an answer is dropped", async || {
+    until("a response is dropped", async || {
         dev.store.sql("SELECT key FROM ledger WHERE answer IS NULL").await.len() == 1
     })
     .await;
@@ -189,8 +191,8 @@ async fn at_quota_answers_go_first_then_new_keys_are_refused_and_runs_still_fini
     let mut round = 0;
     until("new keys are refused", async || {
         round += 1;
-        let answers = join_all((0..200).map(async |number| charge(&dev, &format!("{round}-{number}")).await)).await;
-        answers.contains(&"503 ledger-unavailable".into())
+        let responses = join_all((0..200).map(async |number| charge(&dev, &format!("{round}-{number}")).await)).await;
+        responses.contains(&"503 ledger-unavailable".into())
     })
     .await;
     assert_eq!(charge(&dev, "old").await, "502 answer-not-stored");
@@ -198,7 +200,7 @@ async fn at_quota_answers_go_first_then_new_keys_are_refused_and_runs_still_fini
 }
 
 #[tokio::test]
-async fn a_keyed_call_gets_a_fixed_answer_only_when_the_ledger_shows_no_effect() {
+async fn a_keyed_call_gets_a_fixed_response_only_when_the_ledger_shows_no_effect() {
     let (dev, pay) =
         keyed("idempotency: {}, fallback: {respond: {status: 202}}, breaker: {consecutiveFailures: 1, openFor: 1h}")
             .await;
@@ -257,8 +259,8 @@ async fn enqueueing_after_a_possible_effect_never_delivers_twice() {
     let (dev, pay) = keyed("idempotency: {}, fallback: {enqueue: {}}").await;
     pay.on("POST /charge", [reply(500)]);
     assert_eq!(dev.call("pay", "POST /charge").send().await.brief(), "500", "without a key there is no safe way");
-    let answer = dev.call("pay", "POST /charge").key("k").send().await;
-    dev.stuck(&answer.header("location").split_once("/sagas/").unwrap().1.replace("/runs/", "/")).await;
+    let response = dev.call("pay", "POST /charge").key("k").send().await;
+    dev.stuck(&response.header("location").split_once("/sagas/").unwrap().1.replace("/runs/", "/")).await;
     assert_eq!(pay.count("POST /charge"), 2);
 }
 

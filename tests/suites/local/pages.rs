@@ -91,7 +91,7 @@ async fn someone_on_call_finds_a_stuck_run_reads_why_and_repairs_it() {
 }
 
 #[tokio::test]
-async fn markup_in_ids_and_answers_shows_as_text_and_any_id_can_be_opened() {
+async fn markup_in_ids_and_responses_shows_as_text_and_any_id_can_be_opened() {
     let ((dev, mock), browser) = tokio::join!(shop(), Browser::start());
     mock.on("POST /confirmations", [reply(409).body(MARKUP)]);
     for id in ["..", "a&id=b #c+d", MARKUP] {

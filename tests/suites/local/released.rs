@@ -156,7 +156,7 @@ async fn keys(dev: &Dev, gateway: SocketAddr, later: &Mock) {
     assert_eq!(repeat("later", "keyed", "k", "Bearer one").send().await.brief(), "200 replayed");
     assert!(
         later.seen().len() == 2
-            && later.seen().iter().all(|it| it.body == "10" && it.headers["authorization"] == "Bearer one")
+            && later.seen().iter().all(|seen| seen.body == "10" && seen.headers["authorization"] == "Bearer one")
     );
 }
 

@@ -64,7 +64,7 @@ async fn any_replica_serves_any_run_and_any_key() {
 
     let calls = (0..200)
         .map(|number| [&one, &other][number % 2].call("pay", "POST /charge").key(&(number / 10).to_string()).send());
-    assert!(futures::future::join_all(calls).await.iter().all(|answer| answer.status == 200));
+    assert!(futures::future::join_all(calls).await.iter().all(|response| response.status == 200));
     assert_eq!(["POST /a", "POST /b", "POST /charge"].map(|line| svc.count(line)), [1, 1, 20]);
 }
 

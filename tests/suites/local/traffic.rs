@@ -34,7 +34,7 @@ async fn by_hand(sections: &str) -> (Dev, TcpListener) {
 
 /// The next connection, and the head of its first request.
 async fn accept(listener: &TcpListener) -> (TcpStream, String) {
-    let (mut stream, _) = tokio::time::timeout(sagamesh_tests::PATIENCE, listener.accept()).await.unwrap().unwrap();
+    let (mut stream, _) = tokio::time::timeout(sagamesh_tests::TIMEOUT, listener.accept()).await.unwrap().unwrap();
     let head = read_head(&mut stream).await;
     (stream, head)
 }

@@ -22,10 +22,10 @@ struct Event {
 }
 
 fn consumer<T: Clone + Default + Serialize + Send + 'static, A: 'static>(
-    hear: impl Handler<A, Arc<Mutex<T>>>,
+    handle: impl Handler<A, Arc<Mutex<T>>>,
 ) -> Router {
     let show = async |State(state): Shared<T>| Json(state.lock().clone());
-    Router::new().route("/events", post(hear)).route("/", get(show)).with_state(Arc::default())
+    Router::new().route("/events", post(handle)).route("/", get(show)).with_state(Arc::default())
 }
 
 fn header(headers: &HeaderMap, name: &str) -> String {

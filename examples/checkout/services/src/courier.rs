@@ -44,7 +44,7 @@ fn tracking(delivery: usize) -> Json<Value> {
 }
 
 async fn by_order(State(courier): Shared<Courier>, Path(order): Path<String>) -> Result<Json<Value>, StatusCode> {
-    courier.lock().deliveries.iter().position(|it| *it == order).map(tracking).ok_or(StatusCode::NOT_FOUND)
+    courier.lock().deliveries.iter().position(|delivery| *delivery == order).map(tracking).ok_or(StatusCode::NOT_FOUND)
 }
 
 async fn estimate(State(courier): Shared<Courier>) -> Result<Json<Value>, StatusCode> {

@@ -32,7 +32,12 @@ pub fn router(bug: Option<Bug>) -> Router {
 }
 
 fn available(reservations: &[Reservation], sku: &str) -> u64 {
-    OPENING_STOCK - reservations.iter().filter(|it| it.sku == sku).map(|it| it.quantity).sum::<u64>()
+    OPENING_STOCK
+        - reservations
+            .iter()
+            .filter(|reservation| reservation.sku == sku)
+            .map(|reservation| reservation.quantity)
+            .sum::<u64>()
 }
 
 async fn reserve(State(reservations): Shared<Vec<Reservation>>, Json(wanted): Json<Reservation>) -> StatusCode {
@@ -45,7 +50,11 @@ async fn reserve(State(reservations): Shared<Vec<Reservation>>, Json(wanted): Js
 }
 
 fn release(State(reservations): Shared<Vec<Reservation>>, Path(which): Path<(String, String)>, bug: Option<Bug>) {
-    for reservation in reservations.lock().iter_mut().filter(|it| (&it.order, &it.sku) == (&which.0, &which.1)) {
+    for reservation in reservations
+        .lock()
+        .iter_mut()
+        .filter(|reservation| (&reservation.order, &reservation.sku) == (&which.0, &which.1))
+    {
         reservation.quantity = if bug == Some(Bug::Release) { reservation.quantity.saturating_sub(1) } else { 0 };
     }
 }

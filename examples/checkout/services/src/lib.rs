@@ -22,7 +22,7 @@ use tokio::net::TcpListener;
 
 type Shared<T> = State<Arc<Mutex<T>>>;
 
-/// In an answer's extensions: close the connection in place of sending it.
+/// In a response's extensions: close the connection in place of sending it.
 #[derive(Clone)]
 struct HangUp;
 
@@ -55,7 +55,7 @@ pub async fn serve(listener: TcpListener, router: Router) -> io::Result<()> {
         let service = service_fn(move |request| {
             let answering = router.call(request);
             async move {
-                answering.await.ok().filter(|answer| answer.extensions().get::<HangUp>().is_none()).ok_or("hung up")
+                answering.await.ok().filter(|response| response.extensions().get::<HangUp>().is_none()).ok_or("hung up")
             }
         });
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));

@@ -46,13 +46,13 @@ impl Bank {
 }
 
 async fn charge(State(bank): State<Bank>, Json(charge): Json<Value>) -> Response {
-    let mut answer = bank.call(Method::POST, "/charges", charge.to_string()).await;
+    let mut response = bank.call(Method::POST, "/charges", charge.to_string()).await;
     match charge["card"].as_str().unwrap_or_default() {
         card if card.starts_with("slow") => tokio::time::sleep(Duration::from_secs(3)).await,
-        card if card.starts_with("lossy") => drop(answer.extensions_mut().insert(HangUp)),
+        card if card.starts_with("lossy") => drop(response.extensions_mut().insert(HangUp)),
         _ => {}
     }
-    answer
+    response
 }
 
 async fn pass_on(State(bank): State<Bank>, request: Request) -> Response {

@@ -16,9 +16,15 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<Report, Error> {
     let resources = Files::read(&options.files)?.resources()?;
-    let report = |it: &Resource| {
-        let hints = it.content.hints().into_iter().map(|hint| format!("  hint: {hint}\n"));
-        format!("{} {}/{} is valid\n{}", it.content.kind(), it.namespace, it.name, String::from_iter(hints))
+    let report = |resource: &Resource| {
+        let hints = resource.content.hints().into_iter().map(|hint| format!("  hint: {hint}\n"));
+        format!(
+            "{} {}/{} is valid\n{}",
+            resource.content.kind(),
+            resource.namespace,
+            resource.name,
+            String::from_iter(hints)
+        )
     };
     let lines: String = resources.iter().map(report).collect();
     let succeeded = !lines.is_empty();

@@ -56,7 +56,11 @@ impl Guard {
             return Ok(response);
         }
         let cookies = request.headers().get_all(header::COOKIE);
-        if !cookies.iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';')).any(|it| self.is_pass(it)) {
+        if !cookies
+            .iter()
+            .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'))
+            .any(|cookie| self.is_pass(cookie))
+        {
             return Err(Rejection::new(Code::Forbidden, "open the whole address that `sagamesh dashboard` printed"));
         }
         let resendable = request.method().is_safe();

@@ -65,10 +65,10 @@ fn flows(all: &[FlowView], namespace: &str) -> String {
     if all.is_empty() {
         return format!("Nothing relays or reads events in the namespace {namespace}.\n");
     }
-    let number = |number: Option<i64>| number.map(|it| it.to_string()).unwrap_or_default();
+    let number = |number: Option<i64>| number.map(|count| count.to_string()).unwrap_or_default();
     let rows = all.iter().map(|FlowView { status, failed }| {
-        let state = match &status.trouble {
-            Some(trouble) => format!("{}: {trouble}", trouble.reason),
+        let state = match &status.error {
+            Some(error) => format!("{}: {error}", error.reason),
             None => if status.backlog.is_some() { "Ready" } else { "Starting" }.into(),
         };
         [

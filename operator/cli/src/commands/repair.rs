@@ -82,8 +82,8 @@ pub async fn run(client: &Client, verb: &str, Options { runs, step, yes }: Optio
 
 fn agrees(action: &str) -> bool {
     eprint!("This will {}. Go on? [y/N] ", show::printable(action));
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer).is_ok() && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
+    let mut response = String::new();
+    std::io::stdin().read_line(&mut response).is_ok() && ["y", "yes"].contains(&response.trim().to_lowercase().as_str())
 }
 
 fn report(runs: &Runs, all: &Repaired) -> Report {

@@ -58,12 +58,15 @@ async fn follow(client: &Client, path: &str) -> Result<RunView, Error> {
         if run.phase.is_end() || run.stuck.is_some() {
             return Ok(run);
         }
-        let signal = run.remedies.as_ref().and_then(|it| Some(format!("it awaits the signal {}", it.signals.first()?)));
-        let news = signal.or(run.reason.filter(|_| run.phase == Phase::Pending));
-        if let Some(why) = news.as_ref().filter(|_| news != waiting) {
+        let signal = run
+            .remedies
+            .as_ref()
+            .and_then(|remedies| Some(format!("it awaits the signal {}", remedies.signals.first()?)));
+        let status = signal.or(run.reason.filter(|_| run.phase == Phase::Pending));
+        if let Some(why) = status.as_ref().filter(|_| status != waiting) {
             eprintln!("  waiting: {}", show::printable(why));
         }
-        waiting = news;
+        waiting = status;
         POLL.sleep(quiet).await;
     }
 }

@@ -40,7 +40,7 @@ impl Process {
         let (mut processes, mut listeners) = (Vec::new(), Vec::new());
         for (services, meshed) in [(&given.service, true), (&given.plain, false)] {
             for (service, &address) in
-                services.iter().flat_map(|service| service.addresses.iter().map(move |it| (service, it)))
+                services.iter().flat_map(|service| service.addresses.iter().map(move |address| (service, address)))
             {
                 let listener = meshed.then(|| Listener::bind((Ipv4Addr::LOCALHOST, 0).into())).transpose()?;
                 let sidecar = listener.as_ref().map(Listener::address).transpose()?;
@@ -134,8 +134,12 @@ impl Local {
     fn check_gateways(&self, topology: &Topology) {
         for ((namespace, name), gateway) in &topology.gateways {
             for route in &gateway.spec.routes {
-                let backends =
-                    route.backends.iter().flatten().map(|it| &it.name).chain(route.mirror.iter().map(|it| &it.name));
+                let backends = route
+                    .backends
+                    .iter()
+                    .flatten()
+                    .map(|backend| &backend.name)
+                    .chain(route.mirror.iter().map(|mirror| &mirror.name));
                 for backend in backends.filter(|backend| self.processes.iter().all(|process| process.name != **backend))
                 {
                     tracing::warn!("the ApiGateway {name} calls {backend}, which no --service or --plain names");
@@ -156,12 +160,14 @@ impl Local {
     ) {
         for process in &self.processes {
             let is_claimed = |namespace: &String| {
-                self.processes.iter().any(|it| it.name == process.name && it.namespace.as_ref() == Some(namespace))
+                self.processes
+                    .iter()
+                    .any(|other| other.name == process.name && other.namespace.as_ref() == Some(namespace))
             };
             let own = process
                 .namespace
                 .as_ref()
-                .map_or_else(|| namespaces.iter().filter(|it| !is_claimed(it)).collect(), |own| vec![own]);
+                .map_or_else(|| namespaces.iter().filter(|free| !is_claimed(free)).collect(), |own| vec![own]);
             let Workload { identity, pod } = process.workload();
             for namespace in own {
                 let port = ServicePort { service: ServiceName::new(namespace, &process.name), port: PORT };
@@ -190,8 +196,11 @@ impl Local {
         }
         // A bare name means the Service that has a policy, and failing that the one in `default`.
         let mut services: Vec<_> = topology.services.keys().collect();
-        services.sort_by_key(|it| std::cmp::Reverse((!policies.contains_key(it), it.namespace != "default", *it)));
-        topology.homes = services.into_iter().map(|it| (it.name.clone(), it.namespace.clone())).collect();
+        services.sort_by_key(|service| {
+            std::cmp::Reverse((!policies.contains_key(service), service.namespace != "default", *service))
+        });
+        topology.homes =
+            services.into_iter().map(|service| (service.name.clone(), service.namespace.clone())).collect();
     }
 }
 

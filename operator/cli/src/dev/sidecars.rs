@@ -22,7 +22,7 @@ impl Sidecars {
     /// One for each process that is to have one, on the listeners that were bound for them.
     pub async fn start(server: &Arc<Server>, local: &Local, listeners: Vec<Listener>) -> io::Result<Self> {
         let sidecars = Self { drain: Drain::default(), operator: watch::Sender::new(Some(server.clone())) };
-        for (process, listener) in local.processes.iter().filter(|it| it.sidecar.is_some()).zip(listeners) {
+        for (process, listener) in local.processes.iter().filter(|process| process.sidecar.is_some()).zip(listeners) {
             let link = sidecars.link(process.workload()).await?;
             let (inbound, host) = (Inbound::new(link, Memory::default(), sidecars.drain.clone()), process.address.ip());
             listener.spawn(&sidecars.drain, move |tcp, _| inbound.clone().serve_mesh(tcp, host));
@@ -36,12 +36,14 @@ impl Sidecars {
         topology: &Topology,
         wanted: &[LocalService],
     ) -> Result<Vec<(String, SocketAddr)>, Error> {
-        for (_, name) in topology.gateways.keys().filter(|(_, name)| wanted.iter().all(|it| it.name != *name)) {
+        for (_, name) in topology.gateways.keys().filter(|(_, name)| wanted.iter().all(|served| served.name != *name)) {
             tracing::warn!("the ApiGateway {name} is not served; pass --gateway {name}=127.0.0.1:8000");
         }
         let mut started = Vec::new();
         for LocalService { name, namespace, addresses } in wanted {
-            let is_meant = |it: &&(String, String)| it.1 == *name && namespace.as_ref().is_none_or(|own| *own == it.0);
+            let is_meant = |candidate: &&(String, String)| {
+                candidate.1 == *name && namespace.as_ref().is_none_or(|own| *own == candidate.0)
+            };
             let [(namespace, _)] = Vec::from_iter(topology.gateways.keys().filter(is_meant))[..] else {
                 return Err(Error::Gateway(name.clone()));
             };

@@ -4,7 +4,7 @@ use std::fmt;
 
 use clap::ValueEnum;
 use sagamesh_crds::{
-    Duration, Flaws,
+    Duration, ValidationErrors,
     saga::{CallPlan, Kind, Plan, Step},
 };
 use sagamesh_saga::{PROBE_IS_UNCHECKED, PROBE_SAYS_NO, PROBE_SAYS_YES, RunView};
@@ -28,7 +28,7 @@ pub enum Fault {
     ProbeBefore,
     /// The probe is asked once the action has happened, and must say yes.
     ProbeAfter,
-    /// The service does the action, and its answer is lost before any sidecar sees it.
+    /// The service does the action, and its response is lost before any sidecar sees it.
     ReplyLost,
     /// The action reaches the service only after its timeout.
     Slow,
@@ -116,7 +116,7 @@ impl Case {
 
     /// Marks the call for the saboteur, and shortens the waits. To have a run undone, everything from the point of no
     /// return on is replaced by one step that is refused.
-    pub fn rewrite(&self, plan: &Plan, timeout: Duration) -> Result<Plan, Flaws> {
+    pub fn rewrite(&self, plan: &Plan, timeout: Duration) -> Result<Plan, ValidationErrors> {
         let mut spec: Value = serde_json::from_str(&plan.source).unwrap_or_default();
         let mut steps = Vec::new();
         for (index, compiled) in plan.steps.iter().enumerate() {

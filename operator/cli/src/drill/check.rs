@@ -7,7 +7,7 @@ use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
 use super::case::Case;
 
-const PATIENCE: Duration = Duration::from_mins(2);
+const TIMEOUT: Duration = Duration::from_mins(2);
 
 /// Fails with what the command printed. Values reach it through its environment, and never as part of its text.
 pub async fn run(script: &str, case: &Case, id: &str, run: Option<&RunView>) -> Result<(), String> {
@@ -24,7 +24,7 @@ pub async fn run(script: &str, case: &Case, id: &str, run: Option<&RunView>) -> 
             drop(stdin.write_all(&serde_json::to_vec(run).unwrap_or_default()).await);
         }
     };
-    let ended = timeout(PATIENCE, async { tokio::join!(feed, child.wait_with_output()).1 }).await;
+    let ended = timeout(TIMEOUT, async { tokio::join!(feed, child.wait_with_output()).1 }).await;
     let output = ended.map_err(|_| "nothing within two minutes")?.map_err(|error| error.to_string())?;
     match String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim() {
         _ if output.status.success() => Ok(()),

@@ -80,7 +80,8 @@ impl Premises {
 impl Rehearsal {
     pub async fn start(saga: RunName, mut resources: Vec<Resource>, services: &Services) -> anyhow::Result<Self> {
         let (saboteur, mut services) = (Arc::new(Saboteur::default()), services.clone());
-        for address in services.service.iter_mut().chain(&mut services.plain).flat_map(|it| &mut it.addresses) {
+        for address in services.service.iter_mut().chain(&mut services.plain).flat_map(|service| &mut service.addresses)
+        {
             *address = saboteur.stand_before(Some(*address))?;
         }
         let addresses = vec![saboteur.stand_before(None)?];
@@ -88,7 +89,7 @@ impl Rehearsal {
         let (processes, listeners) = Process::all(&services)?;
         let local = Arc::new(Local::new(processes, Egress::default()));
         // With no broker they would only complain.
-        resources.retain(|it| !matches!(it.content, Content::Outbox(_) | Content::Subscription(_)));
+        resources.retain(|resource| !matches!(resource.content, Content::Outbox(_) | Content::Subscription(_)));
         local.load(resources);
         let premises = Premises { local, authority: Authority::ephemeral()?.into(), directory: tempfile::tempdir()? };
         let operator = premises.launch().await?;
@@ -124,7 +125,12 @@ impl Rehearsal {
         // The run's driver is spawned by the task that starts it, and has to die with the operator.
         let starting =
             async move { runs.start(&named, Some(&plan), input, StartOptions::default(), Duration::ZERO).await };
-        self.operator.as_ref().and_then(|it| it.runtime.as_ref()).context("no engine")?.spawn(starting).await??;
+        self.operator
+            .as_ref()
+            .and_then(|operator| operator.runtime.as_ref())
+            .context("no engine")?
+            .spawn(starting)
+            .await??;
         loop {
             if *self.saboteur.stage.borrow() == Stage::AwaitsRestart {
                 self.restart().await?;

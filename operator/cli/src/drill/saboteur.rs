@@ -46,7 +46,7 @@ pub enum Stage {
     #[default]
     Waiting,
     Struck,
-    /// An answer is held back until the stage is another.
+    /// A response is held back until the stage is another.
     AwaitsRestart,
 }
 
@@ -67,7 +67,7 @@ impl Saboteur {
     pub async fn disarm(&self) -> bool {
         self.armed.lock().take();
         let finishing = async { drop(self.deliveries.write().await) };
-        // A run that stopped for another reason may still have an answer held back.
+        // A run that stopped for another reason may still have a response held back.
         let releasing = async {
             drop(self.stage.subscribe().wait_for(|stage| *stage == Stage::AwaitsRestart).await);
             self.stage.send_replace(Stage::Struck);
@@ -128,11 +128,11 @@ impl Saboteur {
             let outgoing =
                 Outgoing::new(Request::from_parts(head.clone(), body.clone().into()), false, &Memory::default());
             let pool = Pool::new(Dial::endpoint(service), IDLE_AT_SERVICE);
-            let answer = pool.send(&outgoing, &mut false).await;
-            if let Err(SendError::Unsent(_)) = answer {
+            let response = pool.send(&outgoing, &mut false).await;
+            if let Err(SendError::Unsent(_)) = response {
                 *self.unreachable.lock() = Some(service);
             }
-            let (head, body) = answer.ok()?.into_parts();
+            let (head, body) = response.ok()?.into_parts();
             Some(Response::from_parts(head, Body::from(body.collect().await.ok()?.to_bytes())))
         };
         match fault {
@@ -158,10 +158,10 @@ impl Saboteur {
                 deliver().await
             }
             Fault::Restart => {
-                let answer = deliver().await;
+                let response = deliver().await;
                 self.stage.send_replace(Stage::AwaitsRestart);
                 drop(self.stage.subscribe().wait_for(|stage| *stage != Stage::AwaitsRestart).await);
-                answer
+                response
             }
         }
     }

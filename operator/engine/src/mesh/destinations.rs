@@ -9,7 +9,7 @@ use sagamesh_net::{
     dial::{Dial, Stream},
     pool::Pool,
 };
-use sagamesh_saga::Placement;
+use sagamesh_saga::SelectedEndpoint;
 use sagamesh_sidecar::{
     link::Link,
     outbound::{Attempt, View, Want},
@@ -38,6 +38,7 @@ pub struct Wanted<'a> {
     pub timeout: Duration,
 }
 
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one, and a box would cost every call")]
 pub enum Route {
     Outside(Arc<Pool>),
     Mesh {
@@ -50,11 +51,11 @@ pub enum Route {
 }
 
 impl Route {
-    pub fn placement(&self) -> Placement {
+    pub fn endpoint(&self) -> SelectedEndpoint {
         match self {
-            Self::Outside(_) => Placement::default(),
+            Self::Outside(_) => SelectedEndpoint::default(),
             Self::Mesh { attempt, ledger, .. } => {
-                Placement { ledger: ledger.clone(), pod: attempt.endpoint().pod.clone() }
+                SelectedEndpoint { ledger: ledger.clone(), pod: attempt.endpoint().pod.clone() }
             }
         }
     }
@@ -75,7 +76,7 @@ impl Destinations {
         if let Some(connected) = self.outside.connect(&origin).await {
             return connected.map_err(|error| failed(&error));
         }
-        let upstream = self.link.subscribe(&target(namespace, &origin)?).await.upstream();
+        let upstream = self.link.watch(&target(namespace, &origin)?).await.upstream();
         let view = upstream.ok_or_else(|| Error::UnknownHost(origin.authority()))?.view();
         let attempt = view
             .pick(&Rules::NONE, Want { avoid: &[], sidecar: false })
@@ -93,9 +94,9 @@ impl Destinations {
         let (target, deadline) = (target(namespace, origin)?, Instant::now() + wanted.timeout);
         let mut tries = 0;
         loop {
-            let subscription = self.link.subscribe(&target).await;
-            let refusal = match subscription.upstream().map(|upstream| upstream.view()) {
-                None if subscription.is_resolved() => return Err(Error::UnknownHost(origin.authority())),
+            let watched = self.link.watch(&target).await;
+            let refusal = match watched.upstream().map(|upstream| upstream.view()) {
+                None if watched.is_resolved() => return Err(Error::UnknownHost(origin.authority())),
                 None => Error::Unresolved(origin.authority()),
                 Some(view) => match timeout_at(deadline, select_pod(&view, &wanted)).await {
                     Ok(Ok(route)) => return Ok(route),

@@ -13,8 +13,8 @@ use sagamesh_store::RunName;
 use super::MeshTransport;
 use crate::{Error, PublishError, StartOptions, TopicError, transport::OutgoingCall};
 
-fn answer(status: u16, detail: Option<String>) -> Reply {
-    Reply::Answer {
+fn respond(status: u16, detail: Option<String>) -> Reply {
+    Reply::Response {
         response: Response { body: Json::of(&detail), ..Response::bare(status) },
         declines: false,
         retry_after: None,
@@ -42,12 +42,12 @@ impl MeshTransport {
         let event =
             match data.and_then(|data| CloudEvent::new([&source, &call.key, kind], Some(&request.path), data, trace)) {
                 Ok(event) => event,
-                Err(why) => return answer(413, Some(format!("the event cannot be published: {why}"))),
+                Err(why) => return respond(413, Some(format!("the event cannot be published: {why}"))),
             };
         match broker.publish(&topic, &event).await {
-            Ok(()) => answer(200, None),
+            Ok(()) => respond(200, None),
             Err(PublishError::TooLarge) => {
-                answer(413, Some("the event is larger than the broker's max_payload".into()))
+                respond(413, Some("the event is larger than the broker's max_payload".into()))
             }
             Err(PublishError::Unsent(why)) => Reply::NotDelivered(why),
             Err(PublishError::InDoubt(why)) => Reply::Lost(why),
@@ -73,9 +73,9 @@ impl MeshTransport {
             Err(why) => Err(Error::Invalid(why)),
         };
         match started {
-            Ok(()) => answer(202, None),
-            Err(Error::Invalid(why)) => answer(422, Some(why)),
-            Err(Error::Conflict(why)) => answer(409, Some(why)),
+            Ok(()) => respond(202, None),
+            Err(Error::Invalid(why)) => respond(422, Some(why)),
+            Err(Error::Conflict(why)) => respond(409, Some(why)),
             Err(error @ Error::Store(_)) => Reply::Lost(error.to_string()),
             Err(error) => Reply::NotDelivered(error.to_string()),
         }

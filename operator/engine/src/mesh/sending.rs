@@ -1,4 +1,4 @@
-//! Sending a request to the endpoint that was selected for it, and reading its answer.
+//! Sending a request to the endpoint that was selected for it, and reading its response.
 
 use std::time::Duration;
 
@@ -8,14 +8,14 @@ use sagamesh_net::{
     rejection::Rejection,
 };
 use sagamesh_saga::{Reply, Response};
-use sagamesh_wire::{Answer, ClaimId, Code, Ending, headers, status, time::millis};
+use sagamesh_wire::{ClaimId, Code, Ending, StoredResponse, headers, status, time::millis};
 use tokio::time::{Instant, timeout_at};
 
 use super::{HttpAttempt, Route, unbounded};
 use crate::{egress::Outside, transport::OutgoingCall};
 
 pub fn timed_out(timeout: Duration) -> Reply {
-    Reply::TimedOut(format!("no answer within {}", sagamesh_crds::Duration(timeout)))
+    Reply::TimedOut(format!("no response within {}", sagamesh_crds::Duration(timeout)))
 }
 
 pub async fn exchange(
@@ -39,16 +39,17 @@ pub async fn exchange(
         Err(Rejection { detail, .. }) => return Reply::Lost(detail),
     };
     let mut lease = unbounded().lease();
-    let body = match timeout_at(deadline, Buffered::read(body, Answer::MAX_BODY, &mut lease)).await {
+    let body = match timeout_at(deadline, Buffered::read(body, StoredResponse::MAX_BODY, &mut lease)).await {
         Ok(Ok(whole)) => Some(whole.data),
         Ok(Err(Shortfall::TooLarge(_) | Shortfall::NoMemory(_))) => None,
-        Ok(Err(Shortfall::Broken(error))) => return Reply::Lost(format!("the answer broke off: {error}")),
+        Ok(Err(Shortfall::Broken(error))) => return Reply::Lost(format!("the response broke off: {error}")),
         Err(_) => return timed_out(timeout),
     };
     let (status, is_whole) = (head.status.as_u16(), body.is_some());
-    let mut answer = Answer { status, headers: (&head.headers).into(), body: body.unwrap_or_default(), trailers: None };
+    let mut stored =
+        StoredResponse { status, headers: (&head.headers).into(), body: body.unwrap_or_default(), trailers: None };
     if let Some(code) = head.headers.get(headers::ERROR) {
-        let problem = Response::from(&answer).body;
+        let problem = Response::from(&stored).body;
         let why = problem
             .get("detail")
             .and_then(|detail| detail.as_scalar())
@@ -57,27 +58,27 @@ pub async fn exchange(
             .into();
         return match Code::of(&head.headers) {
             _ if head.headers.contains_key(headers::EFFECT) => Reply::NotDelivered(why),
-            Some(Code::OutcomeUnknown | Code::Closed | Code::AnswerNotStored) => Reply::Spent(why),
+            Some(Code::OutcomeUnknown | Code::Closed | Code::ResponseNotStored) => Reply::Spent(why),
             _ => Reply::Lost(why),
         };
     }
-    answer.redact(&secrets);
+    stored.redact(&secrets);
     let declines = status::declines(status, &head.headers, &declined_statuses);
 
     let claim = head.headers.get(headers::CLAIM).and_then(|id| id.to_str().ok()?.parse().ok()).map(ClaimId);
-    if let Some((claim, service)) = claim.zip(ledgered_at).filter(|_| call.start.errand.is_none()) {
-        // The sidecar could not reach the ledger. Should it die before it can, the answer is on record
+    if let Some((claim, service)) = claim.zip(ledgered_at).filter(|_| call.start.enqueued.is_none()) {
+        // The sidecar could not reach the ledger. Should it die before it can, the response is on record
         // all the same.
         let ending = if declines {
             Ending::Released
         } else {
-            Ending::Answered {
+            Ending::Responded {
                 status: status::for_ledger(status, &head.headers),
-                answer: is_whole.then(|| answer.clone()),
+                response: is_whole.then(|| stored.clone()),
             }
         };
         drop(Box::pin(ledger.record(&call.ledger_entry(service), claim, ending, Duration::ZERO)).await);
     }
-    let response = if call.start.errand.is_some() { Response::bare(status) } else { Response::from(&answer) };
-    Reply::Answer { response, declines, retry_after: status::retry_after(&head.headers).map(millis) }
+    let response = if call.start.enqueued.is_some() { Response::bare(status) } else { Response::from(&stored) };
+    Reply::Response { response, declines, retry_after: status::retry_after(&head.headers).map(millis) }
 }

@@ -23,9 +23,16 @@ impl Runs {
     }
 
     /// Gives a run an event that names it. `listen` is the identity of what found the run.
-    pub async fn hear(&self, found: &Found, listen: &str, event: &CloudEvent, was_kept: bool) -> Result<(), Error> {
+    pub async fn correlate(
+        &self,
+        found: &Found,
+        listen: &str,
+        event: &CloudEvent,
+        was_kept: bool,
+    ) -> Result<(), Error> {
         let (listen, event, clock) = (listen.to_owned(), event.clone(), self.clock.clone());
-        let amended = self.histories.amend(found, move |run| run.hear(&listen, &event, was_kept, clock.now())).await?;
+        let amended =
+            self.histories.amend(found, move |run| run.correlate(&listen, &event, was_kept, clock.now())).await?;
         amended.map(drop).map_err(|unreadable| Error::Invalid(format!("run {}: {unreadable}", found.name.name)))
     }
 
@@ -33,7 +40,7 @@ impl Runs {
     ///
     /// The sidecar sends it until this succeeds, so a run learns of a late one at least once.
     pub async fn record(&self, entry: &EntryId, claim: ClaimId, ending: Ending, ttl: Duration) -> Result<bool, Error> {
-        let effect = matches!(ending, Ending::Answered { status: ..400, .. });
+        let effect = matches!(ending, Ending::Responded { status: ..400, .. });
         let recorded = self.ledger.record(entry, claim, ending, ttl).await?;
         if let (EntryKey::Saga(key), Some((run, reading))) = (entry.key.clone(), recorded.late)
             && let Some(found) = self.histories.store.find(run).await?

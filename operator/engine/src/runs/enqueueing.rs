@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sagamesh_crds::{Json, saga::Plan};
-use sagamesh_saga::{Errand, Starter, to_text};
+use sagamesh_saga::{EnqueuedRequest, Starter, to_text};
 use sagamesh_store::RunName;
 use sagamesh_wire::{Caller, Digest, Enqueue, EntryId, EntryKey, Identity, time::millis};
 use serde_json::json;
@@ -26,7 +26,7 @@ impl Runs {
         };
         let action = json!({"url": format!("http://{}:{}/", port.service.host(), port.port), "idempotent": idempotent});
         let plan = Plan::read(&json!({"steps": [{"name": "deliver", "kind": "retriable", "action": action}]}));
-        let plan = plan.map_err(|flaws| Error::Invalid(flaws.to_string()))?;
+        let plan = plan.map_err(|errors| Error::Invalid(errors.to_string()))?;
 
         let id = match &key {
             Some((key, _)) => Digest::of([&port.service.to_string(), &caller.uri(), &key.0]).0,
@@ -41,7 +41,7 @@ impl Runs {
         let input =
             Json::of(&json!({"service": port.service.to_string(), "method": parcel.method, "fingerprint": request}));
         let sealed = self.key.seal(to_text(&parcel).into());
-        let errand = Errand {
+        let enqueued = EnqueuedRequest {
             caller: caller.clone(),
             sealed,
             key: key.clone().map(|(key, ttl)| (key, self.clock.now() + millis(ttl))),
@@ -56,7 +56,7 @@ impl Runs {
             &name,
             &Arc::new(plan),
             input,
-            StartOptions { errand: Some(errand), starter, ..StartOptions::default() },
+            StartOptions { enqueued: Some(enqueued), starter, ..StartOptions::default() },
         )
         .await?;
         Ok(name)

@@ -6,7 +6,7 @@ use sagamesh_crds::{
     Json,
     saga::{Lock, Plan},
 };
-use sagamesh_saga::{Errand, Parent, Phase, Run, RunView, Start, Starter};
+use sagamesh_saga::{EnqueuedRequest, Parent, Phase, Run, RunView, Start, Starter};
 use sagamesh_store::{self as store, Declared, RunName, Store};
 use tokio::time::Instant;
 
@@ -23,7 +23,7 @@ pub const MAX_PAYLOAD: usize = 1 << 20;
 pub struct StartOptions {
     pub parent: Option<Parent>,
     pub starter: Option<Starter>,
-    pub errand: Option<Errand>,
+    pub enqueued: Option<EnqueuedRequest>,
     pub lock: Option<Lock>,
 }
 
@@ -116,7 +116,7 @@ impl Runs {
         input: &Json,
         options: StartOptions,
     ) -> Result<Begun, Error> {
-        let StartOptions { parent, starter, errand, lock } = options;
+        let StartOptions { parent, starter, enqueued, lock } = options;
         if input.text().len() > MAX_PAYLOAD {
             return Err(Error::Invalid("the input is over the limit of 1 MiB".into()));
         }
@@ -125,7 +125,7 @@ impl Runs {
         let locks = plan.locks.as_ref().map(|locks| locks.render(&scope())).transpose();
         let locks = locks.map_err(|why| Error::Invalid(format!("locks: {why}")))?;
 
-        let size = input.text().len() + errand.as_ref().map_or(0, |enqueued| enqueued.sealed.len());
+        let size = input.text().len() + enqueued.as_ref().map_or(0, |enqueued| enqueued.sealed.len());
         let permit =
             self.drivers.active.admit(size).filter(|_| !self.drivers.drain.has_begun()).ok_or(Error::Backlog)?;
         let start = Start {
@@ -133,7 +133,7 @@ impl Runs {
             uid: self.clock.new_uid().simple().to_string(),
             input: input.clone(),
             locks: locks.into_iter().flatten().chain(lock).collect(),
-            errand,
+            enqueued,
             parent,
             starter,
         };

@@ -4,7 +4,8 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use sagamesh_saga::{CallId, Reply, Response};
 use sagamesh_wire::{
-    Answer, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Fingerprint, ServiceName, headers, status,
+    Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Fingerprint, ServiceName, StoredResponse, headers,
+    status,
     time::{Clock, Millis},
 };
 
@@ -42,15 +43,15 @@ pub fn service() -> ServiceName {
     ServiceName::new("shop", "service")
 }
 
-fn declines(answer: &Answer) -> bool {
-    status::declines(answer.status, &answer.headers.to_map(), &[])
+fn declines(response: &StoredResponse) -> bool {
+    status::declines(response.status, &response.headers.to_map(), &[])
 }
 
-/// `None` is a connection that closed without an answer.
-pub fn reply_of(answer: Option<&Answer>) -> Reply {
+/// `None` is a connection that closed without a response.
+pub fn reply_of(stored: Option<&StoredResponse>) -> Reply {
     let reply =
-        |answer| Reply::Answer { response: Response::from(answer), declines: declines(answer), retry_after: None };
-    answer.map_or_else(|| Reply::Lost("closed".into()), reply)
+        |stored| Reply::Response { response: Response::from(stored), declines: declines(stored), retry_after: None };
+    stored.map_or_else(|| Reply::Lost("closed".into()), reply)
 }
 
 impl World {
@@ -174,7 +175,7 @@ impl Delivery {
             Some(response) if declines(response) => Ending::Released,
             Some(response) => {
                 let status = status::for_ledger(response.status, &response.headers.to_map());
-                Ending::Answered { status, answer: Some(response.clone()) }
+                Ending::Responded { status, response: Some(response.clone()) }
             }
         });
         self.pause(20).await;
@@ -185,7 +186,7 @@ impl Delivery {
         let fingerprint = Fingerprint { request: Digest(String::new()), credential: None, context: None };
         let idempotent = call.spec(&self.world.plan).unwrap().idempotent;
         let claim = Claim { id: self.claim, fingerprint, idempotent, ttl: Duration::ZERO };
-        let asked = self.world.ask(|replica| async move { Ok(replica.ledger.claim(&self.entry, claim).await?) });
+        let asked = self.world.request(|replica| async move { Ok(replica.ledger.claim(&self.entry, claim).await?) });
         asked.await.map(Result::unwrap)
     }
 
@@ -193,7 +194,7 @@ impl Delivery {
         loop {
             self.pause(2000).await;
             let entry = &self.entry;
-            self.world.ask(|replica| async move { Ok(replica.ledger.renew(entry, self.claim).await?) }).await;
+            self.world.request(|replica| async move { Ok(replica.ledger.renew(entry, self.claim).await?) }).await;
         }
     }
 
@@ -207,7 +208,7 @@ impl Delivery {
                     async move { replica.runs.record(&entry, claim, ending, Duration::ZERO).await }
                 };
                 delivery.pause(world.delay()).await;
-                while world.ask(&record).await.is_none() {
+                while world.request(&record).await.is_none() {
                     delivery.pause(500).await;
                 }
             });

@@ -44,8 +44,12 @@ pub fn judge(world: &World) -> Result<String, String> {
 fn broken_always(world: &World, state: &State, index: usize, truth: &Truth) -> Option<&'static str> {
     let step = &world.plan.steps[index];
     let repeats = |call: Option<&CallPlan>, times| call.is_some_and(|call| !call.idempotent && times > 1);
-    let was_any_undone =
-        || state.truths.iter().any(|(&(other, _), it)| it.undo_arrived && !world.plan.steps[other].optional);
+    let was_any_undone = || {
+        state
+            .truths
+            .iter()
+            .any(|(&(other, _), other_truth)| other_truth.undo_arrived && !world.plan.steps[other].optional)
+    };
     if repeats(step.action(), truth.times_done) || repeats(step.compensate.as_ref(), truth.times_undone) {
         Some("took effect twice")
     } else if step.kind != Kind::Compensable && truth.stands && was_any_undone() {
@@ -67,7 +71,7 @@ fn broken_by_end(
     let is_clean = view.stuck.is_none() && !view.unconfirmed;
     // The output lists the items of an optional step that later steps would count on.
     let is_counted_on = match view.output.as_ref().and_then(|output| output.get(&step.name)?.as_list()) {
-        Some(items) => items.get(item).is_some_and(|it| it.text() == "true"),
+        Some(items) => items.get(item).is_some_and(|flag| flag.text() == "true"),
         None => !world.habits[index].is_skipped,
     };
     match view.phase {

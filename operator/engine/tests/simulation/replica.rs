@@ -17,7 +17,7 @@ use sagamesh_engine::{
 };
 use sagamesh_ledger::{Ledger, OperatorKey, Quota};
 use sagamesh_net::drain::Drain;
-use sagamesh_saga::{Command, Placement, Reply};
+use sagamesh_saga::{Command, Reply, SelectedEndpoint};
 use sagamesh_store::RunName;
 use tokio::{sync::watch, time::timeout};
 
@@ -70,7 +70,7 @@ impl World {
     }
 
     /// Asks any replica that is up. `None` if its store failed or it did not reply, so that the request may have counted.
-    pub async fn ask<T, F: Future<Output = Result<T, Error>>>(
+    pub async fn request<T, F: Future<Output = Result<T, Error>>>(
         &self,
         request: impl FnOnce(Arc<Replica>) -> F,
     ) -> Option<Result<T, Error>> {
@@ -81,12 +81,12 @@ impl World {
         timeout(ASK_TIMEOUT, request(replica)).await.ok().filter(|result| !matches!(result, Err(Error::Store(_))))
     }
 
-    pub async fn ask_until_answered<T, F: Future<Output = Result<T, Error>>>(
+    pub async fn request_until_replied<T, F: Future<Output = Result<T, Error>>>(
         &self,
         request: impl Fn(Arc<Replica>) -> F,
     ) -> Result<T, Error> {
         loop {
-            match self.ask(&request).await {
+            match self.request(&request).await {
                 Some(result) => return result,
                 None => wait(500).await,
             }
@@ -99,7 +99,7 @@ impl World {
             let command = command.clone();
             async move { replica.runs.command(&run_name(), command).await }
         };
-        let is_accepted = self.ask_until_answered(send).await.is_ok();
+        let is_accepted = self.request_until_replied(send).await.is_ok();
         self.state().was_repaired |= is_accepted && matches!(command, Command::Resolve(_) | Command::Retry { .. });
         is_accepted
     }
@@ -153,9 +153,11 @@ impl Transport for Process {
             wait(self.world.delay()).await;
         }
         let pod = self.world.choose_pod(needs_sidecar).ok_or("no pod")?;
-        let placement =
-            Placement { ledger: self.world.state().pods[pod].has_sidecar.then(service), pod: Some(pod.to_string()) };
-        Ok(Prepared { placement, send: Box::pin(self.send(call, pod, request.path.clone())) })
+        let endpoint = SelectedEndpoint {
+            ledger: self.world.state().pods[pod].has_sidecar.then(service),
+            pod: Some(pod.to_string()),
+        };
+        Ok(Prepared { endpoint, send: Box::pin(self.send(call, pod, request.path.clone())) })
     }
 
     fn pod_has_ended(&self, uid: &str) -> bool {

@@ -68,7 +68,7 @@ pub fn generate(seed: u64) -> Saga {
     if rng.u8(..3) == 0 {
         spec["locks"] = json!({"keys": ["k"], "timeout": "10s"});
     }
-    Saga { plan: Plan::read(&spec).unwrap_or_else(|flaws| panic!("{spec}\n{flaws}")).into(), habits }
+    Saga { plan: Plan::read(&spec).unwrap_or_else(|errors| panic!("{spec}\n{errors}")).into(), habits }
 }
 
 fn add_action(rng: &mut Rng, step: &mut Value, habit: &mut Habits, is_pivot: bool) {

@@ -5,7 +5,7 @@ use std::{collections::HashSet, future::pending, sync::Arc};
 use parking_lot::{MappedMutexGuard, MutexGuard};
 use sagamesh_crds::Json;
 use sagamesh_saga::{CallId, Command};
-use sagamesh_wire::{Answer, Fields};
+use sagamesh_wire::{Headers, StoredResponse};
 use serde_json::{Value, json};
 
 use crate::{
@@ -32,11 +32,11 @@ pub struct Truth {
     done: HashSet<String>,
 }
 
-fn respond(status: u16, body: Value) -> Answer {
-    Answer { status, headers: Fields::default(), body: body.to_string().into(), trailers: None }
+fn respond(status: u16, body: Value) -> StoredResponse {
+    StoredResponse { status, headers: Headers::default(), body: body.to_string().into(), trailers: None }
 }
 
-fn error(status: u16) -> Answer {
+fn error(status: u16) -> StoredResponse {
     respond(status, json!({"status": status}))
 }
 
@@ -50,7 +50,7 @@ impl World {
     }
 
     /// `None` is a connection that closed without a response.
-    pub async fn serve(self: &Arc<Self>, request: Request) -> Option<Answer> {
+    pub async fn serve(self: &Arc<Self>, request: Request) -> Option<StoredResponse> {
         let (call, pod) = (request.call, request.pod);
         let habits = self.habits[call.step];
         self.truth(call).undo_arrived |= call.undo;
@@ -68,8 +68,8 @@ impl World {
         if matches!(status, 408 | 409 | 503) {
             // A timeout handler responds, or the service relays an `in-progress`, and the work goes on.
             tokio::spawn(self.work(request, working + longer, acts));
-            let headers = Fields(Vec::from_iter((status == 409).then(|| ("retry-after".into(), "1".into()))));
-            return Some(Answer { headers, ..error(status) });
+            let headers = Headers(Vec::from_iter((status == 409).then(|| ("retry-after".into(), "1".into()))));
+            return Some(StoredResponse { headers, ..error(status) });
         }
         if status == 200 && habits.works_later && !call.undo {
             self.accept(request, working + longer / 2);
@@ -133,7 +133,7 @@ impl World {
         stood || !call.undo
     }
 
-    pub fn respond_to_probe(&self, call: CallId) -> Answer {
+    pub fn respond_to_probe(&self, call: CallId) -> StoredResponse {
         let (habits, fails, lists) = (self.habits[call.step], self.fault(0.1), self.one_in(8));
         match &*self.truth(call) {
             _ if habits.lacks_probe_route => error(404),

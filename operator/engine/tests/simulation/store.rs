@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 use sagamesh_store::{
-    Blocker, DecideEntry, DecideUpdate, DefinitionStore, Entry, EntryKey, EntryStore, Error, Found, History, Lock,
-    NewRun, ProbeName, ProbeStore, Result, RunId, RunName, RunStore, Started, Update, Version,
+    Blocker, DecideEntry, DecideUpdate, DefinitionStore, EntryKey, EntryStore, Error, Found, History, Lock, NewRun,
+    ProbeName, ProbeStore, Result, RunId, RunName, RunStore, Started, StoredEntry, Update, Version,
 };
 use sagamesh_wire::time::{Clock, Millis};
 
@@ -20,7 +20,7 @@ const RUN: RunId = RunId(1);
 pub struct Database {
     run: Option<Row>,
     definitions: HashMap<String, String>,
-    ledger: HashMap<String, Entry>,
+    ledger: HashMap<String, StoredEntry>,
     /// By step.
     pub probe_checks: HashMap<String, bool>,
     pub lapsed_leases: Vec<usize>,
@@ -81,7 +81,7 @@ impl Database {
         let row = self.run.as_mut().filter(|row| row.version == version)?;
         row.version.0 += 1;
         row.history.extend(update.records);
-        if let Some(until) = update.standing.and_then(|summary| summary.sleep) {
+        if let Some(until) = update.run_summary.and_then(|summary| summary.sleep) {
             (row.owner, row.wake_at) = (None, row.wake_at.or(until));
         }
         self.has_unlocked |= update.unlock;

@@ -116,7 +116,7 @@ impl World {
                 StartOptions { starter: self.is_by_event.then_some(Starter::Event), ..StartOptions::default() };
             replica.runs.begin(&run_name(), &self.plan, Json::null(), options).await
         };
-        self.ask_until_answered(start).await.unwrap();
+        self.request_until_replied(start).await.unwrap();
     }
 
     fn schedule(self: &Arc<Self>) {

@@ -12,24 +12,24 @@ use sagamesh_crds::events::CloudEvent;
 use tokio::time::timeout;
 
 use crate::{
-    Trouble,
-    broker::{Batch, Place, TopicReader},
+    FlowError,
+    broker::{Batch, Offset, TopicReader},
 };
 
 const BATCH: usize = 256;
 const BATCH_BYTES: usize = 8 << 20;
 const LONG_POLL: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Reader {
-    place: Place,
+    offset: Offset,
     consumer: PullConsumer,
     received: u64,
 }
 
-impl Place {
+impl Offset {
     /// A broker that lost its last writes, or its disk, gives their numbers to other events.
-    async fn is_in(self, stream: &Stream) -> Result<bool, Trouble> {
+    async fn is_in(self, stream: &Stream) -> Result<bool, FlowError> {
         let Self::After(sequence, nanos) = self else { return Ok(true) };
         if sequence < stream.cached_info().state.first_sequence {
             return Ok(true);
@@ -37,38 +37,38 @@ impl Place {
         match stream.get_raw_message(sequence).await {
             Ok(message) => Ok(message.time.unix_timestamp_nanos() == nanos.into()),
             Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(false),
-            Err(error) => Err(Trouble::broker(error)),
+            Err(error) => Err(FlowError::broker(error)),
         }
     }
 }
 
 #[async_trait]
 impl TopicReader for Reader {
-    async fn next(&mut self) -> Result<Batch, Trouble> {
-        let pulled = timeout(PATIENCE, self.pull()).await;
-        pulled.map_err(|_| Trouble::broker("it does not answer"))?.map_err(Trouble::broker)
+    async fn next(&mut self) -> Result<Batch, FlowError> {
+        let pulled = timeout(TIMEOUT, self.pull()).await;
+        pulled.map_err(|_| FlowError::broker("it does not answer"))?.map_err(FlowError::broker)
     }
 
-    fn place(&self) -> Place {
-        self.place
+    fn offset(&self) -> Offset {
+        self.offset
     }
 }
 
 impl Reader {
-    pub(super) async fn open(stream: Stream, mut place: Place) -> Result<Self, Trouble> {
-        if !place.is_in(&stream).await? {
+    pub(super) async fn open(stream: Stream, mut offset: Offset) -> Result<Self, FlowError> {
+        if !offset.is_in(&stream).await? {
             tracing::warn!(
                 stream = stream.cached_info().config.name,
                 "the broker has lost events; reading the rest anew"
             );
-            place = Place::Oldest;
+            offset = Offset::Oldest;
         }
-        let deliver_policy = match place {
-            Place::Oldest => DeliverPolicy::All,
-            Place::Time(at) => DeliverPolicy::ByStartTime {
+        let deliver_policy = match offset {
+            Offset::Oldest => DeliverPolicy::All,
+            Offset::Time(at) => DeliverPolicy::ByStartTime {
                 start_time: (SystemTime::UNIX_EPOCH + Duration::from_millis(at as u64)).into(),
             },
-            Place::After(sequence, _) => DeliverPolicy::ByStartSequence { start_sequence: sequence + 1 },
+            Offset::After(sequence, _) => DeliverPolicy::ByStartSequence { start_sequence: sequence + 1 },
         };
         let config = pull::Config {
             deliver_policy,
@@ -78,7 +78,7 @@ impl Reader {
             num_replicas: 1,
             ..pull::Config::default()
         };
-        Ok(Self { place, consumer: stream.create_consumer(config).await.map_err(Trouble::broker)?, received: 0 })
+        Ok(Self { offset, consumer: stream.create_consumer(config).await.map_err(FlowError::broker)?, received: 0 })
     }
 
     async fn pull(&mut self) -> Result<Batch, async_nats::Error> {
@@ -108,10 +108,10 @@ impl Reader {
             if info.consumer_sequence != self.received {
                 return Err("a message was lost on its way".into());
             }
-            if let Place::After(last, _) = self.place {
+            if let Offset::After(last, _) = self.offset {
                 batch.missed += info.stream_sequence.saturating_sub(last + 1);
             }
-            self.place = Place::After(info.stream_sequence, info.published.unix_timestamp_nanos() as i64);
+            self.offset = Offset::After(info.stream_sequence, info.published.unix_timestamp_nanos() as i64);
             batch.remaining = info.pending;
             let refusal = |why| format!("message {} is not a CloudEvent in JSON: {why}", info.stream_sequence);
             batch.events.push(CloudEvent::parse(&message.payload).map_err(refusal));

@@ -13,7 +13,7 @@ use sagamesh_store::outbox::{Error, Held, Row, Source, Table};
 use tokio::time::timeout;
 
 use super::{OutboxDatabases, OutboxTable};
-use crate::Trouble;
+use crate::FlowError;
 
 const TIMEOUT: Duration = Duration::from_secs(25);
 
@@ -24,7 +24,7 @@ pub struct Postgres {
 
 #[async_trait]
 impl OutboxDatabases for Postgres {
-    async fn open(&self, namespace: &str, spec: &OutboxSpec) -> Result<Box<dyn OutboxTable>, Trouble> {
+    async fn open(&self, namespace: &str, spec: &OutboxSpec) -> Result<Box<dyn OutboxTable>, FlowError> {
         let OutboxSpec { postgres, columns, .. } = spec;
         let url = self.platform.secret(namespace, &postgres.url_from).await.map_err(unfit)?;
         let source = Source::parse(&url)
@@ -45,37 +45,37 @@ impl OutboxTable for Table {
         self.holds_json
     }
 
-    async fn unsent(&self, limit: usize, held: &Held) -> Result<(Vec<Row>, bool), Trouble> {
+    async fn unsent(&self, limit: usize, held: &Held) -> Result<(Vec<Row>, bool), FlowError> {
         in_time(Table::unsent(self, limit, CloudEvent::MAX_BYTES, held)).await
     }
 
-    async fn mark_sent(&self, ids: &[String]) -> Result<(), Trouble> {
+    async fn mark_sent(&self, ids: &[String]) -> Result<(), FlowError> {
         in_time(Table::mark_sent(self, ids)).await
     }
 
-    async fn backlog(&self) -> Result<i64, Trouble> {
+    async fn backlog(&self) -> Result<i64, FlowError> {
         in_time(Table::backlog(self)).await
     }
 
-    async fn clean(&self, retention: Duration, limit: usize) -> Result<(), Trouble> {
+    async fn clean(&self, retention: Duration, limit: usize) -> Result<(), FlowError> {
         in_time(Table::clean(self, retention, limit)).await
     }
 }
 
-fn unfit(why: impl ToString) -> Trouble {
-    Trouble::new("SecretUnfit", why)
+fn unfit(why: impl ToString) -> FlowError {
+    FlowError::new("SecretUnfit", why)
 }
 
-fn unavailable(why: impl ToString) -> Trouble {
-    Trouble::new("DatabaseUnavailable", why)
+fn unavailable(why: impl ToString) -> FlowError {
+    FlowError::new("DatabaseUnavailable", why)
 }
 
-async fn in_time<T>(query: impl Future<Output = Result<T, Error>>) -> Result<T, Trouble> {
+async fn in_time<T>(query: impl Future<Output = Result<T, Error>>) -> Result<T, FlowError> {
     let result = timeout(TIMEOUT, query).await.map_err(|_| unavailable("the database does not answer"))?;
     result.map_err(|error| match error {
         Error::Database(_) => unavailable(error),
-        Error::NoTable(_) => Trouble::new("TableNotFound", error),
-        Error::Column(_) => Trouble::new("ColumnUnfit", error),
-        Error::Taken => Trouble::new("TableTaken", error),
+        Error::NoTable(_) => FlowError::new("TableNotFound", error),
+        Error::Column(_) => FlowError::new("ColumnUnfit", error),
+        Error::Taken => FlowError::new("TableTaken", error),
     })
 }

@@ -7,7 +7,7 @@ use sagamesh_crds::{
 };
 use sagamesh_engine::PublishError;
 
-use crate::{Broker, Trouble, chains::chains, outbox::Row};
+use crate::{Broker, FlowError, chains::chains, outbox::Row};
 
 pub struct RowPublisher<'a> {
     pub broker: &'a dyn Broker,
@@ -18,7 +18,7 @@ pub struct RowPublisher<'a> {
 
 pub enum Stop {
     Row(String),
-    Broker(Trouble),
+    Broker(FlowError),
 }
 
 impl RowPublisher<'_> {
@@ -46,7 +46,7 @@ impl RowPublisher<'_> {
         self.broker.publish(&self.topic, &event).await.map_err(|failure| match failure {
             PublishError::TooLarge => Stop::Row(failure.to_string()),
             PublishError::Unsent(why) | PublishError::InDoubt(why) => {
-                Stop::Broker(Trouble::new("BrokerUnavailable", why))
+                Stop::Broker(FlowError::new("BrokerUnavailable", why))
             }
         })
     }

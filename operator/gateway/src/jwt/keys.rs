@@ -19,7 +19,7 @@ use sagamesh_net::{
     task::supervise,
     tls,
 };
-use sagamesh_sidecar::link::Subscription;
+use sagamesh_sidecar::link::WatchedTarget;
 use sagamesh_wire::{Code, content};
 use tokio::{
     sync::{Notify, watch},
@@ -48,7 +48,7 @@ pub struct Keys {
 
 struct Source {
     mesh: Arc<Mesh>,
-    service: Option<Arc<Subscription>>,
+    service: Option<Arc<WatchedTarget>>,
     origin: Origin,
     path: String,
 }
@@ -90,7 +90,7 @@ impl Source {
     async fn follow(self, latest: watch::Sender<Option<Set>>, wanted: Arc<Notify>) {
         loop {
             let fetched =
-                timeout(FETCH_TIMEOUT, self.fetch()).await.unwrap_or_else(|_| Err("no answer in time".into()));
+                timeout(FETCH_TIMEOUT, self.fetch()).await.unwrap_or_else(|_| Err("no response in time".into()));
             let fetched = fetched
                 .inspect_err(|why| tracing::warn!(host = self.origin.host, why, "cannot fetch the issuer's keys"))
                 .ok();
@@ -107,7 +107,7 @@ impl Source {
             .header(header::HOST, self.origin.authority())
             .header(header::USER_AGENT, "sagamesh");
         let request = request.body(Body::empty()).map_err(|error| error.to_string())?;
-        let answer = match &self.service {
+        let response = match &self.service {
             Some(service) => self.mesh.outbound.send(service, request).await,
             None => {
                 let origin = self.origin.clone();
@@ -117,22 +117,22 @@ impl Source {
                     .map_err(|error| error.to_string())?
             }
         };
-        if !answer.status().is_success() {
-            return Err(format!("it answered {}", answer.status()));
+        if !response.status().is_success() {
+            return Err(format!("it answered {}", response.status()));
         }
-        let (head, body) = answer.into_parts();
+        let (head, body) = response.into_parts();
         let body = Buffered::read(body, MAX_BYTES, &mut self.mesh.memory.lease()).await.ok();
         let text = body.and_then(|body| content::text(&head.headers, &body.data, MAX_BYTES));
-        let set = Json::parse(text.ok_or("the answer broke off, cannot be decoded, or is over 1 MiB")?.as_bytes())?;
+        let set = Json::parse(text.ok_or("the response broke off, cannot be decoded, or is over 1 MiB")?.as_bytes())?;
         // A set may have keys of other kinds and uses, beside those that sign tokens.
         let read = |key: &Json| {
             let key = serde_json::from_str::<Jwk>(key.text())
                 .ok()
-                .filter(|it| it.common.public_key_use != Some(PublicKeyUse::Encryption))?;
+                .filter(|key| key.common.public_key_use != Some(PublicKeyUse::Encryption))?;
             Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?))
         };
         let keys = Vec::from_iter(set.get("keys").and_then(Json::as_list).into_iter().flatten().filter_map(read));
-        if keys.is_empty() { Err("the answer has no key that could sign".into()) } else { Ok(keys) }
+        if keys.is_empty() { Err("the response has no key that could sign".into()) } else { Ok(keys) }
     }
 }
 

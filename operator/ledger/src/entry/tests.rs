@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use sagamesh_wire::{Digest, Fields, ServiceName};
+use sagamesh_wire::{Digest, Headers, ServiceName};
 
 use super::*;
 
@@ -19,12 +19,12 @@ fn claim(number: usize, idempotent: bool) -> Claim {
     Claim { id: id(number), fingerprint, idempotent, ttl: Duration::from_secs(1) }
 }
 
-fn answer(status: u16) -> Answer {
-    Answer { status, headers: Fields::default(), body: "body".into(), trailers: None }
+fn respond(status: u16) -> StoredResponse {
+    StoredResponse { status, headers: Headers::default(), body: "body".into(), trailers: None }
 }
 
-fn answered(status: u16) -> Ending {
-    Ending::Answered { status, answer: Some(answer(status)) }
+fn responded(status: u16) -> Ending {
+    Ending::Responded { status, response: Some(respond(status)) }
 }
 
 fn after(ending: Option<Ending>) -> Entry {
@@ -40,11 +40,11 @@ fn a_repeat_gets_what_the_table_says() {
     for (ending, now, plain, idempotent) in [
         (None, 9_999, Running, Running),
         (None, 10_000, OutcomeUnknown, Deliver),
-        (Some(answered(201)), 0, Replay(answer(201)), Replay(answer(201))),
-        (Some(answered(402)), 0, Replay(answer(402)), Replay(answer(402))),
-        (Some(Ending::Answered { status: 200, answer: None }), 0, AnswerNotStored, AnswerNotStored),
+        (Some(responded(201)), 0, Replay(respond(201)), Replay(respond(201))),
+        (Some(responded(402)), 0, Replay(respond(402)), Replay(respond(402))),
+        (Some(Ending::Responded { status: 200, response: None }), 0, ResponseNotStored, ResponseNotStored),
         (Some(Ending::Released), 0, Deliver, Deliver),
-        (Some(answered(500)), 0, Replay(answer(500)), Deliver),
+        (Some(responded(500)), 0, Replay(respond(500)), Deliver),
         (Some(Ending::Died), 0, OutcomeUnknown, Deliver),
         (Some(Ending::Overran), 0, OutcomeUnknown, Deliver),
     ] {
@@ -66,7 +66,7 @@ fn silence_counts_only_while_the_operator_listens() {
 fn a_silent_claim_that_was_delivered_again_stays_silent_until_it_is_heard() {
     let (mut entry, restarted) = (after(None), Moment { now: 30_000, listening_since: 30_000 });
     assert_eq!(entry.claim(&claim(1, true), at(20_000)), Decision::Deliver);
-    entry.record(id(1), answered(200));
+    entry.record(id(1), responded(200));
     assert_eq!(entry.read(restarted).activity, Activity::Awaited);
     entry.renew(id(0), 30_000);
     assert_eq!(entry.read(restarted).activity, Activity::Running);
@@ -77,8 +77,8 @@ fn another_request_or_credential_sees_nothing() {
     let (mut request, mut credential) = (claim(1, true), claim(1, true));
     request.fingerprint.request = Digest("other".into());
     credential.fingerprint.credential = Some(Digest("other".into()));
-    assert_eq!(after(Some(answered(200))).claim(&request, at(0)), Decision::KeyReused);
-    assert_eq!(after(Some(answered(200))).claim(&credential, at(0)), Decision::CredentialChanged);
+    assert_eq!(after(Some(responded(200))).claim(&request, at(0)), Decision::KeyReused);
+    assert_eq!(after(Some(responded(200))).claim(&credential, at(0)), Decision::CredentialChanged);
     assert_eq!(after(Some(Ending::Released)).claim(&credential, at(0)), Decision::Deliver);
 }
 
@@ -92,7 +92,7 @@ fn a_release_that_overtakes_its_claim_still_voids_it() {
 
 #[test]
 fn after_a_possible_effect_only_a_success_settles_the_key() {
-    for (second, done) in [(answered(404), false), (Ending::Released, false), (answered(200), true)] {
+    for (second, done) in [(responded(404), false), (Ending::Released, false), (responded(200), true)] {
         let mut entry = after(Some(Ending::Died));
         assert_eq!(entry.claim(&claim(1, true), at(0)), Decision::Deliver);
         entry.record(id(1), second);
@@ -105,15 +105,15 @@ fn after_a_possible_effect_only_a_success_settles_the_key() {
 fn a_late_record_replaces_its_unknown_even_after_closing() {
     let mut entry = after(Some(Ending::Overran));
     entry.close();
-    entry.record(id(0), answered(201));
+    entry.record(id(0), responded(201));
     entry.record(id(0), Ending::Overran);
-    assert_eq!(entry.read(at(0)), Reading { status: Some(201), answer: Some(answer(201)), ..Reading::default() });
+    assert_eq!(entry.read(at(0)), Reading { status: Some(201), response: Some(respond(201)), ..Reading::default() });
 }
 
 #[test]
 fn only_a_key_without_effect_is_diverted() {
     let to = ServicePort { service: ServiceName::new("shop", "backup"), port: 80 };
-    assert!(!after(None).divert(&to, at(0)) && !after(Some(answered(500))).divert(&to, at(0)));
+    assert!(!after(None).divert(&to, at(0)) && !after(Some(responded(500))).divert(&to, at(0)));
     let mut entry = after(Some(Ending::Released));
     assert!(entry.divert(&to, at(0)));
     assert_eq!(entry.claim(&claim(1, false), at(0)), Decision::Closed { diverted_to: Some(to) });
@@ -170,7 +170,7 @@ proptest! {
                 }
                 Event::End(which, status) if !running.is_empty() => {
                     undeclined -= i32::from(status == 429);
-                    let ending = match status { 0 => Ending::Died, 429 => Ending::Released, _ => answered(status) };
+                    let ending = match status { 0 => Ending::Died, 429 => Ending::Released, _ => responded(status) };
                     records.push((running.remove(which % running.len()), ending));
                 }
                 Event::Record(which) if !records.is_empty() => {

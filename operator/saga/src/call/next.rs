@@ -8,7 +8,7 @@ use sagamesh_wire::{
     time::{Millis, millis},
 };
 
-use super::Call;
+use super::CallState;
 use crate::event::{Doubt, Finding, Outcome, Verdict};
 
 /// A `Retry-After` is obeyed up to this.
@@ -42,7 +42,7 @@ pub enum Move {
     Conclude(Verdict),
 }
 
-impl Call {
+impl CallState {
     /// The next move of a call that has no verdict and no attempt in flight.
     pub fn next(&self, terms: &Terms<'_>) -> Move {
         match self.next_of_this_generation(terms) {

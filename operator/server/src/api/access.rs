@@ -53,8 +53,9 @@ impl FromRequestParts<Arc<Server>> for Permitted {
                 // A run outlives its Saga, and so does the right to follow it.
                 let governing = if plan.is_some() { plan.clone() } else { server.runs.plan_of(&run).await? };
                 let mut allowed = governing.iter().flat_map(|plan| &plan.allow);
-                allowed.any(|it| {
-                    it.namespace == *namespace && it.service_account.as_ref().is_none_or(|account| account == name)
+                allowed.any(|allowed| {
+                    allowed.namespace == *namespace
+                        && allowed.service_account.as_ref().is_none_or(|account| account == name)
                 })
             }
             Some(Access::Pod(Identity::Account { .. })) => true,

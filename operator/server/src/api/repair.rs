@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Problem,
     access::Permitted,
-    runs::{Answer, Selection, filter, read_json, show},
+    runs::{ApiResult, Selection, filter, read_json, show},
 };
 use crate::Server;
 
@@ -58,7 +58,7 @@ async fn command(permitted: &Permitted, body: Body, in_bulk: bool) -> Result<Com
     command.map_err(|error| Problem::new(Code::BadRequest, error.to_string()))
 }
 
-pub async fn one(State(server): State<Arc<Server>>, permitted: Permitted, body: Body) -> Answer {
+pub async fn one(State(server): State<Arc<Server>>, permitted: Permitted, body: Body) -> ApiResult {
     let view = server.runs.command(&permitted.run, command(&permitted, body, false).await?).await?;
     Ok(show(if view.phase.is_end() { StatusCode::OK } else { StatusCode::ACCEPTED }, &view))
 }
@@ -68,7 +68,7 @@ pub async fn all(
     permitted: Permitted,
     query: Result<Query<Selection>, QueryRejection>,
     body: Body,
-) -> Answer {
+) -> ApiResult {
     let (command, filter) = (command(&permitted, body, true).await?, filter(&permitted, query)?);
     if !permitted.is_admin {
         return Err(Problem::new(Code::Forbidden, "a pod cancels runs one by one"));
@@ -77,7 +77,7 @@ pub async fn all(
         return Err(Problem::new(Code::BadRequest, "say which runs, with stuck, step or phase"));
     }
     if matches!(&command, Command::Resolve(resolution) if resolution.body.is_some()) {
-        return Err(Problem::new(Code::BadRequest, "a body is one run's answer; resolve such runs one by one"));
+        return Err(Problem::new(Code::BadRequest, "a body is one run's response; resolve such runs one by one"));
     }
     let page = server.listings.list(filter).await?;
     let names: Vec<_> = page.items.into_iter().map(|run| RunName { name: run.id, ..permitted.run.clone() }).collect();

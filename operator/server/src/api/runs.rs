@@ -22,7 +22,7 @@ use crate::Server;
 const LONGEST_WAIT: u64 = 300;
 const MAX_PAGE: usize = 1000;
 
-pub type Answer = Result<Response, Problem>;
+pub type ApiResult = Result<Response, Problem>;
 
 pub async fn read_json(body: Body) -> Result<Json, Problem> {
     body::read_json(body::Body::wrap(body), &mut Memory::default().lease(), Json::parse).await.map_err(Problem)
@@ -30,10 +30,14 @@ pub async fn read_json(body: Body) -> Result<Json, Problem> {
 
 /// `Prefer: wait=10` (RFC 7240). A preference that cannot be read is ignored.
 fn wait(headers: &HeaderMap) -> Duration {
-    let preferences =
-        headers.get_all("prefer").iter().filter_map(|value| value.to_str().ok()).flat_map(|it| it.split([',', ';']));
-    let mut waits =
-        preferences.filter_map(|it| it.split_once('=')).filter(|(name, _)| name.trim().eq_ignore_ascii_case("wait"));
+    let preferences = headers
+        .get_all("prefer")
+        .iter()
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|line| line.split([',', ';']));
+    let mut waits = preferences
+        .filter_map(|preference| preference.split_once('='))
+        .filter(|(name, _)| name.trim().eq_ignore_ascii_case("wait"));
     let seconds = waits.next().and_then(|(_, seconds)| seconds.trim().trim_matches('"').parse().ok());
     Duration::from_secs(seconds.unwrap_or(0).min(LONGEST_WAIT))
 }
@@ -47,7 +51,7 @@ pub async fn start(
     Permitted { run, plan, is_guest, .. }: Permitted,
     headers: HeaderMap,
     body: Body,
-) -> Answer {
+) -> ApiResult {
     let starter = headers.get(CLIENT).map(|credentials| Starter::Client(Digest::of([credentials])));
     let (input, options) =
         (read_json(body).await?, StartOptions { parent: Parent::read(&headers), starter, ..StartOptions::default() });
@@ -69,12 +73,12 @@ pub async fn start_with_key(
     mut permitted: Permitted,
     headers: HeaderMap,
     body: Body,
-) -> Answer {
+) -> ApiResult {
     permitted.run.name = key::read(&headers).map_err(Problem)?.unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
     start(server, permitted, headers, body).await
 }
 
-pub async fn get(State(server): State<Arc<Server>>, permitted: Permitted, headers: HeaderMap) -> Answer {
+pub async fn get(State(server): State<Arc<Server>>, permitted: Permitted, headers: HeaderMap) -> ApiResult {
     let mut view = server.runs.get(&permitted.run, wait(&headers)).await?;
     if permitted.is_guest && view.phase == Phase::Pending {
         (view.reason, view.waits_for) = (None, None);
@@ -82,7 +86,11 @@ pub async fn get(State(server): State<Arc<Server>>, permitted: Permitted, header
     Ok(show(StatusCode::OK, &view))
 }
 
-pub async fn signal(State(server): State<Arc<Server>>, Permitted { run, last, .. }: Permitted, body: Body) -> Answer {
+pub async fn signal(
+    State(server): State<Arc<Server>>,
+    Permitted { run, last, .. }: Permitted,
+    body: Body,
+) -> ApiResult {
     let command = Command::Signal { name: last, body: read_json(body).await? };
     Ok(show(StatusCode::ACCEPTED, &server.runs.command(&run, command).await?))
 }
@@ -118,7 +126,7 @@ pub fn filter(permitted: &Permitted, query: Result<Query<Selection>, QueryReject
         unconfirmed: value(&query.unconfirmed, "true or false", |text| text.parse().ok())?,
         before: value(&query.after, "a `continue` of an earlier page", |text| text.parse().ok().map(RunId))?,
         limit: value(&query.limit, "a limit from 1 to 1000", |text| {
-            text.parse().ok().filter(|it| (1..=MAX_PAGE).contains(it))
+            text.parse().ok().filter(|limit| (1..=MAX_PAGE).contains(limit))
         })?
         .unwrap_or(100),
     })
@@ -128,6 +136,6 @@ pub async fn list(
     State(server): State<Arc<Server>>,
     permitted: Permitted,
     query: Result<Query<Selection>, QueryRejection>,
-) -> Answer {
+) -> ApiResult {
     Ok(axum::Json(server.listings.list(filter(&permitted, query)?).await?).into_response())
 }

@@ -16,7 +16,7 @@ use crate::{Server, flows::FlowView};
 
 pub async fn show(State(server): State<Arc<Server>>) -> Page {
     let mut flows = server.flows().await?;
-    flows.sort_by_key(|flow| (flow.status.trouble.is_none(), flow.failed.unwrap_or(0) == 0));
+    flows.sort_by_key(|flow| (flow.status.error.is_none(), flow.failed.unwrap_or(0) == 0));
     let skipped = server.store.skipped().await?;
     let content = html! {
         h1 { "Events" }
@@ -53,7 +53,7 @@ fn skipped_row(Skipped { namespace, kind, name, at, count, why }: &Skipped) -> M
 }
 
 fn row(FlowView { status, failed }: &FlowView) -> Markup {
-    let Status { kind, namespace, name, topic, trouble, backlog, .. } = status;
+    let Status { kind, namespace, name, topic, error, backlog, .. } = status;
     let runs = |filter| match kind {
         Kind::Outbox => None,
         Kind::Subscription => Some(list_link(namespace, &deliveries_of(name), filter)),
@@ -67,8 +67,8 @@ fn row(FlowView { status, failed }: &FlowView) -> Markup {
             td.tight { @if let Some(backlog) = backlog { (backlog) } }
             td {
                 @if let Some(failed @ 1..) = failed { a.badge.bad href=[runs("stuck=true")] { (failed) " failed" } " " }
-                @if let Some(trouble) = trouble {
-                    span.badge.bad { (trouble.reason) } div.quiet { (sentence(&trouble.message)) }
+                @if let Some(error) = error {
+                    span.badge.bad { (error.reason) } div.quiet { (sentence(&error.message)) }
                 } @else if backlog.is_some() {
                     span.badge.good { "Ready" }
                 }

@@ -12,7 +12,7 @@ use sagamesh_store::{Filter, RunId};
 use serde::Deserialize;
 
 use super::{
-    Asked, Page, frame,
+    Page, PageQuery, frame,
     words::{ago, badges, list_link, run_link},
 };
 use crate::{Server, api::escape};
@@ -30,7 +30,7 @@ pub struct Selection {
     before: Option<i64>,
 }
 
-pub async fn show(State(server): State<Arc<Server>>, Asked(selection): Asked<Selection>) -> Page {
+pub async fn show(State(server): State<Arc<Server>>, PageQuery(selection): PageQuery<Selection>) -> Page {
     let Selection { namespace, saga, phase, step, stuck, unconfirmed, before } = selection;
     let asked = [
         phase.as_ref().map(|phase| format!("phase={}", escape(phase))),
@@ -82,12 +82,12 @@ pub struct Search {
 }
 
 /// Goes straight to the run where there can be no doubt which is meant.
-pub async fn search(State(server): State<Arc<Server>>, Asked(Search { id }): Asked<Search>) -> Page {
+pub async fn search(State(server): State<Arc<Server>>, PageQuery(Search { id }): PageQuery<Search>) -> Page {
     let id = id.trim();
     let mut found = server.listings.search(id).await?;
     // Whoever is told of order 8812 may not know that its run is order-8812.
-    let troubled = server.listings.census().await?.into_iter().filter(|(_, tally)| tally.stuck > 0);
-    for ((namespace, saga), _) in troubled {
+    let with_stuck_runs = server.listings.run_counts().await?.into_iter().filter(|(_, counts)| counts.stuck > 0);
+    for ((namespace, saga), _) in with_stuck_runs {
         let filter = Filter {
             namespace: namespace.clone(),
             saga: Some(saga),

@@ -31,11 +31,11 @@ function replace(part, markup) {
 }
 
 async function refresh() {
-  const patience = new AbortController();
-  setTimeout(() => patience.abort(), 10 * PERIOD);
-  const answer = await fetch(location.href, { signal: patience.signal });
-  if (!answer.ok) throw new Error(answer.statusText);
-  for (const fresh of liveParts(new DOMParser().parseFromString(await answer.text(), "text/html"))) {
+  const deadline = new AbortController();
+  setTimeout(() => deadline.abort(), 10 * PERIOD);
+  const response = await fetch(location.href, { signal: deadline.signal });
+  if (!response.ok) throw new Error(response.statusText);
+  for (const fresh of liveParts(new DOMParser().parseFromString(await response.text(), "text/html"))) {
     const part = document.getElementById(fresh.id);
     if (part && rendered.get(fresh.id) !== fresh.innerHTML) replace(part, fresh.innerHTML);
   }

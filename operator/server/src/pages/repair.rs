@@ -16,13 +16,13 @@ use sagamesh_wire::Digest;
 use serde::Deserialize;
 
 use super::{
-    Asked, Page,
+    Page, PageQuery,
     run::{self, Named},
     words::{run_link, sentence},
 };
 use crate::{Server, api::MAX_NOTE};
 
-/// A repair is an answer to what its page showed. Sent twice, or from a page left open, it could meet another trouble,
+/// A repair is a response to what its page showed. Sent twice, or from a page left open, it could meet another cause,
 /// for which it is the wrong one.
 fn situation(run: &RunView) -> String {
     Digest::of([serde_json::json!([run.phase, run.stuck, run.unconfirmed]).to_string()]).0
@@ -31,7 +31,8 @@ fn situation(run: &RunView) -> String {
 pub fn forms(run: &RunView) -> Markup {
     let remedies = run.remedies.clone().unwrap_or_default();
     // A run whose history cannot be read has no remedies of its own.
-    let applies = |verb: &str| remedies.verbs.iter().any(|it| it == verb) || (verb == "abandon" && run.stuck.is_some());
+    let applies =
+        |verb: &str| remedies.verbs.iter().any(|offered| offered == verb) || (verb == "abandon" && run.stuck.is_some());
     let form = |verb: &str, title: &str, meaning: &str, fields: Markup| {
         html! {
             details.card name="repair" id=(verb) {
@@ -133,7 +134,7 @@ impl Submitted {
 
 pub async fn submit(
     State(server): State<Arc<Server>>,
-    Asked(named): Asked<Named>,
+    PageQuery(named): PageQuery<Named>,
     Form(form): Form<Submitted>,
 ) -> Page {
     let name = named.into();

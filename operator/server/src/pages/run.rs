@@ -10,7 +10,7 @@ use sagamesh_store::RunName;
 use serde::Deserialize;
 
 use super::{
-    Asked, Page, diagram, frame, repair,
+    Page, PageQuery, diagram, frame, repair,
     words::{ago, badges, list_link, run_link, sentence},
 };
 use crate::Server;
@@ -33,7 +33,7 @@ impl From<Named> for RunName {
     }
 }
 
-pub async fn show(State(server): State<Arc<Server>>, Asked(named): Asked<Named>) -> Page {
+pub async fn show(State(server): State<Arc<Server>>, PageQuery(named): PageQuery<Named>) -> Page {
     render(&server, &named.into(), None).await
 }
 

@@ -14,13 +14,14 @@ use crate::{Server, breakers::Reported};
 
 pub async fn show(State(server): State<Arc<Server>>) -> Page {
     let (topology, open) = (server.topology(), server.notices().await?.breakers);
-    let is_ours = |it: &&Destination| {
-        let mut sidecars = it.endpoints.iter().filter_map(|endpoint| endpoint.sidecar.as_ref());
-        it.policy.is_some() || sidecars.any(|sidecar| sidecar.identity != Identity::Operator)
+    let is_ours = |destination: &&Destination| {
+        let mut sidecars = destination.endpoints.iter().filter_map(|endpoint| endpoint.sidecar.as_ref());
+        destination.policy.is_some() || sidecars.any(|sidecar| sidecar.identity != Identity::Operator)
     };
     let destinations = topology.services.values().flat_map(|service| &service.ports).filter(is_ours);
-    let mut rows: Vec<_> =
-        destinations.map(|it| (it, Vec::from_iter(open.iter().filter(|open| open.is_of(it))))).collect();
+    let mut rows: Vec<_> = destinations
+        .map(|destination| (destination, Vec::from_iter(open.iter().filter(|open| open.is_of(destination)))))
+        .collect();
     rows.sort_by_key(|(destination, open)| (open.is_empty(), destination.policy.is_none(), &destination.port));
     let content = html! {
         h1 { "Services" }
@@ -54,7 +55,8 @@ fn sections(rules: &Rules) -> impl Iterator<Item = &'static str> {
 fn row(destination: &Destination, open: &[&Reported]) -> Markup {
     let (port, pods) = (&destination.port, destination.endpoints.len());
     let bare = destination.endpoints.iter().filter(|endpoint| endpoint.sidecar.is_none()).count();
-    let policy = BTreeSet::from_iter(destination.policy.iter().flat_map(|it| it.all_rules()).flat_map(sections));
+    let policy =
+        BTreeSet::from_iter(destination.policy.iter().flat_map(|policy| policy.all_rules()).flat_map(sections));
     let mut callers = BTreeMap::<_, BTreeSet<String>>::new();
     for Reported { breaker, caller } in open {
         callers.entry(breaker.endpoint).or_default().insert(caller.to_string());

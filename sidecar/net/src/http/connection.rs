@@ -1,5 +1,5 @@
 //! An HTTP/1 client's connection, for what hyper does not do: time a head without timing an idle connection, notice a
-//! length beside a chunked body, send interim answers, and close gently.
+//! length beside a chunked body, send interim responses, and close gently.
 
 use std::{
     io::{self, IoSlice},
@@ -69,7 +69,7 @@ impl Shared {
         self.task.wake();
     }
 
-    /// The final answer must not overtake an interim one. Polled by the connection's own task.
+    /// The final response must not overtake an interim one. Polled by the connection's own task.
     pub async fn interim_sent(&self) {
         std::future::poll_fn(|_| if self.interim.lock().is_empty() { Poll::Ready(()) } else { Poll::Pending }).await;
     }
@@ -140,7 +140,7 @@ impl AsyncWrite for Connection {
         self.stream.is_write_vectored()
     }
 
-    /// hyper flushes only once its own buffer is empty, so this is where an interim answer cannot split another.
+    /// hyper flushes only once its own buffer is empty, so this is where an interim response cannot split another.
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
         if let Some(shared) = &this.shared {
@@ -155,7 +155,7 @@ impl AsyncWrite for Connection {
         Pin::new(&mut this.stream).poll_flush(cx)
     }
 
-    /// Closing a socket with unread data resets it, and the reset can destroy an early answer such as 413. So what the
+    /// Closing a socket with unread data resets it, and the reset can destroy an early response such as 413. So what the
     /// client is still sending is read and dropped, for a while (RFC 9112, section 9.6).
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();

@@ -37,7 +37,8 @@ impl Credentials {
         Self {
             named: key::digest(headers, &rule.credential_headers),
             guessed: rule.guesses_credentials.then(|| digest_of(headers, is_guessed)),
-            are_shown: headers.keys().any(proves) || rule.credential_headers.iter().any(|it| headers.contains_key(it)),
+            are_shown: headers.keys().any(proves)
+                || rule.credential_headers.iter().any(|listed| headers.contains_key(listed)),
         }
     }
 

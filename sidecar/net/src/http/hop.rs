@@ -26,8 +26,8 @@ fn strip(headers: &mut HeaderMap, upgrading: bool) {
     }
     let trailers = has_token(headers, header::TE, "trailers");
     let named = tokens(headers, header::CONNECTION).filter_map(|token| HeaderName::try_from(token).ok());
-    let doomed: Vec<_> = named.chain(headers.keys().filter(|name| ours(name)).cloned()).collect();
-    for name in doomed {
+    let aborted: Vec<_> = named.chain(headers.keys().filter(|name| ours(name)).cloned()).collect();
+    for name in aborted {
         if name != header::TRANSFER_ENCODING && !(upgrading && name == header::UPGRADE) {
             headers.remove(name);
         }
@@ -66,8 +66,8 @@ pub fn receive(request: &mut Request<Body>) -> Result<(), Rejection> {
     Ok(())
 }
 
-/// Removes from an answer what was meant for the hop that it came over.
-pub fn answer(response: &mut Response<Body>, client: Version) {
+/// Removes from a response what was meant for the hop that it came over.
+pub fn respond(response: &mut Response<Body>, client: Version) {
     let upgrading = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     let headers = response.headers_mut();
     strip(headers, upgrading);
@@ -90,7 +90,7 @@ pub fn via(headers: &mut HeaderMap, received: Version) {
     headers.append(header::VIA, HeaderValue::from_static(entry));
 }
 
-/// Counts this hop against `Max-Forwards`, and gives the answer if the request may go no further.
+/// Counts this hop against `Max-Forwards`, and gives the response if the request may go no further.
 pub fn last_hop(request: &mut Request<Body>) -> Option<Response<Body>> {
     let status = match *request.method() {
         Method::OPTIONS => StatusCode::NO_CONTENT,

@@ -73,7 +73,7 @@ where
 pub enum Remainder {
     /// The application speaks TLS itself.
     Tls(Stream),
-    /// The handler accepted a CONNECT, by putting its [`Target`] in the answer's extensions.
+    /// The handler accepted a CONNECT, by putting its [`Target`] in the response's extensions.
     Connect(Stream, Target),
 }
 
@@ -89,13 +89,13 @@ pub async fn serve_with_window(
     drain: &Drain,
 ) -> Option<Remainder> {
     let mut first = BytesMut::with_capacity(HTTP2_PREFACE.len());
-    let mut patience = FIRST_BYTE_TIMEOUT;
+    let mut limit = FIRST_BYTE_TIMEOUT;
     while first.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&first) {
         tokio::select! {
-            read = timeout(patience, stream.read_buf(&mut first)) => read.ok()?.ok().filter(|&bytes| bytes > 0)?,
+            read = timeout(limit, stream.read_buf(&mut first)) => read.ok()?.ok().filter(|&bytes| bytes > 0)?,
             () = drain.begun() => return None,
         };
-        patience = HEAD_TIMEOUT;
+        limit = HEAD_TIMEOUT;
     }
     let (is_tls, is_http2) = (first[0] == TLS_HANDSHAKE, first.starts_with(HTTP2_PREFACE));
     let client = Connection::new(stream, first.freeze());
@@ -194,7 +194,7 @@ async fn exchange(handler: impl HttpService, mut request: Request<Body>) -> Resp
         }
         Err(rejection) => rejection.to_response(false),
     };
-    hop::answer(&mut response, version);
+    hop::respond(&mut response, version);
     // hyper sees to this only in HTTP/1.
     if is_head && version == Version::HTTP_2 {
         *response.body_mut() = Body::empty();
@@ -222,7 +222,7 @@ async fn exchange_http1(
     let client = request.extensions_mut().remove::<OnUpgrade>();
     let connects = request.method() == Method::CONNECT;
     if request.version() == Version::HTTP_11 {
-        relay_interim_answers(&mut request, shared.clone());
+        relay_interim_responses(&mut request, shared.clone());
     }
 
     let mut response = exchange(handler, request).await;
@@ -240,7 +240,7 @@ async fn exchange_http1(
 }
 
 /// hyper sends `100 Continue` when the body is first read, so the body is held back until the service asks for it.
-fn relay_interim_answers(request: &mut Request<Body>, shared: Arc<Shared>) {
+fn relay_interim_responses(request: &mut Request<Body>, shared: Arc<Shared>) {
     let awaits = |value: &HeaderValue| value.as_bytes().eq_ignore_ascii_case(b"100-continue");
     let mut consent = None;
     if request.headers().get(header::EXPECT).is_some_and(awaits) && !request.body().is_end_stream() {

@@ -59,7 +59,7 @@ async fn restate(stage: &Stage) {
     for (port, line, body) in [(9070, "POST /deployments", &*worker), (8080, "POST /checkout/run", "{}")] {
         until(line, async || {
             let call = Call::new((host, port).into(), "restate", line).header("content-type", "application/json");
-            call.body(body).try_send().await.is_ok_and(|answer| answer.status < 300)
+            call.body(body).try_send().await.is_ok_and(|response| response.status < 300)
         })
         .await;
     }

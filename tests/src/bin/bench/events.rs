@@ -29,8 +29,8 @@ pub async fn round(stage: &Stage) {
     let record = |figure, value| stage.report.record(EVENTS, "SQLite", figure, value);
     let (store, (postgres, database), nats) =
         (TestStore::of_kind("sqlite").await, outbox::database().await, Nats::start(&[]).await);
-    let (address, pod, (hear, mut heard)) = (private_address(), private_address(), mpsc::unbounded_channel());
-    let consumer = Router::new().route("/", post(async move || hear.send(Instant::now()).unwrap()));
+    let (address, pod, (correlate, mut heard)) = (private_address(), private_address(), mpsc::unbounded_channel());
+    let consumer = Router::new().route("/", post(async move || correlate.send(Instant::now()).unwrap()));
     let serving =
         tokio::spawn(axum::serve(tokio::net::TcpListener::bind((pod, 8080)).await.unwrap(), consumer).into_future());
 
@@ -73,7 +73,7 @@ pub async fn round(stage: &Stage) {
 
     let (before, began) = (nats.count("news").await, commit("Unheard", ROWS).await);
     while nats.count("news").await < before + ROWS {
-        assert!(began.elapsed() < sagamesh_tests::PATIENCE);
+        assert!(began.elapsed() < sagamesh_tests::TIMEOUT);
         sleep(Duration::from_millis(50)).await;
     }
     record(RELAYED, ROWS as f64 / began.elapsed().as_secs_f64());

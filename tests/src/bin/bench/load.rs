@@ -21,7 +21,7 @@ pub struct Load<'a> {
     pub line: &'a str,
     pub headers: &'a [&'a str],
     pub body: &'a str,
-    /// Text that every answer must have. Without it, only statuses and sizes are checked, which costs wrk less.
+    /// Text that every response must have. Without it, only statuses and sizes are checked, which costs wrk less.
     pub expect: &'a str,
     pub core: Option<u8>,
 }

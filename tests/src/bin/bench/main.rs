@@ -4,8 +4,8 @@
 mod cluster;
 mod engines;
 mod events;
-mod goals;
 mod growth;
+mod headlines;
 mod keyed;
 mod load;
 mod mesh;
@@ -74,7 +74,7 @@ async fn main() {
         cluster::measure(&stage).await;
     }
 
-    let tables = goals::table(&stage.report) + &stage.report.tables() + &stage.conditions().await;
+    let tables = headlines::table(&stage.report) + &stage.report.tables() + &stage.conditions().await;
     println!("{tables}");
     if stage.options.write {
         report::write(&tables, &plot::draw(&stage.report));

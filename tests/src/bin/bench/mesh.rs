@@ -71,8 +71,8 @@ impl Mesh {
             let sidecar = mesh.layout.sidecar(mesh.directory.path(), pod, address);
             let mut sidecar = shape.sidecar_core.map(|core| pinned(core, &sidecar)).unwrap_or(sidecar);
             mesh.sidecars.push(Process::spawn(&mut sidecar));
-            let ask = async || Call::new((pod, ADMIN_PORT).into(), "sidecar", "GET /readyz").try_send().await;
-            until("the sidecar is ready", async || ask().await.is_ok_and(|answer| answer.status == 200)).await;
+            let request = async || Call::new((pod, ADMIN_PORT).into(), "sidecar", "GET /readyz").try_send().await;
+            until("the sidecar is ready", async || request().await.is_ok_and(|response| response.status == 200)).await;
         }
         mesh
     }

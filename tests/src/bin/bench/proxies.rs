@@ -140,12 +140,12 @@ impl Subject<'_> {
     async fn download(&self, line: &str, size: usize, connections: usize, seconds: u64) -> f64 {
         let body = format!("\r\n\r\n{}", "x".repeat(size));
         let is_right = async || self.fetch(&line[4..], &["-HHost: service"]).await.ends_with(body.as_bytes());
-        sagamesh_tests::until("the answer is right", is_right).await;
+        sagamesh_tests::until("the response is right", is_right).await;
         let load =
             Load { address: self.address, line, headers: &["Host: service"], body: "", expect: "", core: Some(0) };
         self.cost(async {
             let outcome = load.run(connections, seconds).await;
-            assert!(outcome.bytes > outcome.requests * size as u64, "{}'s answers were cut short", self.name);
+            assert!(outcome.bytes > outcome.requests * size as u64, "{}'s responses were cut short", self.name);
             outcome.requests
         })
         .await
@@ -157,7 +157,7 @@ impl Subject<'_> {
         self.record(CPU, self.download("GET /small", SMALL, 32, seconds).await);
         self.record(MEMORY, self.processes.iter().map(Process::peak_memory).sum::<u64>() as f64 / 1024.0);
         self.latency();
-        self.record("CPU per 1 MiB answer (µs)", self.download("GET /large", LARGE, 8, seconds.div_ceil(4)).await);
+        self.record("CPU per 1 MiB response (µs)", self.download("GET /large", LARGE, 8, seconds.div_ceil(4)).await);
     }
 
     fn latency(&self) {
@@ -168,8 +168,8 @@ impl Subject<'_> {
 
     async fn grpc(&self) {
         let call = ["--http2-prior-knowledge", "-HHost: grpc", "-HContent-Type: application/grpc", "-HTE: trailers"];
-        let answer = self.fetch("/bench.Echo/Say", &[&call[..], &["--data-binary", "@-"]].concat()).await;
-        assert!(answer.ends_with(&[&MESSAGE[..], b"grpc-status: 0\r\n"].concat()), "{}", answer.escape_ascii());
+        let response = self.fetch("/bench.Echo/Say", &[&call[..], &["--data-binary", "@-"]].concat()).await;
+        assert!(response.ends_with(&[&MESSAGE[..], b"grpc-status: 0\r\n"].concat()), "{}", response.escape_ascii());
         let (message, seconds) = (self.stage.directory().join("message"), self.stage.options.seconds.div_ceil(2));
         self.record("CPU per gRPC call (µs)", self.cost(load::grpc(self.address, &message, seconds)).await);
     }

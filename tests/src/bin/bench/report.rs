@@ -39,8 +39,8 @@ impl Report {
 
     pub fn get(&self, table: &str, row: &str, column: &str) -> Option<f64> {
         let samples = self.0.borrow();
-        let samples = samples.iter().filter(|it| (it.table, it.row, it.column) == (table, row, column));
-        Some(Vec::from_iter(samples.map(|it| it.value))).filter(|values| !values.is_empty()).map(median)
+        let samples = samples.iter().filter(|sample| (sample.table, sample.row, sample.column) == (table, row, column));
+        Some(Vec::from_iter(samples.map(|sample| sample.value))).filter(|values| !values.is_empty()).map(median)
     }
 
     /// In the order in which they were first recorded.
@@ -50,13 +50,13 @@ impl Report {
     }
 
     pub fn rows(&self, table: &str) -> Vec<&'static str> {
-        self.distinct(|it| (it.table == table).then_some(it.row))
+        self.distinct(|sample| (sample.table == table).then_some(sample.row))
     }
 
     pub fn tables(&self) -> String {
         let mut text = String::new();
-        for table in self.distinct(|it| Some(it.table)) {
-            let columns = self.distinct(|it| (it.table == table).then_some(it.column));
+        for table in self.distinct(|sample| Some(sample.table)) {
+            let columns = self.distinct(|sample| (sample.table == table).then_some(sample.column));
             text += &format!("\n| {table} | {} |\n|---|{}\n", columns.join(" | "), "--:|".repeat(columns.len()));
             for row in self.rows(table) {
                 let cells = columns.iter().map(|column| self.get(table, row, column).map(number).unwrap_or_default());

@@ -18,7 +18,7 @@ use axum::{
     routing::{any, post},
 };
 use sagamesh_net::{body::Body, drain::termination};
-use sagamesh_wire::Fields;
+use sagamesh_wire::Headers;
 use serde_json::json;
 use tokio::{io::AsyncWriteExt, net::TcpListener, sync::watch};
 
@@ -33,7 +33,7 @@ pub async fn run(Options { listen }: Options) {
     let (setting, counted) = (status.clone(), count.clone());
     let echo = async move |ConnectInfo(peer): ConnectInfo<SocketAddr>, request: Request| {
         let pod = std::env::var("HOSTNAME").unwrap_or_default();
-        let (headers, count) = (Fields::from(request.headers()).0, count.fetch_add(1, Relaxed) + 1);
+        let (headers, count) = (Headers::from(request.headers()).0, count.fetch_add(1, Relaxed) + 1);
         let seen = json!({"pod": pod, "port": listen.port(), "peer": peer.ip().to_canonical(), "headers": headers,
             "count": count});
         (StatusCode::from_u16(status.load(Relaxed)).unwrap(), Json(seen))

@@ -20,7 +20,7 @@ pub struct Options {
     /// For each client.
     #[arg(long, default_value_t = 10_000)]
     calls: usize,
-    /// Stop when this file appears. Its sibling `.started` appears with the first answer.
+    /// Stop when this file appears. Its sibling `.started` appears with the first response.
     #[arg(long)]
     until: Option<PathBuf>,
     /// `unique` gives each call its own.
@@ -48,7 +48,7 @@ pub async fn run(options: Options) {
             if let Some(key) = &options.key {
                 call = call.key(&key.replace("unique", &fastrand::u64(..).to_string()));
             }
-            let outcome = call.try_send().await.map_or_else(|error| error.to_string(), |answer| answer.brief());
+            let outcome = call.try_send().await.map_or_else(|error| error.to_string(), |response| response.brief());
             *outcomes.lock().entry(outcome).or_default() += 1;
             options.until.iter().for_each(|file| std::fs::write(file.with_extension("started"), "").unwrap());
             sleep(Duration::from_millis(40)).await;

@@ -63,9 +63,9 @@ async fn serve(
 impl Books {
     fn transact(&mut self, method: &Method, what: &str, order: u64) -> StatusCode {
         self.journal.lock().unwrap();
-        let mut news = String::new();
-        self.journal.read_to_string(&mut news).unwrap();
-        self.done.extend(news.lines().map(String::from));
+        let mut added = String::new();
+        self.journal.read_to_string(&mut added).unwrap();
+        self.done.extend(added.lines().map(String::from));
         let (line, happened) =
             (format!("{method} {what} {order}"), self.done.contains(&format!("POST {what} {order}")));
         let status = match (method.as_str(), what, order % 10) {

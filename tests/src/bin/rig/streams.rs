@@ -12,7 +12,7 @@ use sagamesh_net::{
     dial,
     tls::{self, Credentials},
 };
-use sagamesh_sidecar::link::{Connection, Link, Subscription};
+use sagamesh_sidecar::link::{Connection, Link, WatchedTarget};
 use sagamesh_wire::Target;
 use tokio::time::{Instant, sleep};
 
@@ -28,7 +28,7 @@ pub struct Options {
     services: Vec<String>,
 }
 
-async fn follow(options: Arc<Options>) -> Arc<Subscription> {
+async fn follow(options: Arc<Options>) -> Arc<WatchedTarget> {
     let (link, settings) = (Link::new(Credentials::generate().unwrap()), options.clone());
     tokio::spawn(link.clone().maintain(move || {
         let settings = settings.clone();
@@ -38,7 +38,7 @@ async fn follow(options: Arc<Options>) -> Arc<Subscription> {
         }
     }));
     link.connected().await;
-    let subscribe = async |name: &String| link.subscribe(&Target::new(name, 80)).await;
+    let subscribe = async |name: &String| link.watch(&Target::new(name, 80)).await;
     futures::future::join_all(options.services.iter().map(subscribe)).await.swap_remove(0)
 }
 
@@ -48,13 +48,14 @@ pub async fn run(options: Options) {
     for _ in 0..options.count {
         streams.push(follow(options.clone()).await);
     }
-    let port = |stream: &Subscription| Some(stream.upstream()?.view().destination.endpoints.first()?.address.port());
+    let port = |stream: &WatchedTarget| Some(stream.upstream()?.view().destination.endpoints.first()?.address.port());
     let mut reported = None;
     while !Path::new("/tmp/enough").exists() && began.elapsed() < Duration::from_mins(5) {
         let first = port(&streams[0]);
-        if let Some(news) = first.filter(|_| first != reported && streams.iter().all(|it| port(it) == first)) {
+        if let Some(changed) = first.filter(|_| first != reported && streams.iter().all(|stream| port(stream) == first))
+        {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
-            std::fs::write(format!("/tmp/{news}"), now.to_string()).unwrap();
+            std::fs::write(format!("/tmp/{changed}"), now.to_string()).unwrap();
             reported = first;
         }
         sleep(Duration::from_millis(1)).await;

@@ -27,10 +27,10 @@ async fn one_pod_by_name_or_address_an_external_name_and_ipv6() {
         [("db-0.db", "db-0"), ("db-1.db", "db-1"), ("alias", "db-1"), (four, "db-1"), (&format!("[{six}]"), "db-1")]
     {
         namespace.until_status(&format!("http://{host}:8080/"), "200").await;
-        let answers = namespace
+        let responses = namespace
             .exec("deploy/client", &format!("for n in $(seq 8); do curl -gsS http://{host}:8080/; done"))
             .await;
-        assert_eq!(answers.matches(&format!("\"pod\":\"{pod}\"")).count(), 8, "{host}: {answers}");
+        assert_eq!(responses.matches(&format!("\"pod\":\"{pod}\"")).count(), 8, "{host}: {responses}");
     }
     namespace.until_status("http://six/", "200").await;
     let seen = namespace.curl("http://six/").await;
@@ -72,7 +72,7 @@ async fn protocols_that_are_not_http_pass_as_bytes() {
         namespace
             .try_exec("deploy/psql", "nc mail 25 -e sh -c 'head -n 1 >&2' 2>&1")
             .await
-            .is_ok_and(|it| it.contains("220 ready"))
+            .is_ok_and(|output| output.contains("220 ready"))
     })
     .await;
     namespace.until_status("-k https://tls:80/", "200").await;

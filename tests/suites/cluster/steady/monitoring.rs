@@ -16,7 +16,9 @@ fn queries() -> Vec<String> {
         let variable = &dashboard["templating"]["list"][1];
         let (name, source) = (variable["name"].as_str().unwrap(), variable["query"].as_str().unwrap());
         queries.push(format!("count by ({name}) ({}{{{name}!=\"\"}})", source.split(['(', ',']).nth(1).unwrap()));
-        for target in dashboard["panels"].as_array().unwrap().iter().flat_map(|it| it["targets"].as_array().unwrap()) {
+        for target in
+            dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap())
+        {
             let query = target["expr"].as_str().unwrap().replace(&format!("${name}"), ".*");
             queries.push(query.replace("$__rate_interval", "2m").replace("$__range", "1h"));
         }
@@ -25,28 +27,30 @@ fn queries() -> Vec<String> {
 }
 
 async fn without_data(queries: &[String]) -> Vec<String> {
-    let script: String =
-        queries.iter().map(|it| format!("curl -sS {PROMETHEUS}/query --data-urlencode 'query={it}'; echo;")).collect();
-    let answers = SHOP.exec("deploy/client", &script).await;
-    let has_data = |answer: &str| {
-        let answer: Value = serde_json::from_str(answer).unwrap();
-        answer["data"]["result"]
+    let script: String = queries
+        .iter()
+        .map(|query| format!("curl -sS {PROMETHEUS}/query --data-urlencode 'query={query}'; echo;"))
+        .collect();
+    let responses = SHOP.exec("deploy/client", &script).await;
+    let has_data = |response: &str| {
+        let response: Value = serde_json::from_str(response).unwrap();
+        response["data"]["result"]
             .as_array()
-            .unwrap_or_else(|| panic!("{answer}"))
+            .unwrap_or_else(|| panic!("{response}"))
             .iter()
-            .any(|it| it["value"][1] != "NaN")
+            .any(|series| series["value"][1] != "NaN")
     };
-    assert_eq!(answers.lines().count(), queries.len());
+    assert_eq!(responses.lines().count(), queries.len());
     queries
         .iter()
-        .zip(answers.lines())
-        .filter(|(_, answer)| !has_data(answer))
+        .zip(responses.lines())
+        .filter(|(_, response)| !has_data(response))
         .map(|(query, _)| query.clone())
         .collect()
 }
 
 #[tokio::test]
-async fn every_query_of_every_dashboard_has_data_and_kubectl_shows_the_figures() {
+async fn every_query_of_every_dashboard_has_data_and_kubectl_shows_the_counters() {
     shop::add_client().await;
     let namespace = Namespace::injected("watched").await;
     let locking = "{locks: {keys: ['${run.id}']}, steps: [{name: lose, kind: retriable, action: {url: 'http://orders.shop/none'}}]}";
@@ -94,7 +98,7 @@ async fn every_query_of_every_dashboard_has_data_and_kubectl_shows_the_figures()
     }
     let alert = eventually("the alert is pending", async || {
         let alerts = SHOP.curl(&format!("{PROMETHEUS}/alerts")).await;
-        alerts["data"]["alerts"].as_array()?.iter().find(|it| it["labels"]["saga"] == "watched/locking").cloned()
+        alerts["data"]["alerts"].as_array()?.iter().find(|alert| alert["labels"]["saga"] == "watched/locking").cloned()
     });
     assert_eq!(alert.await["labels"]["alertname"], "SagameshRunsStuck");
 
@@ -120,7 +124,7 @@ async fn the_chart_renders_the_prometheus_operators_resources() {
     );
     let rendered = sh(&render).await;
     assert_eq!(
-        ["kind: PodMonitor", "kind: ConfigMap", r#""release":"ours""#].map(|it| rendered.matches(it).count()),
+        ["kind: PodMonitor", "kind: ConfigMap", r#""release":"ours""#].map(|text| rendered.matches(text).count()),
         [3, 3, 7]
     );
     assert!(rendered.contains("runbook_url: http://wiki/r#sagameshrunsstuck"));

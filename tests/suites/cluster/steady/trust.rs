@@ -92,9 +92,9 @@ async fn a_key_belongs_to_its_callers_identity() {
         // kube-proxy learns of a ready pod a moment after its Deployment does.
         let reaches = async || namespace.status_from(&format!("deploy/{caller}"), "http://web/healthz").await == "200";
         until("the caller reaches the Service", reaches).await;
-        let answer =
+        let response =
             namespace.exec(&format!("deploy/{caller}"), "curl -sS -X POST -H 'Idempotency-Key: k' http://web/").await;
-        assert!(answer.contains(&format!("\"count\":{delivery},")), "{caller}: {answer}");
+        assert!(response.contains(&format!("\"count\":{delivery},")), "{caller}: {response}");
     }
     namespace.delete().await;
 }

@@ -39,7 +39,7 @@ async fn a_row_arrives_as_a_cloud_event_with_its_text_and_numbers_intact() {
     let (seen, id) = (&svc.seen()[0], database.query_one("SELECT id::text FROM outbox", &[]).await.unwrap());
     assert!(seen.body.contains("12345678901234567890.10"), "{seen:?}");
     let headers = ["ce-specversion", "ce-id", "ce-source", "ce-type", "ce-partitionkey", "content-type"]
-        .map(|it| &seen.headers[it]);
+        .map(|name| &seen.headers[name]);
     assert_eq!(
         headers,
         ["1.0", id.get(0), "default/outboxes/out", "Told", "a%20b%0D%0AX:%20%C3%A9", "application/json"]

@@ -12,7 +12,7 @@ const BY_MESSAGES: &str = "steps:
     compensate: {publish: {topic: stock, type: ReleaseStock}}
 output: '${steps.stock.event.data.shelf}'";
 
-async fn answer(nats: &Nats, id: &str, kind: &str, run: &str) {
+async fn respond(nats: &Nats, id: &str, kind: &str, run: &str) {
     nats.publish("stock", event(id, kind, run, json!({"runId": run, "shelf": id}))).await;
 }
 
@@ -21,25 +21,25 @@ async fn published(nats: &Nats, run: &str) -> Vec<Value> {
         .events("stock")
         .await
         .into_iter()
-        .filter(|it| it["partitionkey"] == format!("of-{run}") && it["source"] == "default/sagas/s");
+        .filter(|event| event["partitionkey"] == format!("of-{run}") && event["source"] == "default/sagas/s");
     own.map(|mut event| event["type"].take()).collect()
 }
 
 #[tokio::test]
-async fn a_step_goes_on_with_its_answer_and_is_undone_by_a_timeout_but_not_by_a_rejection() {
+async fn a_step_goes_on_with_its_response_and_is_undone_by_a_timeout_but_not_by_a_rejection() {
     let nats = Nats::start(&[]).await;
     let mut dev = on(&nats, saga("s", BY_MESSAGES)).start().await;
     for (run, kind) in [("good", "StockReserved"), ("bad", "OutOfStock")] {
         dev.begin(&format!("s/{run}"), r#"{"sku": 1}"#).await;
-        answer(&nats, &format!("{run}-other"), "Unrelated", run).await;
-        answer(&nats, &format!("{run}-shelf"), kind, run).await;
+        respond(&nats, &format!("{run}-other"), "Unrelated", run).await;
+        respond(&nats, &format!("{run}-shelf"), kind, run).await;
     }
     assert_eq!(dev.ended("s/good").await["output"], "good-shelf");
     assert_eq!(phase(&dev.ended("s/bad").await), "Compensated");
     assert_eq!(
         (
             published(&nats, "bad").await,
-            &nats.events("stock").await.iter().find(|it| it["type"] == "ReserveStock").unwrap()["data"]
+            &nats.events("stock").await.iter().find(|event| event["type"] == "ReserveStock").unwrap()["data"]
         ),
         (vec![json!("ReserveStock")], &json!({"sku": 1}))
     );
@@ -51,14 +51,14 @@ async fn a_step_goes_on_with_its_answer_and_is_undone_by_a_timeout_but_not_by_a_
 }
 
 #[tokio::test]
-async fn an_answer_that_comes_while_the_engine_is_down_reaches_a_run_whose_saga_is_gone() {
+async fn a_response_that_comes_while_the_engine_is_down_reaches_a_run_whose_saga_is_gone() {
     let nats = Nats::start(&[]).await;
     let mut dev = on(&nats, saga("s", BY_MESSAGES)).start().await;
     dev.begin("s/1", "{}").await;
     dev.when("s/1", |run| states(run) == ["Awaiting"]).await;
     dev.edit(&saga("other", "steps: [{name: a, await: {signal: go}}]")).await;
     dev.process.stop("KILL").await;
-    answer(&nats, "shelf", "StockReserved", "1").await;
+    respond(&nats, "shelf", "StockReserved", "1").await;
     dev.start_again().await;
     assert_eq!(dev.ended("s/1").await["output"], "shelf");
 }
@@ -90,7 +90,7 @@ async fn one_event_ends_one_wait_however_often_it_comes() {
     let dev = on(&nats, saga("s", &twice)).start().await;
     dev.begin("s/1", "{}").await;
     for id in ["x", "x", "y"] {
-        answer(&nats, id, "Approved", "1").await;
+        respond(&nats, id, "Approved", "1").await;
     }
     // Two readers race for the first event.
     assert!(["xy", "yx"].contains(&dev.ended("s/1").await["output"].as_str().unwrap()));

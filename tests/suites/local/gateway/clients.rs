@@ -29,8 +29,8 @@ async fn anonymous_clients_with_one_key_share_no_cookie_and_no_other_hosts_respo
         ("shop.example", ["201 replayed", ""]),
         ("other.example", ["409 credential-changed", ""]),
     ] {
-        let answer = Call::new(door.address, host, "POST /carts").key("k").send().await;
-        assert_eq!([&answer.brief(), answer.header("set-cookie")], expected);
+        let response = Call::new(door.address, host, "POST /carts").key("k").send().await;
+        assert_eq!([&response.brief(), response.header("set-cookie")], expected);
     }
     assert_eq!(door.old.lines(), ["POST /carts"]);
 }

@@ -22,8 +22,8 @@ async fn each_call_starts_as_soon_as_those_that_it_needs_have_ended() {
         door.new.gets("GET /menus/m%2F1", 1).await;
         ads.open();
     };
-    let (answer, ()) = tokio::join!(door.call_as("u1", "GET /orders/a%2Fb%3F").await.send(), backends);
-    assert_eq!((answer.brief().as_str(), answer.text()), ("200", r#"{"ads":[1],"menu":"soup","total":19.90}"#));
+    let (response, ()) = tokio::join!(door.call_as("u1", "GET /orders/a%2Fb%3F").await.send(), backends);
+    assert_eq!((response.brief().as_str(), response.text()), ("200", r#"{"ads":[1],"menu":"soup","total":19.90}"#));
     assert_eq!(door.new.seen()[0].headers["x-user"], "u1");
 }
 

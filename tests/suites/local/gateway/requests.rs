@@ -92,9 +92,9 @@ async fn only_a_listed_origin_is_permitted_and_a_preflight_needs_no_token() {
             .header("access-control-request-method", "PUT")
             .header("access-control-request-headers", "authorization");
         for (call, status) in [(preflight, 204), (door.call("GET /"), 401), (door.call_as("u1", "GET /").await, 200)] {
-            let answer = call.header("origin", origin).send().await;
+            let response = call.header("origin", origin).send().await;
             assert_eq!(
-                (answer.status, answer.header("access-control-allow-origin"), answer.header("vary")),
+                (response.status, response.header("access-control-allow-origin"), response.header("vary")),
                 (status, permitted, "Origin")
             );
         }

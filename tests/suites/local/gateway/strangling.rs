@@ -30,26 +30,26 @@ async fn a_keyed_post_takes_effect_once_across_weights_tokens_and_a_restart_and_
     assert_eq!(door.new.lines().len(), 0);
 
     let at_once = join_all((0..10).map(|_| post(&door, "u2", "k"))).await;
-    assert!(at_once.iter().all(|answer| answer.status == 200));
+    assert!(at_once.iter().all(|response| response.status == 200));
     assert_eq!((door.old.count("POST /notes"), door.new.lines()), (2, vec!["POST /v2".to_owned()]));
     assert_ne!(door.old.seen()[0].headers["idempotency-key"], door.new.seen()[0].headers["idempotency-key"]);
 }
 
 #[tokio::test]
-async fn a_keyed_post_that_timed_out_gets_the_answer_that_the_backends_sidecar_recorded() {
+async fn a_keyed_post_that_timed_out_gets_the_response_that_the_backends_sidecar_recorded() {
     let (door, slow) =
         (door(split(100, "") + &policy("new", "timeout: 300ms, idempotency: {}")).await, Gate::default());
     door.new.on("POST /v2", [reply(201).body("late").after(&slow)]);
     let post = async || door.call_as("u1", "POST /notes").await.key("k").body("text").send().await;
     until("it has timed out after it was sent", async || {
-        let answer = post().await;
-        assert_eq!(answer.brief(), "504 timeout");
-        answer.header("sagamesh-effect").is_empty()
+        let response = post().await;
+        assert_eq!(response.brief(), "504 timeout");
+        response.header("sagamesh-effect").is_empty()
     })
     .await;
     door.new.gets("POST /v2", 1).await;
     slow.open();
-    until("the repeat has the answer", async || post().await.text() == "late").await;
+    until("the repeat has the response", async || post().await.text() == "late").await;
     assert_eq!(door.new.count("POST /v2"), 1);
 }
 

@@ -32,13 +32,13 @@ async fn only_a_good_token_passes_and_only_it_fills_the_claim_headers() {
         (unsigned("HS256") + "AAAA", "algorithm is not allowed"),
         ("Basic dTE6".into(), "Bearer TOKEN"),
     ] {
-        let answer = door.call("GET /admin").header("authorization", &token).send().await;
+        let response = door.call("GET /admin").header("authorization", &token).send().await;
         assert_eq!(
-            (answer.brief().as_str(), answer.header("www-authenticate")),
+            (response.brief().as_str(), response.header("www-authenticate")),
             ("401 unauthorized", "Bearer"),
             "{words}"
         );
-        assert!(answer.text().contains(words), "{words}: {answer:?}");
+        assert!(response.text().contains(words), "{words}: {response:?}");
     }
     let twice = door.call_as("u1", "GET /admin").await.header("authorization", &unsigned("none"));
     assert_eq!((twice.send().await.status, door.old.lines().len()), (401, 0));

@@ -46,10 +46,10 @@ async fn bad_requests_are_told_why_and_start_nothing() {
         ("GET s/runs?stuk=true", "", "400 bad-request", "stuk"),
         ("POST s/abandon", "", "400 bad-request", "say which runs"),
     ] {
-        let answer = dev.api(line).body(body).send().await;
+        let response = dev.api(line).body(body).send().await;
         assert!(
-            answer.brief() == expected && answer.json()["detail"].as_str().unwrap().contains(cause),
-            "{line}: {answer:?}"
+            response.brief() == expected && response.json()["detail"].as_str().unwrap().contains(cause),
+            "{line}: {response:?}"
         );
     }
     assert_eq!(dev.api("GET s/runs").send().await.json(), json!({"items": [], "continue": null}));

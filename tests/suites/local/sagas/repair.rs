@@ -25,7 +25,7 @@ async fn a_rejected_compensation_holds_back_the_earlier_ones_until_it_is_retried
 }
 
 #[tokio::test]
-async fn a_compensation_that_lacks_its_actions_answer_is_stuck_until_someone_gives_it() {
+async fn a_compensation_that_lacks_its_actions_response_is_stuck_until_someone_gives_it() {
     let (dev, svc) = meshed("", &[step("charge", "", REFUND)]).await;
     svc.on("POST /charge", [reply(500)]);
     for id in ["s/happened", "s/did-not"] {
@@ -160,7 +160,7 @@ async fn what_was_made_before_the_saga_and_cannot_be_named_is_stuck_and_not_skip
 }
 
 #[tokio::test]
-async fn an_answer_that_lacks_what_a_later_call_needs_can_be_corrected() {
+async fn a_response_that_lacks_what_a_later_call_needs_can_be_corrected() {
     let mail = "{name: mail, kind: retriable, action: {url: 'http://svc/mail/${steps.p.body.id}'}}";
     let (dev, svc) = meshed("", &[step("charge", "", REFUND), step("p", "", "kind: pivot"), mail.into()]).await;
     svc.on("POST /p", [reply(200), reply(400)]);

@@ -1,4 +1,4 @@
-//! What goes into a step's request, and what is read from its answer.
+//! What goes into a step's request, and what is read from its response.
 
 use sagamesh_tests::{
     private_address,
@@ -18,13 +18,13 @@ async fn values_pass_between_steps_exactly_and_stay_text() {
     )
     .await;
     svc.on("POST /a", [reply(201).header("Location", "/a/1").body(r#"{"id": 123456789012345678901234}"#)]);
-    let answer = dev
+    let response = dev
         .api("PUT s/runs/1")
         .header("prefer", "wait=100")
         .body(r#"{"price": 19.90, "name": "../x?y\r\nZ: 1"}"#)
         .send()
         .await;
-    assert!(answer.text().contains(r#""output":{"id":123456789012345678901234}"#), "{answer:?}");
+    assert!(response.text().contains(r#""output":{"id":123456789012345678901234}"#), "{response:?}");
 
     let [a, b] = &svc.seen()[..] else { panic!("{:?}", svc.lines()) };
     assert_eq!(
@@ -51,12 +51,12 @@ async fn a_value_that_would_change_the_path_fails_the_step_unsent_and_a_redirect
 async fn conditions_overrule_the_status_and_one_that_cannot_be_read_is_no_success() {
     let conditions = r#"rejectWhen: response.body.status == "declined", succeedWhen: 'response.status in [201, 409]'"#;
     let (dev, svc) = meshed("", &[step("a", conditions, "")]).await;
-    for (id, answer, state) in [
+    for (id, response, state) in [
         ("declined", reply(200).body(json!({"status": "declined"})), "Rejected"),
         ("exists", reply(409), "Succeeded"),
         ("pending", reply(202).body(json!({"status": "pending"})), "Compensated"),
     ] {
-        svc.on("POST /a", [answer]);
+        svc.on("POST /a", [response]);
         assert_eq!(states(&dev.run(&format!("s/{id}"), "{}").await), [state], "{id}");
     }
     let (dev, svc) = meshed("", &[step("a", r#"rejectWhen: response.body.staus == "declined""#, "")]).await;
@@ -65,7 +65,7 @@ async fn conditions_overrule_the_status_and_one_that_cannot_be_read_is_no_succes
 }
 
 #[tokio::test]
-async fn a_success_whose_answer_is_too_large_to_keep_is_still_a_success() {
+async fn a_success_whose_response_is_too_large_to_keep_is_still_a_success() {
     let (dev, svc) = meshed("output: '${steps.a.body}'", &[simple("a")]).await;
     svc.on("POST /a", [reply(200).body("x".repeat(2 << 20))]);
     let run = dev.run("s/1", "{}").await;

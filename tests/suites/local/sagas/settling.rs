@@ -52,7 +52,7 @@ async fn a_timeout_that_the_ledger_shows_was_refused_needs_no_undoing() {
 }
 
 #[tokio::test]
-async fn a_pivot_that_times_out_gets_the_first_deliverys_answer() {
+async fn a_pivot_that_times_out_gets_the_first_deliverys_response() {
     let (dev, svc, slow) =
         held_up("", &[simple("a"), step("p", "timeout: 1s", "kind: pivot")], "POST /p", reply(200)).await;
     dev.when("s/1", |run| tells(run, "sent again")).await;
@@ -76,8 +76,8 @@ async fn a_probe_settles_what_the_ledger_cannot() {
 #[tokio::test]
 async fn a_probes_no_proves_nothing_while_the_call_might_be_running() {
     let steps = [step("a", "timeout: 1s", &format!("settleTimeout: 300ms, {PROBE}"))];
-    for ((dev, svc), answer) in [(plain("", &steps).await, silence()), (meshed("", &steps).await, reply(503))] {
-        svc.on("POST /a", [reply(201), answer]).on("GET /probe", [reply(200).body(json!({"id": 7})), reply(404)]);
+    for ((dev, svc), response) in [(plain("", &steps).await, silence()), (meshed("", &steps).await, reply(503))] {
+        svc.on("POST /a", [reply(201), response]).on("GET /probe", [reply(200).body(json!({"id": 7})), reply(404)]);
         dev.run("s/checks-the-probe", "{}").await;
         assert_eq!(phase(&dev.run("s/1", "{}").await), "Compensated unconfirmed");
         assert_eq!((svc.count("POST /a"), svc.count("DELETE /a")), (2, 1));
@@ -98,7 +98,7 @@ async fn an_effect_that_lands_after_its_compensation_makes_the_run_stuck_until_i
 }
 
 #[tokio::test]
-async fn an_unknown_pivot_is_never_compensated_and_a_late_answer_frees_it() {
+async fn an_unknown_pivot_is_never_compensated_and_a_late_response_frees_it() {
     let pivot = step("p", "timeout: 1s, retry: {attempts: 1}", "kind: pivot, settleTimeout: 100ms");
     let (dev, svc, slow) = held_up("", &[simple("a"), pivot], "POST /p", reply(200)).await;
     assert_eq!(dev.stuck("s/1").await["stuck"]["step"], "p");
@@ -126,7 +126,7 @@ async fn a_cancel_or_the_deadline_in_the_middle_of_a_step_undoes_that_step_too()
 }
 
 #[tokio::test]
-async fn an_open_breaker_makes_a_step_wait_and_a_fallback_is_never_its_answer() {
+async fn an_open_breaker_makes_a_step_wait_and_a_fallback_is_never_its_response() {
     let policy = policy("svc", "breaker: {consecutiveFailures: 1, openFor: 1s}, fallback: {respond: {}}");
     let (setup, svc) =
         setup(manifest("", &[step("a", "idempotent: true, retry: {attempts: 2}", "")]) + &policy, true).await;

@@ -17,7 +17,7 @@ async fn start(loyalty: Option<&Mock>) -> (Dev, Process) {
     let dev = dev(manifests)
         .at("flights", address)
         .at("seats", address)
-        .at("loyalty", loyalty.map_or(address, |it| it.address))
+        .at("loyalty", loyalty.map_or(address, |mock| mock.address))
         .start()
         .await;
     until("the services listen", async || dev.call("seats", "GET /seats/0").send().await.status == 200).await;

@@ -64,6 +64,6 @@ async fn a_secret_that_is_echoed_in_a_compressed_response_is_not_stored() {
     svc.on("POST /a", [reply(200).body(json!({"id": "ch-1", "by": "the-sécret-token"})).gzipped()]);
     let dev = setup.start().await;
     assert_eq!(dev.run("s/1", "{}").await["output"], "ch-1");
-    let answers = dev.store.sql("SELECT answer FROM ledger").await.concat();
-    assert!(!dev.store.contents().await.contains("cret-token") && !answers.contains("gzip"), "{answers}");
+    let responses = dev.store.sql("SELECT answer FROM ledger").await.concat();
+    assert!(!dev.store.contents().await.contains("cret-token") && !responses.contains("gzip"), "{responses}");
 }

@@ -27,31 +27,31 @@ async fn malformed_ambiguous_and_oversized_requests_reach_no_service() {
         (&format!("X-Big: {}\r\n", "x".repeat(129 << 10)), "", 431),
         (&many, "", 431),
     ] {
-        let answer =
+        let response =
             read_rest(&mut open(dev.proxy, format!("POST / HTTP/1.1\r\nHost: svc\r\n{fields}\r\n{body}")).await).await;
         assert!(
-            answer.starts_with(&format!("HTTP/1.1 {status}")) && answer.matches("HTTP/1.1 4").count() == 1,
-            "{fields:.60}: {answer}"
+            response.starts_with(&format!("HTTP/1.1 {status}")) && response.matches("HTTP/1.1 4").count() == 1,
+            "{fields:.60}: {response}"
         );
     }
     assert_eq!((brief(&dev, "GET /good").await.as_str(), svc.lines()), ("200", vec!["GET /good".into()]));
 }
 
 #[tokio::test]
-async fn an_answer_that_is_malformed_or_cut_short_is_never_passed_off_as_whole() {
+async fn a_response_that_is_malformed_or_cut_short_is_never_passed_off_as_whole() {
     let (dev, listener) = by_hand("").await;
-    for (answer, is_refused) in [
+    for (response, is_refused) in [
         ("SSH-2.0-server\r\n\r\n", true),
         ("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab", true),
         (&format!("HTTP/1.1 200 OK\r\nX-Big: {}\r\n\r\n", "x".repeat(129 << 10)), true),
         ("HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\nhalf", false),
         ("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n", false),
     ] {
-        let serve = async { drop(accept(&listener).await.0.write_all(answer.as_bytes()).await) };
+        let serve = async { drop(accept(&listener).await.0.write_all(response.as_bytes()).await) };
         let (result, ()) = tokio::join!(dev.call("svc", "POST /").try_send(), serve);
         assert!(
-            result.as_ref().map_or(!is_refused, |answer| answer.brief() == "502 upstream-failed"),
-            "{answer:.60}: {result:?}"
+            result.as_ref().map_or(!is_refused, |response| response.brief() == "502 upstream-failed"),
+            "{response:.60}: {result:?}"
         );
     }
 }
@@ -90,7 +90,12 @@ async fn keyed_bodies_that_stall_spend_a_bounded_budget_and_other_calls_go_on() 
     assert_eq!((brief(&dev, "GET /").await.as_str(), svc.lines()), ("200", vec!["GET /".into()]));
     drop(stalled);
     until("there is room again", async || {
-        dev.call("svc", "POST /").key("k").body("x".repeat(4 << 20)).try_send().await.is_ok_and(|it| it.status == 200)
+        dev.call("svc", "POST /")
+            .key("k")
+            .body("x".repeat(4 << 20))
+            .try_send()
+            .await
+            .is_ok_and(|response| response.status == 200)
     })
     .await;
 }

@@ -1,7 +1,7 @@
 //! Generated exchanges, sent directly and through two sidecars, must look the same from both ends.
 //!
 //! What may differ: `Via` and `Date` are added, the fields of one connection are not passed on, a body may be framed
-//! anew, an answer with no body announces no `Trailer`, and an HTTP/1.0 request goes on as HTTP/1.1.
+//! anew, a response with no body announces no `Trailer`, and an HTTP/1.0 request goes on as HTTP/1.1.
 //! Both ends here are written by hand, so that they share no code
 //! with the proxy.
 
@@ -16,15 +16,15 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::*;
 
-type Fields = Vec<(String, Vec<u8>)>;
+type Headers = Vec<(String, Vec<u8>)>;
 
 #[derive(Clone, Debug, PartialEq)]
 struct Message {
     /// The first line, less its version.
     start: String,
-    fields: Fields,
+    fields: Headers,
     body: Vec<u8>,
-    trailers: Fields,
+    trailers: Headers,
 }
 
 #[derive(Clone, Debug)]
@@ -93,7 +93,7 @@ fn exchange() -> impl Strategy<Value = Exchange> {
 }
 
 fn encode(first_line: String, (message, framing): &(Message, Framing), with_body: bool) -> Vec<u8> {
-    let block = |fields: &Fields| {
+    let block = |fields: &Headers| {
         fields.iter().flat_map(|(name, value)| [name.as_bytes(), b": ", value, b"\r\n"].concat()).collect::<Vec<_>>()
     };
     let (header, body) = match framing {
@@ -127,8 +127,8 @@ async fn line(stream: &mut BufReader<TcpStream>) -> Vec<u8> {
     line.strip_suffix(b"\r\n").expect("a whole line").to_vec()
 }
 
-async fn fields(stream: &mut BufReader<TcpStream>) -> Fields {
-    let mut fields = Fields::new();
+async fn fields(stream: &mut BufReader<TcpStream>) -> Headers {
+    let mut fields = Headers::new();
     while let line = line(stream).await
         && let Some(colon) = line.iter().position(|&byte| byte == b':')
     {
@@ -139,7 +139,7 @@ async fn fields(stream: &mut BufReader<TcpStream>) -> Fields {
     fields
 }
 
-/// `method` is that of the request, when reading its answer.
+/// `method` is that of the request, when reading its response.
 async fn decode(stream: &mut BufReader<TcpStream>, method: Option<&str>) -> Message {
     let start = String::from_utf8(line(stream).await)
         .unwrap()
@@ -152,11 +152,11 @@ async fn decode(stream: &mut BufReader<TcpStream>, method: Option<&str>) -> Mess
         message
             .fields
             .iter()
-            .find(|(it, _)| it.eq_ignore_ascii_case(name))
+            .find(|(own, _)| own.eq_ignore_ascii_case(name))
             .map(|(_, value)| String::from_utf8_lossy(value).into_owned())
     };
     let (is_chunked, length) =
-        (field("transfer-encoding").is_some(), field("content-length").map(|it| it.parse().unwrap()));
+        (field("transfer-encoding").is_some(), field("content-length").map(|length| length.parse().unwrap()));
     if method == Some("HEAD") || message.start.starts_with("204") || message.start.starts_with("304") {
         message.body = length.map(|length: u64| length.to_string().into()).unwrap_or_default();
         message.fields.retain(|(name, _)| name != "Trailer");
@@ -193,7 +193,7 @@ async fn play(exchange: &Exchange, entrance: SocketAddr, service: &TcpListener) 
         stream.write_all(&encode(first_line, &exchange.response, method != "HEAD")).await.unwrap();
         request
     };
-    tokio::time::timeout(sagamesh_tests::PATIENCE, async { tokio::join!(server, client) }).await.unwrap()
+    tokio::time::timeout(sagamesh_tests::TIMEOUT, async { tokio::join!(server, client) }).await.unwrap()
 }
 
 #[tokio::test]

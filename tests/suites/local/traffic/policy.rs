@@ -143,9 +143,9 @@ async fn a_bulkhead_lets_some_run_some_wait_and_refuses_the_rest() {
         assert_eq!(svc.count("GET /"), 2);
         slow.open();
     };
-    let (mut answers, ()) = tokio::join!(join_all((0..5).map(|_| brief(&dev, "GET /"))), release);
-    answers.sort();
-    assert_eq!(answers, ["200", "200", "200", "503 overloaded", "503 overloaded"]);
+    let (mut responses, ()) = tokio::join!(join_all((0..5).map(|_| brief(&dev, "GET /"))), release);
+    responses.sort();
+    assert_eq!(responses, ["200", "200", "200", "503 overloaded", "503 overloaded"]);
 }
 
 #[tokio::test]
@@ -168,7 +168,7 @@ async fn a_write_that_may_have_had_an_effect_never_falls_back() {
 }
 
 #[tokio::test]
-async fn the_last_good_answer_is_only_for_the_same_resource_credential_and_variant() {
+async fn the_last_good_response_is_only_for_the_same_resource_credential_and_variant() {
     let (dev, svc) = mocked(
         "fallback: {lastGood: {maxAge: 1h}}, routes: [{name: b, match: {pathPrefix: \
         /brief}, fallback: {lastGood: {maxAge: 1ms}}}]",

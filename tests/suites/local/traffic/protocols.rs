@@ -158,7 +158,7 @@ async fn an_offer_of_h2c_is_passed_over_so_that_the_key_still_holds() {
 }
 
 #[tokio::test]
-async fn interim_answers_are_the_services_own() {
+async fn interim_responses_are_the_services_own() {
     let (dev, listener) = by_hand("").await;
     let request = "PUT / HTTP/1.1\r\nHost: svc\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n";
     let mut client = open(dev.proxy, request).await;

@@ -12,9 +12,9 @@ fn port() -> ServicePort {
     ServicePort { service: ServiceName::new("shop", "payments"), port: 80 }
 }
 
-fn answer() -> Answer {
-    let headers = Fields(vec![("content-type".into(), "text/plain".into())]);
-    Answer { status: 201, headers, body: "receipt".into(), trailers: None }
+fn respond() -> StoredResponse {
+    let headers = Headers(vec![("content-type".into(), "text/plain".into())]);
+    StoredResponse { status: 201, headers, body: "receipt".into(), trailers: None }
 }
 
 fn policy() -> Option<Arc<Policy>> {
@@ -37,19 +37,22 @@ fn to_operator() -> Vec<ToOperator> {
         credential: Some(Digest::of(["credential"])),
         context: Some(Digest::of(["context"])),
     };
-    let Answer { headers, body, .. } = answer();
-    let parcel = Parcel { method: "POST".into(), path: "/charges".into(), http2: false, headers, body };
+    let StoredResponse { headers, body, .. } = respond();
+    let parcel = StoredRequest { method: "POST".into(), path: "/charges".into(), http2: false, headers, body };
     let endings =
-        [Ending::Released, Ending::Died, Ending::Overran, Ending::Answered { status: 201, answer: Some(answer()) }];
-    let records = endings.map(|ending| Ask::Record { entry: entry.clone(), claim, ending, ttl: TTL });
-    let asks = [
-        Ask::Identify([192, 0, 2, 1].into()),
-        Ask::Claim { entry, claim: Claim { id: claim, fingerprint, idempotent: false, ttl: TTL } },
-        Ask::Renew { entry: EntryId { service: service.clone(), key: EntryKey::Saga("u.a.0.do.0".into()) }, claim },
-        Ask::Inspect { service: service.clone(), key: key.clone() },
-        Ask::Divert { service, key: key.clone(), to: port(), ttl: TTL },
-        Ask::Runs(parcel.clone()),
-        Ask::Enqueue(Enqueue {
+        [Ending::Released, Ending::Died, Ending::Overran, Ending::Responded { status: 201, response: Some(respond()) }];
+    let records = endings.map(|ending| OperatorRequest::Record { entry: entry.clone(), claim, ending, ttl: TTL });
+    let requests = [
+        OperatorRequest::Identify([192, 0, 2, 1].into()),
+        OperatorRequest::Claim { entry, claim: Claim { id: claim, fingerprint, idempotent: false, ttl: TTL } },
+        OperatorRequest::Renew {
+            entry: EntryId { service: service.clone(), key: EntryKey::Saga("u.a.0.do.0".into()) },
+            claim,
+        },
+        OperatorRequest::Inspect { service: service.clone(), key: key.clone() },
+        OperatorRequest::Divert { service, key: key.clone(), to: port(), ttl: TTL },
+        OperatorRequest::Runs(parcel.clone()),
+        OperatorRequest::Enqueue(Enqueue {
             port: port(),
             parcel,
             idempotent: false,
@@ -65,8 +68,11 @@ fn to_operator() -> Vec<ToOperator> {
         ToOperator::Breakers(vec![OpenBreaker { port: port(), endpoint: ([192, 0, 2, 3], 8080).into() }]),
         ToOperator::Ping,
     ];
-    messages
-        .extend((1..).zip(asks.into_iter().chain(records)).map(|(id, ask)| ToOperator::Ask { id, ask: ask.into() }));
+    messages.extend(
+        (1..)
+            .zip(requests.into_iter().chain(records))
+            .map(|(id, request)| ToOperator::Request { id, request: request.into() }),
+    );
     messages
 }
 
@@ -78,8 +84,8 @@ fn to_sidecar() -> Vec<ToSidecar> {
     let decisions = [
         Decision::Deliver,
         Decision::Running,
-        Decision::Replay(answer()),
-        Decision::AnswerNotStored,
+        Decision::Replay(respond()),
+        Decision::ResponseNotStored,
         Decision::OutcomeUnknown,
         Decision::Closed { diverted_to: Some(port()) },
         Decision::KeyReused,
@@ -87,13 +93,13 @@ fn to_sidecar() -> Vec<ToSidecar> {
         Decision::QuotaReached,
     ];
     let replies = [
-        Reply::Identity(Some(identity)),
-        Reply::Recorded { replays: true },
-        Reply::NoEffect(true),
-        Reply::Enqueued { location: "/v1".into() },
-        Reply::Answer(answer()),
-        Reply::Unavailable("why".into()),
-        Reply::Forbidden("why".into()),
+        OperatorReply::Identity(Some(identity)),
+        OperatorReply::Recorded { replays: true },
+        OperatorReply::NoEffect(true),
+        OperatorReply::Enqueued { location: "/v1".into() },
+        OperatorReply::Response(respond()),
+        OperatorReply::Unavailable("why".into()),
+        OperatorReply::Forbidden("why".into()),
     ];
     let certificate = Some(sagamesh_wire::KeyedChain("chain".into(), "key".into()));
     let mut messages = vec![
@@ -105,7 +111,7 @@ fn to_sidecar() -> Vec<ToSidecar> {
         ToSidecar::Gateway(GatewaySettings { name: port().service, spec: "{}".into(), certificate }.into()),
         ToSidecar::Pong,
     ];
-    let replies = decisions.map(Reply::Decision).into_iter().chain(replies);
+    let replies = decisions.map(OperatorReply::Decision).into_iter().chain(replies);
     messages.extend((1..).zip(replies).map(|(id, reply)| ToSidecar::Reply { id, reply }));
     messages
 }

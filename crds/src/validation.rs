@@ -6,30 +6,30 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Flaw {
+pub struct ValidationError {
     /// Such as `spec.steps[2].compensate`.
     pub path: String,
     pub message: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
-pub struct Flaws(pub Vec<Flaw>);
+pub struct ValidationErrors(pub Vec<ValidationError>);
 
-impl fmt::Display for Flaw {
+impl fmt::Display for ValidationError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.path, self.message)
     }
 }
 
-impl fmt::Display for Flaws {
+impl fmt::Display for ValidationErrors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Flaw::to_string).collect::<Vec<_>>().join("\n"))
+        f.write_str(&self.0.iter().map(ValidationError::to_string).collect::<Vec<_>>().join("\n"))
     }
 }
 
-impl Flaws {
+impl ValidationErrors {
     pub fn add(&mut self, path: impl Into<String>, message: impl Into<String>) {
-        self.0.push(Flaw { path: path.into(), message: message.into() });
+        self.0.push(ValidationError { path: path.into(), message: message.into() });
     }
 
     pub(crate) fn note<T>(&mut self, path: impl Into<String>, result: Result<T, String>) -> Option<T> {
@@ -48,11 +48,11 @@ impl Flaws {
 }
 
 /// Reads a `spec`, refusing unknown fields and null sections.
-pub(crate) fn read_spec<T: DeserializeOwned>(spec: &Value) -> Result<T, Flaws> {
+pub(crate) fn read_spec<T: DeserializeOwned>(spec: &Value) -> Result<T, ValidationErrors> {
     refuse_nulls(spec)?;
     serde_path_to_error::deserialize(spec).map_err(|error| {
         let path = format!("spec.{}", error.path()).trim_end_matches('.').to_owned();
-        Flaws(vec![Flaw { path, message: in_plain_words(&error.into_inner().to_string()) }])
+        ValidationErrors(vec![ValidationError { path, message: in_plain_words(&error.into_inner().to_string()) }])
     })
 }
 
@@ -76,23 +76,24 @@ fn in_plain_words(message: &str) -> String {
 }
 
 /// A bare `retry:` looks as if it turned retries on, and would do nothing.
-pub fn refuse_nulls(spec: &Value) -> Result<(), Flaws> {
-    let mut flaws = Flaws::default();
-    find_nulls(spec, "spec", &mut flaws);
-    flaws.or(())
+pub fn refuse_nulls(spec: &Value) -> Result<(), ValidationErrors> {
+    let mut errors = ValidationErrors::default();
+    find_nulls(spec, "spec", &mut errors);
+    errors.or(())
 }
 
-fn find_nulls(value: &Value, path: &str, flaws: &mut Flaws) {
+fn find_nulls(value: &Value, path: &str, errors: &mut ValidationErrors) {
     const FREE_FORM: [&str; 7] = ["body", "data", "default", "input", "inputSchema", "items", "output"];
     match value {
-        Value::Null => flaws.add(path, "is empty; give it a value ({} for a section's defaults), or remove it"),
+        Value::Null => errors.add(path, "is empty; give it a value ({} for a section's defaults), or remove it"),
         Value::Array(items) => {
-            items.iter().enumerate().for_each(|(index, item)| find_nulls(item, &format!("{path}[{index}]"), flaws));
+            items.iter().enumerate().for_each(|(index, item)| find_nulls(item, &format!("{path}[{index}]"), errors));
         }
         Value::Object(fields) => {
-            for (name, field) in fields.iter().filter(|(name, it)| it.is_null() || !FREE_FORM.contains(&name.as_str()))
+            for (name, field) in
+                fields.iter().filter(|(name, field)| field.is_null() || !FREE_FORM.contains(&name.as_str()))
             {
-                find_nulls(field, &format!("{path}.{name}"), flaws);
+                find_nulls(field, &format!("{path}.{name}"), errors);
             }
         }
         _ => {}
@@ -101,13 +102,13 @@ fn find_nulls(value: &Value, path: &str, flaws: &mut Flaws) {
 
 /// Kubernetes reads a number that is no 64-bit integer as a binary one, which keeps 15 digits. One that shows more has
 /// most likely lost some already.
-pub(crate) fn refuse_rounded_numbers(spec: &Value) -> Result<(), Flaws> {
-    let (mut flaws, mut pending) = (Flaws::default(), vec![("spec".to_owned(), spec)]);
+pub(crate) fn refuse_rounded_numbers(spec: &Value) -> Result<(), ValidationErrors> {
+    let (mut errors, mut pending) = (ValidationErrors::default(), vec![("spec".to_owned(), spec)]);
     while let Some((path, value)) = pending.pop() {
         match value {
             Value::Number(number) if let (None, Some(binary)) = (number.as_i64(), number.as_f64()) => {
                 let is_exact = format!("{binary:.14e}").parse() == Ok(binary);
-                flaws.require(is_exact, path, "has more digits than Kubernetes keeps; write it as a string");
+                errors.require(is_exact, path, "has more digits than Kubernetes keeps; write it as a string");
             }
             Value::Array(items) => {
                 pending.extend(items.iter().enumerate().map(|(at, item)| (format!("{path}[{at}]"), item)))
@@ -119,5 +120,5 @@ pub(crate) fn refuse_rounded_numbers(spec: &Value) -> Result<(), Flaws> {
             _ => {}
         }
     }
-    flaws.or(())
+    errors.or(())
 }

@@ -24,7 +24,7 @@ const CAPACITY: usize = 4096;
 /// A Service is remembered for the day that the operator is away. Any other address is forgotten after this long.
 const STRANGER_TTL: Duration = Duration::from_mins(5);
 
-pub struct Subscription {
+pub struct WatchedTarget {
     target: Target,
     state: watch::Sender<State>,
     direct: OnceLock<Pool>,
@@ -36,7 +36,7 @@ enum State {
     Service(Arc<Upstream>),
 }
 
-impl Subscription {
+impl WatchedTarget {
     /// `None` for a target that is outside the mesh, or not known yet.
     pub fn upstream(&self) -> Option<Arc<Upstream>> {
         match &*self.state.borrow() {
@@ -65,42 +65,42 @@ impl Subscription {
 
 type UpstreamKey = (ServicePort, Option<std::net::SocketAddr>);
 
-pub struct Subscriptions {
+pub struct WatchedTargets {
     connector: Connector,
-    by_target: Mutex<HashMap<Target, (Arc<Subscription>, Instant)>>,
+    by_target: Mutex<HashMap<Target, (Arc<WatchedTarget>, Instant)>>,
     /// Two names of one Service share its breakers and budgets.
     upstreams: Mutex<HashMap<UpstreamKey, Weak<Upstream>>>,
     pub added: Notify,
 }
 
-impl Subscriptions {
+impl WatchedTargets {
     pub fn new(connector: Connector) -> Self {
         Self { connector, by_target: Mutex::default(), upstreams: Mutex::default(), added: Notify::new() }
     }
 
-    pub fn get(&self, target: &Target) -> Arc<Subscription> {
+    pub fn get(&self, target: &Target) -> Arc<WatchedTarget> {
         let mut by_target = self.by_target.lock();
-        if let Some((subscription, dialled)) = by_target.get_mut(target) {
+        if let Some((watched, dialled)) = by_target.get_mut(target) {
             *dialled = Instant::now();
-            return subscription.clone();
+            return watched.clone();
         }
         if by_target.len() >= CAPACITY {
-            let unused = by_target.values().filter(|(subscription, _)| Arc::strong_count(subscription) == 1);
-            let victim = unused.min_by_key(|(subscription, dialled)| (subscription.is_service(), *dialled));
-            if let Some(victim) = victim.map(|(subscription, _)| subscription.target.clone()) {
+            let unused = by_target.values().filter(|(watched, _)| Arc::strong_count(watched) == 1);
+            let victim = unused.min_by_key(|(watched, dialled)| (watched.is_service(), *dialled));
+            if let Some(victim) = victim.map(|(watched, _)| watched.target.clone()) {
                 by_target.remove(&victim);
             }
         }
         let state = watch::Sender::new(State::Unknown);
-        let subscription = Arc::new(Subscription { target: target.clone(), state, direct: OnceLock::new() });
-        by_target.insert(target.clone(), (subscription.clone(), Instant::now()));
+        let watched = Arc::new(WatchedTarget { target: target.clone(), state, direct: OnceLock::new() });
+        by_target.insert(target.clone(), (watched.clone(), Instant::now()));
         self.added.notify_one();
-        subscription
+        watched
     }
 
     pub fn resolve(&self, target: &Target, destination: Option<Destination>) {
-        let Some((subscription, _)) = self.by_target.lock().get(target).cloned() else { return };
-        subscription.state.send_replace(destination.map_or(State::Outside, |it| State::Service(self.upstream(it))));
+        let Some((watched, _)) = self.by_target.lock().get(target).cloned() else { return };
+        watched.state.send_replace(destination.map_or(State::Outside, |found| State::Service(self.upstream(found))));
     }
 
     fn upstream(&self, destination: Destination) -> Arc<Upstream> {
@@ -117,16 +117,16 @@ impl Subscriptions {
     }
 
     /// Forgets stale targets, and gives the messages that turn `watched` into the targets that are left.
-    pub fn reconcile(&self, watched: &mut HashSet<Target>) -> Vec<ToOperator> {
+    pub fn reconcile(&self, told: &mut HashSet<Target>) -> Vec<ToOperator> {
         let mut by_target = self.by_target.lock();
-        by_target.retain(|_, (subscription, dialled)| {
-            dialled.elapsed() < STRANGER_TTL || Arc::strong_count(subscription) > 1 || subscription.is_service()
+        by_target.retain(|_, (watched, dialled)| {
+            dialled.elapsed() < STRANGER_TTL || Arc::strong_count(watched) > 1 || watched.is_service()
         });
         let mut messages: Vec<_> =
-            watched.extract_if(|it| !by_target.contains_key(it)).map(ToOperator::Unwatch).collect();
-        for (target, (subscription, _)) in by_target.iter() {
-            if !watched.contains(target) || !subscription.is_resolved() {
-                watched.insert(target.clone());
+            told.extract_if(|target| !by_target.contains_key(target)).map(ToOperator::Unwatch).collect();
+        for (target, (watched, _)) in by_target.iter() {
+            if !told.contains(target) || !watched.is_resolved() {
+                told.insert(target.clone());
                 messages.push(ToOperator::Watch(target.clone()));
             }
         }
@@ -134,14 +134,15 @@ impl Subscriptions {
     }
 
     pub fn open_breakers(&self) -> Vec<OpenBreaker> {
-        let views: Vec<_> = self.upstreams.lock().values().filter_map(|it| Some(it.upgrade()?.view())).collect();
+        let views: Vec<_> =
+            self.upstreams.lock().values().filter_map(|upstream| Some(upstream.upgrade()?.view())).collect();
         let open: BTreeSet<_> = views.iter().flat_map(|view| view.open_breakers()).collect();
         open.into_iter().take(OpenBreaker::MAX).collect()
     }
 
     pub fn destinations(&self) -> Vec<(Target, Destination)> {
-        let known = |(subscription, _): &(Arc<Subscription>, _)| {
-            Some((subscription.target.clone(), subscription.upstream()?.view().destination.clone()))
+        let known = |(watched, _): &(Arc<WatchedTarget>, _)| {
+            Some((watched.target.clone(), watched.upstream()?.view().destination.clone()))
         };
         self.by_target.lock().values().filter_map(known).collect()
     }

@@ -9,8 +9,8 @@ use sagamesh_wire::{
 };
 
 use crate::{
-    Trouble,
-    broker::{Batch, Place, TopicReader},
+    FlowError,
+    broker::{Batch, Offset, TopicReader},
     flow::Flow,
     topics::Topics,
 };
@@ -18,30 +18,30 @@ use crate::{
 /// After a crash, about this much is read again.
 const SAVE_EVERY: Millis = 1000;
 
-pub struct Reading<'a> {
+pub struct CursorReader<'a> {
     flow: &'a Flow,
     topics: &'a Topics,
     store: &'a Store,
     reader: Box<dyn TopicReader>,
     cursor: String,
-    saved: (Place, Millis),
+    saved: (Offset, Millis),
     remaining: u64,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> CursorReader<'a> {
     /// `purpose` tells a resource's readers of one topic apart. A new reader starts at `first`.
     pub async fn open(
         flow: &'a Flow,
         topics: &'a Topics,
         store: &'a Store,
         purpose: &str,
-        first: Place,
-    ) -> Result<Self, Trouble> {
+        first: Offset,
+    ) -> Result<Self, FlowError> {
         let Flow { kind, namespace, name, topic, .. } = flow;
         let cursor =
             format!("{} {namespace}/{name} {} {}", kind.name(), topic.seen_from(namespace), Digest::of([purpose]).0);
-        let place = match store.cursor(cursor.clone()).await? {
-            Some(text) => serde_json::from_str(&text).unwrap_or(Place::Oldest),
+        let offset = match store.cursor(cursor.clone()).await? {
+            Some(text) => serde_json::from_str(&text).unwrap_or(Offset::Oldest),
             None => store.set_cursor(cursor.clone(), to_text(&first)).await.map(|()| first)?,
         };
         let (broker, topic) = topics.reach(flow, false)?;
@@ -49,28 +49,28 @@ impl<'a> Reading<'a> {
             flow,
             topics,
             store,
-            reader: broker.read(&topic, place).await?,
+            reader: broker.read(&topic, offset).await?,
             cursor,
-            saved: (place, now()),
+            saved: (offset, now()),
             remaining: 0,
         })
     }
 
     /// Asking for more says that the events before are in the store, and need never be read again.
-    pub async fn next(&mut self) -> Result<Vec<CloudEvent>, Trouble> {
-        let (flow, place) = (self.flow, self.reader.place());
+    pub async fn next(&mut self) -> Result<Vec<CloudEvent>, FlowError> {
+        let (flow, offset) = (self.flow, self.reader.offset());
         flow.save_skipped(self.store).await?;
-        if place != self.saved.0 && now() >= self.saved.1 + SAVE_EVERY {
-            self.store.set_cursor(self.cursor.clone(), to_text(&place)).await?;
-            self.saved = (place, now());
+        if offset != self.saved.0 && now() >= self.saved.1 + SAVE_EVERY {
+            self.store.set_cursor(self.cursor.clone(), to_text(&offset)).await?;
+            self.saved = (offset, now());
         }
         let (was_behind, asked_at) = (self.remaining > 0, now());
         let Batch { events, remaining, missed } = self.reader.next().await?;
         self.topics.reach(flow, false)?;
         self.remaining = remaining;
-        let current_to = self.reader.place().time().filter(|_| was_behind || remaining > 0).unwrap_or(asked_at);
+        let current_to = self.reader.offset().time().filter(|_| was_behind || remaining > 0).unwrap_or(asked_at);
         flow.report(|status| {
-            (status.trouble, status.backlog, status.current_to) = (None, Some(remaining as i64), current_to)
+            (status.error, status.backlog, status.current_to) = (None, Some(remaining as i64), current_to)
         });
         if missed > 0 {
             flow.skip_many(missed as usize, "the broker dropped them before they were read");

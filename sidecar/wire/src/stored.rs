@@ -6,18 +6,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::content;
 
-/// Header or trailer fields. A value's bytes are kept as the characters of the same number, so none is lost.
+/// Headers or trailers. A value's bytes are kept as the characters of the same number, so none is lost.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fields(pub Vec<(String, String)>);
+pub struct Headers(pub Vec<(String, String)>);
 
-impl From<&HeaderMap> for Fields {
+impl From<&HeaderMap> for Headers {
     fn from(map: &HeaderMap) -> Self {
         let text = |value: &HeaderValue| value.as_bytes().iter().copied().map(char::from).collect();
         Self(map.iter().map(|(name, value)| (name.to_string(), text(value))).collect())
     }
 }
 
-impl Fields {
+impl Headers {
     pub fn to_map(&self) -> HeaderMap {
         let field = |(name, value): &(String, String)| {
             let bytes: Vec<u8> = value.chars().map(|c| c as u8).collect();
@@ -32,20 +32,20 @@ impl Fields {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Answer {
+pub struct StoredResponse {
     pub status: u16,
-    pub headers: Fields,
+    pub headers: Headers,
     #[serde(with = "base64_bytes")]
     pub body: Bytes,
-    pub trailers: Option<Fields>,
+    pub trailers: Option<Headers>,
 }
 
-impl Answer {
+impl StoredResponse {
     /// The largest body that is stored.
     pub const MAX_BODY: usize = 1 << 20;
 
     pub fn size(&self) -> usize {
-        self.body.len() + self.headers.size() + self.trailers.as_ref().map_or(0, Fields::size)
+        self.body.len() + self.headers.size() + self.trailers.as_ref().map_or(0, Headers::size)
     }
 
     /// Its body, decoded. `None` where that cannot be done within the limit.
@@ -61,7 +61,9 @@ impl Answer {
         let mut text = self.text().unwrap_or_default();
         for secret in secrets.iter().filter_map(|secret| searchable(secret)) {
             let (mask, as_field) = ("*".repeat(secret.len()), String::from_iter(secret.bytes().map(char::from)));
-            for (_, value) in self.headers.0.iter_mut().chain(self.trailers.iter_mut().flat_map(|it| &mut it.0)) {
+            for (_, value) in
+                self.headers.0.iter_mut().chain(self.trailers.iter_mut().flat_map(|trailers| &mut trailers.0))
+            {
                 *value = value.replace(&as_field, &mask);
             }
             text = text.replace(secret, &mask);
@@ -85,11 +87,11 @@ fn searchable(secret: &str) -> Option<&str> {
 
 /// A request that the `enqueue` fallback hands to the operator.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Parcel {
+pub struct StoredRequest {
     pub method: String,
     pub path: String,
     pub http2: bool,
-    pub headers: Fields,
+    pub headers: Headers,
     #[serde(with = "base64_bytes")]
     pub body: Bytes,
 }

@@ -1,0 +1,39 @@
+//! The figures that sum a run up, most of them ratios to a peer.
+
+use crate::{
+    cluster::{CLUSTER, FEW, MANY, SIDECAR},
+    events::{EVENTS, LATENCY, RELAYED},
+    growth::{EMPTY, GROWN, GROWTH, LISTING, RESTART},
+    keyed::{self, ADDED, FSYNC, KEYED},
+    proxies::{CPU, GATEWAY, MEMORY, ONE_HOP, TWO_HOPS},
+    report::{Report, number},
+    sagas::{ALONE, ON_POSTGRES, ON_SQLITE, RATE, SAGAS, WITH_LEDGER},
+};
+
+pub fn table(report: &Report) -> String {
+    let get = |table, row, column| report.get(table, row, column);
+    let ratio = |table, ours, theirs, column| Some(get(table, ours, column)? / get(table, theirs, column)?);
+    let beyond_syncs = get(KEYED, "SQLite", ADDED).zip(get(KEYED, "SQLite", FSYNC)).map(|(all, one)| all - 2.0 * one);
+    let headlines = [
+        ("One hop: CPU, to HAProxy's", ratio(ONE_HOP, "Sagamesh", "HAProxy", CPU)),
+        ("One hop: CPU, to Envoy's", ratio(ONE_HOP, "Sagamesh", "Envoy", CPU)),
+        ("One hop: MiB", get(ONE_HOP, "Sagamesh", MEMORY)),
+        ("Two hops with mutual TLS: CPU, to HAProxy's", ratio(TWO_HOPS, "Sagamesh", "HAProxy", CPU)),
+        ("A gateway's plain route: CPU, to HAProxy's", ratio(ONE_HOP, GATEWAY, "HAProxy", CPU)),
+        ("Sagas on SQLite: rate, to Restate's", ratio(SAGAS, ON_SQLITE, "Restate", RATE)),
+        ("Sagas on SQLite: one alone, to Restate's", ratio(SAGAS, ON_SQLITE, "Restate", ALONE)),
+        ("Sagas on SQLite: MiB", get(SAGAS, ON_SQLITE, MEMORY)),
+        ("Sagas with sidecars: rate, to Restate's", ratio(SAGAS, WITH_LEDGER, "Restate", RATE)),
+        ("Sagas on PostgreSQL: rate, to Restate's", ratio(SAGAS, ON_POSTGRES, "Restate", RATE)),
+        ("Keyed calls a second", get(KEYED, "SQLite", keyed::RATE)),
+        ("One keyed call: ms added beyond two fsyncs", beyond_syncs),
+        ("Events relayed a second", get(EVENTS, "SQLite", RELAYED)),
+        ("One event, from commit to consumer: ms", get(EVENTS, "SQLite", LATENCY)),
+        ("Grown store: rate, to an empty one's", ratio(GROWTH, GROWN, EMPTY, RATE)),
+        ("Grown store: slowest listing, ms", get(GROWTH, GROWN, LISTING)),
+        ("Grown store: restart, s", get(GROWTH, GROWN, RESTART)),
+        ("A sidecar's size among 2,003 Services, to that among 3", ratio(CLUSTER, MANY, FEW, SIDECAR)),
+    ];
+    let rows = headlines.into_iter().filter_map(|(name, value)| Some(format!("| {name} | {} |\n", number(value?))));
+    rows.fold("| In short | |\n|---|--:|\n".into(), |table, row| table + &row)
+}
