@@ -11,6 +11,7 @@ mod values;
 
 use std::{
     collections::BTreeSet,
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, LazyLock},
 };
 
@@ -222,7 +223,11 @@ impl Expression {
                 context.add_variable_from_value(format!("#{number}"), value);
             }
         }
-        let value = context.resolve(&self.tree).map_err(|error| self.explain(error))?;
+        // The values are the users' own, so a fault that they find in the library must not end the operator.
+        let resolved = catch_unwind(AssertUnwindSafe(|| context.resolve(&self.tree)));
+        let value = resolved
+            .map_err(|_| format!("`{}` cannot be evaluated on these values", self.source))?
+            .map_err(|error| self.explain(error))?;
         values::to_json(&value).map_err(|cause| format!("`{}` {cause}", self.source))
     }
 

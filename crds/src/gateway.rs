@@ -137,7 +137,7 @@ pub struct RouteSpec {
     pub sticky_by: Option<String>,
     /// Also sends a copy to this Service, and compares its response with the one that the client got.
     pub mirror: Option<Mirror>,
-    /// Responses from several GETs.
+    /// Builds one response from several GETs.
     pub aggregate: Option<AggregateSpec>,
     /// Starts a run. Its starter alone can follow it, with a GET of this path and the run's id.
     pub start: Option<StartSpec>,

@@ -138,7 +138,7 @@ spec:
                 items:
                   properties:
                     aggregate:
-                      description: Responses from several GETs.
+                      description: Builds one response from several GETs.
                       nullable: true
                       properties:
                         body:

@@ -113,3 +113,19 @@ fn a_stored_bare_division_gives_what_it_gave_when_its_run_started() {
         assert!(expression.check_division().is_err(), "{source}");
     }
 }
+
+#[test]
+fn values_at_the_edge_of_their_range_end_no_process() {
+    let scope = Json::parse(br#"{"least": -9223372036854775808, "text": "\u00e9\u00e9"}"#).unwrap();
+    for source in [
+        "least / -1",
+        "text.substring(1, least)",
+        "text.charAt(least)",
+        "timestamp('9999-12-31T23:59:59Z') + duration('2562047788015h')",
+        "duration('2562047788015h') + duration('2562047788015h')",
+        "'%.99999999999999999999f'.format([1.5])",
+        "'%.70000f'.format([least / 2.0])",
+    ] {
+        assert!(Expression::compile(source).unwrap().evaluate(&scope).is_err(), "{source}");
+    }
+}

@@ -56,7 +56,7 @@ impl Plan {
                 awaits: None,
             }),
             settle_timeout: spec.settle_timeout.unwrap_or(defaults::SETTLE_TIMEOUT).0,
-            probe_source: serde_json::json!(spec.probe).to_string(),
+            probe_source: serde_json::json!((&spec.probe, &spec.deliver)).to_string(),
             compensate: None,
         };
         Self {

@@ -19,7 +19,7 @@ pub struct Step {
     pub optional: bool,
     pub work: Work,
     pub settle_timeout: time::Duration,
-    /// Changes whenever the probe does.
+    /// Changes whenever the probe does, or the action that it looks for.
     pub probe_source: String,
     pub compensate: Option<CallPlan>,
 }
@@ -111,7 +111,7 @@ impl Step {
             optional: spec.optional.unwrap_or(false),
             work: Work::compile(saga, index, &sees, &in_call, errors),
             settle_timeout: spec.settle_timeout.unwrap_or(defaults::SETTLE_TIMEOUT).0,
-            probe_source: serde_json::json!(spec.probe).to_string(),
+            probe_source: serde_json::json!((&spec.probe, &spec.action)).to_string(),
             compensate: undo
                 .and_then(|call| CallPlan::compile(&call, &in_call.with_step(index), &at("compensate"), errors)),
         }

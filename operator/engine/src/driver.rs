@@ -31,7 +31,7 @@ enum Done {
     Prepared(Ticket, Rendered, Prepared),
     Input(Ticket, Input),
     /// What the probe said of an action that had just succeeded.
-    Checked(Ticket, Option<Reply>),
+    Checked(Ticket, Rendered, Option<Reply>),
     /// Nothing to record: a check is over, or the engine stopped while an endpoint was awaited.
     Nothing(Ticket),
 }
@@ -189,11 +189,13 @@ impl Driver {
                 }
                 ticket.call
             }
-            Done::Checked(ticket, reply) => match reply.and_then(|reply| self.run.probe_agrees(ticket.call, &reply)) {
+            Done::Checked(ticket, request, reply) => match reply
+                .and_then(|reply| self.run.probe_agrees(ticket.call, &reply))
+            {
                 Some(agrees) => {
                     let (investigator, probe) = (self.drivers.investigator.clone(), probe_name(&self.outgoing(ticket)));
                     self.spawn(async move {
-                        investigator.probes.note(probe, agrees).await;
+                        investigator.probes.note(probe, agrees.then_some(request)).await;
                         Done::Nothing(ticket)
                     });
                     return true;
@@ -210,7 +212,10 @@ impl Driver {
         let (investigator, call) = (self.drivers.investigator.clone(), self.outgoing(ticket));
         let is_due = investigator.probes.take_turn(&probe_name(&call));
         if is_due {
-            self.spawn(async move { Done::Checked(ticket, investigator.check_probe(call, request).await) });
+            self.spawn(async move {
+                let reply = investigator.check_probe(call, &request).await;
+                Done::Checked(ticket, request, reply)
+            });
         }
         is_due
     }

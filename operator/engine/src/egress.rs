@@ -4,12 +4,13 @@ use std::{
     collections::HashMap,
     io,
     net::{IpAddr, SocketAddr},
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
 use http::Response;
 use parking_lot::Mutex;
+use rustls::ClientConfig;
 use sagamesh_crds::{ValidationErrors, saga::Plan, template::Origin};
 use sagamesh_net::{
     body::Body,
@@ -108,6 +109,8 @@ impl Outside {
     }
 }
 
+static SYSTEM_TRUST: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| tls::outside_client(None).into());
+
 async fn connect(egress: Arc<Egress>, origin: Origin) -> io::Result<Stream> {
     let host = origin.host.trim_matches(['[', ']']);
     let addresses: Vec<SocketAddr> =
@@ -116,7 +119,7 @@ async fn connect(egress: Arc<Egress>, origin: Origin) -> io::Result<Stream> {
         return Err(io::Error::other(format!("{host} has only loopback, link-local or metadata addresses")));
     }
     let tcp = dial::tcp(addresses.as_slice()).await?;
-    if origin.tls { tls::connect_outside(tcp, host).await } else { Ok(Box::new(tcp)) }
+    if origin.tls { tls::connect_outside(SYSTEM_TRUST.clone(), tcp, host).await } else { Ok(Box::new(tcp)) }
 }
 
 #[cfg(test)]

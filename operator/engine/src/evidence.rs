@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use sagamesh_crds::saga::Rendered;
 use sagamesh_ledger::Ledger;
 use sagamesh_net::backoff::BackoffExt;
-use sagamesh_saga::{Input, Reply};
+use sagamesh_saga::{Input, Reply, Trust};
 use sagamesh_store::ProbeName;
 use sagamesh_wire::{Backoff, EntryKey, Reading, ServiceName};
 use tokio::time::timeout;
@@ -13,12 +13,14 @@ use tokio::time::timeout;
 use crate::{
     metrics,
     probes::{self, Probes},
-    transport::{OutgoingCall, PrepareError, Transport},
+    transport::{OutgoingCall, Prepared, Transport},
 };
 
 const STORE_RETRY: Backoff = Backoff::from_millis(10, 250);
 /// How long the run that is chosen to check a probe waits for it.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often an endpoint is selected in search of one pod. The next poll of the probe searches again.
+const SELECTIONS: usize = 100;
 
 pub struct Investigator {
     pub ledger: Arc<Ledger>,
@@ -64,19 +66,42 @@ impl Investigator {
     }
 
     pub async fn probe(&self, call: OutgoingCall, request: Rendered, quiet: bool) -> Input {
-        let trust = self.probes.trust(probe_name(&call)).await;
-        let reply = self.send_probe(call, request).await.unwrap_or_else(|error| Reply::NotDelivered(error.to_string()));
+        let control = self.probes.control(probe_name(&call)).await;
+        let call = OutgoingCall { is_probe: true, ..call };
+        let (pod, reply) = match self.transport.clone().prepare(call.clone(), &request, false).await {
+            Ok(Prepared { endpoint, send }) => (endpoint.pod, send.await),
+            Err(error) => (None, Reply::NotDelivered(error.to_string())),
+        };
+        let may_be_no = matches!(&reply, Reply::Response { response, .. } if response.status == 404 || call.spec().reject_when.is_some());
+        let trust = match control {
+            Ok(control) if quiet && may_be_no => {
+                self.send_to(pod, call, control).await.map_or(Trust::Unchecked, Trust::Control)
+            }
+            Ok(_) => Trust::Unchecked,
+            Err(trust) => trust,
+        };
         Input::Probed { reply, quiet, trust }
     }
 
-    /// Asks the probe about an action that has just succeeded.
-    pub async fn check_probe(&self, call: OutgoingCall, request: Rendered) -> Option<Reply> {
-        timeout(CHECK_TIMEOUT, self.send_probe(call, request)).await.ok()?.ok()
+    /// During a rollout, one pod may have the probe's route while another has lost it.
+    async fn send_to(&self, pod: Option<String>, call: OutgoingCall, request: Rendered) -> Option<Reply> {
+        for _ in 0..SELECTIONS {
+            let prepared = self.transport.clone().prepare(call.clone(), &request, false).await.ok()?;
+            if prepared.endpoint.pod == pod {
+                return Some(prepared.send.await);
+            }
+        }
+        None
     }
 
-    async fn send_probe(&self, call: OutgoingCall, request: Rendered) -> Result<Reply, PrepareError> {
-        let prepared = self.transport.clone().prepare(OutgoingCall { is_probe: true, ..call }, &request, false).await?;
-        Ok(prepared.send.await)
+    /// Asks the probe about an action that has just succeeded.
+    pub async fn check_probe(&self, call: OutgoingCall, request: &Rendered) -> Option<Reply> {
+        let ask = async {
+            let prepared =
+                self.transport.clone().prepare(OutgoingCall { is_probe: true, ..call }, request, false).await;
+            Some(prepared.ok()?.send.await)
+        };
+        timeout(CHECK_TIMEOUT, ask).await.ok()?
     }
 }
 

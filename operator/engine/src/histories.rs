@@ -75,8 +75,8 @@ impl Histories {
             decided(Amended::Changed { start: run.start, view: view.into(), records });
             update
         };
-        self.store.amend(found.id, Box::new(decide)).await?;
-        match decision.take().ok_or(Error::NotFound)? {
+        let exists = self.store.amend(found.id, Box::new(decide)).await?;
+        match decision.take().filter(|_| exists).ok_or(Error::NotFound)? {
             Amended::Unreadable(unreadable) => Ok(Err(unreadable)),
             Amended::Refused(refusal) => Err(refusal.into()),
             Amended::Changed { start, view, records } => {

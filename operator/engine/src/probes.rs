@@ -1,12 +1,13 @@
 //! Which probes can be believed. A 404 may also mean "no such route", so now and then a probe is asked about an action
-//! that has just succeeded. Its "no" counts only while its latest such check has said yes.
+//! that has just succeeded. The request to which it last said yes is kept as its control, and is sent again beside each
+//! "no": a probe that has lost its route denies the control too.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use sagamesh_crds::saga::Step;
-use sagamesh_saga::Trust;
-use sagamesh_store::{ProbeName, ProbeStore};
+use sagamesh_crds::saga::{Rendered, Step};
+use sagamesh_saga::{Trust, to_text};
+use sagamesh_store::{ProbeCheck, ProbeName, ProbeStore};
 use sagamesh_wire::Digest;
 use tokio::time::Instant;
 
@@ -20,7 +21,7 @@ pub struct Probes {
     checked_at: Mutex<HashMap<ProbeName, Instant>>,
 }
 
-/// A probe that is edited has to be checked anew.
+/// A probe that is edited, or whose action is, has to be checked anew.
 pub fn name(namespace: &str, saga: &str, step: &Step) -> ProbeName {
     let digest = Digest::of([&step.probe_source]).0;
     ProbeName { namespace: namespace.into(), saga: saga.into(), step: step.name.clone(), digest }
@@ -42,25 +43,28 @@ impl Probes {
         true
     }
 
-    pub async fn note(&self, probe: ProbeName, agrees: bool) {
+    /// `control` is the request to which the probe has just said yes, or `None` if it said no.
+    pub async fn note(&self, probe: ProbeName, control: Option<Rendered>) {
         let ProbeName { namespace, saga, step, .. } = &probe;
-        match self.store.set_probe_check(probe.clone(), agrees).await {
-            Ok(false) => {}
-            Ok(true) if agrees => {
-                tracing::info!(namespace, saga, step, "a probe agrees with a success, and is believed")
-            }
-            Ok(true) => {
-                tracing::error!(namespace, saga, step, "a probe denies an action that succeeded; check its URL")
-            }
+        let (agrees, check) = (control.is_some(), ProbeCheck { control: control.as_ref().map(to_text) });
+        match self.store.set_probe_check(probe.clone(), check).await {
+            Ok(before) => match (before.is_none_or(|check| check.control.is_some()), agrees) {
+                (true, false) => {
+                    tracing::error!(namespace, saga, step, "a probe denies an action that succeeded; check its URL")
+                }
+                (false, true) => tracing::info!(namespace, saga, step, "a probe is believed again"),
+                _ => {}
+            },
             Err(error) => metrics::store_failed(&error),
         }
     }
 
-    pub async fn trust(&self, probe: ProbeName) -> Trust {
+    /// The probe's control, or else how far it is trusted without one.
+    pub async fn control(&self, probe: ProbeName) -> Result<Rendered, Trust> {
         match self.store.probe_check(probe).await {
-            Ok(Some(true)) => Trust::Agreed,
-            Ok(None) => Trust::Unchecked,
-            Ok(Some(false)) | Err(_) => Trust::Denied,
+            Ok(Some(ProbeCheck { control: Some(text) })) => serde_json::from_str(&text).map_err(|_| Trust::Unchecked),
+            Ok(None) => Err(Trust::Unchecked),
+            Ok(Some(ProbeCheck { control: None })) | Err(_) => Err(Trust::Denied),
         }
     }
 }

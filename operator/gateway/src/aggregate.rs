@@ -20,6 +20,13 @@ use crate::exchange::{Exchange, RouteResult, json_response};
 
 const MAX_RESPONSE: usize = 4 << 20;
 
+struct Fetched {
+    value: Json,
+    lease: Lease,
+    /// The kind of the policy's fallback that gave it, if one did.
+    fallback: Option<HeaderValue>,
+}
+
 fn result(status: u16, body: Json) -> Json {
     Json::object([("status", Json::of(&status)), ("body", body)])
 }
@@ -31,7 +38,7 @@ impl Exchange<'_> {
             Json::object(variables.iter().cloned().chain([("calls", Json::object(results.clone()))]))
         };
         let (mut waiting, mut running) = (Vec::from_iter(&aggregate.calls), FuturesUnordered::new());
-        let (mut results, mut leases, mut is_partial) = (BTreeMap::new(), Vec::new(), false);
+        let (mut results, mut leases, mut fallback) = (BTreeMap::new(), Vec::new(), None);
         loop {
             for call in waiting.extract_if(.., |call| call.after.iter().all(|name| results.contains_key(name.as_str())))
             {
@@ -39,12 +46,13 @@ impl Exchange<'_> {
             }
             let Some((call, fetched)) = running.next().await else { break };
             let value = match (fetched, &call.default) {
-                (Ok((value, lease)), _) => {
-                    leases.push(lease);
-                    value
+                (Ok(fetched), _) => {
+                    leases.push(fetched.lease);
+                    fallback = fallback.or(fetched.fallback);
+                    fetched.value
                 }
                 (Err(failure), Some(default)) => {
-                    is_partial = true;
+                    fallback = Some(HeaderValue::from_static("default"));
                     result(failure.code.status(), default.clone())
                 }
                 (Err(failure), None) => return Err(failure),
@@ -54,33 +62,33 @@ impl Exchange<'_> {
         let body = aggregate.body.render(&scope(&results)).map_err(|why| self.misfit(&why))?;
         let mut response = json_response(200, &body);
         response.body_mut().hold(std::sync::Arc::new(leases));
-        response.headers_mut().extend(is_partial.then_some((FALLBACK, HeaderValue::from_static("default"))));
+        response.headers_mut().extend(fallback.map(|kind| (FALLBACK, kind)));
         Ok(response)
     }
 
     /// The cause may quote a response that the client was not meant to see whole.
     fn misfit(&self, why: &str) -> Rejection {
         tracing::warn!(route = self.route().name, why, "a response does not fit its aggregate");
-        Rejection::new(Code::UpstreamFailed, "a response does not fit its aggregate")
+        Rejection::in_doubt(Code::UpstreamFailed, "a response does not fit its aggregate")
     }
 
     async fn fetch<'c>(
         &self,
         call: &'c Fetch,
         path: Result<String, String>,
-    ) -> (&'c Fetch, Result<(Json, Lease), Rejection>) {
+    ) -> (&'c Fetch, Result<Fetched, Rejection>) {
         let fetched = match path {
             Ok(path) => timeout(call.timeout, self.get(call, path))
                 .await
-                .unwrap_or_else(|_| Err(Rejection::new(Code::Timeout, &call.name))),
+                .unwrap_or_else(|_| Err(Rejection::in_doubt(Code::Timeout, &call.name))),
             Err(why) if call.after.is_empty() => Err(Rejection::new(Code::BadRequest, why)),
             Err(why) => Err(self.misfit(&why)),
         };
         (call, fetched)
     }
 
-    async fn get(&self, call: &Fetch, path: String) -> Result<(Json, Lease), Rejection> {
-        let failed = |code| Rejection::new(code, format!("the call {} failed", call.name));
+    async fn get(&self, call: &Fetch, path: String) -> Result<Fetched, Rejection> {
+        let failed = |code| Rejection::in_doubt(code, format!("the call {} failed", call.name));
         let mut request = Request::get(path)
             .header(header::HOST, call.url.origin.authority())
             .header(header::ACCEPT, "application/json");
@@ -106,7 +114,7 @@ impl Exchange<'_> {
             (_, 400 | 422) => return Err(failed(Code::BadRequest)),
             (_, 401 | 403) => return Err(failed(Code::Forbidden)),
             (_, 404 | 410) => {
-                return Err(Rejection::new(Code::NotFound, format!("the call {} found nothing", call.name)));
+                return Err(Rejection::in_doubt(Code::NotFound, format!("the call {} found nothing", call.name)));
             }
             _ => return Err(failed(Code::UpstreamFailed)),
         }
@@ -116,6 +124,7 @@ impl Exchange<'_> {
         if !lease.grow(text.len().saturating_sub(data.len())) {
             return Err(failed(Code::Overloaded));
         }
-        Ok((result(head.status.as_u16(), Json::of_body(&text)), lease))
+        let value = result(head.status.as_u16(), Json::of_body(&text));
+        Ok(Fetched { value, lease, fallback: head.headers.get(FALLBACK).cloned() })
     }
 }

@@ -119,23 +119,21 @@ fn host(head: &Parts) -> Result<&str, Rejection> {
 }
 
 async fn route(mut request: Box<Incoming>, next: impl Next<Routed, RouteResult>) -> Handled {
-    match choose_route(&mut request) {
-        Ok(choice) => {
-            Handled { route: Some(choice.route), outcome: next.run(Routed { request, choice, claims: None }).await }
-        }
-        Err(rejection) => Handled { route: None, outcome: Err(rejection) },
-    }
-}
-
-/// Also gives the request the path that the route was chosen by.
-fn choose_route(Incoming { site, head, .. }: &mut Incoming) -> Result<Choice, Rejection> {
-    let query = RouteQuery { method: &head.method, host: host(head)?, headers: &head.headers };
-    let (choice, normalized) = query.choose(&site.plan.routes, head.uri.path())?;
+    let Incoming { site, head, .. } = &mut *request;
+    let query = host(head).map(|host| RouteQuery { method: &head.method, host, headers: &head.headers });
+    let (choice, normalized) = match query.and_then(|query| query.choose(&site.plan.routes, head.uri.path())) {
+        Ok(chosen) => chosen,
+        Err(rejection) => return Handled { route: None, outcome: Err(rejection) },
+    };
+    let route = Some(choice.route);
+    // The backend gets the path that the route was chosen by.
     if let Some(path) = normalized {
-        head.uri = headers::with_path(&head.uri, &path)
-            .ok_or_else(|| Rejection::new(Code::BadRequest, "the path is not valid"))?;
+        let Some(uri) = headers::with_path(&head.uri, &path) else {
+            return Handled { route, outcome: Err(Rejection::new(Code::BadRequest, "the path is not valid")) };
+        };
+        head.uri = uri;
     }
-    Ok(choice)
+    Handled { route, outcome: next.run(Routed { request, choice, claims: None }).await }
 }
 
 /// Verifies the token. A bad one is refused only after it has counted against its sender's rate.

@@ -37,8 +37,9 @@ impl Client {
     /// The client as the outermost of this many proxies saw it. Whatever stands before that, anyone may have written.
     pub fn behind(&self, hops: usize, headers: &HeaderMap) -> Self {
         let seen = Vec::from_iter(tokens(headers, FOR)).into_iter().nth_back(hops - 1);
-        let address = seen
-            .and_then(|text| text.parse().or_else(|_| text.parse().map(|text: std::net::SocketAddr| text.ip())).ok());
+        let address = seen.and_then(|text| {
+            text.parse().or_else(|_| text.parse().map(|socket: std::net::SocketAddr| socket.ip())).ok()
+        });
         Self::new(address.unwrap_or(self.address), self.is_secure || tokens(headers, PROTO).last() == Some("https"))
     }
 

@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// About five minutes of asking.
-const ASKS: u32 = 40;
+const MAX_REQUESTS: u32 = 40;
 const PAUSE: Backoff = Backoff::from_millis(100, 10_000);
 
 impl Exchange<'_> {
@@ -89,7 +89,7 @@ struct ToBackend {
     backend: Backend,
     matched: usize,
     deduplicates: bool,
-    /// Responses the client, while the question goes on.
+    /// Responds to the client, while the question goes on.
     tell: Mutex<Option<oneshot::Sender<Response<Body>>>>,
 }
 
@@ -111,7 +111,7 @@ impl Forwarder for ToBackend {
             let may_clear =
                 code.is_some_and(|code| (code.status() >= 500 && !code.is_final()) || code == Code::InProgress);
             requests += 1;
-            if !(in_doubt && self.deduplicates && may_clear && requests < ASKS) {
+            if !(in_doubt && self.deduplicates && may_clear && requests < MAX_REQUESTS) {
                 return Err((Ok(response), if in_doubt { Ending::Died } else { Ending::Released }));
             }
             if let Some(tell) = self.tell.lock().take() {

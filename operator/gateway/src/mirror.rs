@@ -52,7 +52,7 @@ impl Exchange<'_> {
         let Some(spec) = &site.plan.spec.routes[index].mirror else { return Ok((body, None)) };
         let method = self.head.method.as_str();
         let has_method =
-            spec.methods.as_ref().map_or(method == "GET", |methods| methods.iter().any(|safe| safe == method));
+            spec.methods.as_ref().map_or(method == "GET", |methods| methods.iter().any(|listed| listed == method));
         if !has_method
             || self.head.headers.contains_key(header::UPGRADE)
             || fastrand::u16(..100) >= spec.percent.unwrap_or(100)

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// Within the time for which one question to the operator stays open.
-const LONGEST_ASK: u64 = 3;
+const LONGEST_WAIT_PER_REQUEST: u64 = 3;
 const HALF: usize = 24;
 
 pub fn is_run_id(segment: &str) -> bool {
@@ -106,7 +106,7 @@ impl Exchange<'_> {
         let trace = self.head.headers.iter().filter(|(name, _)| ["traceparent", "tracestate"].contains(&name.as_str()));
         let mut headers =
             Headers::from(&HeaderMap::from_iter(trace.map(|(name, value)| (name.clone(), value.clone()))));
-        headers.0.push(("prefer".into(), format!("wait={}", wait.min(LONGEST_ASK))));
+        headers.0.push(("prefer".into(), format!("wait={}", wait.min(LONGEST_WAIT_PER_REQUEST))));
         if self.claims.is_none() {
             headers.0.push((CLIENT.to_string(), self.credentials(&Idempotency::default()).digest().0));
         }

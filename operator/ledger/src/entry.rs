@@ -145,7 +145,7 @@ impl Entry {
             Some((_, open @ (Delivery::Running { .. } | Delivery::Overran))) => *open = delivery,
             Some(_) => return,
             None => {
-                // Nothing tells whose request this responses, so it is shown to no one.
+                // Nothing tells whose request this responds to, so it is shown to no one.
                 response = None;
                 self.add(claim, delivery);
             }

@@ -156,7 +156,7 @@ pub struct Start {
     pub uid: String,
     pub input: Json,
     pub locks: Vec<Lock>,
-    #[serde(rename = "enqueued request")]
+    #[serde(rename = "errand")]
     pub enqueued: Option<EnqueuedRequest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<Parent>,
@@ -272,7 +272,7 @@ pub enum Finding {
     Nothing,
     /// A probe says no, and has said so of an action that succeeded.
     Distrusted,
-    /// A probe finds nothing, and has never been seen to find an action that succeeded.
+    /// A probe finds nothing, and cannot be shown to find an action that succeeded.
     Unchecked,
     Unclear,
 }

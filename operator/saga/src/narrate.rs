@@ -15,7 +15,8 @@ use super::{
 };
 
 pub const PROBE_SAYS_YES: &str = "the probe shows that it happened:";
-pub const PROBE_IS_UNCHECKED: &str = "the probe says no, and is not believed before it has agreed with a success";
+pub const PROBE_IS_UNCHECKED: &str =
+    "the probe says no, and is not believed until it also finds an action that succeeded";
 pub const PROBE_SAYS_NO: &str = "the probe shows that it did not happen";
 
 fn tell_uncertainty(why: Uncertainty) -> &'static str {

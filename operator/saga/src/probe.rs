@@ -8,11 +8,13 @@ use super::{
     event::Finding,
 };
 
-/// What a probe last said of an action that is known to have succeeded.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// What a probe says of an action that is known to have succeeded.
+#[derive(Clone, Debug)]
 pub enum Trust {
-    Agreed,
+    /// What the same pod replied about one, a moment after the reply that is being judged.
+    Control(Reply),
     Unchecked,
+    /// At its latest check it said no.
     Denied,
 }
 
@@ -88,12 +90,13 @@ impl Run {
     pub(super) fn judge_probe(&self, id: CallId, reply: Reply, quiet: bool, trust: Trust) -> Finding {
         let Reply::Response { response, .. } = reply else { return Finding::Unclear };
         let was_delivered_once = self[id].generation == 0 && id.spec(&self.plan).is_some_and(|spec| !spec.idempotent);
+        let finds_control = matches!(&trust, Trust::Control(reply) if self.probe_agrees(id, reply) == Some(true));
         match self.read_probe(id, &response) {
             Says::Happened => Finding::Happened(response),
             Says::Nothing => Finding::Unclear,
-            _ if trust == Trust::Denied => Finding::Distrusted,
+            _ if matches!(trust, Trust::Denied) => Finding::Distrusted,
             // A record shows that the probe has a route. Its absence does not.
-            Says::Absent if trust == Trust::Unchecked => Finding::Unchecked,
+            Says::Absent if quiet && !finds_control => Finding::Unchecked,
             Says::Refused { is_final: true } if was_delivered_once && !self[id].is_running() => {
                 Finding::Refused { status: response.status }
             }

@@ -15,7 +15,7 @@ impl Run {
     }
 
     fn reported_at(&self, step: usize, reported: TrackedOutcome) -> Option<Millis> {
-        self.steps[step].reports.iter().find(|(reports, _)| *reports == reported).map(|(_, at)| *at)
+        self.steps[step].reports.iter().find(|(outcome, _)| *outcome == reported).map(|(_, at)| *at)
     }
 
     fn has_reported(&self, step: usize, reported: TrackedOutcome) -> bool {

@@ -32,7 +32,7 @@ pub use ledger::{DecideEntry, EntryKey, EntryStore, StoredEntry};
 pub use listing::{Filter, Group, Listed};
 pub use locks::{Blocker, Lock};
 pub use ownership::Others;
-pub use probes::{ProbeName, ProbeStore};
+pub use probes::{ProbeCheck, ProbeName, ProbeStore};
 pub use runs::{DecideUpdate, Found, History, NewRun, RunId, RunName, RunStore, RunSummary, Started, Update, Version};
 pub use skipped::Skipped;
 use worker::Worker;

@@ -18,40 +18,53 @@ pub struct ProbeName {
 
 from_row!(ProbeName { namespace, saga, step, digest });
 
+#[derive(Clone)]
+pub struct ProbeCheck {
+    /// The request to which it said yes. `None` if it said no.
+    pub control: Option<String>,
+}
+
+from_row!(ProbeCheck { control });
+
 #[async_trait]
 pub trait ProbeStore: Send + Sync {
-    /// Returns whether that is a change.
-    async fn set_probe_check(&self, probe: ProbeName, agrees: bool) -> Result<bool>;
+    /// Returns the check that this one replaces.
+    async fn set_probe_check(&self, probe: ProbeName, check: ProbeCheck) -> Result<Option<ProbeCheck>>;
 
-    /// Whether it agreed. `None` if it has never been checked.
-    async fn probe_check(&self, probe: ProbeName) -> Result<Option<bool>>;
+    /// The latest, if it has ever been checked.
+    async fn probe_check(&self, probe: ProbeName) -> Result<Option<ProbeCheck>>;
+}
+
+async fn read(
+    database: &Database,
+    ProbeName { namespace, saga, step, digest }: &ProbeName,
+) -> Result<Option<ProbeCheck>> {
+    let sql = "SELECT control FROM probe_checks WHERE namespace = $1 AND saga = $2 AND step = $3 AND digest = $4";
+    database.first(sql, params![namespace, saga, step, digest]).await
 }
 
 #[async_trait]
 impl ProbeStore for Store {
-    async fn set_probe_check(&self, probe: ProbeName, agrees: bool) -> Result<bool> {
+    async fn set_probe_check(&self, probe: ProbeName, check: ProbeCheck) -> Result<Option<ProbeCheck>> {
         let sql = "INSERT INTO probe_checks VALUES ($1, $2, $3, $4, $5) ON CONFLICT (namespace, saga, step, digest)
-                   DO UPDATE SET agrees = excluded.agrees WHERE probe_checks.agrees <> excluded.agrees";
-        let ProbeName { namespace, saga, step, digest } = probe;
+                   DO UPDATE SET control = excluded.control";
         let write = async move |database: &Database| {
-            database.execute(sql, params![&namespace, &saga, &step, &digest, agrees]).await
+            let (before, ProbeName { namespace, saga, step, digest }) = (read(database, &probe).await?, &probe);
+            database.execute(sql, params![namespace, saga, step, digest, check.control.as_ref()]).await?;
+            Ok(before)
         };
-        Ok(self.writer.alone(write).await? > 0)
+        self.writer.alone(write).await
     }
 
-    async fn probe_check(&self, probe: ProbeName) -> Result<Option<bool>> {
-        let sql = "SELECT agrees FROM probe_checks WHERE namespace = $1 AND saga = $2 AND step = $3 AND digest = $4";
-        let ProbeName { namespace, saga, step, digest } = probe;
-        let read =
-            async move |database: &Database| database.first(sql, params![&namespace, &saga, &step, &digest]).await;
-        self.reader.alone(read).await
+    async fn probe_check(&self, probe: ProbeName) -> Result<Option<ProbeCheck>> {
+        self.reader.alone(async move |database| read(database, &probe).await).await
     }
 }
 
 impl Store {
     /// Those whose latest check failed.
     pub async fn distrusted_probes(&self) -> Result<Vec<ProbeName>> {
-        let sql = "SELECT namespace, saga, step, digest FROM probe_checks WHERE agrees = 0 ORDER BY step";
+        let sql = "SELECT namespace, saga, step, digest FROM probe_checks WHERE control IS NULL ORDER BY step";
         self.reader.alone(async move |database| database.query(sql, &[]).await).await
     }
 }

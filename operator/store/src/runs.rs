@@ -117,7 +117,8 @@ pub trait RunStore: Send + Sync {
     async fn append(&self, id: RunId, version: Version, update: Update) -> Result<Option<Version>>;
 
     /// For anyone else: decides on the history and adds to it in one transaction, and makes the run due.
-    async fn amend(&self, id: RunId, decide: DecideUpdate) -> Result<()>;
+    /// False if there is no such run.
+    async fn amend(&self, id: RunId, decide: DecideUpdate) -> Result<bool>;
 
     /// `None` once the run holds all its locks.
     async fn blocker(&self, id: RunId, namespace: String, locks: Vec<Lock>) -> Result<Option<Blocker>>;
@@ -156,17 +157,16 @@ impl RunStore for Store {
         self.writer.run(lane, async move |database| append(database, id, version, &update).await).await
     }
 
-    async fn amend(&self, id: RunId, mut decide: DecideUpdate) -> Result<()> {
+    async fn amend(&self, id: RunId, mut decide: DecideUpdate) -> Result<bool> {
         let replica = self.replica;
         let work = async move |database: &Database| {
             database.query::<RunId>("SELECT id FROM runs WHERE id = $1 {for_update}", params![id.0]).await?;
-            if let Some(history) = history(database, id, replica).await?
-                && let Some(update) = decide(&history)
-            {
+            let Some(history) = history(database, id, replica).await? else { return Ok(false) };
+            if let Some(update) = decide(&history) {
                 append(database, id, history.version, &update).await?;
                 database.execute("UPDATE runs SET wake_at = 0 WHERE id = $1", params![id.0]).await?;
             }
-            Ok(())
+            Ok(true)
         };
         self.writer.alone(work).await
     }

@@ -1,4 +1,4 @@
-//! What Sagamesh responds in a service's place.
+//! What Sagamesh responds with in a service's place.
 
 use http::{HeaderValue, Response, StatusCode, header};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};

@@ -39,7 +39,7 @@ impl FromStr for LogFilter {
         for part in text.split(',').map(str::trim) {
             let level = |text: &str| text.parse::<Level>().map_err(|_| InvalidLogFilter);
             filter = match part.split_once('=') {
-                Some((module, text)) => filter.with_target(module, level(text)?),
+                Some((module, text)) => filter.with_target(module.replace('-', "_"), level(text)?),
                 None => filter.with_default(level(part)?),
             };
         }

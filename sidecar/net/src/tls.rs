@@ -3,11 +3,7 @@
 //! Every certificate is valid for one shared DNS name, which satisfies rustls. Who the peer is stands in the
 //! certificate's URI name, and is checked after the handshake, before a byte is sent.
 
-use std::{
-    io,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
 use rcgen::{CertificateParams, KeyPair};
@@ -145,11 +141,10 @@ pub fn outside_client(trusted: Option<Vec<CertificateDer<'static>>>) -> ClientCo
     client().expect("ring has TLS 1.2 and 1.3").with_root_certificates(roots).with_no_client_auth()
 }
 
-/// Starts TLS with a server that one of the system's roots vouches for.
-pub async fn connect_outside(tcp: TcpStream, host: &str) -> io::Result<Stream> {
-    static CONNECTOR: LazyLock<TlsConnector> = LazyLock::new(|| Arc::new(outside_client(None)).into());
+/// Starts TLS with such a server.
+pub async fn connect_outside(config: Arc<ClientConfig>, tcp: TcpStream, host: &str) -> io::Result<Stream> {
     let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-    Ok(Box::new(CONNECTOR.connect(name, tcp).await?))
+    Ok(Box::new(TlsConnector::from(config).connect(name, tcp).await?))
 }
 
 fn server() -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, rustls::Error> {

@@ -182,7 +182,8 @@ enum RetryableFailure {
 
 impl RetryableFailure {
     fn of(outcome: &CallResult, rules: &Rules) -> Option<Self> {
-        let code = outcome.as_ref().map_or_else(|rejection| Some(rejection.code), |stored| Code::of(stored.headers()));
+        let code =
+            outcome.as_ref().map_or_else(|rejection| Some(rejection.code), |response| Code::of(response.headers()));
         match (code, outcome) {
             (Some(Code::UpstreamFailed | Code::Timeout | Code::Overloaded), _) => {
                 Some(if may_have_had_effect(outcome, rules) { Self::Sent { retry_after: None } } else { Self::Unsent })

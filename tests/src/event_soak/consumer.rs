@@ -33,7 +33,7 @@ pub struct Consumer {
 }
 
 impl Books {
-    fn correlate(&mut self, data: Value) {
+    fn receive(&mut self, data: Value) {
         let event = Numbered::deserialize(&data).unwrap();
         if data["committed"] != true {
             self.wrongs.push(format!("{event:?} was rolled back"));
@@ -51,7 +51,7 @@ impl Consumer {
         let consumer = Self { address: (private_address(), 8080).into(), books: Arc::default() };
         let (books, listener) =
             (consumer.books.clone(), tokio::net::TcpListener::bind(consumer.address).await.unwrap());
-        let router = Router::new().route("/", post(async move |Json(data)| books.lock().correlate(data)));
+        let router = Router::new().route("/", post(async move |Json(data)| books.lock().receive(data)));
         tokio::spawn(axum::serve(listener, router).into_future());
         consumer
     }

@@ -49,6 +49,22 @@ fn its_frames_are_read_whole_and_written_so_that_it_can_read_them() {
 }
 
 #[tokio::test]
+async fn no_name_in_its_histories_or_its_ledger_is_lost_in_reading() {
+    fn check<Stored: Serialize + DeserializeOwned>(texts: Vec<String>) {
+        assert!(texts.len() > 10);
+        for text in texts {
+            let again = serde_json::to_string(&serde_json::from_str::<Stored>(&text).unwrap()).unwrap();
+            let [old, new] = [&text, &again].map(|json| serde_json::from_str::<Value>(json).unwrap());
+            assert!(covers(&new, &old), "{text}\nis now\n{again}");
+        }
+    }
+    let store = TestStore::of_kind("sqlite").await;
+    fs::copy(fixture("store.db"), store.location()).unwrap();
+    check::<Vec<sagamesh_saga::Record>>(store.sql("SELECT records FROM history").await);
+    check::<sagamesh_ledger::entry::Entry>(store.sql("SELECT state FROM ledger").await);
+}
+
+#[tokio::test]
 async fn its_sqlite_store_opens_whole() {
     let store = TestStore::of_kind("sqlite").await;
     fs::copy(fixture("store.db"), store.location()).unwrap();

@@ -24,6 +24,7 @@ use sagamesh_tests::{
 use serde_json::json;
 
 const PROBE: &str = "probe: {url: 'http://svc/probe'}";
+const PROBE_BY_RUN: &str = "probe: {url: 'http://svc/probe/${run.id}'}";
 /// A compensation that needs its action's response.
 const REFUND_BY_ID: &str = "compensate: {url: 'http://svc/refund/${steps.charge.body.id}', idempotent: true}";
 /// A compensation that needs nothing.

@@ -164,10 +164,10 @@ impl Local {
                     .iter()
                     .any(|other| other.name == process.name && other.namespace.as_ref() == Some(namespace))
             };
-            let own = process
-                .namespace
-                .as_ref()
-                .map_or_else(|| namespaces.iter().filter(|free| !is_claimed(free)).collect(), |own| vec![own]);
+            let own = process.namespace.as_ref().map_or_else(
+                || namespaces.iter().filter(|namespace| !is_claimed(namespace)).collect(),
+                |own| vec![own],
+            );
             let Workload { identity, pod } = process.workload();
             for namespace in own {
                 let port = ServicePort { service: ServiceName::new(namespace, &process.name), port: PORT };

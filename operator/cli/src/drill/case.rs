@@ -153,6 +153,13 @@ impl Case {
         }
         spec["steps"] = steps.into();
         spec["stuckAfter"] = json!(Duration(timeout.0 * 15).to_string());
-        Plan::read(&spec)
+        let mut rewritten = Plan::read(&spec)?;
+        // The marks and the shorter waits are no edit, after which a probe would have to be checked anew.
+        for step in &mut rewritten.steps {
+            if let Some(original) = plan.steps.iter().find(|original| original.name == step.name) {
+                step.probe_source.clone_from(&original.probe_source);
+            }
+        }
+        Ok(rewritten)
     }
 }

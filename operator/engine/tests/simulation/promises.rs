@@ -17,6 +17,16 @@ pub fn judge(world: &World) -> Result<String, String> {
     if !view.phase.is_end() && view.stuck.is_none() {
         return Err("the run neither ended nor was flagged".into());
     }
+    let summary = state.database.summary.as_ref().unwrap();
+    let is_over = view.phase.is_end() && !is_flagged;
+    if (summary.phase.as_str(), summary.stuck, summary.unconfirmed, summary.expires_at.is_some())
+        != (view.phase.name(), view.stuck.is_some(), view.unconfirmed, is_over)
+    {
+        return Err("the run is listed, or would expire, otherwise than its history says".into());
+    }
+    if is_over && world.plan.locks.is_some() && !state.database.has_unlocked {
+        return Err("the run has ended, and keeps its locks".into());
+    }
     if state.sent_unlocked {
         return Err("a call was sent before the run had its locks".into());
     }

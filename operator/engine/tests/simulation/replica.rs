@@ -126,7 +126,7 @@ impl Process {
         let exchange = async {
             if call.is_probe {
                 wait(world.delay()).await;
-                let response = world.respond_to_probe(call.id);
+                let response = world.respond_to_probe(call.id, &path);
                 wait(world.delay()).await;
                 return reply_of(Some(&response));
             }

@@ -3,8 +3,9 @@
 use std::{collections::HashSet, future::pending, sync::Arc};
 
 use parking_lot::{MappedMutexGuard, MutexGuard};
-use sagamesh_crds::Json;
+use sagamesh_crds::{Json, saga::Rendered};
 use sagamesh_saga::{CallId, Command};
+use sagamesh_store::ProbeCheck;
 use sagamesh_wire::{Headers, StoredResponse};
 use serde_json::{Value, json};
 
@@ -42,6 +43,14 @@ fn error(status: u16) -> StoredResponse {
 
 pub fn record(status: &str) -> Value {
     json!({"id": "real", "status": status})
+}
+
+/// Where a probe finds the action of an earlier run.
+const EARLIER: &str = "/earlier";
+
+pub fn earlier_check(agreed: bool) -> ProbeCheck {
+    let control = Rendered { path: EARLIER.into(), headers: Vec::new(), body: String::new() };
+    ProbeCheck { control: agreed.then(|| sagamesh_saga::to_text(&control)) }
 }
 
 impl World {
@@ -133,11 +142,12 @@ impl World {
         stood || !call.undo
     }
 
-    pub fn respond_to_probe(&self, call: CallId) -> StoredResponse {
+    pub fn respond_to_probe(&self, call: CallId, path: &str) -> StoredResponse {
         let (habits, fails, lists) = (self.habits[call.step], self.fault(0.1), self.one_in(8));
         match &*self.truth(call) {
             _ if habits.lacks_probe_route => error(404),
             _ if fails => error(500),
+            _ if path == EARLIER => respond(200, record("approved")),
             Truth { stands: true, .. } => respond(200, record("approved")),
             Truth { has_declined: true, .. } => respond(200, record("declined")),
             Truth { working, .. } if !working.is_empty() && habits.shows_pending => respond(200, record("pending")),

@@ -5,12 +5,14 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 use sagamesh_store::{
     Blocker, DecideEntry, DecideUpdate, DefinitionStore, EntryKey, EntryStore, Error, Found, History, Lock, NewRun,
-    ProbeName, ProbeStore, Result, RunId, RunName, RunStore, Started, StoredEntry, Update, Version,
+    ProbeCheck, ProbeName, ProbeStore, Result, RunId, RunName, RunStore, RunSummary, Started, StoredEntry, Update,
+    Version,
 };
 use sagamesh_wire::time::{Clock, Millis};
 
 use crate::{
     replica::{Process, run_name},
+    services::earlier_check,
     world::{World, wait},
 };
 
@@ -22,11 +24,13 @@ pub struct Database {
     definitions: HashMap<String, String>,
     ledger: HashMap<String, StoredEntry>,
     /// By step.
-    pub probe_checks: HashMap<String, bool>,
+    pub probe_checks: HashMap<String, ProbeCheck>,
     pub lapsed_leases: Vec<usize>,
     /// Whether runs that are ahead in the queue hold its locks, and whether it has let them go in turn.
     pub is_blocked: bool,
     pub has_unlocked: bool,
+    /// What listings and expiry go by.
+    pub summary: Option<RunSummary>,
 }
 
 struct Row {
@@ -81,10 +85,11 @@ impl Database {
         let row = self.run.as_mut().filter(|row| row.version == version)?;
         row.version.0 += 1;
         row.history.extend(update.records);
-        if let Some(until) = update.run_summary.and_then(|summary| summary.sleep) {
+        if let Some(until) = update.run_summary.as_ref().and_then(|summary| summary.sleep) {
             (row.owner, row.wake_at) = (None, row.wake_at.or(until));
         }
         self.has_unlocked |= update.unlock;
+        self.summary = update.run_summary.or(self.summary.take());
         Some(row.version)
     }
 
@@ -171,6 +176,7 @@ impl RunStore for Process {
             }
             database.run =
                 Some(Row { definition: run.definition, history: vec![run.records], version, owner, wake_at: None });
+            database.summary = Some(run.run_summary);
             Started::New { id: RUN, version, blocker: database.blocker() }
         })
         .await
@@ -192,8 +198,12 @@ impl RunStore for Process {
         self.commit(move |database| database.append(version, update)).await
     }
 
-    async fn amend(&self, _: RunId, mut decide: DecideUpdate) -> Result<()> {
+    async fn amend(&self, _: RunId, mut decide: DecideUpdate) -> Result<bool> {
         let replica = self.id;
+        if self.world.fault(0.05) {
+            // Its batch was rolled back, and is run again.
+            self.read(|database| database.read(replica).map(|history| decide(&history).is_some())).await?;
+        }
         self.commit(move |database| {
             if let Some(history) = database.read(replica)
                 && let Some(update) = decide(&history)
@@ -201,6 +211,7 @@ impl RunStore for Process {
                 database.append(history.version, update);
                 database.row().wake_at = Some(0);
             }
+            database.run.is_some()
         })
         .await
     }
@@ -248,18 +259,23 @@ impl DefinitionStore for Process {
 
 #[async_trait]
 impl ProbeStore for Process {
-    async fn set_probe_check(&self, probe: ProbeName, agrees: bool) -> Result<bool> {
-        self.commit(move |database| database.probe_checks.insert(probe.step, agrees) != Some(agrees)).await
+    /// A control that is kept stands for some other run's success, which nothing here undoes.
+    async fn set_probe_check(&self, probe: ProbeName, check: ProbeCheck) -> Result<Option<ProbeCheck>> {
+        self.commit(move |database| database.probe_checks.insert(probe.step, earlier_check(check.control.is_some())))
+            .await
     }
 
-    async fn probe_check(&self, probe: ProbeName) -> Result<Option<bool>> {
-        self.read(|database| database.probe_checks.get(&probe.step).copied()).await
+    async fn probe_check(&self, probe: ProbeName) -> Result<Option<ProbeCheck>> {
+        self.read(|database| database.probe_checks.get(&probe.step).cloned()).await
     }
 }
 
 #[async_trait]
 impl EntryStore for Process {
     async fn update_entry(&self, EntryKey { key, .. }: EntryKey, mut decide: DecideEntry) -> Result<()> {
+        if self.world.fault(0.05) {
+            self.read(|database| decide(database.ledger.get(&key).cloned())).await?;
+        }
         self.commit(move |database| {
             if let Some(entry) = decide(database.ledger.get(&key).cloned()) {
                 database.ledger.insert(key, entry);

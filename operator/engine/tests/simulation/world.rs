@@ -19,7 +19,7 @@ use crate::{
     pods::Pod,
     replica::{Replica, run_name},
     sagas::{Habits, Saga},
-    services::Truth,
+    services::{Truth, earlier_check},
     store::Database,
 };
 
@@ -93,9 +93,12 @@ impl World {
             if step.action().is_none() && !habits.is_skipped {
                 state.truths.entry((index, 0)).or_default().stands = true;
             }
-            // Most probes have been checked by an earlier run.
+            // Most probes have been checked by an earlier run. One without a route may have had it then.
             if rng.u8(..4) > 0 {
-                state.database.probe_checks.insert(step.name.clone(), !habits.lacks_probe_route);
+                state
+                    .database
+                    .probe_checks
+                    .insert(step.name.clone(), earlier_check(!habits.lacks_probe_route || rng.bool()));
             }
         }
         Self {

@@ -139,5 +139,9 @@ impl Source {
 async fn connect(origin: Origin) -> io::Result<Stream> {
     let host = origin.host.trim_matches(['[', ']']).to_owned();
     let tcp = dial::tcp((host.as_str(), origin.port)).await?;
-    if origin.tls { tls::connect_outside(tcp, &host).await } else { Ok(Box::new(tcp)) }
+    if origin.tls {
+        tls::connect_outside(tls::outside_client(None).into(), tcp, &host).await
+    } else {
+        Ok(Box::new(tcp))
+    }
 }

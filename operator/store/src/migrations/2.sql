@@ -7,7 +7,8 @@ CREATE TABLE probe_checks (
     saga      TEXT NOT NULL,
     step      TEXT NOT NULL,
     digest    TEXT NOT NULL,
-    agrees    BIGINT NOT NULL,
+    -- The request to which it said yes. Null if it said no.
+    control   TEXT,
     PRIMARY KEY (namespace, saga, step, digest)
 );
 

@@ -26,8 +26,8 @@ fn strip(headers: &mut HeaderMap, upgrading: bool) {
     }
     let trailers = has_token(headers, header::TE, "trailers");
     let named = tokens(headers, header::CONNECTION).filter_map(|token| HeaderName::try_from(token).ok());
-    let aborted: Vec<_> = named.chain(headers.keys().filter(|name| ours(name)).cloned()).collect();
-    for name in aborted {
+    let to_remove: Vec<_> = named.chain(headers.keys().filter(|name| ours(name)).cloned()).collect();
+    for name in to_remove {
         if name != header::TRANSFER_ENCODING && !(upgrading && name == header::UPGRADE) {
             headers.remove(name);
         }

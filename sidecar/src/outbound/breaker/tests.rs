@@ -35,11 +35,11 @@ fn opens_on_the_third_failure_in_a_row_and_closes_on_a_good_probe() {
 
 #[test]
 fn opens_on_a_rate_of_failures_or_slow_calls_once_enough_were_made() {
-    for error in [Health::Bad, Health::Good { took: 2 * SECOND }] {
+    for unhealthy in [Health::Bad, Health::Good { took: 2 * SECOND }] {
         let now = Instant::now();
         let mut breaker = Breaker::new(now);
         let admitted =
-            [error, GOOD].into_iter().cycle().take(40).filter(|&health| call(&mut breaker, &RULE, health, now));
+            [unhealthy, GOOD].into_iter().cycle().take(40).filter(|&health| call(&mut breaker, &RULE, health, now));
         assert_eq!(admitted.count(), 20);
     }
 }

@@ -29,8 +29,8 @@ pub async fn round(stage: &Stage) {
     let record = |figure, value| stage.report.record(EVENTS, "SQLite", figure, value);
     let (store, (postgres, database), nats) =
         (TestStore::of_kind("sqlite").await, outbox::database().await, Nats::start(&[]).await);
-    let (address, pod, (correlate, mut heard)) = (private_address(), private_address(), mpsc::unbounded_channel());
-    let consumer = Router::new().route("/", post(async move || correlate.send(Instant::now()).unwrap()));
+    let (address, pod, (arrivals, mut heard)) = (private_address(), private_address(), mpsc::unbounded_channel());
+    let consumer = Router::new().route("/", post(async move || arrivals.send(Instant::now()).unwrap()));
     let serving =
         tokio::spawn(axum::serve(tokio::net::TcpListener::bind((pod, 8080)).await.unwrap(), consumer).into_future());
 

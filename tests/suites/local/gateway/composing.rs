@@ -45,6 +45,18 @@ async fn an_optional_call_may_be_down_or_slow_and_a_required_one_may_not() {
 }
 
 #[tokio::test]
+async fn an_aggregate_tells_of_a_fallback_inside_it_and_never_says_that_a_sent_call_had_no_effect() {
+    let door = door(gateway(&format!("{JWT}\n{ORDER}")) + &policy("new", "fallback: {service: {name: old}}")).await;
+    door.old.on("GET /users/u1/orders/1", [reply(200).body(r#"{"total": 1, "menu": "m"}"#), reply(500)]);
+    door.old.on("GET /ads", [reply(200).body("[2]")]);
+    door.new.on("GET /ads", [reply(503)]);
+    let get = async || door.call_as("u1", "GET /orders/1").await.send().await;
+    let (stood_in, failed) = (get().await, get().await);
+    assert_eq!((stood_in.brief().as_str(), &stood_in.json()["ads"]), ("200 service", &json!([2])));
+    assert_eq!((failed.brief().as_str(), failed.header("sagamesh-effect")), ("502 upstream-failed", ""));
+}
+
+#[tokio::test]
 async fn a_start_runs_once_for_a_subject_and_key_and_only_that_subject_can_follow_it() {
     let route = "routes: [{match: {method: GET, path: '/checkout/{id}'}, backends: [{name: old}]},
   {match: {method: POST, path: /checkout}, start: {saga: buy, input: {cart: '${request.body}', user: '${jwt.sub}'}, wait: 1m, compensatedStatus: 402}}]";

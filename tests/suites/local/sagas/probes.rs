@@ -25,10 +25,11 @@ async fn an_empty_result_proves_nothing_unless_the_probe_says_what_it_means() {
         assert_eq!((svc.count("DELETE /a"), svc.count("POST /ship")), (times, 0));
     }
     let (dev, svc) = meshed("", &[step("a", "", &PROBE.replace('}', ", rejectWhen: size(response.body) == 0}"))]).await;
-    svc.on("POST /a", [reply(201), reply(500)]).on("GET /probe", [reply(200).body("[1]"), reply(200).body("[]")]);
+    svc.on("POST /a", [reply(201), reply(500)])
+        .on("GET /probe", ["[1]", "[]", "[1]"].map(|list| reply(200).body(list)));
     assert_eq!(phase(&dev.run("s/checks-the-probe", "{}").await), "Completed");
     assert_eq!(states(&dev.run("s/1", "{}").await), ["Rejected"]);
-    assert_eq!(svc.lines(), ["POST /a", "GET /probe", "POST /a", "GET /probe"]);
+    assert_eq!(svc.lines(), ["POST /a", "GET /probe", "POST /a", "GET /probe", "GET /probe"]);
 }
 
 #[tokio::test]
@@ -51,6 +52,57 @@ async fn a_probes_no_is_not_believed_before_it_has_agreed_with_a_success() {
 }
 
 #[tokio::test]
+async fn a_probe_that_loses_its_route_after_a_good_check_is_not_believed() {
+    for (kind, stands, undone) in [("", "Compensated", 1), ("kind: retriable,", "Running stuck", 0)] {
+        let (dev, svc) = meshed("", &[step("charge", "", &format!("{kind} settleTimeout: 1ms, {PROBE}"))]).await;
+        svc.on("POST /charge", [reply(201), reply(500)])
+            .on("GET /probe", [reply(200).body(json!({"id": 1})), reply(404)]);
+        assert_eq!(phase(&dev.run("s/good", "{}").await), "Completed");
+        dev.begin("s/after-the-deploy", "{}").await;
+        let is_settled =
+            |run: &serde_json::Value| !run["stuck"].is_null() || !run["endedAt"].is_null() || tells(run, "new key");
+        let run = dev.when("s/after-the-deploy", is_settled).await;
+        assert_eq!((phase(&run).as_str(), svc.count("POST /charge"), svc.count("DELETE /charge")), (stands, 2, undone));
+    }
+}
+
+#[tokio::test]
+async fn a_probe_is_not_vouched_for_by_another_pod_than_the_one_that_said_no() {
+    let (old, new) = (Mock::start().await, Mock::start().await);
+    let steps = [step("charge", "", &format!("settleTimeout: 1ms, {PROBE_BY_RUN}"))];
+    let dev = dev(manifest("", &steps)).service("svc", &old).service("svc", &new).start().await;
+    for pod in [&old, &new] {
+        pod.on("GET /probe/good", [reply(200).body(json!({"id": 1}))]);
+    }
+    dev.run("s/good", "{}").await;
+    old.on("POST /charge", [reply(500)]);
+    new.on("POST /charge", [reply(500)]).on("GET /probe/good", [reply(404)]);
+    let (mut completed, mut denials) = (0, 0);
+    for id in 0..30 {
+        let probe = format!("GET /probe/{id}");
+        old.on(&probe, [reply(200).body(json!({"id": id}))]);
+        new.on(&probe, [reply(404)]);
+        completed += usize::from(phase(&dev.run(&format!("s/{id}"), "{}").await) == "Completed");
+        denials += new.count(&probe);
+    }
+    assert!(denials > 0, "the pod without the route was never asked");
+    assert_eq!(old.count("DELETE /charge") + new.count("DELETE /charge"), 30 - completed);
+}
+
+#[tokio::test]
+async fn a_probe_is_checked_anew_when_its_action_is_edited() {
+    let charge = |order| {
+        [step("charge", &format!("body: {{order: '{order}'}}"), &format!("settleTimeout: 1ms, {PROBE_BY_RUN}"))]
+    };
+    let (mut dev, svc) = meshed("", &charge("${run.id}")).await;
+    svc.on("POST /charge", [reply(201), reply(500)]);
+    svc.on("GET /probe/good", [reply(200).body(json!({"id": 1}))]).on("GET /probe/edited", [reply(404)]);
+    dev.run("s/good", "{}").await;
+    dev.edit(&manifest("", &charge("v2-${run.id}"))).await;
+    assert_eq!((phase(&dev.run("s/edited", "{}").await).as_str(), svc.count("DELETE /charge")), ("Compensated", 1));
+}
+
+#[tokio::test]
 async fn a_probe_that_denies_a_known_success_is_not_believed_until_it_agrees_again() {
     let (mut dev, svc) = meshed("", &[step("charge", "", &format!("settleTimeout: 1ms, {PROBE}"))]).await;
     svc.on("POST /charge", [reply(201), reply(500)]).on("GET /probe", [reply(404)]);
@@ -62,7 +114,8 @@ async fn a_probe_that_denies_a_known_success_is_not_believed_until_it_agrees_aga
     let distrusted = async || dev.metric(r#"sagamesh_distrusted_probes{saga="default/s",step="charge"}"#).await;
     until("the probe is named", async || distrusted().await == 1.0).await;
 
-    svc.on("POST /charge", [reply(201), reply(500)]).on("GET /probe", [reply(200).body(json!({"id": 1})), reply(404)]);
+    let found = || reply(200).body(json!({"id": 1}));
+    svc.on("POST /charge", [reply(201), reply(500)]).on("GET /probe", [found(), reply(404), found()]);
     dev.run("s/mended", "{}").await;
     assert_eq!(states(&dev.run("s/never-charged", "{}").await), ["Rejected"]);
     assert_eq!(svc.count("DELETE /charge"), 1);

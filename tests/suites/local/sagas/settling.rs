@@ -65,7 +65,7 @@ async fn a_pivot_that_times_out_gets_the_first_deliverys_response() {
 async fn a_probe_settles_what_the_ledger_cannot() {
     let (dev, svc) = meshed("output: '${steps.a.body.id}'", &[step("a", "", PROBE)]).await;
     let found = || reply(200).body(json!({"id": 7}));
-    svc.on("POST /a", [found(), hang_up()]).on("GET /probe", [found(), reply(500), found(), reply(404)]);
+    svc.on("POST /a", [found(), hang_up()]).on("GET /probe", [found(), reply(500), found(), reply(404), found()]);
     dev.run("s/checks-the-probe", "{}").await;
     assert_eq!(dev.run("s/happened", "{}").await["output"], 7);
     let run = dev.run("s/did-not", "{}").await;
@@ -75,9 +75,10 @@ async fn a_probe_settles_what_the_ledger_cannot() {
 
 #[tokio::test]
 async fn a_probes_no_proves_nothing_while_the_call_might_be_running() {
-    let steps = [step("a", "timeout: 1s", &format!("settleTimeout: 300ms, {PROBE}"))];
+    let steps = [step("a", "timeout: 1s", &format!("settleTimeout: 300ms, {PROBE_BY_RUN}"))];
     for ((dev, svc), response) in [(plain("", &steps).await, silence()), (meshed("", &steps).await, reply(503))] {
-        svc.on("POST /a", [reply(201), response]).on("GET /probe", [reply(200).body(json!({"id": 7})), reply(404)]);
+        svc.on("POST /a", [reply(201), response]);
+        svc.on("GET /probe/checks", [reply(200).body(json!({"id": 7}))]).on("GET /probe/1", [reply(404)]);
         dev.run("s/checks-the-probe", "{}").await;
         assert_eq!(phase(&dev.run("s/1", "{}").await), "Compensated unconfirmed");
         assert_eq!((svc.count("POST /a"), svc.count("DELETE /a")), (2, 1));
