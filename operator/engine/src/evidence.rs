@@ -1,6 +1,6 @@
 //! Finding out what became of a call: from the ledger, from the end of its pods, and from its probe.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use sagamesh_crds::saga::Rendered;
 use sagamesh_ledger::Ledger;
@@ -68,14 +68,14 @@ impl Investigator {
     pub async fn probe(&self, call: OutgoingCall, request: Rendered, quiet: bool) -> Input {
         let control = self.probes.control(probe_name(&call)).await;
         let call = OutgoingCall { is_probe: true, ..call };
-        let (pod, reply) = match self.transport.clone().prepare(call.clone(), &request, false).await {
-            Ok(Prepared { endpoint, send }) => (endpoint.pod, send.await),
+        let (address, reply) = match self.transport.clone().prepare(call.clone(), &request, false).await {
+            Ok(Prepared { address, send, .. }) => (address, send.await),
             Err(error) => (None, Reply::NotDelivered(error.to_string())),
         };
         let may_be_no = matches!(&reply, Reply::Response { response, .. } if response.status == 404 || call.spec().reject_when.is_some());
         let trust = match control {
             Ok(control) if quiet && may_be_no => {
-                self.send_to(pod, call, control).await.map_or(Trust::Unchecked, Trust::Control)
+                self.send_to(address, call, control).await.map_or(Trust::Unchecked, Trust::Control)
             }
             Ok(_) => Trust::Unchecked,
             Err(trust) => trust,
@@ -84,10 +84,10 @@ impl Investigator {
     }
 
     /// During a rollout, one pod may have the probe's route while another has lost it.
-    async fn send_to(&self, pod: Option<String>, call: OutgoingCall, request: Rendered) -> Option<Reply> {
+    async fn send_to(&self, address: Option<SocketAddr>, call: OutgoingCall, request: Rendered) -> Option<Reply> {
         for _ in 0..SELECTIONS {
             let prepared = self.transport.clone().prepare(call.clone(), &request, false).await.ok()?;
-            if prepared.endpoint.pod == pod {
+            if prepared.address == address {
                 return Some(prepared.send.await);
             }
         }

@@ -116,9 +116,11 @@ impl Transport for MeshTransport {
                 Message::Run { saga: name.clone(), plan, request: request.clone() }
             }
         };
-        let endpoint =
-            if let Message::Http(attempt) = &message { attempt.route.endpoint() } else { SelectedEndpoint::default() };
-        Ok(Prepared { endpoint, send: Box::pin(self.send(call, message)) })
+        let (endpoint, address) = match &message {
+            Message::Http(attempt) => (attempt.route.endpoint(), attempt.route.address()),
+            _ => (SelectedEndpoint::default(), None),
+        };
+        Ok(Prepared { endpoint, address, send: Box::pin(self.send(call, message)) })
     }
 
     fn pod_has_ended(&self, uid: &str) -> bool {

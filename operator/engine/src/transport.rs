@@ -1,6 +1,6 @@
 //! How a run's calls reach whatever they are for.
 
-use std::{error::Error, sync::Arc};
+use std::{error::Error, net::SocketAddr, sync::Arc};
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
@@ -29,6 +29,8 @@ pub trait Transport: Send + Sync {
 /// An attempt with its endpoint, ready to go.
 pub struct Prepared {
     pub endpoint: SelectedEndpoint,
+    /// Of an endpoint in the mesh, which need not be a pod.
+    pub address: Option<SocketAddr>,
     /// Nothing is sent until this is polled, which the driver does once the intent is on disk.
     pub send: BoxFuture<'static, Reply>,
 }

@@ -1,6 +1,6 @@
 //! From a URL's host to an endpoint: a Service's pod, or a listed host outside the cluster.
 
-use std::{fmt::Display, sync::Arc, time::Duration};
+use std::{fmt::Display, net::SocketAddr, sync::Arc, time::Duration};
 
 use http::Method;
 use sagamesh_crds::template::Origin;
@@ -57,6 +57,13 @@ impl Route {
             Self::Mesh { attempt, ledger, .. } => {
                 SelectedEndpoint { ledger: ledger.clone(), pod: attempt.endpoint().pod.clone() }
             }
+        }
+    }
+
+    pub fn address(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Outside(_) => None,
+            Self::Mesh { attempt, .. } => Some(attempt.endpoint().address),
         }
     }
 

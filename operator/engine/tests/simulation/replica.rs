@@ -157,7 +157,8 @@ impl Transport for Process {
             ledger: self.world.state().pods[pod].has_sidecar.then(service),
             pod: Some(pod.to_string()),
         };
-        Ok(Prepared { endpoint, send: Box::pin(self.send(call, pod, request.path.clone())) })
+        let address = Some(([127, 0, 0, 1], pod as u16).into());
+        Ok(Prepared { endpoint, address, send: Box::pin(self.send(call, pod, request.path.clone())) })
     }
 
     fn pod_has_ended(&self, uid: &str) -> bool {
