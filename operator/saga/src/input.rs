@@ -125,11 +125,25 @@ impl Run {
             Input::Probed { reply, quiet, trust } => {
                 Event::Probed { call, finding: self.judge_probe(call, reply, quiet, trust) }
             }
-            Input::Investigated { reading, pods_ended } => {
-                Event::Investigated { call, evidence: self.judge_reading(call, &reading, pods_ended) }
-            }
+            Input::Investigated { reading, pods_ended } => return self.take_reading(call, &reading, pods_ended, now),
         };
         self.record(event, now);
+    }
+
+    /// The run may read a late success before it is [told](Self::report) of it, and must not let go of its locks then.
+    fn take_reading(&mut self, call: CallId, reading: &Reading, pods_ended: bool, now: Millis) {
+        let was_running = self[call].is_running();
+        self.record(Event::Investigated { call, evidence: self.judge_reading(call, reading, pods_ended) }, now);
+        let has_landed = was_running && !self[call].is_running() && reading.status.is_some_and(|status| status < 400);
+        if has_landed && self[call].overtaken {
+            self.note_late_effect(call, now);
+        }
+    }
+
+    fn note_late_effect(&mut self, call: CallId, now: Millis) {
+        if !self[call].late_effect && self.phase != super::Phase::Abandoned {
+            self.record(Event::LateEffect { call }, now);
+        }
     }
 
     fn end_attempt(&mut self, call: CallId, reply: Reply, now: Millis) {
@@ -158,8 +172,8 @@ impl Run {
             self.record(Event::Investigated { call, evidence: self.judge_reading(call, reading, false) }, now);
         }
         let was_passed_over = if is_current { self[call].overtaken } else { self[call].retried_in_doubt };
-        if effect && was_passed_over && !self[call].late_effect && self.phase != super::Phase::Abandoned {
-            self.record(Event::LateEffect { call }, now);
+        if effect && was_passed_over {
+            self.note_late_effect(call, now);
         }
     }
 }

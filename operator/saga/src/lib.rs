@@ -74,7 +74,7 @@ struct AbortReason {
     step: Option<usize>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum LockState {
     /// It needs none, or has given them up.
     Free,

@@ -68,3 +68,57 @@ impl Run {
             && id.spec(&self.plan).is_some_and(|spec| spec.changes_a_service())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{collections::BTreeSet, sync::Arc};
+
+    use sagamesh_crds::{Json, saga::Plan};
+    use sagamesh_wire::{Activity, Reading, ServiceName};
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Effect, Input, Reply, Response, SelectedEndpoint, Start};
+
+    /// The action times out, its compensation succeeds, and the ledger always reads the same.
+    fn live_through(run: &mut Run, seconds: std::ops::Range<Millis>, reading: &Reading) {
+        for now in seconds.map(|second| second * 1000) {
+            for (ticket, effect) in run.advance(now, &BTreeSet::new()).effects {
+                let Effect::SelectEndpoint { request, .. } = effect else {
+                    run.handle(ticket, Input::Investigated { reading: reading.clone(), pods_ended: false }, now);
+                    continue;
+                };
+                let ledger = Some(ServiceName::new("shop", "svc"));
+                let sent = run.record_intent(ticket, &request, SelectedEndpoint { ledger, pod: None }, now).unwrap();
+                let reply = match ticket.call.undo {
+                    true => Reply::Response { response: Response::bare(200), declines: false, retry_after: None },
+                    false => Reply::TimedOut("no response".into()),
+                };
+                run.handle(sent, Input::Replied(reply), now);
+            }
+        }
+    }
+
+    #[test]
+    fn a_late_success_keeps_the_locks_even_if_the_run_reads_it_before_it_is_told() {
+        for (status, locks) in [(200, LockState::Held), (400, LockState::Free)] {
+            let step = json!({"name": "a", "settleTimeout": "1s", "action": {"url": "http://svc/a"}, "compensate": {"method": "DELETE", "url": "http://svc/undo"}});
+            let plan = Plan::read(&json!({"locks": {"keys": ["k"]}, "steps": [step]})).unwrap();
+            let start = Start {
+                id: "1".into(),
+                uid: "1".into(),
+                input: Json::null(),
+                locks: vec![serde_json::from_value(json!({"key": "k", "shared": false})).unwrap()],
+                enqueued: None,
+                parent: None,
+                starter: None,
+            };
+            let mut run = Run::new(Arc::new(plan), start, 0);
+            run.locked(0);
+            live_through(&mut run, 0..20, &Reading { doubt: true, activity: Activity::Running, ..Reading::default() });
+            assert_eq!((run.phase, run.locks), (Phase::Compensated, LockState::Held));
+            live_through(&mut run, 20..40, &Reading { status: Some(status), ..Reading::default() });
+            assert_eq!((run.locks, run.stuck.is_some()), (locks, status == 200));
+        }
+    }
+}

@@ -138,7 +138,7 @@ async fn resolving_some_items_says_nothing_of_the_others() {
     let (dev, svc) = meshed("", &[each.into()]).await;
     svc.on("POST /a", [reply(400)]).on("POST /b", [reply(400)]).on("POST /c", [reply(429)]);
     dev.begin("s/1", "{}").await;
-    dev.when("s/1", |run| run["history"].to_string().matches("\"rejected: 400").count() == 2).await;
+    dev.when("s/1", |run| run["history"].to_string().matches("shows that it was rejected").count() == 2).await;
     dev.post("s/1", "resolve", json!({"step": "e", "item": 0, "as": "rejected", "note": "not needed"})).await;
     dev.when("s/1", |run| run["stuck"]["reason"] == "step e (item 1) was rejected: 400").await;
     dev.post("s/1", "resolve", json!({"step": "e", "as": "succeeded", "note": "by hand"})).await;
