@@ -33,8 +33,10 @@ store:
   postgres:
     # Holds a postgres:// URL.
     urlFrom: {name: "", key: url}
-    # Holds the server's CA, where the system's roots do not cover it. Add sslrootcert=/etc/postgres/ca.crt to the URL.
+    # Holds the server's CA, where the system's roots do not cover it.
     caFrom: {name: "", key: ca.crt}
+    # A Secret with a client certificate. It is mounted at /etc/postgres-client, for the URL's sslcert and sslkey.
+    clientSecret: ""
     replicas: 2
 
 # The broker for events. Without one, all else works.

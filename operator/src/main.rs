@@ -52,6 +52,9 @@ struct Arguments {
     /// An SQLite file, or a postgres:// URL.
     #[arg(long, env = "SAGAMESH_STORE", hide_env_values = true)]
     store: String,
+    /// The CA of a PostgreSQL store whose URL names none.
+    #[arg(long)]
+    store_ca: Option<std::path::PathBuf>,
     /// The sidecar's image, pull policy, resources and log level, as JSON.
     #[arg(long, value_parser = |json: &str| serde_json::from_str::<inject::Sidecar>(json))]
     sidecar: inject::Sidecar,
@@ -109,7 +112,11 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
 async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain)> {
     let Arguments { namespace, sidecar, .. } = &arguments;
     let client = kube::Client::try_default().await.context("cannot find the Kubernetes API")?;
-    let store = open(arguments.store.as_str().into()).await?;
+    let mut location = arguments.store.parse().context("cannot open the store")?;
+    if let (Location::Postgres(url), Some(ca)) = (&mut location, &arguments.store_ca) {
+        url.trust(ca.clone());
+    }
+    let store = open(location).await?;
     let lifetimes = certificates::Lifetimes { root: arguments.root_lifetime.0, leaf: arguments.certificate_lifetime.0 };
     let (authority, key) = certificates::keep(client.clone(), namespace, lifetimes).await?;
     let watched = watching::spawn(&client, namespace, arguments.nats.is_some()).await;

@@ -232,10 +232,25 @@ pub fn service(name: &str, app: &str, further: Value) -> String {
 
 /// A Deployment and a Service, both named `postgres`.
 pub fn postgres(pod: Value) -> String {
+    postgres_after("true", pod)
+}
+
+/// One that takes only TLS, and only from a client that shows the same certificate as it does.
+pub fn postgres_with_tls(certificate_and_key: &str, pod: Value) -> String {
+    let setup = format!(
+        "echo '{certificate_and_key}' >server.key && cp server.key server.crt && \
+         printf \"ssl = on\\nssl_ca_file = 'server.crt'\\n\" >>postgresql.conf && \
+         printf 'hostssl all all all cert\\nhostnossl all all all reject\\n' >>pg_hba.conf"
+    );
+    postgres_after(&setup, pod)
+}
+
+/// `setup` runs in the data directory.
+fn postgres_after(setup: &str, pod: Value) -> String {
     let programs = crate::postgres::installation().join("bin");
     let script = format!(
-        "cd {}; ./initdb --no-sync -A trust -U postgres -E UTF8 --locale=C /tmp/data && echo host all \
-         all all trust >>/tmp/data/pg_hba.conf &&
+        "cd {}; ./initdb --no-sync -A trust -U postgres -E UTF8 --locale=C /tmp/data &&
+         (umask 077; cd /tmp/data; {setup}) && echo host all all all trust >>/tmp/data/pg_hba.conf &&
          exec ./postgres -D /tmp/data -h '*' -k /tmp",
         programs.display()
     );

@@ -79,6 +79,9 @@ spec:
             {{- if $nats.secret }}
             - --nats-secret=/etc/nats
             {{- end }}
+            {{- if $postgres.caFrom.name }}
+            - --store-ca=/etc/postgres/ca.crt
+            {{- end }}
             {{- range .Values.egress.allow }}
             - --egress={{ . }}
             {{- end }}
@@ -115,12 +118,18 @@ spec:
             {{- if $postgres.caFrom.name }}
             - {name: postgres-ca, mountPath: /etc/postgres, readOnly: true}
             {{- end }}
+            {{- if $postgres.clientSecret }}
+            - {name: postgres-client, mountPath: /etc/postgres-client, readOnly: true}
+            {{- end }}
             {{- if $nats.secret }}
             - {name: nats, mountPath: /etc/nats, readOnly: true}
             {{- end }}
       volumes:
         {{- with $postgres.caFrom.name }}
         - {name: postgres-ca, secret: {secretName: {{ quote . }}, items: [{key: {{ quote $postgres.caFrom.key }}, path: ca.crt}]}}
+        {{- end }}
+        {{- with $postgres.clientSecret }}
+        - {name: postgres-client, secret: {secretName: {{ quote . }}}}
         {{- end }}
         {{- with $nats.secret }}
         - {name: nats, secret: {secretName: {{ quote . }}}}

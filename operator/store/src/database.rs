@@ -3,9 +3,11 @@
 //! Statements use `$1` for parameters, and a few words in braces where the dialects differ.
 
 mod gather;
-pub mod postgres;
+mod postgres;
 mod row;
 mod sqlite;
+pub mod tls;
+pub mod url;
 
 use row::Cell;
 pub(crate) use row::from_row;

@@ -13,6 +13,7 @@ mod definitions;
 mod kept;
 mod ledger;
 mod listing;
+mod location;
 mod locks;
 mod migrations;
 pub mod outbox;
@@ -22,14 +23,16 @@ mod runs;
 mod skipped;
 mod worker;
 
-use std::{fmt, path::PathBuf};
+use std::path::PathBuf;
 
+pub use database::url::{Url, UrlError};
 pub use decision::Decision;
 pub use declared::Declared;
 pub use definitions::DefinitionStore;
 pub use kept::{KeptEvent, kept_events_owner};
 pub use ledger::{DecideEntry, EntryKey, EntryStore, StoredEntry};
 pub use listing::{Filter, Group, Listed};
+pub use location::Location;
 pub use locks::{Blocker, Lock};
 pub use ownership::Others;
 pub use probes::{ProbeCheck, ProbeName, ProbeStore};
@@ -52,31 +55,6 @@ pub enum Error {
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
-
-#[derive(Clone)]
-pub enum Location {
-    Sqlite(PathBuf),
-    Postgres(String),
-}
-
-impl From<&str> for Location {
-    fn from(text: &str) -> Self {
-        match text.trim().split_once("://") {
-            Some(("postgres" | "postgresql", _)) => Self::Postgres(text.trim().into()),
-            _ => Self::Sqlite(text.into()),
-        }
-    }
-}
-
-/// Never shows the URL, which may hold a password.
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Sqlite(path) => write!(f, "SQLite at {}", path.display()),
-            Self::Postgres(_) => f.write_str("PostgreSQL"),
-        }
-    }
-}
 
 pub struct Store {
     writer: Worker,

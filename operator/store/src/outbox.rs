@@ -15,9 +15,9 @@ use tokio::{
     io::{AsyncRead, AsyncWrite},
     task::AbortHandle,
 };
-use tokio_postgres::{Client, Config, Statement, config::Host, tls::MakeTlsConnect, types::ToSql};
+use tokio_postgres::{Client, Statement, config::Host, tls::MakeTlsConnect, types::ToSql};
 
-use crate::database::postgres::{tls, without_verification_settings};
+use crate::{Url, UrlError, database::tls};
 
 /// A relay that has frozen must give the table up. Before version 14, only a closed connection does that.
 const SESSION: &str = "SET statement_timeout = '20s'; SET default_transaction_isolation = 'read committed';
@@ -46,15 +46,18 @@ impl From<tokio_postgres::Error> for Error {
 pub struct Source {
     pub host: String,
     pub port: u16,
-    config: Config,
+    url: Url,
 }
 
 impl Source {
-    pub fn parse(url: &[u8]) -> Option<Self> {
-        let mut config: Config = without_verification_settings(str::from_utf8(url).ok()?.trim()).0.parse().ok()?;
-        config.application_name("sagamesh-relay").get_user()?;
-        let [Host::Tcp(host)] = config.get_hosts() else { return None };
-        Some(Self { host: host.to_ascii_lowercase(), port: *config.get_ports().first().unwrap_or(&5432), config })
+    pub fn parse(url: &[u8]) -> Result<Self, UrlError> {
+        let mut url: Url = String::from_utf8_lossy(url).parse()?;
+        url.config.application_name("sagamesh-relay").get_user().ok_or(UrlError::Form)?;
+        if url.identity.is_some() {
+            return Err(UrlError::Parameter("an Outbox cannot use sslcert and sslkey".into()));
+        }
+        let [Host::Tcp(host)] = url.config.get_hosts() else { return Err(UrlError::Form) };
+        Ok(Self { host: host.to_ascii_lowercase(), port: *url.config.get_ports().first().unwrap_or(&5432), url })
     }
 }
 
@@ -92,16 +95,21 @@ pub struct Table {
 
 impl Table {
     pub async fn open(
-        source: &Source,
+        mut source: Source,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         ca: Option<&[u8]>,
         name: &str,
         columns: &Columns,
     ) -> Result<Self, Error> {
         let roots = ca.map(|pem| CertificateDer::pem_slice_iter(pem).collect()).transpose();
-        let mut tls = tls(roots.map_err(|_| Error::Database("caFrom is not PEM".into()))?);
+        let roots = roots.map_err(|_| Error::Database("caFrom is not PEM".into()))?;
+        if roots.is_some() {
+            source.url.expect_tls();
+        }
+        let mut tls =
+            tls::connector(source.url.verify, roots, None).map_err(|error| Error::Database(error.to_string()))?;
         let Ok(tls) = MakeTlsConnect::<tokio::net::TcpStream>::make_tls_connect(&mut tls, &source.host);
-        let (client, socket) = source.config.connect_raw(stream, tls).await?;
+        let (client, socket) = source.url.config.connect_raw(stream, tls).await?;
         let _socket = Socket(tokio::spawn(socket).abort_handle());
         client.batch_execute(SESSION).await?;
 
@@ -161,7 +169,8 @@ mod tests {
 
     #[test]
     fn a_url_names_one_host_on_the_network() {
-        let place = |url: &str| Source::parse(url.as_bytes()).map(|source| format!("{}:{}", source.host, source.port));
+        let place =
+            |url: &str| Source::parse(url.as_bytes()).ok().map(|source| format!("{}:{}", source.host, source.port));
         assert_eq!(place("postgres://app:secret@DB/bank?sslmode=verify-full\n").unwrap(), "db:5432");
         assert_eq!(place("postgresql://app@db:6432/bank?hostaddr=192.0.2.1").unwrap(), "db:6432");
         for url in ["postgres://app@%2Frun%2Fpostgresql/bank", "postgres://app@a,b/bank", "postgres://db/bank", "db"] {

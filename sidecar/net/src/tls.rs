@@ -134,11 +134,15 @@ pub fn client() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Er
     ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
 }
 
-/// For servers outside the mesh. It trusts these certificates, or else the system's.
-pub fn outside_client(trusted: Option<Vec<CertificateDer<'static>>>) -> ClientConfig {
+/// For servers outside the mesh: these certificates, or else the system's.
+pub fn outside_roots(trusted: Option<Vec<CertificateDer<'static>>>) -> RootCertStore {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(trusted.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs));
-    client().expect("ring has TLS 1.2 and 1.3").with_root_certificates(roots).with_no_client_auth()
+    roots
+}
+
+pub fn outside_client(trusted: Option<Vec<CertificateDer<'static>>>) -> ClientConfig {
+    client().expect("ring has TLS 1.2 and 1.3").with_root_certificates(outside_roots(trusted)).with_no_client_auth()
 }
 
 /// Starts TLS with such a server.

@@ -171,9 +171,12 @@ async fn two_replicas_on_postgres_take_over_from_each_other() {
     let namespace = Namespace::injected("replicas").await;
     let steps = format!("steps: [{HELD}, {{name: b, kind: retriable, action: {{url: 'http://web/'}}}}]");
     let policy = policy("web", "idempotency: {}, retry: {}");
+    let pem = sh("openssl req -x509 -newkey rsa:2048 -nodes -keyout - -subj /CN=postgres 2>/dev/null").await;
+    let url = "postgres://postgres@postgres.replicas/postgres\
+        ?sslcert=/etc/postgres-client/tls.crt&sslkey=/etc/postgres-client/tls.key";
     namespace
         .apply(&[
-            postgres(without_sidecar()),
+            postgres_with_tls(&pem, without_sidecar()),
             client(),
             echo("web", 2),
             service("web", "web", json!({})),
@@ -184,9 +187,10 @@ async fn two_replicas_on_postgres_take_over_from_each_other() {
         .await;
     OPERATOR
         .apply(&[document(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "store"},
-        "stringData": {"url": "postgres://postgres@postgres.replicas/postgres"}}))])
+        "stringData": {"url": url, "ca.crt": pem, "tls.crt": pem, "tls.key": pem}}))])
         .await;
-    helm(CHART, "--set store.postgres.urlFrom.name=store").await;
+    let values = ["urlFrom.name", "caFrom.name", "clientSecret"].map(|value| format!("store.postgres.{value}=store"));
+    helm(CHART, &format!("--set {}", values.join(","))).await;
     let pair = async || {
         Some(OPERATOR.pods(OPERATORS).await).filter(|pods| {
             pods.len() == 2 && pods.iter().all(|pod| pod["status"]["containerStatuses"][0]["ready"] == true)

@@ -4,6 +4,7 @@
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
 mod command_line;
+mod connecting;
 mod drill;
 mod events;
 mod full_disk;

@@ -6,8 +6,8 @@ use sagamesh_tests::{
     binary,
     dev::{Setup, dev, phase, policy, saga},
     mock::{Gate, Mock, reply, silence},
-    postgres::{Postgres, unprivileged},
-    process::{attempt, command, succeed},
+    postgres::Postgres,
+    process::{attempt, command},
     store::TestStore,
 };
 
@@ -100,31 +100,6 @@ async fn runs_and_keys_ride_out_a_crash_of_postgres() {
     assert_eq!([first.brief(), dev.call("svc", "POST /charge").key("k").send().await.brief()], ["201", "201 replayed"]);
     assert_eq!(phase(&dev.ended("s/1").await), "Completed");
     assert_eq!(["POST /a", "POST /b", "POST /charge"].map(|line| svc.count(line)), [1, 1, 1]);
-}
-
-#[tokio::test]
-async fn postgres_is_reached_over_tls_and_its_certificate_is_verified() {
-    let mut postgres = Postgres::start().await;
-    let names = format!("-addext subjectAltName=IP:{} -addext basicConstraints=CA:FALSE", postgres.host);
-    let request = format!(
-        "req -x509 -newkey rsa:2048 -nodes -keyout data/server.key -out data/server.crt -subj /CN=test {names}"
-    );
-    succeed(unprivileged("openssl", &postgres.directory).args(request.split(' '))).await;
-    let url = postgres.url().replace("postgres@", "postgres:the-password@");
-    assert!(refusal(&format!("{url}?sslmode=require")).await.contains("TLS"));
-
-    postgres.crash_and_restart(&["--ssl=on"]).await;
-    let untrusted = refusal(&url).await;
-    assert!(untrusted.contains("certificate") && !untrusted.contains("the-password"), "{untrusted}");
-    let store = format!(
-        "--store={url}?sslmode=verify-full&sslrootcert={}/data/server.crt",
-        postgres.directory.path().display()
-    );
-    let dev = dev(saga("s", STEPS)).plain("svc", &Mock::start().await).argument(store).start().await;
-    assert_eq!(phase(&dev.run("s/1", "{}").await), "Completed");
-    let encrypted =
-        "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'sagamesh'";
-    assert_eq!(postgres.run("psql", &["-XAtc", encrypted]).await, "t\n");
 }
 
 #[tokio::test]

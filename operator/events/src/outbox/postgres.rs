@@ -27,15 +27,14 @@ impl OutboxDatabases for Postgres {
     async fn open(&self, namespace: &str, spec: &OutboxSpec) -> Result<Box<dyn OutboxTable>, FlowError> {
         let OutboxSpec { postgres, columns, .. } = spec;
         let url = self.platform.secret(namespace, &postgres.url_from).await.map_err(unfit)?;
-        let source = Source::parse(&url)
-            .ok_or_else(|| unfit("the URL must be like postgres://USER:PASSWORD@HOST:5432/DATABASE"))?;
+        let source = Source::parse(&url).map_err(unfit)?;
         let ca = match &postgres.ca_from {
             Some(ca) => Some(self.platform.secret(namespace, ca).await.map_err(unfit)?),
             None => None,
         };
         let origin = Origin { tls: false, host: source.host.clone(), port: source.port };
         let stream = self.destinations.tunnel(namespace, origin).await.map_err(unavailable)?;
-        Ok(Box::new(in_time(Table::open(&source, stream, ca.as_deref(), &postgres.table, columns).boxed()).await?))
+        Ok(Box::new(in_time(Table::open(source, stream, ca.as_deref(), &postgres.table, columns).boxed()).await?))
     }
 }
 

@@ -1,12 +1,13 @@
-//! PostgreSQL. A server that offers TLS is always verified, against the system's roots or the URL's `sslrootcert`.
+//! A connection to PostgreSQL.
 
-use std::{cell::RefCell, collections::HashMap, convert::identity, error::Error as _, rc::Rc, time::Duration};
+use std::{
+    cell::RefCell, collections::HashMap, convert::identity, error::Error as _, path::Path, rc::Rc, time::Duration,
+};
 
-use percent_encoding::percent_decode_str;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
+use rustls::pki_types::pem::{self, PemObject};
 use tokio::{sync::OnceCell, task::AbortHandle};
 use tokio_postgres::{
-    Client, Config, Statement,
+    Client, Statement,
     error::Severity,
     types::{IsNull, ToSql, Type, to_sql_checked},
 };
@@ -15,6 +16,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::{
     Cell, DIALECTS, Param, Row,
     gather::{Column, Gatherer, over_arrays},
+    tls,
+    url::Url,
 };
 use crate::{Error, Result};
 
@@ -32,7 +35,10 @@ impl From<tokio_postgres::Error> for Error {
             (Some(refusal), _) if refusal.parsed_severity() == Some(Severity::Error) => {
                 Self::Failed(refusal.message().into())
             }
-            (_, Some(cause)) => Self::Disconnected(format!("{error}: {cause}")),
+            (_, Some(cause)) => Self::Disconnected(match tls::remedy(cause) {
+                Some(remedy) => format!("{error}: {cause}; {remedy}"),
+                None => format!("{error}: {cause}"),
+            }),
             (_, None) => Self::Disconnected(error.to_string()),
         }
     }
@@ -50,15 +56,10 @@ fn translate(sql: &str) -> String {
 }
 
 impl Connection {
-    pub async fn open(url: &str) -> Result<Self> {
-        let (url, root_file) = without_verification_settings(url);
-        let mut config: Config = url.parse()?;
+    pub async fn open(url: &Url) -> Result<Self> {
+        let mut config = url.config.clone();
         config.application_name("sagamesh").connect_timeout(Duration::from_secs(5));
-        let read = |path: String| {
-            let certificates = CertificateDer::pem_file_iter(&path).and_then(Iterator::collect);
-            certificates.map_err(|error| Error::Failed(format!("cannot read sslrootcert {path}: {error}")))
-        };
-        let (client, socket) = config.connect(tls(root_file.map(read).transpose()?)).await?;
+        let (client, socket) = config.connect(connector(url)?).await?;
         let (socket, (statements, gatherer)) = (tokio::spawn(socket).abort_handle(), Default::default());
         let connection = Self { client, socket, statements, gatherer };
         connection.script(SESSION).await?;
@@ -118,24 +119,23 @@ impl Drop for Connection {
     }
 }
 
-/// The client library knows neither `sslrootcert` nor the `verify-*` modes.
-pub fn without_verification_settings(url: &str) -> (String, Option<String>) {
-    let Some((base, query)) = url.rsplit_once('?') else { return (url.into(), None) };
-    let mut root_file = None;
-    let kept = query.split('&').filter_map(|setting| match setting.split_once('=') {
-        Some(("sslmode", "verify-ca" | "verify-full")) => Some("sslmode=require"),
-        Some(("sslrootcert", path)) => {
-            root_file = (path != "system").then(|| percent_decode_str(path).decode_utf8_lossy().into());
-            None
-        }
-        _ => Some(setting),
-    });
-    (format!("{base}?{}", kept.collect::<Vec<_>>().join("&")), root_file)
+/// The files are read for each connection, since they are renewed in place.
+fn connector(url: &Url) -> Result<MakeRustlsConnect> {
+    let roots = url.roots.as_ref().map(|path| read_pem("sslrootcert", path)).transpose()?;
+    let identity = match &url.identity {
+        Some((certificate, key)) => Some((read_pem("sslcert", certificate)?, read_pem("sslkey", key)?.remove(0))),
+        None => None,
+    };
+    tls::connector(url.verify, roots, identity)
+        .map_err(|error| Error::Failed(format!("cannot use sslcert and sslkey: {error}")))
 }
 
-/// Trusts these certificates, or else the system's.
-pub fn tls(certificates: Option<Vec<CertificateDer<'static>>>) -> MakeRustlsConnect {
-    MakeRustlsConnect::new(sagamesh_net::tls::outside_client(certificates))
+/// One item at least.
+fn read_pem<T: PemObject>(parameter: &str, path: &Path) -> Result<Vec<T>> {
+    T::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .and_then(|items: Vec<T>| if items.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(items) })
+        .map_err(|error| Error::Failed(format!("cannot read {parameter} {}: {error}", path.display())))
 }
 
 impl ToSql for Param<'_> {

@@ -93,7 +93,7 @@ fn topology(layout: &Layout) -> Topology {
 pub async fn run(Options { layout, address }: Options) {
     telemetry::log("warn".parse().unwrap(), LogFormat::Text);
     let layout: Layout = serde_json::from_slice(&std::fs::read(layout).unwrap()).unwrap();
-    let store = eventually("the store opens", async || Store::open(layout.store.as_str().into()).await.ok()).await;
+    let store = eventually("the store opens", async || Store::open(layout.store.parse().unwrap()).await.ok()).await;
     let authority =
         Authority { roots: layout.roots.clone(), leaf_lifetime: Duration::from_hours(24), operator_names: Vec::new() };
     let settings = sagamesh_server::Settings {

@@ -143,6 +143,9 @@ async fn the_status_names_what_is_missing_and_odd_names_stay_names() {
         }
         manifests(postgres, &spec)
     };
+    let with_query = |query| spec(table, json!({})).replace(&postgres.url(), &format!("{}?{query}", postgres.url()));
+    let mut with_ca = outbox::spec();
+    with_ca["postgres"]["caFrom"] = json!({"name": "db", "key": "url"});
     for (manifests, reason, words) in [
         (spec("missing", json!({})), "TableNotFound", "no table \"missing\""),
         (spec(table, json!({"data": "body"})), "ColumnUnfit", "does not exist (columns.data)"),
@@ -153,6 +156,9 @@ async fn the_status_names_what_is_missing_and_odd_names_stay_names() {
         ),
         (spec(table, json!({"id": "aggregateid"})), "ColumnUnfit", "must be a primary key"),
         (spec(table, json!({})).replace("postgres://", "mysql://"), "SecretUnfit", "must be like postgres://"),
+        (with_query("gssencmode=require"), "SecretUnfit", "gssencmode"),
+        (with_query("sslcert=a&sslkey=b"), "SecretUnfit", "cannot use sslcert"),
+        (manifests(postgres, &with_ca), "DatabaseUnavailable", "does not support TLS"),
         (spec(table, json!({"sentAt": "born"})), "ColumnUnfit", "with no default"),
     ] {
         dev.edit(&manifests).await;
