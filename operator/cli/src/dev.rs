@@ -28,7 +28,7 @@ pub enum Error {
     #[error("cannot open {0}: {1}")]
     Store(String, sagamesh_store::Error),
     #[error("--store takes a file or a URL, and {0}")]
-    Url(#[from] sagamesh_store::UrlError),
+    Url(sagamesh_store::UrlError),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("--gateway {0} must name just one ApiGateway of the manifests, as NAME or NAME.NAMESPACE")]
@@ -59,7 +59,7 @@ impl Dev {
         let scratch = options.store.is_none().then(tempfile::tempdir).transpose()?;
         let location = match &scratch {
             Some(scratch) => Location::Sqlite(scratch.path().join("sagamesh.db")),
-            None => options.store.as_deref().unwrap_or_default().parse()?,
+            None => options.store.as_deref().unwrap_or_default().parse().map_err(Error::Url)?,
         };
         let store = Store::open(location.clone()).await.map_err(|error| Error::Store(location.to_string(), error))?;
         // A fixed key, so that a store can be opened again. It protects nothing, and the manual says so.

@@ -128,7 +128,7 @@ async fn libpqs_other_parameters_are_accepted_or_refused_by_name() {
 }
 
 #[tokio::test]
-async fn another_kind_of_connection_string_is_refused_without_echo_and_names_no_file() {
+async fn another_kind_of_connection_string_or_a_stray_character_is_refused_without_echo_and_names_no_file() {
     let directory = tempfile::tempdir().unwrap();
     for store in [
         "jdbc:postgresql://127.0.0.1/bank?user=app&password=the-password",
@@ -140,6 +140,15 @@ async fn another_kind_of_connection_string_is_refused_without_echo_and_names_no_
     ] {
         assert!(refusal(directory.path(), store).await.contains("must be like postgres://"), "{store}");
     }
-    assert!(refusal(directory.path(), "postgres://app:a@the-password@127.0.0.1/bank").await.contains("%40"));
+    for store in [
+        "postgres://app:a@the-password@127.0.0.1/bank",
+        "postgres://app:a@127.0.0.1:1/bank?the-password@127.0.0.1/bank?sslmode=require",
+        "postgres://127.0.0.1:1/bank?sslmode=verify-full&password=a@127.0.0.1:1/bank",
+        "postgres://app@127.0.0.1:1/bank?sslrootcert=ca.crt?password=the-password",
+        "postgres://app@127.0.0.1:1/bank?password=a&the-password=b",
+        "postgres://app@127.0.0.1:1/bank&password=the-password",
+    ] {
+        assert_eq!(refusal(directory.path(), store).await.matches("%26").count(), 1, "{store}");
+    }
     assert_eq!(directory.path().read_dir().unwrap().count(), 0);
 }

@@ -57,6 +57,10 @@ pub fn remedy(cause: &(dyn StdError + 'static)) -> Option<&'static str> {
         CertificateError::Other(other) if other.0.downcast_ref() == Some(&webpki::Error::UnsupportedCertVersion) => {
             "the server needs an X.509 version 3 certificate"
         }
+        CertificateError::UnsupportedSignatureAlgorithmContext { .. }
+        | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
+            "have it signed with SHA-256, or use sslmode=no-verify, which only encrypts"
+        }
         _ if is_out_of_date(fault) => "renew it, or use sslmode=no-verify, which only encrypts",
         _ => "name the server's CA, or use sslmode=no-verify, which only encrypts",
     })

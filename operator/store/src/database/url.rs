@@ -12,8 +12,10 @@ use super::tls::Verify;
 pub enum UrlError {
     #[error("the URL must be like postgres://USER:PASSWORD@HOST:5432/DATABASE")]
     Form,
-    #[error("the URL has two @ before its host; write the one in the user or password as %40")]
-    At,
+    #[error("the URL has a stray @, ?, & or =; in a password or another value, write %40, %3F, %26 and %3D")]
+    Stray,
+    #[error("a parameter after the URL's password is refused; put the password last, and write an & in it as %26")]
+    AfterPassword,
     #[error("the URL is refused: {0}")]
     Parameter(String),
 }
@@ -52,14 +54,20 @@ impl FromStr for Url {
         // A password may hold a `?` or a `/`.
         let (user, place) = rest.split_at(rest.find('@').map_or(0, |at| at + 1));
         let (place, query) = place.split_once('?').unwrap_or((place, ""));
-        if place.split('/').next().is_some_and(|hosts| hosts.contains('@')) {
-            return Err(UrlError::At);
+        // Otherwise a part of a password would be taken for a host or a name, or the query for a user.
+        let swallows_query = user.split_once('?').is_some_and(|(_, rest)| rest.contains('='));
+        if swallows_query || place.contains(['@', '=']) {
+            return Err(UrlError::Stray);
         }
 
         let (mut verify, mut roots, mut certificate, mut key) = (Verify::Name, None, None, None);
-        let mut passed_on = Vec::new();
+        let (mut passed_on, mut is_after_password) = (Vec::new(), false);
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
             let (name, value) = parameter.split_once('=').ok_or(UrlError::Form)?;
+            if name != "password" && (parameter.contains('?') || name.contains('@')) {
+                return Err(UrlError::Stray);
+            }
+            is_after_password |= name == "password";
             let value = percent_decode_str(value).decode_utf8_lossy();
             match (name, &*value) {
                 ("sslmode", "allow") => passed_on.push("sslmode=prefer".to_owned()),
@@ -83,7 +91,9 @@ impl FromStr for Url {
                 | ("sslcompression", "0")
                 | ("sslsni", "1")
                 | ("fallback_application_name", _) => {}
-                _ => passed_on.push(parameter.into()),
+                _ if format!("postgres://@/?{parameter}").parse::<Config>().is_ok() => passed_on.push(parameter.into()),
+                _ if is_after_password => return Err(UrlError::AfterPassword),
+                _ => return Err(UrlError::Parameter(format!("{name} is not supported, or not with this value"))),
             }
         }
 
@@ -108,7 +118,7 @@ mod tests {
 
     #[test]
     fn a_password_is_taken_whole_whatever_it_holds() {
-        for password in ["a?sslmode=disable", "a/b&c=d", "a:b#c"] {
+        for password in ["a?b", "a/b&c=d", "a:b#c"] {
             for query in ["", "?sslmode=prefer"] {
                 let url: Url = format!("\u{feff}postgresql://app:{password}@db/bank{query}\r\n").parse().unwrap();
                 assert_eq!(url.config.get_password(), Some(password.as_bytes()));
