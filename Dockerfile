@@ -4,12 +4,13 @@ WORKDIR /source
 COPY . .
 # By itself, since a workspace build would give the sidecar the operator's features.
 RUN cargo build --locked --profile sidecar --package sagamesh-sidecar
-RUN cargo build --locked --release --package sagamesh-operator --package sagamesh-gateway \
+RUN cargo build --locked --profile sidecar --package sagamesh-gateway
+RUN cargo build --locked --release --package sagamesh-operator \
   --package checkout-services --package bank-services --package delivery-services
 
 FROM debian:bookworm-slim AS operator
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -rf /var/lib/apt/lists
-COPY --from=build /source/target/release/sagamesh-operator /source/target/release/sagamesh-gateway /usr/local/bin/
+COPY --from=build /source/target/release/sagamesh-operator /source/target/sidecar/sagamesh-gateway /usr/local/bin/
 USER 7400:7400
 ENTRYPOINT ["/usr/local/bin/sagamesh-operator"]
 
