@@ -102,6 +102,28 @@ groups:
           summary: Sagamesh's store fails
           description: Runs pause, and starts and new keyed calls get 503. The operator's log has the cause.
           runbook: sagamesh explain SagameshStoreFailing
+      - alert: SagameshStoreWentBack
+        expr: max(sagamesh_pauses{cause="went-back"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Sagamesh's store has lost what it had committed
+          description: The runs that had not ended and the readers of events are paused, until a person has checked them.
+          runbook: sagamesh explain SagameshStoreWentBack
+      - alert: SagameshPaused
+        expr: max(sagamesh_pauses{cause!="went-back"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Runs have been paused for an hour
+          description: "`sagamesh dashboard` shows which, and `sagamesh resume` ends the pause."
+          runbook: sagamesh explain SagameshPaused
+      - alert: SagameshDiskNearlyFull
+        expr: max(sagamesh_store_used_bytes / (sagamesh_store_used_bytes + sagamesh_store_room_bytes)) > 0.8
+        labels: {severity: critical}
+        annotations:
+          summary: "The store's volume is {{ $value | humanizePercentage }} full"
+          description: Once it is full, starts and new keyed calls get 503 until enough has expired.
+          runbook: sagamesh explain SagameshDiskNearlyFull
       - alert: SagameshBacklogNearlyFull
         expr: max(sagamesh_backlog_runs / sagamesh_backlog_limit_runs) > 0.8
         for: 5m

@@ -1,9 +1,13 @@
+# Sends no call and reads no event, until this is false again or someone runs `sagamesh resume`.
+paused: false
+
 operator:
   # An empty tag is the chart's appVersion. `scripts/try` builds and loads images of these names.
   image: {repository: localhost/sagamesh-operator, tag: "", pullPolicy: IfNotPresent}
   imagePullSecrets: []
   resources:
     requests: {cpu: 100m, memory: 64Mi}
+    # The operator stays within this. Near it, starts get 429.
     limits: {memory: 1Gi}
   log: info
   nodeSelector: {}
@@ -29,7 +33,7 @@ store:
   sqlite:
     size: 10Gi
     storageClassName: ""
-  # Naming a Secret here chooses PostgreSQL and several replicas. Runs are not moved from one store to the other.
+  # Naming a Secret here chooses PostgreSQL and several replicas. An upgrade carries the SQLite store over.
   postgres:
     # Holds a postgres:// URL.
     urlFrom: {name: "", key: url}
@@ -60,6 +64,8 @@ secrets:
 limits:
   # Starts get 429 while this many runs are in flight on one replica.
   backlog: 5000
+  # The most calls that one replica has in flight to a destination whose policy has no bulkhead.
+  callsPerDestination: 512
   # How much of the store each namespace's idempotency keys may take.
   ledgerQuotaMiB: 1024
 

@@ -4,6 +4,7 @@
 //! values at those paths, and an expression that is nothing but a path skips it, which keeps its very text.
 
 mod arithmetic;
+mod budget;
 pub(crate) mod number;
 mod path;
 mod stored;
@@ -15,9 +16,10 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
+use budget::Budget;
 use cel::{
     Context, Env, ExecutionError, IdedExpr, RuntimeOptions, Value,
-    common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators},
+    common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, MapExpr, operators},
 };
 pub use path::{Path, Segment};
 
@@ -45,7 +47,7 @@ pub struct Expression {
     paths: Vec<Use>,
     /// Its decimal literals, replaced in the same way.
     constants: Vec<Value>,
-    /// Those of [`arithmetic`] that it calls.
+    /// Those of [`arithmetic`] and [`budget`] that it calls.
     functions: BTreeSet<&'static str>,
     has_bare_division: bool,
 }
@@ -135,19 +137,33 @@ impl Expression {
                 vec![&mut it.accu_init, &mut it.loop_cond, &mut it.loop_step, &mut it.result]
             }
             Expr::List(list) => list.elements.iter_mut().collect(),
-            Expr::Map(map) => (map.entries.iter_mut())
-                .flat_map(|entry| match &mut entry.expr {
-                    EntryExpr::MapEntry(entry) => vec![&mut entry.key, &mut entry.value],
-                    EntryExpr::StructField(field) => vec![&mut field.value],
-                })
-                .collect(),
+            Expr::Map(map) => entry_parts(map),
             Expr::Select(select) => vec![&mut select.operand],
             Expr::Struct(_) | Expr::Unspecified => return Err("only JSON's kinds of value can be built".into()),
             Expr::Ident(_) | Expr::Literal(_) => Vec::new(),
         };
         children.into_iter().try_for_each(|child| self.prepare(child, locals, within))?;
         locals.truncate(outer);
+        self.count_costs(node);
         Ok(())
+    }
+
+    /// A value grows only by a sum, by one of a few functions, or by being put in a list or a map, as macros do too.
+    fn count_costs(&mut self, node: &mut IdedExpr) {
+        let is_accumulator = |operand: &IdedExpr| matches!(&operand.expr, Expr::Ident(name) if name.starts_with('@'));
+        let kept = match &mut node.expr {
+            Expr::Call(call)
+                if [operators::ADD, "#add"].contains(&call.func_name.as_str()) && !is_accumulator(&call.args[0]) =>
+            {
+                vec![node]
+            }
+            Expr::Call(call) => return self.functions.extend(budget::guard(call)),
+            Expr::List(list) => list.elements.iter_mut().collect(),
+            Expr::Map(map) => entry_parts(map),
+            _ => return,
+        };
+        self.functions
+            .extend(kept.into_iter().filter(|value| !matches!(value.expr, Expr::Literal(_))).map(budget::keep));
     }
 
     fn prepare_call(&mut self, call: &mut CallExpr, position: Position) -> Result<(), String> {
@@ -202,29 +218,32 @@ impl Expression {
         if let (Expr::Ident(_), [Use::Value(path)]) = (&self.tree.expr, &self.paths[..]) {
             return path.resolve(scope).cloned().ok_or_else(|| format!("{path} is missing"));
         }
+        let (budget, mut variables) = (Budget::new(), values::Variables::default());
+        for used in &self.paths {
+            match used {
+                Use::Presence(path) => variables.add(Some(&Json::of(&path.resolve(scope).is_some())), false, &budget),
+                // A missing value is an error only if it is needed: `has(input.a) && input.a > 1` is fine.
+                Use::Value(path) => variables.add(path.resolve(scope), self.has_bare_division, &budget),
+            }
+        }
         let mut context = Context::with_env(ENV.clone());
-        self.functions.iter().for_each(|name| arithmetic::add_to(&mut context, name));
-        let read_number = if self.has_bare_division {
+        context.set_variable_resolver(&variables);
+        context.set_interrupt(&*budget);
+        for name in &self.functions {
+            arithmetic::add_to(&mut context, name);
+            budget.add_to(&mut context, name);
+        }
+        if self.has_bare_division {
             stored::add_to(&mut context);
-            stored::number
-        } else {
-            values::exact_number
-        };
+        }
         for (number, constant) in self.constants.iter().enumerate() {
             context.add_variable_from_value(format!("#constant{number}"), constant.clone());
         }
-        for (number, used) in self.paths.iter().enumerate() {
-            let value = match used {
-                Use::Presence(path) => Some(path.resolve(scope).is_some().into()),
-                // A missing value is an error only if it is needed: `has(input.a) && input.a > 1` is fine.
-                Use::Value(path) => path.resolve(scope).map(|json| values::to_cel(json, read_number)),
-            };
-            if let Some(value) = value {
-                context.add_variable_from_value(format!("#{number}"), value);
-            }
-        }
         // The values are the users' own, so a fault that they find in the library must not end the operator.
         let resolved = catch_unwind(AssertUnwindSafe(|| context.resolve(&self.tree)));
+        if let Some(why) = budget.exceeded.get() {
+            return Err(format!("`{}`: {why}", self.source));
+        }
         let value = resolved
             .map_err(|_| format!("`{}` cannot be evaluated on these values", self.source))?
             .map_err(|error| self.explain(error))?;
@@ -243,6 +262,14 @@ impl Expression {
         }
         format!("`{}`: {error:.200}", self.source, error = error.to_string())
     }
+}
+
+fn entry_parts(map: &mut MapExpr) -> Vec<&mut IdedExpr> {
+    let parts = map.entries.iter_mut().flat_map(|entry| match &mut entry.expr {
+        EntryExpr::MapEntry(entry) => vec![&mut entry.key, &mut entry.value],
+        EntryExpr::StructField(field) => vec![&mut field.value],
+    });
+    parts.collect()
 }
 
 #[cfg(test)]

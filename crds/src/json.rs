@@ -1,13 +1,18 @@
 //! JSON that keeps its exact text, so that `19.90` and a twenty-digit id come out as they went in.
 //!
-//! It is parsed one level at a time, when asked, and once.
+//! It is parsed one level at a time, when asked, and once. Parsed, it can take fifty times the room of its text, so
+//! all values together keep count of what they take.
 
 use std::{
     collections::BTreeMap,
     fmt,
-    sync::{Arc, LazyLock, OnceLock},
+    sync::{
+        Arc, LazyLock, OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
+use cel::common::value::Val;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -18,6 +23,25 @@ pub struct Json(Arc<Node>);
 struct Node {
     text: OnceLock<Box<RawValue>>,
     shape: OnceLock<Shape>,
+    /// As expressions see it.
+    converted: OnceLock<Arc<dyn Val>>,
+    /// Its part of [`BYTES_IN_USE`].
+    bytes: AtomicUsize,
+}
+
+static BYTES_IN_USE: AtomicUsize = AtomicUsize::new(0);
+
+impl Node {
+    fn count(&self, bytes: usize) {
+        self.bytes.fetch_add(bytes, Relaxed);
+        BYTES_IN_USE.fetch_add(bytes, Relaxed);
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        BYTES_IN_USE.fetch_sub(*self.bytes.get_mut(), Relaxed);
+    }
 }
 
 pub(crate) enum Shape {
@@ -28,8 +52,30 @@ pub(crate) enum Shape {
     Word,
 }
 
+impl Shape {
+    /// About what it takes, without the values in it.
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Object(fields) => 400 + fields.keys().map(|name| 70 + name.len()).sum::<usize>(),
+            Self::List(items) => items.capacity() * size_of::<Json>(),
+            Self::Text(text) => text.len(),
+            Self::Word => 0,
+        }
+    }
+}
+
 impl Json {
     const MAX_DEPTH: usize = 64;
+
+    /// By all the values of this process.
+    pub fn bytes_in_use() -> usize {
+        BYTES_IN_USE.load(Relaxed)
+    }
+
+    /// For reading a large value once, without keeping what was parsed of it.
+    pub fn to_read_once(&self) -> Self {
+        if self.text().len() > 16 << 10 { Self::from_raw(self.raw().to_owned()) } else { self.clone() }
+    }
 
     pub fn parse(text: &[u8]) -> Result<Self, String> {
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
@@ -62,11 +108,17 @@ impl Json {
     }
 
     fn from_raw(text: Box<RawValue>) -> Self {
-        Self(Arc::new(Node { text: text.into(), shape: OnceLock::new() }))
+        Self::from_node(text.get().len(), text.into(), OnceLock::new())
     }
 
     fn from_shape(shape: Shape) -> Self {
-        Self(Arc::new(Node { text: OnceLock::new(), shape: shape.into() }))
+        Self::from_node(shape.bytes(), OnceLock::new(), shape.into())
+    }
+
+    fn from_node(bytes: usize, text: OnceLock<Box<RawValue>>, shape: OnceLock<Shape>) -> Self {
+        let bytes = bytes + size_of::<Node>() + 32;
+        BYTES_IN_USE.fetch_add(bytes, Relaxed);
+        Self(Arc::new(Node { text, shape, converted: OnceLock::new(), bytes: bytes.into() }))
     }
 
     pub fn text(&self) -> &str {
@@ -80,6 +132,7 @@ impl Json {
                 Shape::List(items) => to_raw_value(items),
                 Shape::Text(_) | Shape::Word => unreachable!("a scalar is made from its text"),
             }
+            .inspect(|text| self.0.count(text.get().len()))
             .unwrap_or_default()
         })
     }
@@ -93,9 +146,28 @@ impl Json {
                 Some(b'"') => serde_json::from_str(text).map(Shape::Text),
                 _ => Ok(Shape::Word),
             }
+            .inspect(|shape| self.0.count(shape.bytes()))
             // Half a surrogate pair is JSON, and no Rust string.
             .unwrap_or(Shape::Word)
         })
+    }
+
+    pub(crate) fn converted(&self, convert: impl FnOnce(&Self) -> Option<Arc<dyn Val>>) -> Option<Arc<dyn Val>> {
+        if self.0.converted.get().is_none() && self.0.converted.set(convert(self)?).is_ok() {
+            self.0.count(self.converted_bytes());
+        }
+        self.0.converted.get().cloned()
+    }
+
+    fn converted_bytes(&self) -> usize {
+        match self.shape() {
+            Shape::Object(fields) => {
+                100 + fields.iter().map(|(name, field)| 80 + name.len() + field.converted_bytes()).sum::<usize>()
+            }
+            Shape::List(items) => 50 + items.iter().map(Self::converted_bytes).sum::<usize>(),
+            Shape::Text(text) => 60 + text.len(),
+            Shape::Word => 40,
+        }
     }
 
     pub fn get(&self, name: &str) -> Option<&Self> {

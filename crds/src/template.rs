@@ -12,6 +12,7 @@ use crate::{
     expression::{Expression, Scope, number},
 };
 
+const MAX_RENDERED: usize = 32 << 20;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 #[derive(Debug)]
@@ -51,7 +52,10 @@ impl Template {
     pub fn text(&self, scope: &Scope) -> Result<String, String> {
         self.0.iter().try_fold(String::new(), |text, piece| match piece {
             Piece::Fixed(fixed) => Ok(text + fixed),
-            Piece::Value(expression) => Ok(text + scalar(expression, &expression.evaluate(scope)?)?),
+            Piece::Value(expression) => {
+                let text = text + scalar(expression, &expression.evaluate(scope)?)?;
+                check_size(text.len()).map(|()| text)
+            }
         })
     }
 
@@ -74,6 +78,9 @@ impl Template {
                 if texts.len() * values.len() > limit {
                     return Err(format!("`{}` gives more than {limit} values", expression.source()));
                 }
+                check_size(
+                    texts.len() * value.text().len() + values.len() * texts.iter().map(String::len).sum::<usize>(),
+                )?;
                 let pairs = texts.iter().flat_map(|text| values.iter().map(move |value| (text, value)));
                 let spell = |value: &Json| match number::canonical(value.text()) {
                     Some(number) => Ok(number),
@@ -82,6 +89,15 @@ impl Template {
                 pairs.map(|(text, value)| Ok(text.clone() + &spell(value)?)).collect()
             }
         })
+    }
+}
+
+/// Each value is within its limits, but a template can repeat one many times.
+fn check_size(bytes: usize) -> Result<(), String> {
+    if bytes > MAX_RENDERED {
+        Err(format!("its values are over the limit of {} MiB", MAX_RENDERED >> 20))
+    } else {
+        Ok(())
     }
 }
 

@@ -5,21 +5,22 @@ mod cluster;
 mod discovery;
 mod gateways;
 mod inject;
+mod maintenance;
 mod reconcile;
 mod saga_runs;
 mod status;
+mod store;
 mod watching;
 mod webhooks;
 
-use std::{net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{net::Ipv4Addr, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use sagamesh_engine::{Collector, Settings, egress::Egress};
 use sagamesh_events::Nats;
 use sagamesh_ledger::OperatorKey;
 use sagamesh_net::{
-    backoff::BackoffExt,
     drain::{Drain, termination},
     listener::Listener,
     task::supervise,
@@ -27,8 +28,6 @@ use sagamesh_net::{
 };
 use sagamesh_server::{Server, api};
 use sagamesh_sidecar::pod::{ADMIN_PORT, MESH_PORT};
-use sagamesh_store::{Error, Location, Store};
-use sagamesh_wire::Backoff;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -49,12 +48,8 @@ struct Arguments {
     /// The operator's own namespace.
     #[arg(long)]
     namespace: String,
-    /// An SQLite file, or a postgres:// URL.
-    #[arg(long, env = "SAGAMESH_STORE", hide_env_values = true)]
-    store: String,
-    /// The CA of a PostgreSQL store whose URL names none.
-    #[arg(long)]
-    store_ca: Option<std::path::PathBuf>,
+    #[command(flatten)]
+    store: store::Options,
     /// The sidecar's image, pull policy, resources and log level, as JSON.
     #[arg(long, value_parser = |json: &str| serde_json::from_str::<inject::Sidecar>(json))]
     sidecar: inject::Sidecar,
@@ -67,6 +62,12 @@ struct Arguments {
     /// Starts get 429 while this many runs are in flight.
     #[arg(long, default_value_t = Settings::BACKLOG)]
     backlog: usize,
+    /// The most calls that runs have in flight to one destination.
+    #[arg(long, default_value_t = Settings::CALLS_PER_DESTINATION)]
+    calls_per_destination: NonZeroUsize,
+    /// The container's, in bytes.
+    #[arg(long, env = "SAGAMESH_MEMORY_LIMIT", default_value_t = Settings::MEMORY)]
+    memory_limit: usize,
     /// How much of the store each namespace's idempotency keys may take.
     #[arg(long, default_value_t = Settings::QUOTA >> 20)]
     ledger_quota_mib: i64,
@@ -89,14 +90,18 @@ struct Arguments {
 }
 
 fn main() -> anyhow::Result<()> {
-    sagamesh_server::runtime()?.block_on(run(Arguments::parse()))
+    let runtime = sagamesh_server::runtime()?;
+    if std::env::args().nth(1).is_some_and(|word| maintenance::Command::has_subcommand(&word)) {
+        return runtime.block_on(maintenance::Command::parse().run());
+    }
+    runtime.block_on(run(Arguments::parse()))
 }
 
 async fn run(arguments: Arguments) -> anyhow::Result<()> {
     telemetry::log(arguments.log.clone(), LogFormat::Json);
     rlimit::increase_nofile_limit(1 << 18).context("cannot raise the limit of open files")?;
     let mut terminated = std::pin::pin!(termination());
-    let (server, webhooks) = tokio::select! {
+    let (server, webhooks, witness) = tokio::select! {
         started = start(arguments) => started?,
         result = &mut terminated => return Ok(result?),
     };
@@ -105,35 +110,45 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
 
     // Calls in flight need the ledger, so the sidecars' streams close last, with the process.
     server.stop_engine(Duration::from_secs(20)).await;
-    tokio::join!(server.drain.finish(Duration::from_secs(2)), webhooks.finish(Duration::from_secs(2)));
+    let last = Duration::from_secs(2);
+    let (.., noted) = tokio::join!(
+        server.drain.finish(last),
+        webhooks.finish(last),
+        tokio::time::timeout(last, witness.note(&server.store))
+    );
+    if !matches!(noted, Ok(Ok(()))) {
+        tracing::warn!("cannot note how far the store has come");
+    }
     Ok(())
 }
 
-async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain)> {
+async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain, Arc<store::Witness>)> {
     let Arguments { namespace, sidecar, .. } = &arguments;
     let client = kube::Client::try_default().await.context("cannot find the Kubernetes API")?;
-    let mut location = arguments.store.parse().context("cannot open the store")?;
-    if let (Location::Postgres(url), Some(ca)) = (&mut location, &arguments.store_ca) {
-        url.trust(ca.clone());
-    }
-    let store = open(location).await?;
     let lifetimes = certificates::Lifetimes { root: arguments.root_lifetime.0, leaf: arguments.certificate_lifetime.0 };
     let (authority, key) = certificates::keep(client.clone(), namespace, lifetimes).await?;
+    let key = OperatorKey::new(&key);
+    let witness =
+        Arc::new(store::Witness::new(kube::Api::namespaced(client.clone(), namespace), &arguments.store, &key));
+    let store = witness.open(&arguments.store).await?;
     let watched = watching::spawn(&client, namespace, arguments.nats.is_some()).await;
     let cluster = Arc::new(cluster::Cluster { client: client.clone(), ended_pods: watched.ended_pods });
 
     let egress = Egress { hosts: arguments.egress.clone(), loopback: false };
     let engine = Settings {
         backlog: arguments.backlog,
+        memory: arguments.memory_limit,
+        calls_per_destination: arguments.calls_per_destination,
         quota: arguments.ledger_quota_mib << 20,
         egress: egress.clone(),
-        key: OperatorKey::new(&key),
+        key,
         collector: arguments.otlp.clone(),
     };
     let api_url = format!("http://{API_SERVICE}.{namespace}");
     let settings = sagamesh_server::Settings {
         engine,
         broker: Nats::connect(arguments.nats.as_deref(), arguments.nats_secret.as_deref()).await?,
+        is_lasting: true,
         topology: watched.topology.clone(),
         authority: authority.clone(),
         api_url,
@@ -148,7 +163,7 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain)> {
     server.accept_sidecars(Listener::bind_everywhere(SIDECARS_PORT)?, cluster);
     server.serve_pods(Listener::bind_everywhere(MESH_PORT)?, Listener::bind_everywhere(API_PORT)?);
     server.serve_admin(Listener::bind((Ipv4Addr::LOCALHOST, PEOPLES_PORT).into())?);
-    api::Site::from(api::health()).listen(Listener::bind_everywhere(ADMIN_PORT)?, &drain);
+    api::serve_health(|| Listener::bind_everywhere(ADMIN_PORT))?;
     supervise(
         "writing status counters",
         status::counters::publish_all(client.clone(), server.clone(), watched.reports),
@@ -168,18 +183,6 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain)> {
         "reconciling SagaRuns",
         saga_runs::reconcile_all(client, server.runs.clone(), server.store.clone(), watched.topology),
     );
-    Ok((server, drain))
-}
-
-/// Waits for a database that is not up yet, which is quicker than being restarted by the kubelet.
-async fn open(location: Location) -> anyhow::Result<Store> {
-    let mut failures = 0;
-    loop {
-        match Store::open(location.clone()).await {
-            Err(error @ (Error::Disconnected(_) | Error::InUse(_))) => tracing::warn!(%error, "waiting for {location}"),
-            opened => return opened.with_context(|| format!("cannot open {location}")),
-        }
-        failures += 1;
-        Backoff::from_millis(200, 5000).sleep(failures).await;
-    }
+    supervise("noting how far the store has come", witness.clone().follow(server.store.clone()));
+    Ok((server, drain, witness))
 }

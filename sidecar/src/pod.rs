@@ -76,6 +76,8 @@ pub async fn run(settings: Settings) -> io::Result<()> {
     admin::spawn(public(ADMIN_PORT)?, move || own.is_configured(), serde_json::from_str(&settings.probes)?);
 
     let (memory, drain) = (Memory::default(), Drain::default());
+    // Apart from the bodies that are kept, which could otherwise slow every stream down.
+    sagamesh_net::http::count_buffers_in(Memory::default());
     let mut terminated = std::pin::pin!(termination());
     let listeners = Listeners::bind(&settings, public)?;
     // Until `allow` is known, connections wait in the kernel's queue.

@@ -13,6 +13,8 @@ pub mod nats;
 pub mod outbox;
 pub mod postgres;
 pub mod process;
+pub mod prometheus;
+pub mod relay;
 pub mod soak;
 pub mod store;
 

@@ -55,6 +55,10 @@ impl Gate {
     pub fn open(&self) {
         self.0.send_replace(true);
     }
+
+    pub fn is_open(&self) -> bool {
+        *self.0.borrow()
+    }
 }
 
 pub fn reply(status: u16) -> Reply {

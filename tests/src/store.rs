@@ -32,7 +32,7 @@ impl TestStore {
     /// Runs a statement behind Sagamesh's back, and gives the first column of its rows.
     pub async fn sql(&self, sql: &str) -> Vec<String> {
         if let Self::Postgres(postgres) = self {
-            return postgres.run("psql", &["-XAtq", "-c", sql]).await.lines().map(String::from).collect();
+            return postgres.sql(sql).await.lines().map(String::from).collect();
         }
         let connection = rusqlite::Connection::open(self.location()).unwrap();
         let mut statement = connection.prepare(sql).unwrap();

@@ -47,3 +47,60 @@ labels: {{ merge (dict) $chart.Values.monitoring.labels (index . 2) (include "sa
 {{- end }}
 {{- toYaml $alerts }}
 {{- end }}
+
+{{- define "sagamesh.image" -}}
+{{ .Values.operator.image.repository }}:{{ .Values.operator.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{/* What the operator has in common with the Job that carries its store over. */}}
+{{- define "sagamesh.pod" -}}
+imagePullSecrets: {{ toJson .Values.operator.imagePullSecrets }}
+nodeSelector: {{ toJson .Values.operator.nodeSelector }}
+tolerations: {{ toJson .Values.operator.tolerations }}
+priorityClassName: {{ .Values.operator.priorityClassName | quote }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 7400
+  runAsGroup: 7400
+  fsGroup: 7400
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "sagamesh.container" -}}
+resources: {{ toJson .Values.operator.resources }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "sagamesh.postgresMounts" -}}
+{{- if .Values.store.postgres.caFrom.name }}
+- {name: postgres-ca, mountPath: /etc/postgres, readOnly: true}
+{{- end }}
+{{- if .Values.store.postgres.clientSecret }}
+- {name: postgres-client, mountPath: /etc/postgres-client, readOnly: true}
+{{- end }}
+{{- end }}
+
+{{- define "sagamesh.postgresVolumes" -}}
+{{- with .Values.store.postgres.caFrom.name }}
+- {name: postgres-ca, secret: {secretName: {{ quote . }}, items: [{key: {{ quote .Values.store.postgres.caFrom.key }}, path: ca.crt}]}}
+{{- end }}
+{{- with .Values.store.postgres.clientSecret }}
+- {name: postgres-client, secret: {secretName: {{ quote . }}}}
+{{- end }}
+{{- end }}
+
+{{/*
+Whether PostgreSQL is named while the runs are still on the SQLite volume. The operator says in its ConfigMap which kind of
+store it last used. 0.1.0 kept no ConfigMap, so there a Deployment shows that it was on PostgreSQL already.
+*/}}
+{{- define "sagamesh.carriesOver" -}}
+{{- if and .Values.store.postgres.urlFrom.name (lookup "v1" "PersistentVolumeClaim" .Release.Namespace "store-sagamesh-operator-0") }}
+{{- $last := lookup "v1" "ConfigMap" .Release.Namespace "sagamesh-store" | dig "data" "kind" "" }}
+{{- $deployment := lookup "apps/v1" "Deployment" .Release.Namespace "sagamesh-operator" }}
+{{- if and (ne $last "postgres") (or (not $deployment) (contains "--await-carry-over" (toJson $deployment.spec))) }}true{{ end }}
+{{- end }}
+{{- end }}

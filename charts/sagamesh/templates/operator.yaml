@@ -7,7 +7,7 @@
 {{- if $nats.url }}{{ fail "set either nats.url or nats.trial.enabled" }}{{ end }}
 {{- $nats = dict "url" "nats://sagamesh-nats:4222" "secret" "sagamesh-nats" }}
 {{- end }}
-{{- $image := printf "%s:%s" $operator.image.repository ($operator.image.tag | default .Chart.AppVersion) }}
+{{- $image := include "sagamesh.image" . }}
 {{- $sidecarImage := printf "%s:%s" $sidecar.image.repository ($sidecar.image.tag | default .Chart.AppVersion) -}}
 apiVersion: apps/v1
 kind: {{ if $shared }}Deployment{{ else }}StatefulSet{{ end }}
@@ -39,16 +39,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: sagamesh-operator
-      imagePullSecrets: {{ toJson $operator.imagePullSecrets }}
-      nodeSelector: {{ toJson $operator.nodeSelector }}
-      tolerations: {{ toJson $operator.tolerations }}
-      priorityClassName: {{ $operator.priorityClassName | quote }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 7400
-        runAsGroup: 7400
-        fsGroup: 7400
-        seccompProfile: {type: RuntimeDefault}
+      {{- include "sagamesh.pod" . | nindent 6 }}
       {{- if $shared }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -66,6 +57,7 @@ spec:
             - {{ dict "image" $sidecarImage "pullPolicy" $sidecar.image.pullPolicy "resources" $sidecar.resources "log" $sidecar.log "scrapeAnnotations" .Values.monitoring.annotations | toJson | printf "--sidecar=%s" | quote }}
             - {{ dict "image" $image "pullPolicy" $operator.image.pullPolicy "resources" .Values.gateway.resources "scrapeAnnotations" .Values.monitoring.annotations | toJson | printf "--gateway=%s" | quote }}
             - --backlog={{ int .Values.limits.backlog }}
+            - --calls-per-destination={{ int (.Values.limits.callsPerDestination | default 512) }}
             - --ledger-quota-mib={{ int .Values.limits.ledgerQuotaMiB }}
             - --certificate-lifetime={{ .Values.certificates.lifetime }}
             - --root-lifetime={{ .Values.certificates.rootLifetime }}
@@ -82,6 +74,12 @@ spec:
             {{- if $postgres.caFrom.name }}
             - --store-ca=/etc/postgres/ca.crt
             {{- end }}
+            {{- if .Values.paused }}
+            - --paused
+            {{- end }}
+            {{- if include "sagamesh.carriesOver" . }}
+            - --await-carry-over
+            {{- end }}
             {{- range .Values.egress.allow }}
             - --egress={{ . }}
             {{- end }}
@@ -92,6 +90,7 @@ spec:
               {{- else }}
               value: /var/lib/sagamesh/sagamesh.db
               {{- end }}
+            - {name: SAGAMESH_MEMORY_LIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory}}}
           ports:
             - {name: api, containerPort: 7402}
             - {name: mesh, containerPort: 7411}
@@ -105,32 +104,17 @@ spec:
           # Lets the API server and callers turn to another replica before this one stops listening.
           lifecycle: {preStop: {sleep: {seconds: 2}}}
           {{- end }}
-          resources: {{ toJson $operator.resources }}
-          terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          {{- include "sagamesh.container" . | nindent 10 }}
           volumeMounts:
             {{- if not $shared }}
             - {name: store, mountPath: /var/lib/sagamesh}
             {{- end }}
-            {{- if $postgres.caFrom.name }}
-            - {name: postgres-ca, mountPath: /etc/postgres, readOnly: true}
-            {{- end }}
-            {{- if $postgres.clientSecret }}
-            - {name: postgres-client, mountPath: /etc/postgres-client, readOnly: true}
-            {{- end }}
+            {{- include "sagamesh.postgresMounts" . | nindent 12 }}
             {{- if $nats.secret }}
             - {name: nats, mountPath: /etc/nats, readOnly: true}
             {{- end }}
       volumes:
-        {{- with $postgres.caFrom.name }}
-        - {name: postgres-ca, secret: {secretName: {{ quote . }}, items: [{key: {{ quote $postgres.caFrom.key }}, path: ca.crt}]}}
-        {{- end }}
-        {{- with $postgres.clientSecret }}
-        - {name: postgres-client, secret: {secretName: {{ quote . }}}}
-        {{- end }}
+        {{- include "sagamesh.postgresVolumes" . | nindent 8 }}
         {{- with $nats.secret }}
         - {name: nats, secret: {secretName: {{ quote . }}}}
         {{- end }}

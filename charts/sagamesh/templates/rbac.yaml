@@ -33,7 +33,8 @@ kind: Role
 metadata: {{- include "sagamesh.localMetadata" . | nindent 2 }}
 rules:
   # RBAC cannot limit a create to one name.
-  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets, configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [sagamesh-store], verbs: [get, patch]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [sagamesh-operator], verbs: [get, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

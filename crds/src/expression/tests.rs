@@ -129,3 +129,47 @@ fn values_at_the_edge_of_their_range_end_no_process() {
         assert!(Expression::compile(source).unwrap().evaluate(&scope).is_err(), "{source}");
     }
 }
+
+#[test]
+fn an_expression_that_would_build_too_much_fails_and_names_the_limit() {
+    let (text, list) = ("{n}".repeat(20_000), vec![0; 20_000]);
+    let scope = Json::of(&serde_json::json!({"template": text, "name": "x".repeat(70_000), "zeros": list}));
+    let doubled = (0..12).fold("[name]".to_owned(), |source, _| source + ".map(a, a + a)");
+    for source in [
+        "template.replace('{n}', name)",
+        "template.replace('', name) == '' || true",
+        "template.split('n').join(name)",
+        "zeros.map(i, name).size()",
+        "zeros.map(i, {'a': zeros}).size()",
+        "zeros.map(i, name.upperAscii()).size()",
+        &doubled,
+    ] {
+        let error = Expression::compile(source).unwrap().evaluate(&scope).unwrap_err();
+        assert!(error.contains("what it builds is over the limit of 32 MiB"), "{source}: {error}");
+    }
+    let ordinary = Expression::compile("size(zeros.map(i, {'at': i + 1})) + size(template.replace('{n}', 'you'))");
+    assert_eq!(ordinary.unwrap().evaluate(&scope).unwrap().text(), "80000");
+}
+
+#[test]
+fn an_expression_that_would_read_too_much_or_take_too_long_fails_and_names_the_limit() {
+    let scope =
+        Json::of(&serde_json::json!({"long": vec![0; 90_000], "huge": vec![0; 700_000], "text": "a".repeat(99_000)}));
+    for (source, limit) in [
+        ("long.all(i, !(1 in long))", "limit of 1s"),
+        ("text.indexOf(text + 'b')", "limit of 1s"),
+        ("huge.exists(i, i == 0)", "limit of 128 MiB"),
+    ] {
+        let error = Expression::compile(source).unwrap().evaluate(&scope).unwrap_err();
+        assert!(error.contains(limit), "{source}: {error}");
+    }
+}
+
+/// To compile the pattern for each element would run into the limit of time.
+#[test]
+fn a_pattern_is_compiled_once_and_a_value_converted_once() {
+    let scope = Json::of(&serde_json::json!({"skus": vec!["sku_1"; 1000]}));
+    assert_eq!(Expression::compile(r"skus.all(s, s.matches('^\\w{3,40}$'))").unwrap().holds(&scope), Ok(true));
+    assert_eq!(Expression::compile("matches('a-', '^a$')").unwrap().holds(&scope), Ok(false));
+    assert!(scope.get("skus").unwrap().converted(|_| panic!("it is converted again")).is_some());
+}

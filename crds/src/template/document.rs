@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Piece, Template};
+use super::{Piece, Template, check_size};
 use crate::{
     Json,
     expression::{Expression, Scope},
@@ -41,15 +41,23 @@ impl Document {
 
     /// A string that is only `${...}` takes the type of its value.
     pub fn render(&self, scope: &Scope) -> Result<Json, String> {
+        self.render_counting(scope, &mut 0)
+    }
+
+    fn render_counting(&self, scope: &Scope, bytes: &mut usize) -> Result<Json, String> {
+        let mut counted = |value: Json| {
+            *bytes += value.text().len();
+            check_size(*bytes).map(|()| value)
+        };
         Ok(match self {
             Self::Fixed(json) => json.clone(),
-            Self::Text(Template(pieces)) if let [Piece::Value(only)] = &pieces[..] => only.evaluate(scope)?,
-            Self::Text(template) => Json::of(&template.text(scope)?),
+            Self::Text(Template(pieces)) if let [Piece::Value(only)] = &pieces[..] => counted(only.evaluate(scope)?)?,
+            Self::Text(template) => counted(Json::of(&template.text(scope)?))?,
             Self::List(items) => {
-                Json::list(items.iter().map(|item| item.render(scope)).collect::<Result<Vec<_>, _>>()?)
+                Json::list(items.iter().map(|item| item.render_counting(scope, bytes)).collect::<Result<Vec<_>, _>>()?)
             }
             Self::Object(fields) => {
-                let field = |(name, value): &(String, Self)| Ok((name.clone(), value.render(scope)?));
+                let field = |(name, value): &(String, Self)| Ok((name.clone(), value.render_counting(scope, bytes)?));
                 Json::object(fields.iter().map(field).collect::<Result<Vec<_>, String>>()?)
             }
         })

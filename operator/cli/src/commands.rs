@@ -6,10 +6,12 @@ pub mod describe;
 pub mod events;
 pub mod explain;
 pub mod graph;
+pub mod pause;
 pub mod repair;
 pub mod runs;
 pub mod signal;
 pub mod start;
+pub mod store;
 
 use sagamesh_crds::Json;
 use sagamesh_server::api::escape;

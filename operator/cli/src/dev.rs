@@ -15,7 +15,7 @@ use sagamesh_ledger::OperatorKey;
 use sagamesh_net::{listener::Listener, memory::Memory, task::supervise};
 use sagamesh_server::{Server, Workload, authority::Authority};
 use sagamesh_sidecar::outbound::Outbound;
-use sagamesh_store::{Location, Store};
+use sagamesh_store::{Location, Opening, Store};
 pub(crate) use sidecars::Sidecars;
 use tokio::sync::watch;
 
@@ -61,10 +61,14 @@ impl Dev {
             Some(scratch) => Location::Sqlite(scratch.path().join("sagamesh.db")),
             None => options.store.as_deref().unwrap_or_default().parse().map_err(Error::Url)?,
         };
-        let store = Store::open(location.clone()).await.map_err(|error| Error::Store(location.to_string(), error))?;
+        let store = Store::open(location.clone(), Opening { paused: options.paused, ..Opening::default() })
+            .await
+            .map_err(|error| Error::Store(location.to_string(), error))?;
         // A fixed key, so that a store can be opened again. It protects nothing, and the manual says so.
         let engine = Settings {
             backlog: options.backlog,
+            memory: options.memory_limit_mib << 20,
+            calls_per_destination: options.calls_per_destination,
             quota: options.ledger_quota_mib << 20,
             egress,
             key: OperatorKey::new(b"dev"),
@@ -75,7 +79,7 @@ impl Dev {
         let settings = sagamesh_server::Settings {
             engine,
             broker: Nats::connect(options.nats.as_deref(), options.nats_secret.as_deref()).await?,
-
+            is_lasting: scratch.is_none(),
             topology: local.topology.subscribe(),
             authority,
             api_url: format!("http://{api}"),
@@ -109,6 +113,9 @@ impl fmt::Display for Dev {
         writeln!(f, "proxy  http://{}", self.proxy)?;
         for (name, address) in &self.gateways {
             writeln!(f, "{name}  http://{address}  (gateway)")?;
+        }
+        for pause in self.server.store.watch_pauses().borrow().in_force() {
+            writeln!(f, "paused There is {pause}.")?;
         }
         match self.scratch {
             Some(_) => writeln!(f, "store  temporary; pass --store to keep runs and keys"),

@@ -5,7 +5,7 @@ use std::{io::Write, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 use sagamesh_cli::{
     client::Target,
-    commands::{self, check, dashboard, describe, events, explain, graph, repair, runs, start},
+    commands::{self, check, dashboard, describe, events, explain, graph, pause, repair, runs, start, store},
     dev, drill,
 };
 use sagamesh_net::{
@@ -38,6 +38,9 @@ enum Command {
     Drill(drill::Options),
     /// Say what an error code or an alert means, and what to do about it.
     Explain(explain::Options),
+    /// Work on a store directly.
+    #[command(subcommand)]
+    Store(store::Command),
     /// Print the completions for a shell, as in: source <(sagamesh completion bash)
     #[command(alias = "completions")]
     Completion { shell: clap_complete::Shell },
@@ -65,6 +68,10 @@ enum Remote {
     Resolve(repair::Resolve),
     /// End a run as it stands, and release its locks.
     Abandon(repair::Options),
+    /// Stop calls, timeouts and the reading of events. Starts, signals and repairs are still taken.
+    Pause(pause::Options),
+    /// End a pause. After a store has gone back, first read `sagamesh explain SagameshStoreWentBack`.
+    Resume(pause::Options),
     /// Show how events are flowing, or list those that a Subscription could not deliver.
     Events(events::Options),
     /// Deliver an event again that was held or dead-lettered.
@@ -92,6 +99,7 @@ async fn run(Arguments { target, command }: Arguments) -> anyhow::Result<command
         Command::Graph(options) => return Ok(graph::run(&options, target.namespace.as_deref())?),
         Command::Drill(options) => return drill::run(options, target.namespace.as_deref()).await,
         Command::Explain(options) => return Ok(explain::run(options)?),
+        Command::Store(command) => return store::run(command).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "sagamesh", &mut script);
@@ -108,6 +116,7 @@ async fn run(Arguments { target, command }: Arguments) -> anyhow::Result<command
             return Ok(String::new().into());
         }
     };
+    let has_namespace = target.namespace.is_some();
     let client = target.connect().await?;
     Ok(match remote {
         Remote::Dashboard(options) => return Ok(dashboard::run(&client, options).await?),
@@ -118,6 +127,8 @@ async fn run(Arguments { target, command }: Arguments) -> anyhow::Result<command
         Remote::Cancel(options) => repair::run(&client, "cancel", options).await,
         Remote::Retry(options) => repair::run(&client, "retry", options).await,
         Remote::Abandon(options) => repair::run(&client, "abandon", options).await,
+        Remote::Pause(options) => pause::run(&client, "pause", has_namespace, options).await,
+        Remote::Resume(options) => pause::run(&client, "resume", has_namespace, options).await,
         Remote::Events(options) => events::list(&client, options).await,
         Remote::Replay(options) => events::replay(&client, options).await,
         Remote::Resolve(options) => repair::resolve(&client, options).await,

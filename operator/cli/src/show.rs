@@ -24,7 +24,8 @@ pub fn table<const N: usize>(indent: &str, rows: &[[String; N]]) -> String {
 }
 
 pub fn phase(run: &RunView) -> String {
-    let flags = [(run.stuck.is_some(), " (stuck)"), (run.unconfirmed, " (unconfirmed)")];
+    let flags =
+        [(run.stuck.is_some(), " (stuck)"), (run.unconfirmed, " (unconfirmed)"), (run.paused.is_some(), " (paused)")];
     flags.iter().filter(|(is_set, _)| *is_set).fold(run.phase.to_string(), |text, (_, flag)| text + flag)
 }
 
@@ -107,6 +108,7 @@ pub fn description(run: &RunView, namespace: &str) -> String {
             "Stuck:",
             run.stuck.as_ref().map(|stuck| format!("for {}: {}", age(stuck.since), stuck.reason)).unwrap_or_default(),
         ),
+        ("Paused:", run.paused.clone().unwrap_or_default()),
         ("Started:", format!("{:.0}", run.started_at)),
         ("Trace:", run.trace_id.clone().unwrap_or_default()),
         ("Input:", json(&run.input)),

@@ -1,12 +1,6 @@
-//! The runs that this replica has in memory, and the bound on them.
+//! The runs that this replica has in memory.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-};
+use std::{collections::HashMap, sync::Arc};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -14,14 +8,8 @@ use sagamesh_saga::RunView;
 use sagamesh_store::RunId;
 use tokio::sync::{Notify, watch};
 
-use crate::metrics::METRICS;
-
-/// A run with a large input counts once more for each of these.
-const BYTES_PER_RUN: usize = 64 << 10;
-
+#[derive(Default)]
 pub struct ActiveRuns {
-    backlog: usize,
-    load: Arc<AtomicUsize>,
     by_id: Mutex<HashMap<RunId, Arc<ActiveRun>>>,
 }
 
@@ -34,43 +22,7 @@ pub struct ActiveRun {
     pub view: watch::Sender<Option<Arc<RunView>>>,
 }
 
-/// A run's share of the backlog, given back on drop.
-pub struct AdmissionPermit {
-    load: Arc<AtomicUsize>,
-    share: usize,
-}
-
-impl Drop for AdmissionPermit {
-    fn drop(&mut self) {
-        self.load.fetch_sub(self.share, Relaxed);
-        METRICS.in_memory.sub(self.share as i64);
-    }
-}
-
 impl ActiveRuns {
-    pub fn new(backlog: usize) -> Self {
-        Self { backlog, load: Arc::default(), by_id: Mutex::default() }
-    }
-
-    /// For a run that has started, which is never refused.
-    pub fn permit(&self, input_bytes: usize) -> AdmissionPermit {
-        let share = 1 + input_bytes / BYTES_PER_RUN;
-        self.load.fetch_add(share, Relaxed);
-        METRICS.in_memory.add(share as i64);
-        AdmissionPermit { load: self.load.clone(), share }
-    }
-
-    /// For a new run. `None` when the backlog is full.
-    pub fn admit(&self, input_bytes: usize) -> Option<AdmissionPermit> {
-        let permit = self.permit(input_bytes);
-        (self.load.load(Relaxed) - permit.share < self.backlog).then_some(permit)
-    }
-
-    /// How many runs that have started may be woken. They go before new ones, and have as much room again.
-    pub fn room(&self) -> usize {
-        (2 * self.backlog).saturating_sub(self.load.load(Relaxed))
-    }
-
     pub fn get(&self, id: RunId) -> Option<Arc<ActiveRun>> {
         self.by_id.lock().get(&id).cloned()
     }

@@ -1,30 +1,41 @@
 //! Drives one run: save, then act, until there is nothing to wait for but a time or a signal.
 
 mod relisting;
+mod saving;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use relisting::Relisting;
 use sagamesh_crds::saga::Rendered;
-use sagamesh_net::backoff::BackoffExt;
-use sagamesh_saga::{CallId, Effect, Event, Input, Record, Reply, Run, RunView, Starter, Ticket, to_text};
-use sagamesh_store::{self as store, NewRun, RunId, RunName, RunSummary, Started, Update, Version};
+use sagamesh_net::{backoff::BackoffExt, memory::Lease};
+use sagamesh_saga::{CallId, Effect, Input, Record, Reply, Run, Ticket};
+use sagamesh_store::{RunId, RunName, Sleep, Version};
 use sagamesh_wire::time::Millis;
-use tokio::{task::JoinSet, time::Instant};
+use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use crate::{
-    active::{ActiveRun, AdmissionPermit},
-    drivers::{Drivers, Loaded, STORE_RETRY},
+    LARGE,
+    active::ActiveRun,
+    backlog::AdmissionPermit,
+    drivers::{Drivers, Loaded},
     evidence::probe_name,
-    histories::{locks, summarize},
-    metrics::{self, METRICS, NO_LABELS},
-    transport::{OutgoingCall, Prepared},
+    metrics::{self, STORE_RETRY},
+    suspects::Suspect,
+    transport::{OutgoingCall, PrepareError, Prepared},
 };
 
 /// A run with nothing to do for longer than this leaves memory.
 const LINGER: Millis = 2000;
+/// A run with a timer looks at the time at least this often, since the clock may have been set.
+const LONGEST_WAIT: Millis = 5000;
+/// How often a run that is held, and has calls out, looks whether it still is.
+const HELD_POLL: Millis = 250;
+/// After this many failed attempts a run is read again, which folds its history.
+const FAILURES_TO_FOLD: usize = 100;
+/// What a driver takes, beside its run.
+const OVERHEAD: usize = 8 << 10;
 
 /// What one of the driver's tasks comes back with.
 enum Done {
@@ -43,20 +54,32 @@ pub struct Driver {
     relisting: Relisting,
     work: JoinSet<Done>,
     busy: BTreeSet<CallId>,
-    /// Handled, and not saved yet. Should the save fail, they are handled again on the run as it is stored.
+    /// Replies that are not saved yet. Should the save fail, they are handled again on the run as it is stored. Evidence
+    /// is sought anew, since a store that has gone back may have lost the closing of a key.
     unsaved: Vec<(Ticket, Input)>,
     /// To be carried out once the run is saved.
     sends: Vec<(Ticket, Prepared)>,
     effects: Vec<(Ticket, Effect)>,
     wake_at: Option<Millis>,
+    /// Why it begins nothing for now, and how it sleeps once its calls are back.
+    hold: Option<Sleep>,
+    /// Its row in the store. A run that is not stored yet comes after all others.
+    row: i64,
+    pub folded: Option<Vec<Record>>,
+    failed_attempts: usize,
+    pub suspect: Option<Suspect>,
+    memory: Lease,
+    /// One of [`Drivers::large_runs`].
+    as_large_run: Option<Arc<()>>,
     _permit: AdmissionPermit,
 }
 
 impl Driver {
-    pub fn new(drivers: Arc<Drivers>, name: RunName, run: Run, permit: AdmissionPermit) -> Self {
+    pub fn new(drivers: Arc<Drivers>, name: Arc<RunName>, run: Run, permit: AdmissionPermit) -> Self {
         Self {
+            memory: drivers.histories.budget.memory().charge(OVERHEAD),
             drivers,
-            name: name.into(),
+            name,
             run,
             relisting: Relisting::default(),
             work: JoinSet::new(),
@@ -65,6 +88,12 @@ impl Driver {
             sends: Vec::new(),
             effects: Vec::new(),
             wake_at: None,
+            hold: None,
+            row: i64::MAX,
+            folded: None,
+            failed_attempts: 0,
+            suspect: None,
+            as_large_run: None,
             _permit: permit,
         }
     }
@@ -73,52 +102,27 @@ impl Driver {
         self.drivers.clock.now()
     }
 
-    /// Stores a new run. Its start and its first call's intent share one commit.
-    pub async fn insert(&mut self, definition: String) -> store::Result<(Started, Arc<RunView>)> {
-        self.decide();
-        let (records, view) = (self.run.take_unsaved(), Arc::new(self.run.view(&self.name.saga)));
-        self.relisting.takes(&view, self.now());
-        let Run { plan, start, .. } = &self.run;
-        let new = NewRun {
-            name: RunName::clone(&self.name),
-            uid: start.uid.clone(),
-            definition,
-            records: to_text(&records),
-            run_summary: summarize(&view, None),
-            locks: locks(&self.run),
-            waits: plan.locks.as_ref().is_none_or(|locks| locks.waits),
-            is_declared: start.starter == Some(Starter::SagaRun),
-            listens: plan.listens().next().is_some(),
-        };
-        let started = self.drivers.histories.store.start(new).await?;
-        if let Started::New { blocker, .. } = &started {
-            self.drivers.histories.observe(&self.name, &self.run.start, &view, &records);
-            if blocker.is_none() {
-                self.run.locked(self.now());
-            }
-        }
-        Ok((started, view))
-    }
-
     /// Returns when the run sleeps, has ended, or belongs to another replica.
     pub async fn drive(&mut self, id: RunId, mut version: Version, active: &ActiveRun) {
         let mut failures = 0;
+        self.row = id.row;
         loop {
             self.decide();
             let is_idle = self.busy.is_empty()
-                && (self.drivers.drain.has_begun() || self.wake_at.is_none_or(|at| at > self.now() + LINGER));
+                && (self.drivers.drain.has_begun()
+                    || self.hold.is_some()
+                    || self.wake_at.is_none_or(|at| at > self.now() + LINGER));
             let is_fresh = match self.save(id, version, is_idle, active).await {
                 Ok(Some(_)) if is_idle => return,
                 Ok(Some(saved)) => {
                     (version, failures) = (saved, 0);
                     self.act();
-                    self.wait(active).await
+                    self.failed_attempts < FAILURES_TO_FOLD && self.wait(active).await
                 }
                 Ok(None) => false,
                 Err(error) => {
                     failures += 1;
-                    metrics::store_failed(&error);
-                    STORE_RETRY.sleep(failures).await;
+                    metrics::wait_for_store(&error, failures).await;
                     false
                 }
             };
@@ -131,6 +135,11 @@ impl Driver {
 
     /// Advances the run. Where an endpoint can be chosen at once, the intent to call it goes into the same commit.
     fn decide(&mut self) {
+        self.hold = self.reason_to_hold();
+        if self.hold.is_some() {
+            self.wake_at = Some(self.now() + HELD_POLL);
+            return;
+        }
         let next = self.run.advance(self.now(), &self.busy);
         self.wake_at = next.wake_at;
         if self.drivers.drain.has_begun() {
@@ -147,7 +156,9 @@ impl Driver {
             let mut preparing = Box::pin(async move {
                 match transport.prepare(call, &request, needs_sidecar).await {
                     Ok(prepared) => Done::Prepared(ticket, request, prepared),
-                    Err(error) => Done::Input(ticket, Input::NoEndpoint(error.to_string())),
+                    Err(PrepareError::Failed(why)) => Done::Input(ticket, Input::NoEndpoint(why)),
+                    Err(PrepareError::Unavailable(why)) => Done::Input(ticket, Input::Blocked { why, is_timed: true }),
+                    Err(PrepareError::Busy(why)) => Done::Input(ticket, Input::Blocked { why, is_timed: false }),
                 }
             });
             let Some(done) = (&mut preparing).now_or_never() else {
@@ -165,11 +176,34 @@ impl Driver {
                 self.wake_at = Some(0);
             }
         }
+        self.memory.resize(OVERHEAD + self.run.footprint());
+    }
+
+    /// A pause, or a want of memory. The only large run in memory always goes on, or one that fills the budget by itself
+    /// would never end.
+    fn reason_to_hold(&mut self) -> Option<Sleep> {
+        let pauses = self.drivers.histories.pauses.borrow().clone();
+        let own = pauses.of_run(&self.name.namespace, &self.name.saga, self.row);
+        if own.now.is_some() && !self.run.has_ended() {
+            return Some(Sleep::Paused(pauses.revision()));
+        }
+        self.run.allow_for_pauses(&own.past, self.now());
+        if self.run.bytes() <= LARGE {
+            return None;
+        }
+        let large_runs = self.as_large_run.get_or_insert_with(|| self.drivers.large_runs.clone());
+        let is_alone = Arc::strong_count(large_runs) == 2;
+        (self.drivers.histories.budget.is_short() && !is_alone).then(|| Sleep::Until(self.now()))
+    }
+
+    fn is_paused(&self) -> bool {
+        self.drivers.histories.pauses.borrow().of_run(&self.name.namespace, &self.name.saga, self.row).now.is_some()
     }
 
     /// Returns whether the call is still busy.
     fn accept(&mut self, done: Done) -> bool {
         let call = match done {
+            Done::Prepared(ticket, ..) if self.is_paused() => ticket.call,
             Done::Prepared(ticket, request, prepared) => {
                 match self.run.record_intent(ticket, &request, prepared.endpoint.clone(), self.now()) {
                     Some(sent) => {
@@ -181,9 +215,9 @@ impl Driver {
             }
             Done::Nothing(ticket) => ticket.call,
             Done::Input(ticket, input) => {
-                self.run.handle(ticket, input.clone(), self.now());
                 let is_reply = matches!(input, Input::Replied(_));
-                self.unsaved.push((ticket, input));
+                self.unsaved.extend(is_reply.then(|| (ticket, input.clone())));
+                self.run.handle(ticket, input, self.now());
                 if is_reply && self.check_probe(ticket) {
                     return true;
                 }
@@ -229,47 +263,12 @@ impl Driver {
         self.work.spawn(task.in_current_span());
     }
 
-    async fn save(
-        &mut self,
-        id: RunId,
-        version: Version,
-        sleep: bool,
-        active: &ActiveRun,
-    ) -> store::Result<Option<Version>> {
-        let records = self.run.take_unsaved();
-        if records.is_empty() && !sleep && self.relisting.due_at().is_none_or(|due| self.now() < due) {
-            return Ok(Some(version));
-        }
-        let view = self.run.view(&self.name.saga);
-        let is_relisted = self.relisting.takes(&view, self.now()) || sleep;
-        let relist = || RunSummary { sleep: sleep.then_some(self.wake_at), ..summarize(&view, self.run.expires_at()) };
-        let update = Update {
-            records: (!records.is_empty()).then(|| to_text(&records)),
-            run_summary: is_relisted.then(relist),
-            unlock: records.iter().any(|record| matches!(record, Record { event: Event::Unlocked, .. })),
-        };
-        let (unlocks, began) = (update.unlock, Instant::now());
-        let saved = self.drivers.histories.store.append(id, version, update).await?;
-        METRICS.write_seconds.with_label_values(NO_LABELS).observe(began.elapsed().as_secs_f64());
-        if saved.is_some() {
-            self.drivers.histories.observe(&self.name, &self.run.start, &view, &records);
-            self.unsaved.clear();
-            // Nobody waits for a run to do anything but come to rest.
-            active.view.send_if_modified(|seen| {
-                *seen = view.is_at_rest().then(|| view.into());
-                seen.is_some()
-            });
-            if unlocks {
-                self.drivers.histories.made_due.notify_one();
-            }
-        }
-        Ok(saved)
-    }
-
     /// Carries out what was decided. Only once that is on disk.
     pub fn act(&mut self) {
         for (ticket, prepared) in std::mem::take(&mut self.sends) {
-            self.spawn(prepared.send.map(move |reply| Done::Input(ticket, Input::Replied(reply))));
+            let withheld = || Box::pin(std::future::ready(Reply::NotDelivered("the run was paused".into())));
+            let send = if self.is_paused() { withheld() } else { prepared.send };
+            self.spawn(send.map(move |reply| Done::Input(ticket, Input::Replied(reply))));
         }
         for (ticket, effect) in std::mem::take(&mut self.effects) {
             let (investigator, call) = (self.drivers.investigator.clone(), self.outgoing(ticket));
@@ -286,9 +285,12 @@ impl Driver {
 
     /// Returns false if the stored run must be read again.
     async fn wait(&mut self, active: &ActiveRun) -> bool {
+        if let Some(suspect) = &mut self.suspect {
+            suspect.end_trial(false).await;
+        }
         let is_draining = self.drivers.drain.has_begun();
         let wake_at = self.wake_at.filter(|_| !is_draining).into_iter().chain(self.relisting.due_at()).min();
-        let pause = wake_at.map(|at| Duration::from_millis((at - self.now()).max(0) as u64));
+        let pause = wake_at.map(|at| Duration::from_millis((at - self.now()).clamp(0, LONGEST_WAIT) as u64));
         let mut joined = tokio::select! {
             biased;
             () = active.changed.notified() => return false,
@@ -296,6 +298,9 @@ impl Driver {
             () = async { tokio::time::sleep(pause.unwrap_or_default()).await }, if pause.is_some() => None,
             () = self.drivers.drain.begun(), if !is_draining => None,
         };
+        if let Some(suspect) = &mut self.suspect {
+            suspect.begin_trial().await;
+        }
         while let Some(result) = joined {
             match result {
                 Ok(done) => drop(self.accept(done)),
@@ -319,8 +324,9 @@ impl Driver {
         for ticket in unbegun {
             self.busy.remove(&ticket.call);
         }
-        let Loaded { run, version, .. } = self.drivers.load(id).await?;
-        (self.run, self.relisting) = (run, Relisting::default());
+        let _memory = self.drivers.histories.budget.charge(self.run.bytes());
+        let Loaded { run, version, folded } = self.drivers.load(id).await?;
+        (self.run, self.folded, self.failed_attempts, self.relisting) = (run, folded, 0, Relisting::default());
         for (ticket, input) in self.unsaved.clone() {
             self.run.handle(ticket, input, self.now());
         }

@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use sagamesh_net::{backoff::BackoffExt, drain::Drain};
-use sagamesh_saga::{Run, RunView, Unreadable};
-use sagamesh_store::{self as store, Blocker, Found, RunId, RunName, RunSummary, Started, Update, Version};
-use sagamesh_wire::{Backoff, time::Clock};
+use sagamesh_net::{drain::Drain, memory::Lease};
+use sagamesh_saga::{Record, Run, RunView, Unreadable};
+use sagamesh_store::{
+    self as store, Blocker, Definition, Found, RunId, RunName, RunSummary, Sleep, Started, Update, Version,
+};
+use sagamesh_wire::time::Clock;
 use tokio::{
     sync::{oneshot, watch},
     time::{sleep, timeout},
@@ -14,14 +16,17 @@ use tracing::{Instrument, Span};
 
 use crate::{
     Catalog, Transport,
-    active::{ActiveRun, ActiveRuns, AdmissionPermit},
+    active::{ActiveRun, ActiveRuns},
+    backlog::{AdmissionPermit, Backlog},
     driver::Driver,
     evidence::Investigator,
-    histories::{Histories, decode, locks, summarize, unreadable_view},
+    histories::{Histories, decode, summarize, unreadable_view},
     metrics,
+    suspects::{self, Suspect, Suspects},
 };
 
-pub const STORE_RETRY: Backoff = Backoff::from_millis(50, 1000);
+/// A history is folded when that takes away this many records.
+const WORTH_FOLDING: usize = 50;
 /// How late a sleeping run may wake, and how long another replica's signal may take to be seen.
 const SWEEP: Duration = Duration::from_millis(100);
 const MOST_AT_ONCE: usize = 500;
@@ -34,6 +39,10 @@ pub struct Drivers {
     pub investigator: Arc<Investigator>,
     pub catalog: watch::Receiver<Arc<Catalog>>,
     pub active: ActiveRuns,
+    pub backlog: Backlog,
+    pub suspects: Suspects,
+    /// Each large run in memory holds a clone.
+    pub large_runs: Arc<()>,
     pub drain: Drain,
 }
 
@@ -45,9 +54,10 @@ pub enum Begun {
 }
 
 pub struct Loaded {
-    pub name: RunName,
     pub run: Run,
     pub version: Version,
+    /// A shorter history, to be saved in the place of the stored one.
+    pub folded: Option<Vec<Record>>,
 }
 
 fn span(name: &RunName) -> Span {
@@ -58,8 +68,8 @@ impl Drivers {
     /// Stores a new run and drives it. That goes on whether or not the caller waits.
     pub fn begin(
         self: &Arc<Self>,
-        name: RunName,
-        definition: String,
+        name: Arc<RunName>,
+        definition: Definition,
         run: Run,
         permit: AdmissionPermit,
     ) -> oneshot::Receiver<store::Result<Begun>> {
@@ -95,11 +105,20 @@ impl Drivers {
 
     async fn load_and_drive(self: Arc<Self>, id: RunId, active: Arc<ActiveRun>) {
         loop {
-            let loading = self.active.permit(0);
-            if let Some(Loaded { name, run, version }) = self.load(id).await {
-                let (permit, span) = (self.active.permit(run.start.input.text().len()), span(&name));
-                drop(loading);
-                Driver::new(self.clone(), name, run, permit).drive(id, version, &active).instrument(span).await;
+            let loading = self.backlog.permit(None);
+            if let Some((name, mut suspect, memory)) = self.prepare_to_load(id).await {
+                let loaded = self.load(id).await;
+                drop((loading, memory));
+                if let Some(Loaded { run, version, folded }) = loaded {
+                    let (permit, span) = (self.backlog.permit(Some(name.clone())), span(&name));
+                    let mut driver = Driver::new(self.clone(), name, run, permit);
+                    (driver.folded, driver.suspect) = (folded, suspect);
+                    driver.drive(id, version, &active).instrument(span).await;
+                    suspect = driver.suspect;
+                }
+                if let Some(suspect) = &mut suspect {
+                    suspect.end_trial(true).await;
+                }
             }
             if self.active.remove(id, &active) {
                 return;
@@ -109,7 +128,7 @@ impl Drivers {
 
     pub async fn wake_due_runs(self: Arc<Self>) {
         loop {
-            let taken = self.histories.store.take_due(self.clock.now(), self.active.room().min(MOST_AT_ONCE)).await;
+            let taken = self.histories.store.take_due(self.clock.now(), self.backlog.room().min(MOST_AT_ONCE)).await;
             let due = taken.inspect_err(metrics::store_failed).unwrap_or_default();
             due.iter().for_each(|&id| self.resume(id));
             if due.len() < MOST_AT_ONCE {
@@ -131,17 +150,30 @@ impl Drivers {
         }
     }
 
-    /// Waits for the store. `None` if the run is not this replica's to drive, or cannot be driven.
-    pub async fn load(&self, id: RunId) -> Option<Loaded> {
-        let mut failures = 0;
-        loop {
-            match self.try_load(id).await {
-                Ok(loaded) => return loaded,
-                Err(error) => metrics::store_failed(&error),
-            }
-            failures += 1;
-            STORE_RETRY.sleep(failures).await;
+    /// Waits for the memory to read a run, and for a suspect's turn. `None` if it is not to be read.
+    async fn prepare_to_load(&self, id: RunId) -> Option<(Arc<RunName>, Option<Suspect>, Lease)> {
+        let store = &self.histories.store;
+        let found = until_stored(|| store.find_by_id(id)).await?;
+        if found.crashes >= Found::ON_TRIAL {
+            until_stored(|| async {
+                store.set_crashes(id, Found::SET_ASIDE).await?;
+                let Some(history) = store.history(id).await?.filter(|history| history.is_ours) else { return Ok(()) };
+                self.set_aside(&found, history.version, &suspects::set_aside()).await
+            })
+            .await;
+            return None;
         }
+        let (memory, mut suspect) =
+            (self.histories.budget.for_history(found.bytes as usize).await, self.suspects.among(&found));
+        if let Some(suspect) = &mut suspect {
+            suspect.begin_trial().await;
+        }
+        Some((found.name.into(), suspect, memory))
+    }
+
+    /// `None` if the run is not this replica's to drive, or cannot be driven.
+    pub async fn load(&self, id: RunId) -> Option<Loaded> {
+        until_stored(|| self.try_load(id)).await
     }
 
     async fn try_load(&self, id: RunId) -> store::Result<Option<Loaded>> {
@@ -149,26 +181,39 @@ impl Drivers {
         let (found, history) = futures::try_join!(store.find_by_id(id), store.history(id))?;
         let Some((found, history)) = found.zip(history).filter(|(_, history)| history.is_ours) else { return Ok(None) };
         let version = history.version;
-        let mut run = match plans.load(&found.definition).await?.and_then(|plan| decode(plan, &history)) {
-            Ok((run, _)) => run,
+        let (mut run, records) = match plans.load(&found.definition).await?.and_then(|plan| decode(plan, &history)) {
+            Ok(decoded) => decoded,
             Err(unreadable) => return self.set_aside(&found, version, &unreadable).await.map(|()| None),
         };
+        let folded = (records.len() > WORTH_FOLDING).then(|| sagamesh_saga::fold(run.plan.clone(), &records)).flatten();
+        let folded = folded.filter(|folded| folded.len() + WORTH_FOLDING <= records.len());
         let current = self.catalog.borrow().plan(&found.name.namespace, &found.name.saga);
         if let Some(current) = current.filter(|current| run.follows_edits() && current.source != run.plan.source) {
             plans.redefine(id, version, &current).await?;
             run.plan = current;
         }
-        if run.awaits_locks() && store.blocker(id, found.name.namespace.clone(), locks(&run)).await?.is_none() {
+        if run.awaits_locks() && store.blocker(id).await?.is_none() {
             run.locked(self.clock.now());
         }
-        Ok(Some(Loaded { name: found.name, run, version }))
+        Ok(Some(Loaded { run, version, folded }))
     }
 
     /// The run is stuck, and hinders no other.
     async fn set_aside(&self, found: &Found, version: Version, unreadable: &Unreadable) -> store::Result<()> {
         tracing::error!(saga = found.name.saga, run = found.name.name, "{unreadable}");
-        let run_summary =
-            Some(RunSummary { sleep: Some(None), ..summarize(&unreadable_view(found, unreadable), None) });
+        let summary = summarize(&unreadable_view(found, unreadable), None);
+        let run_summary = Some(RunSummary { sleep: Some(Sleep::Indefinitely), ..summary });
         self.histories.store.append(found.id, version, Update { run_summary, ..Update::default() }).await.map(drop)
+    }
+}
+
+async fn until_stored<T, F: Future<Output = store::Result<T>>>(operation: impl Fn() -> F) -> T {
+    let mut failures = 0;
+    loop {
+        failures += 1;
+        match operation().await {
+            Ok(value) => return value,
+            Err(error) => metrics::wait_for_store(&error, failures).await,
+        }
     }
 }

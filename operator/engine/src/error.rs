@@ -20,6 +20,8 @@ pub enum Error {
     Expired(Option<Phase>),
     #[error("too many runs are in flight")]
     Backlog,
+    #[error("the operator is short of memory")]
+    Memory,
     #[error(transparent)]
     Store(#[from] store::Error),
 }

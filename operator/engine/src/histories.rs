@@ -1,31 +1,47 @@
 //! Between a run and what the store keeps of it. Any replica reads and amends any run.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use sagamesh_crds::saga::Plan;
+use sagamesh_net::{backoff::BackoffExt, memory::Lease};
 use sagamesh_saga::{Event, Phase, Record, Refusal, Run, RunView, Start, Stuck, Unreadable, to_text};
-use sagamesh_store::{self as store, Decision, Found, History, RunName, RunStore, RunSummary, Update};
-use sagamesh_wire::time::Millis;
-use tokio::sync::Notify;
+use sagamesh_store::{self as store, Found, History, Pauses, RunName, RunStore, RunSummary, Update};
+use sagamesh_wire::{Backoff, time::Millis};
+use tokio::{
+    sync::{Mutex, Notify, watch},
+    time::timeout,
+};
 
 use crate::{
-    Error, metrics,
+    Budget, Error, metrics,
     plans::Plans,
     spans::{Exporter, Span},
+    suspects,
 };
+
+/// How long a request waits for the memory to read its run.
+const MEMORY_TIMEOUT: Duration = Duration::from_secs(5);
+/// Between tries at changing a run that someone else keeps changing.
+const CONFLICT: Backoff = Backoff::from_millis(2, 200);
+const AMENDMENTS_AT_ONCE: usize = 1024;
 
 pub struct Histories {
     pub store: Arc<dyn RunStore>,
     pub plans: Plans,
+    pub budget: Arc<Budget>,
+    pub pauses: watch::Receiver<Arc<Pauses>>,
     pub exporter: Option<Exporter>,
     /// Hurries the search for runs that are due.
     pub made_due: Notify,
+    /// By a run's row, so that this replica's changes to one run do not defeat each other.
+    amending: Vec<Mutex<()>>,
 }
 
 /// A run as the store has it.
 pub struct StoredRun {
     pub found: Found,
     pub decoded: Result<(Run, Vec<Record>), Unreadable>,
+    _memory: Option<Lease>,
 }
 
 impl StoredRun {
@@ -38,6 +54,11 @@ impl StoredRun {
 }
 
 impl Histories {
+    pub fn new(store: Arc<dyn RunStore>, plans: Plans, budget: Arc<Budget>, exporter: Option<Exporter>) -> Self {
+        let amending = (0..AMENDMENTS_AT_ONCE).map(|_| Mutex::default()).collect();
+        Self { pauses: store.pauses(), store, plans, budget, exporter, made_due: Notify::new(), amending }
+    }
+
     pub async fn find(&self, name: &RunName) -> Result<Option<Found>, Error> {
         let is_storable = [&name.namespace, &name.saga, &name.name].iter().all(|part| !part.contains('\0'));
         Ok(if is_storable { self.store.find(name.clone()).await? } else { None })
@@ -45,47 +66,73 @@ impl Histories {
 
     pub async fn read(&self, name: &RunName) -> Result<Option<StoredRun>, Error> {
         let Some(found) = self.find(name).await? else { return Ok(None) };
+        if let Err(unreadable) = suspects::check_not_set_aside(&found) {
+            return Ok(Some(StoredRun { found, decoded: Err(unreadable), _memory: None }));
+        }
+        let memory = self.make_room(&found).await?;
         let Some(history) = self.store.history(found.id).await? else { return Ok(None) };
         let decoded = self.plans.load(&found.definition).await?.and_then(|plan| decode(plan, &history));
-        Ok(Some(StoredRun { found, decoded }))
+        Ok(Some(StoredRun { found, decoded, _memory: Some(memory) }))
     }
 
-    /// Changes a run behind its owner's back, in one transaction. The owner's next write fails, and it reads the run again.
+    async fn make_room(&self, found: &Found) -> Result<Lease, Error> {
+        timeout(MEMORY_TIMEOUT, self.budget.for_history(found.bytes as usize)).await.map_err(|_| Error::Memory)
+    }
+
+    /// Changes a run behind its owner's back. The owner's next write fails, and it reads the run again.
     pub async fn amend(
         &self,
         found: &Found,
-        change: impl Fn(&mut Run) -> Result<(), Refusal> + Send + 'static,
+        change: impl Fn(&mut Run) -> Result<(), Refusal> + Send + Sync,
     ) -> Result<Result<RunView, Unreadable>, Error> {
-        let plan = match self.plans.load(&found.definition).await? {
+        let plan = match suspects::check_not_set_aside(found).and(self.plans.load(&found.definition).await?) {
             Ok(plan) => plan,
             Err(unreadable) => return Ok(Err(unreadable)),
         };
-        let (saga, (decision, decided)) = (found.name.saga.clone(), Decision::new());
-        let decide = move |history: &History| {
-            let (mut run, _) =
-                decode(plan.clone(), history).map_err(|unreadable| decided(Amended::Unreadable(unreadable))).ok()?;
-            change(&mut run).map_err(|refusal| decided(Amended::Refused(refusal))).ok()?;
-            let (records, view) = (run.take_unsaved(), run.view(&saga));
+        let decide = |history: &History| {
+            let mut run = match decode(plan.clone(), history) {
+                Ok((run, _)) => run,
+                Err(unreadable) => return Ok((None, Err(unreadable))),
+            };
+            change(&mut run)?;
+            let (records, view) = (run.take_unsaved(), run.view(&found.name.saga));
             // It does not expire before its driver has seen what this changes.
             let update = (!records.is_empty()).then(|| Update {
                 records: Some(to_text(&records)),
                 run_summary: Some(summarize(&view, None)),
-                unlock: false,
+                ..Update::default()
             });
-            decided(Amended::Changed { start: run.start, view: view.into(), records });
-            update
+            Ok((update, Ok((run.start, view, records))))
         };
-        let exists = self.store.amend(found.id, Box::new(decide)).await?;
-        match decision.take().filter(|_| exists).ok_or(Error::NotFound)? {
-            Amended::Unreadable(unreadable) => Ok(Err(unreadable)),
-            Amended::Refused(refusal) => Err(refusal.into()),
-            Amended::Changed { start, view, records } => {
-                if !records.is_empty() {
-                    self.made_due.notify_one();
-                }
-                self.observe(&found.name, &start, &view, &records);
-                Ok(Ok(*view))
+        Ok(self.rewrite(found, decide).await?.map(|(start, mut view, records)| {
+            self.observe(&found.name, &start, &view, &records);
+            show_pause(&mut view, &self.pauses.borrow(), &found.name.namespace, found.id.row);
+            view
+        }))
+    }
+
+    /// Reads the history, decides, and writes if the history is still the same. The store's writer decodes nothing.
+    async fn rewrite<T>(
+        &self,
+        found: &Found,
+        decide: impl Fn(&History) -> Result<(Option<Update>, T), Refusal>,
+    ) -> Result<T, Error> {
+        let _memory = self.make_room(found).await?;
+        let _turn = self.amending[found.id.row as usize % AMENDMENTS_AT_ONCE].lock().await;
+        let mut conflicts = 0;
+        loop {
+            let history = self.store.history(found.id).await?.ok_or(Error::NotFound)?;
+            let (update, value) = decide(&history)?;
+            let Some(update) = update else { return Ok(value) };
+            let _copies = self.budget.charge(update.records.as_ref().map_or(0, String::len));
+            if self.store.append(found.id, history.version, Update { wakes: true, ..update }).await?.is_some() {
+                self.made_due.notify_one();
+                return Ok(value);
             }
+            conflicts += 1;
+            CONFLICT.sleep(conflicts).await;
+            // An owner that writes without a break would win every time.
+            self.store.interrupt(found.id).await?;
         }
     }
 
@@ -93,10 +140,18 @@ impl Histories {
     pub async fn abandon_unreadable(&self, found: &Found, unreadable: &Unreadable) -> Result<RunView, Error> {
         let reason = Some(unreadable.to_string());
         let view = RunView { phase: Phase::Abandoned, stuck: None, reason, ..unreadable_view(found, unreadable) };
-        let summary = summarize(&view, None);
-        let decide =
-            move |_: &History| Some(Update { records: None, run_summary: Some(summary.clone()), unlock: true });
-        self.store.amend(found.id, Box::new(decide)).await?;
+        let end =
+            || Update { run_summary: Some(summarize(&view, None)), unlock: Some(Vec::new()), ..Update::default() };
+        self.rewrite(found, |_| Ok((Some(end()), ()))).await?;
+        Ok(view)
+    }
+
+    /// Gives a run that was set aside one more trial.
+    pub async fn take_up(&self, found: &Found, unreadable: &Unreadable) -> Result<RunView, Error> {
+        let view = RunView { stuck: None, ..unreadable_view(found, unreadable) };
+        self.store.set_crashes(found.id, Found::SUSPECT).await?;
+        let unflag = || Update { run_summary: Some(summarize(&view, None)), ..Update::default() };
+        self.rewrite(found, |_| Ok((Some(unflag()), ()))).await?;
         Ok(view)
     }
 
@@ -110,12 +165,6 @@ impl Histories {
             exporter.export(span);
         }
     }
-}
-
-enum Amended {
-    Unreadable(Unreadable),
-    Refused(Refusal),
-    Changed { start: Arc<Start>, view: Box<RunView>, records: Vec<Record> },
 }
 
 pub fn decode(plan: Arc<Plan>, history: &History) -> Result<(Run, Vec<Record>), Unreadable> {
@@ -142,6 +191,12 @@ pub fn summarize(view: &RunView, expires_at: Option<Millis>) -> RunSummary {
 
 pub fn locks(run: &Run) -> Vec<store::Lock> {
     run.start.locks.iter().map(|lock| store::Lock { key: lock.key.clone(), shared: lock.shared }).collect()
+}
+
+/// A run that has ended sends nothing, and is let go on, so that it can give up its locks.
+pub fn show_pause(view: &mut RunView, pauses: &Pauses, namespace: &str, row: i64) {
+    let cause = pauses.of_run(namespace, &view.saga, row).now.filter(|_| !view.phase.is_end());
+    view.paused = cause.map(|cause| cause.explain().into());
 }
 
 /// What was last listed of the run, flagged.

@@ -4,6 +4,8 @@
 //! gives it the real ones, and the simulation gives [`Runs::new`] its own.
 
 mod active;
+mod backlog;
+mod budget;
 mod catalog;
 mod counts;
 mod driver;
@@ -18,13 +20,16 @@ pub mod metrics;
 mod plans;
 mod platform;
 mod probes;
+mod retention;
 mod runs;
 mod spans;
+mod suspects;
 pub mod transport;
 mod upkeep;
 
-use std::sync::Arc;
+use std::{num::NonZeroUsize, sync::Arc};
 
+pub use budget::{Budget, LARGE};
 pub use catalog::{Catalog, TopicError};
 pub use counts::{RunCounts, SagaCounts};
 pub use error::Error;
@@ -45,6 +50,10 @@ pub use transport::Transport;
 pub struct Settings {
     /// Starts are refused while this many runs are in flight. A run that sleeps does not count.
     pub backlog: usize,
+    /// The process's limit, in bytes.
+    pub memory: usize,
+    /// To one Service's port or one outside host, unless a policy gives it a bulkhead.
+    pub calls_per_destination: NonZeroUsize,
     /// Bytes of ledger for each namespace.
     pub quota: i64,
     pub egress: egress::Egress,
@@ -54,11 +63,21 @@ pub struct Settings {
 
 impl Settings {
     pub const BACKLOG: usize = 5000;
+    pub const MEMORY: usize = 1 << 30;
+    pub const CALLS_PER_DESTINATION: NonZeroUsize = NonZeroUsize::new(512).expect("it is not zero");
     pub const QUOTA: i64 = 1 << 30;
 
     /// The defaults, with nothing outside to call.
     pub fn new(key: OperatorKey) -> Self {
-        Self { backlog: Self::BACKLOG, quota: Self::QUOTA, egress: egress::Egress::default(), key, collector: None }
+        Self {
+            backlog: Self::BACKLOG,
+            memory: Self::MEMORY,
+            calls_per_destination: Self::CALLS_PER_DESTINATION,
+            quota: Self::QUOTA,
+            egress: egress::Egress::default(),
+            key,
+            collector: None,
+        }
     }
 }
 
@@ -78,6 +97,7 @@ pub struct Parts {
     pub listings: Listings,
     pub ledger: Arc<Ledger>,
     pub quota: Arc<Quota>,
+    pub budget: Arc<Budget>,
     pub destinations: Arc<Destinations>,
 }
 
@@ -85,10 +105,11 @@ pub struct Parts {
 pub fn launch(connections: Connections, settings: Settings, drain: &Drain) -> Parts {
     metrics::announce(&settings);
     let Connections { store, link, platform, publisher, catalog } = connections;
-    let Settings { backlog, quota, egress, key, collector } = settings;
+    let Settings { backlog, memory, calls_per_destination, quota, egress, key, collector } = settings;
     let (clock, quota) = (Arc::new(SystemClock), Arc::new(Quota::new(quota)));
     let ledger = Arc::new(Ledger::new(store.clone(), clock.clone(), key.clone(), quota.clone()));
-    let destinations = Arc::new(Destinations::new(link, egress));
+    let destinations = Arc::new(Destinations::new(link, egress, calls_per_destination.get()));
+    let budget = Arc::new(Budget::new(memory));
     let exporter = collector.map(spans::Exporter::spawn);
     let runs = Arc::new_cyclic(|runs| {
         let transport = Arc::new(MeshTransport {
@@ -99,15 +120,29 @@ pub fn launch(connections: Connections, settings: Settings, drain: &Drain) -> Pa
             runs: runs.clone(),
             ledger: ledger.clone(),
             key: key.clone(),
+            budget: budget.clone(),
             exporter: exporter.clone(),
         });
         let (store, ledger, catalog, drain) = (store.clone(), ledger.clone(), catalog.clone(), drain.clone());
-        Runs::new(Dependencies { store, clock, transport, ledger, catalog, key, backlog, exporter, drain })
+        Runs::new(Dependencies {
+            store,
+            clock,
+            transport,
+            ledger,
+            catalog,
+            key,
+            backlog,
+            budget: budget.clone(),
+            exporter,
+            drain,
+        })
     });
     runs.resume();
-    let listings = Listings::new(store.clone(), catalog);
+    let listings = Listings::new(store.clone(), catalog.clone());
     upkeep::tidy(store.clone(), ledger.clone(), quota.clone(), drain);
     upkeep::count(listings.clone(), ledger.clone(), drain);
+    upkeep::follow_time(store.clone(), runs.clone(), catalog, drain);
+    upkeep::measure(store.clone(), budget.clone(), drain);
     upkeep::keep_lease(store);
-    Parts { runs, listings, ledger, quota, destinations }
+    Parts { runs, listings, ledger, quota, budget, destinations }
 }

@@ -1,5 +1,6 @@
 //! The real [`Transport`]: requests through the sidecar's outbound library, events to the broker, and starts of runs.
 
+mod caps;
 mod destinations;
 mod internal;
 mod request;
@@ -24,7 +25,7 @@ use tokio::{
 };
 
 use crate::{
-    Catalog, Platform, Publisher, Runs, SecretError, Transport, metrics,
+    Budget, Catalog, Platform, Publisher, Runs, SecretError, Transport, metrics,
     spans::{Exporter, Span},
     transport::{OutgoingCall, PrepareError, Prepared},
 };
@@ -38,6 +39,7 @@ pub struct MeshTransport {
     pub runs: Weak<Runs>,
     pub ledger: Arc<Ledger>,
     pub key: OperatorKey,
+    pub budget: Arc<Budget>,
     pub exporter: Option<Exporter>,
 }
 
@@ -53,6 +55,11 @@ pub enum Error {
     /// An open breaker, a full bulkhead, or no ready pod.
     #[error("{0}")]
     Unavailable(String),
+    /// The same, while the call's timeout has time left.
+    #[error("{0}")]
+    StillUnavailable(String),
+    #[error("{calls} calls to {authority} are in flight")]
+    Capped { authority: String, calls: usize },
     #[error("the key has been to a sidecar, and this host has none")]
     HostWithoutSidecar,
     #[error("the key has been to a sidecar, and no ready pod has one")]
@@ -71,6 +78,16 @@ pub enum Error {
     Malformed(#[from] http::Error),
 }
 
+impl From<Error> for PrepareError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::StillUnavailable(why) => Self::Unavailable(why),
+            Error::Capped { .. } => Self::Busy(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
 /// What an attempt sends, by the kind of its recipient.
 enum Message {
     Http(Box<HttpAttempt>),
@@ -87,7 +104,7 @@ struct HttpAttempt {
     span: Option<String>,
 }
 
-/// The backlog bounds the engine's memory, and a response is never dropped for want of it.
+/// The [`Budget`] makes a response wait, since it must never be dropped for want of memory.
 fn unbounded() -> Memory {
     Memory::new(usize::MAX)
 }
@@ -156,7 +173,7 @@ impl MeshTransport {
         let reply = match message {
             Message::Http(mut attempt) => {
                 span = attempt.span.take();
-                sending::exchange(&call, *attempt, &self.ledger).await
+                sending::exchange(&call, *attempt, &self.ledger, &self.budget).await
             }
             Message::Event { topic, kind, request, trace } => {
                 let publishing = Box::pin(self.publish(&call, &topic, &kind, &request, &trace));

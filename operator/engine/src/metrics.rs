@@ -9,12 +9,15 @@ use std::{
 };
 
 use prometheus::{HistogramVec, IntCounterVec, IntGauge};
-use sagamesh_net::telemetry::{CALL_SECONDS, Gauges, counter, gauge, histogram};
+use sagamesh_net::{
+    backoff::BackoffExt,
+    telemetry::{CALL_SECONDS, Gauges, counter, gauge, histogram},
+};
 use sagamesh_saga::{Event, Outcome, Phase, Record, RunView};
-use sagamesh_store::RunName;
-use sagamesh_wire::time::now;
+use sagamesh_store::{Cause, Disk, Pause, RunName};
+use sagamesh_wire::{Backoff, time::now};
 
-use crate::{RunCounts, Settings};
+use crate::{Budget, RunCounts, Settings};
 
 const RUN_SECONDS: [f64; 15] =
     [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 600.0, 3600.0, 86400.0];
@@ -38,6 +41,11 @@ pub(crate) struct Metrics {
     backlog: IntGauge,
     pub ledger_bytes: Gauges<1>,
     quota: IntGauge,
+    memory: IntGauge,
+    memory_budget: IntGauge,
+    disk_used: Gauges<0>,
+    disk_room: Gauges<0>,
+    pauses: Gauges<1>,
     pub write_seconds: HistogramVec,
     store_errors: IntCounterVec,
     pub spans: IntCounterVec,
@@ -75,6 +83,15 @@ impl Metrics {
             backlog: gauge("sagamesh_backlog_limit_runs", "The backlog at which starts are refused."),
             ledger_bytes: Gauges::new("sagamesh_ledger_bytes", "How much of its quota a namespace uses.", ["owner"]),
             quota: gauge("sagamesh_ledger_quota_bytes", "The quota of each namespace."),
+            memory: gauge("sagamesh_memory_bytes", "How much of its memory budget this replica uses."),
+            memory_budget: gauge("sagamesh_memory_budget_bytes", "The memory budget of this replica."),
+            disk_used: Gauges::new("sagamesh_store_used_bytes", "What an SQLite store holds.", []),
+            disk_room: Gauges::new(
+                "sagamesh_store_room_bytes",
+                "What new runs and keys may still take of its volume.",
+                [],
+            ),
+            pauses: Gauges::new("sagamesh_pauses", "Pauses that are in force.", ["cause"]),
             write_seconds: histogram(
                 "sagamesh_store_write_duration_seconds",
                 "Time until a run's write is on disk.",
@@ -165,6 +182,26 @@ pub(crate) fn count(run_counts: &RunCounts) {
             counts.distrusted_probes.iter().map(move |step| ([saga.clone(), step.clone()], 1))
         }),
     );
+}
+
+pub(crate) fn measure(budget: &Budget, pauses: &[Pause]) {
+    METRICS.memory.set(budget.memory().used() as i64);
+    METRICS.memory_budget.set(budget.memory().limit() as i64);
+    let count = |cause| pauses.iter().filter(|pause| pause.cause == cause).count() as i64;
+    METRICS.pauses.replace(Cause::ALL.map(|cause| ([cause.name().to_owned()], count(cause))));
+}
+
+pub(crate) fn measure_disk(disk: Option<Disk>) {
+    METRICS.disk_used.replace(disk.map(|disk| ([], disk.used as i64)));
+    METRICS.disk_room.replace(disk.map(|disk| ([], disk.room as i64)));
+}
+
+pub(crate) const STORE_RETRY: Backoff = Backoff::from_millis(50, 1000);
+
+/// Reports a failure, and waits before the next try.
+pub(crate) async fn wait_for_store(error: &sagamesh_store::Error, failures: u32) {
+    store_failed(error);
+    STORE_RETRY.sleep(failures).await;
 }
 
 /// An outage fails thousands of operations, so it is logged at most once a second.

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use sagamesh_crds::saga::Plan;
 use sagamesh_saga::Unreadable;
-use sagamesh_store::{DefinitionStore, Result, RunId, Version};
+use sagamesh_store::{Definition, DefinitionStore, Result, RunId, Version};
 use sagamesh_wire::Digest;
 
 /// When there are more, those that no run is using are dropped.
@@ -13,7 +13,6 @@ const CAPACITY: usize = 1024;
 
 pub struct Plans {
     store: Arc<dyn DefinitionStore>,
-    /// Only what is known to be in the store.
     by_digest: Mutex<HashMap<String, Arc<Plan>>>,
 }
 
@@ -22,14 +21,13 @@ impl Plans {
         Self { store, by_digest: Mutex::default() }
     }
 
-    /// Returns the digest that a run refers to it by.
-    pub async fn save(&self, plan: &Arc<Plan>) -> Result<String> {
+    /// What a run is stored with.
+    pub fn define(&self, plan: &Arc<Plan>) -> Definition {
         let digest = Digest::of([&plan.source]).0;
         if !self.by_digest.lock().contains_key(&digest) {
-            self.store.put_definition(digest.clone(), plan.source.clone()).await?;
             self.remember(&digest, plan);
         }
-        Ok(digest)
+        Definition { digest, plan: plan.clone() }
     }
 
     pub async fn load(&self, digest: &str) -> Result<std::result::Result<Arc<Plan>, Unreadable>> {
@@ -45,7 +43,7 @@ impl Plans {
 
     /// For the run's owner, who has seen that its history fits this plan.
     pub async fn redefine(&self, id: RunId, version: Version, plan: &Arc<Plan>) -> Result<()> {
-        self.store.redefine(id, version, self.save(plan).await?).await
+        self.store.redefine(id, version, self.define(plan)).await
     }
 
     fn remember(&self, digest: &str, plan: &Arc<Plan>) {

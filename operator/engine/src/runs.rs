@@ -12,11 +12,11 @@ use sagamesh_net::drain::Drain;
 use sagamesh_store::{DefinitionStore, ProbeStore, RunStore};
 use sagamesh_wire::time::Clock;
 pub use starting::{MAX_ID, MAX_PAYLOAD, StartOptions, check_id};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 use crate::{
-    Catalog, Transport, active::ActiveRuns, drivers::Drivers, evidence::Investigator, histories::Histories,
-    plans::Plans, probes::Probes, spans::Exporter,
+    Budget, Catalog, Transport, active::ActiveRuns, backlog::Backlog, drivers::Drivers, evidence::Investigator,
+    histories::Histories, plans::Plans, probes::Probes, spans::Exporter, suspects::Suspects,
 };
 
 pub struct Dependencies<S> {
@@ -27,6 +27,7 @@ pub struct Dependencies<S> {
     pub catalog: watch::Receiver<Arc<Catalog>>,
     pub key: OperatorKey,
     pub backlog: usize,
+    pub budget: Arc<Budget>,
     pub exporter: Option<Exporter>,
     pub drain: Drain,
 }
@@ -41,16 +42,20 @@ pub struct Runs {
 
 impl Runs {
     pub fn new(dependencies: Dependencies<impl RunStore + DefinitionStore + ProbeStore + 'static>) -> Self {
-        let Dependencies { store, clock, transport, ledger, catalog, key, backlog, exporter, drain } = dependencies;
+        let Dependencies { store, clock, transport, ledger, catalog, key, backlog, budget, exporter, drain } =
+            dependencies;
         let (plans, probes) = (Plans::new(store.clone()), Probes::new(store.clone()));
-        let histories = Arc::new(Histories { store, plans, exporter, made_due: Notify::new() });
+        let histories = Arc::new(Histories::new(store.clone(), plans, budget, exporter));
         let drivers = Arc::new(Drivers {
             histories: histories.clone(),
             clock: clock.clone(),
             investigator: Investigator { ledger: ledger.clone(), probes, transport: transport.clone() }.into(),
             transport,
             catalog,
-            active: ActiveRuns::new(backlog),
+            active: ActiveRuns::default(),
+            backlog: Backlog::new(backlog),
+            suspects: Suspects::new(store),
+            large_runs: Arc::default(),
             drain,
         });
         Self { histories, drivers, ledger, clock, key }

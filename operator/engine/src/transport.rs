@@ -1,6 +1,6 @@
 //! How a run's calls reach whatever they are for.
 
-use std::{error::Error, net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc};
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
@@ -10,7 +10,17 @@ use sagamesh_store::RunName;
 use sagamesh_wire::{Caller, EntryId, EntryKey, ServiceName};
 
 /// Why no attempt could be made. Its text goes into the run's history.
-pub type PrepareError = Box<dyn Error + Send + Sync>;
+#[derive(Debug, thiserror::Error)]
+pub enum PrepareError {
+    #[error("{0}")]
+    Failed(String),
+    /// An open breaker, a full bulkhead, or no ready pod. The run waits that out, for the call's timeout.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Our own cap on the calls in flight. That is no fault of the service's, so the run waits for as long as it takes.
+    #[error("{0}")]
+    Busy(String),
+}
 
 #[async_trait]
 pub trait Transport: Send + Sync {

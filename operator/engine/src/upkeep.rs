@@ -1,16 +1,20 @@
-//! The chores around the store: expiry, counting, and this replica's lease.
+//! The chores around the store: expiry, counting, the clock, and this replica's lease.
 
 use std::{sync::Arc, time::Duration};
 
 use sagamesh_ledger::{Ledger, Quota};
 use sagamesh_net::{drain::Drain, task::supervise};
 use sagamesh_store::{Result, Store};
-use sagamesh_wire::time::now;
-use tokio::time::{Instant, sleep};
+use sagamesh_wire::time::{millis, now};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 use crate::{
-    Listings,
+    Budget, Catalog, Listings, Runs,
     metrics::{self, METRICS},
+    retention,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -26,10 +30,40 @@ pub fn tidy(store: Arc<Store>, ledger: Arc<Ledger>, quota: Arc<Quota>, drain: &D
 }
 
 async fn tidy_once(store: &Store, quota: &Quota) -> Result<()> {
+    while store.expire_runs(now()).await? > 0 {}
     while store.expire_entries(now()).await? > 0 {}
     METRICS.ledger_bytes.replace(quota.enforce(store).await?.into_iter().map(|(owner, used)| ([owner], used)));
-    while store.expire_runs(now()).await? > 0 {}
     Ok(())
+}
+
+/// Follows a clock that has been set back, and a retention that has been shortened.
+pub fn follow_time(store: Arc<Store>, runs: Arc<Runs>, catalog: watch::Receiver<Arc<Catalog>>, drain: &Drain) {
+    const PERIOD: Duration = Duration::from_secs(5);
+    drain.supervise("following the time", async move {
+        loop {
+            let current = catalog.borrow().clone();
+            let follow = async {
+                store.note_time(now(), millis(PERIOD)).await?;
+                store.expire_marks(now()).await?;
+                retention::follow(&store, &runs, &current, now()).await
+            };
+            drop(follow.await.inspect_err(metrics::store_failed));
+            sleep(PERIOD).await;
+        }
+    });
+}
+
+pub fn measure(store: Arc<Store>, budget: Arc<Budget>, drain: &Drain) {
+    drain.supervise("measuring memory and disk", async move {
+        let pauses = store.watch_pauses();
+        loop {
+            metrics::measure(&budget, &pauses.borrow().in_force());
+            if let Ok(disk) = store.disk().await {
+                metrics::measure_disk(disk);
+            }
+            sleep(SECOND).await;
+        }
+    });
 }
 
 pub fn count(listings: Listings, ledger: Arc<Ledger>, drain: &Drain) {

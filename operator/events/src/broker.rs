@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use sagamesh_crds::events::{CloudEvent, TopicName};
 use sagamesh_engine::Publisher;
+use sagamesh_store::Mark;
 use sagamesh_wire::time::Millis;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -18,9 +19,14 @@ pub trait Broker: Publisher {
     async fn prepare(&self, topic: &TopicName) -> Result<(), FlowError>;
 
     async fn read(&self, topic: &TopicName, after: Offset) -> Result<Box<dyn TopicReader>, FlowError>;
+
+    /// The store's mark when this reader last saved its offset.
+    async fn mark(&self, reader: &str) -> Result<Option<Mark>, FlowError>;
+
+    async fn keep_mark(&self, reader: &str, mark: &Mark) -> Result<(), FlowError>;
 }
 
-/// Reads a topic in order. The broker keeps nothing for it, since its offset is in the store.
+/// Reads a topic in order. Its offset is in the store, and not in the broker.
 #[async_trait]
 pub trait TopicReader: Send + Sync {
     /// Empty when nothing has come for a second. After a failure, the reader must be opened again.

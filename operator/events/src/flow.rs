@@ -1,7 +1,10 @@
 //! One flow's name, and what it reports of itself.
 
 use parking_lot::Mutex;
-use sagamesh_crds::{events::TopicRef, template::without_controls};
+use sagamesh_crds::{
+    events::{TopicRef, deliveries_of},
+    template::without_controls,
+};
 use sagamesh_store::{Skipped, Store};
 use sagamesh_wire::time::now;
 
@@ -30,6 +33,11 @@ impl Flow {
             delivering_from: None,
         });
         Self { kind, namespace, name, topic, status, skipped: Mutex::default() }
+    }
+
+    /// Of the runs that its events go to.
+    pub fn saga(&self) -> String {
+        if self.kind == Kind::Subscription { deliveries_of(&self.name) } else { self.name.clone() }
     }
 
     pub fn status(&self) -> Status {

@@ -7,7 +7,7 @@ use std::{convert::Infallible, sync::Arc};
 
 use futures::future::try_join_all;
 use sagamesh_crds::{
-    events::{CloudEvent, Intake, deliveries_of},
+    events::{CloudEvent, Intake},
     saga::{Lock, Plan},
 };
 use sagamesh_engine::{Error, MAX_ID, Runs, StartOptions};
@@ -29,19 +29,26 @@ pub async fn run(
     store: &Store,
     runs: &Runs,
 ) -> Result<Infallible, FlowError> {
-    let saga = deliveries_of(&flow.name);
+    let saga = flow.saga();
     let mut cursor_reader = CursorReader::open(flow, topics, store, "", Offset::Oldest).await?;
     loop {
         let mut events = cursor_reader.next().await?;
         events.retain(|event| subscription.takes(event.kind()));
         let mut looks = 0;
         while under_way(flow, store, &saga).await? >= WINDOW && !events.is_empty() {
+            cursor_reader.check()?;
             looks += 1;
             POLL.sleep(looks).await;
         }
         let chains = chains(events, |event| event.key().map(String::from));
-        try_join_all(chains.into_iter().map(|chain| take_in_order(flow, runs, &saga, &subscription.plan, chain)))
-            .await?;
+        let take_in_order = async |chain: Vec<CloudEvent>| {
+            for event in chain {
+                cursor_reader.check()?;
+                take(flow, runs, &saga, &subscription.plan, &event).await?;
+            }
+            Ok::<_, FlowError>(())
+        };
+        try_join_all(Vec::from_iter(chains.into_iter().map(take_in_order))).await?;
     }
 }
 
@@ -52,19 +59,6 @@ async fn under_way(flow: &Flow, store: &Store, saga: &str) -> Result<i64, FlowEr
         oldest.and_then(|uid| uuid::Uuid::parse_str(&uid).ok()?.get_timestamp()).map(|time| time.to_unix()).unzip();
     flow.report(|status| status.delivering_from = seconds.map(|seconds| seconds as i64 * 1000));
     Ok(count)
-}
-
-async fn take_in_order(
-    flow: &Flow,
-    runs: &Runs,
-    saga: &str,
-    plan: &Arc<Plan>,
-    events: Vec<CloudEvent>,
-) -> Result<(), FlowError> {
-    for event in events {
-        take(flow, runs, saga, plan, &event).await?;
-    }
-    Ok(())
 }
 
 /// The text itself where it is fit to show, and otherwise a digest of its parts.
@@ -83,7 +77,7 @@ async fn take(flow: &Flow, runs: &Runs, saga: &str, plan: &Arc<Plan>, event: &Cl
         let options = StartOptions { lock: lock.clone(), parent: parent.clone(), ..StartOptions::default() };
         match runs.begin(&name, plan, event.json().clone(), options).await {
             Ok(_) => break flow.count("read", 1),
-            Err(Error::Backlog) => tries += 1,
+            Err(Error::Backlog | Error::Memory) => tries += 1,
             Err(Error::Conflict(_)) => {
                 break flow.skip(&format!("{} has the id of an earlier, other event", name.name));
             }

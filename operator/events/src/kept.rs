@@ -62,7 +62,7 @@ impl<'a> Kept<'a> {
 
     /// In the order in which they came. One that is handed over twice is known for a repeat.
     pub async fn hand_over(&self, run: &Found) -> Result<(), Error> {
-        while let Some((id, text)) = self.store.first_kept_event(run.name.clone(), self.listener.clone()).await? {
+        while let Some((identity, text)) = self.store.first_kept_event(run.name.clone(), self.listener.clone()).await? {
             let event = CloudEvent::parse(text.as_bytes()).map_err(Error::Invalid)?;
             match self.runs.correlate(run, &self.listen.identity, &event, true).await {
                 Err(Error::Invalid(why)) => self.flow.skip(&format!("{}: {why}", event.identity()[0])),
@@ -70,7 +70,7 @@ impl<'a> Kept<'a> {
                 correlated => correlated?,
             }
             self.flow.save_skipped(self.store).await?;
-            self.store.forget_kept_event(id).await?;
+            self.store.forget_kept_event(run.name.clone(), self.listener.clone(), identity).await?;
         }
         Ok(())
     }

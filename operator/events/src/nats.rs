@@ -1,6 +1,7 @@
 //! NATS JetStream as the [`Broker`]: one stream for each topic.
 
 mod connection;
+mod marks;
 mod reader;
 
 use std::{io, path::Path, sync::Arc, time::Duration};
@@ -19,6 +20,7 @@ use async_trait::async_trait;
 use reader::Reader;
 use sagamesh_crds::events::{CloudEvent, TopicName};
 use sagamesh_engine::{PublishError, Publisher};
+use sagamesh_store::Mark;
 use sagamesh_wire::Digest;
 
 use crate::{
@@ -54,15 +56,19 @@ impl Nats {
 
     /// A stream that someone has made beforehand keeps its own settings.
     async fn stream(&self, topic: &TopicName) -> Result<stream::Stream, FlowError> {
-        self.connected()?;
         let config = stream::Config {
             name: subject(topic).replace('.', "_"),
             subjects: vec![subject(topic)],
             max_age: RETENTION,
-            num_replicas: if self.client.server_info().cluster.is_some() { 3 } else { 1 },
             ..stream::Config::default()
         };
-        self.jetstream.get_or_create_stream(config).await.map_err(FlowError::broker)
+        self.make_stream(config).await
+    }
+
+    async fn make_stream(&self, config: stream::Config) -> Result<stream::Stream, FlowError> {
+        self.connected()?;
+        let num_replicas = if self.client.server_info().cluster.is_some() { 3 } else { 1 };
+        self.jetstream.get_or_create_stream(stream::Config { num_replicas, ..config }).await.map_err(FlowError::broker)
     }
 
     async fn send(&self, topic: &TopicName, event: &CloudEvent) -> Result<(), context::PublishError> {
@@ -99,5 +105,13 @@ impl Broker for Nats {
 
     async fn read(&self, topic: &TopicName, after: Offset) -> Result<Box<dyn TopicReader>, FlowError> {
         Ok(Box::new(Reader::open(self.stream(topic).await?, after).await?))
+    }
+
+    async fn mark(&self, reader: &str) -> Result<Option<Mark>, FlowError> {
+        self.read_mark(reader).await
+    }
+
+    async fn keep_mark(&self, reader: &str, mark: &Mark) -> Result<(), FlowError> {
+        self.write_mark(reader, mark).await
     }
 }

@@ -32,15 +32,18 @@ pub struct Dependencies {
     pub runs: Arc<Runs>,
     pub quota: Arc<Quota>,
     pub broker: Option<Arc<dyn Broker>>,
+    /// Whether the broker is to notice a store that has gone back.
+    pub keeps_marks: bool,
     pub outboxes: Box<dyn OutboxDatabases>,
     pub catalog: watch::Receiver<Arc<Catalog>>,
 }
 
 /// Gives the statuses of the flows that this replica runs.
 pub fn launch(dependencies: Dependencies, drain: &Drain) -> watch::Receiver<Vec<Status>> {
-    let Dependencies { store, runs, quota, broker, outboxes, catalog } = dependencies;
+    let Dependencies { store, runs, quota, broker, keeps_marks, outboxes, catalog } = dependencies;
     drain.supervise("expiring kept events", kept::expire(store.clone()));
-    let supervisor = Arc::new(Supervisor { store, runs, quota, outboxes, topics: Topics { broker, catalog } });
+    let supervisor =
+        Arc::new(Supervisor { store, runs, quota, outboxes, topics: Topics { broker, keeps_marks, catalog } });
     let (reporter, statuses) = watch::channel(Vec::new());
     drain.supervise("starting and stopping event flows", supervisor.follow_catalog(reporter));
     statuses

@@ -10,6 +10,8 @@ use crate::{Broker, flow::Flow};
 
 pub struct Topics {
     pub broker: Option<Arc<dyn Broker>>,
+    /// False for a store that is meant to be forgotten.
+    pub keeps_marks: bool,
     pub catalog: watch::Receiver<Arc<Catalog>>,
 }
 

@@ -4,6 +4,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use futures::FutureExt;
 use http::{Method, Request, Response, StatusCode, header, request::Parts};
+use http_body::Body as _;
 use sagamesh_crds::{Json, gateway::Action};
 use sagamesh_net::{body::Body, http::server::HttpService, rejection::Rejection};
 use sagamesh_wire::{
@@ -22,6 +23,11 @@ use crate::{
     routing::{Choice, RouteQuery},
     site::Site,
 };
+
+/// What a request takes at most until its response has been sent, with its two connections' first buffers.
+const REQUEST_BYTES: usize = 64 << 10;
+/// A body of this size does not wait in the gateway.
+const ONE_READ: u64 = 8 << 10;
 
 pub fn stack(connection: Arc<Connection>) -> impl HttpService {
     ServiceBuilder::new()
@@ -75,11 +81,19 @@ async fn allow_origin(request: Box<Incoming>, next: impl Next<Box<Incoming>, Res
     response
 }
 
-/// Turns a rejection into a response that is fit for the public, and counts the response.
+/// Admits a request within the memory budget. Turns a rejection into a response that is fit for the public, and counts the response.
 async fn respond(request: Box<Incoming>, next: impl Next<Box<Incoming>, Handled>) -> Response<Body> {
     let (site, as_grpc) = (request.site.clone(), grpc::is_grpc(&request.head.headers));
-    let Handled { route, outcome } = next.run(request).await;
+    let mut memory = request.connection.gateway.mesh.budget.lease();
+    let Handled { route, outcome } = if memory.grow(REQUEST_BYTES) {
+        next.run(request).await
+    } else {
+        Handled { route: None, outcome: Err(Rejection::new(Code::Busy, "the gateway has too many requests in flight")) }
+    };
     let mut response = outcome.unwrap_or_else(|rejection| rejection.to_response(as_grpc));
+    if response.body().size_hint().upper().is_none_or(|bytes| bytes > ONE_READ) {
+        response.body_mut().hold(Arc::new(memory));
+    }
     let status = status::of(&response);
     hide_details(&mut response, status, as_grpc);
     site.metrics[route.unwrap_or(site.plan.routes.len())].responded(status);

@@ -44,6 +44,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// For HTTP and HTTPS alike.
 pub const PORT: u16 = 8080;
+/// The chart's.
+pub const MEMORY_LIMIT: usize = 512 << 20;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How much one HTTP/2 client may send that has not been read.
@@ -57,7 +59,9 @@ struct Mesh {
     outbound: Arc<Outbound>,
     /// Only for its way with the ledger.
     inbound: Arc<Inbound>,
+    /// For the bodies that are kept: the part of `budget` that leaves room for requests.
     memory: Memory,
+    budget: Memory,
     drain: Drain,
     limiter: limiter::Limiter,
     mirrors: mirror::Mirrors,
@@ -82,14 +86,17 @@ impl Connection {
 }
 
 impl Gateway {
-    /// Returns once the operator has told it what to serve.
-    pub async fn start(link: Arc<Link>, drain: Drain) -> Arc<Self> {
-        let (memory, mut settings) = (Memory::default(), link.gateway());
+    /// Returns once the operator has told it what to serve. `memory_limit` is the process's, in bytes.
+    pub async fn start(link: Arc<Link>, memory_limit: usize, drain: Drain) -> Arc<Self> {
+        let (budget, mut settings) = (Memory::new(memory_limit / 2), link.gateway());
+        sagamesh_net::http::count_buffers_in(budget.up_to(40));
+        let memory = budget.up_to(75);
         let mesh = Arc::new(Mesh {
             outbound: Outbound::new(link.clone(), memory.clone(), drain.clone()),
             inbound: Inbound::new(link.clone(), memory.clone(), drain.clone()),
             link,
             memory,
+            budget,
             drain,
             limiter: limiter::Limiter::default(),
             mirrors: mirror::Mirrors::default(),

@@ -25,6 +25,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 struct Arguments {
     #[command(flatten)]
     operator: pod::Operator,
+    /// The container's, in bytes.
+    #[arg(long, env = "SAGAMESH_MEMORY_LIMIT", default_value_t = sagamesh_gateway::MEMORY_LIMIT)]
+    memory_limit: usize,
     /// Listen on this one address.
     #[arg(long)]
     bind: Option<IpAddr>,
@@ -35,7 +38,7 @@ struct Arguments {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let Arguments { operator, bind, log } = Arguments::parse();
+    let Arguments { operator, memory_limit, bind, log } = Arguments::parse();
     telemetry::log(log, LogFormat::Json);
     rlimit::increase_nofile_limit(1 << 18).context("cannot raise the limit of open files")?;
     let listen = |port| bind.map_or_else(|| Listener::bind_everywhere(port), |ip| Listener::bind((ip, port).into()));
@@ -44,7 +47,7 @@ async fn main() -> anyhow::Result<()> {
 
     let mut terminated = std::pin::pin!(termination());
     let gateway = tokio::select! {
-        gateway = Gateway::start(link, drain.clone()) => gateway,
+        gateway = Gateway::start(link, memory_limit, drain.clone()) => gateway,
         result = &mut terminated => return Ok(result?),
     };
     Arc::clone(&gateway).listen(listen(PORT)?);

@@ -55,7 +55,7 @@ enum Delivery {
 impl Delivery {
     fn activity(self, moment: Moment) -> Activity {
         match self {
-            Self::Running { renewed_at } if moment.now - renewed_at.max(moment.listening_since) < SILENCE => {
+            Self::Running { renewed_at } if (moment.now - renewed_at.max(moment.listening_since)).abs() < SILENCE => {
                 Activity::Running
             }
             Self::Running { .. } | Self::Overran => Activity::Awaited,

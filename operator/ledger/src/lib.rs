@@ -61,7 +61,7 @@ impl Ledger {
     }
 
     pub async fn record(&self, id: &EntryId, claim: ClaimId, ending: Ending, ttl: Duration) -> store::Result<Recorded> {
-        self.update(id, ttl, move |entry, moment| {
+        self.write(id, ttl, ending.bytes(), move |entry, moment| {
             entry.record(claim, ending.clone());
             let late = entry
                 .closed_by
@@ -120,6 +120,17 @@ impl Ledger {
         ttl: Duration,
         change: impl Fn(&mut Entry, Moment) -> T + Send + 'static,
     ) -> store::Result<T> {
+        self.write(id, ttl, 0, change).await
+    }
+
+    /// `bytes` is the size of the response that it brings.
+    async fn write<T: Send + 'static>(
+        &self,
+        id: &EntryId,
+        ttl: Duration,
+        bytes: usize,
+        change: impl Fn(&mut Entry, Moment) -> T + Send + 'static,
+    ) -> store::Result<T> {
         let expires = matches!(id.key, EntryKey::Client { .. });
         let (clock, listening_since) = (self.clock.clone(), self.listening_since.load(Relaxed));
         let decide = move |stored: Option<store::StoredEntry>| {
@@ -147,11 +158,15 @@ impl Ledger {
             decided(result);
             entry
         };
-        self.store.update_entry(Self::stored_key(id), Box::new(write)).await.inspect_err(|_| self.note_outage())?;
+        self.store
+            .update_entry(Self::stored_key(id, bytes), Box::new(write))
+            .await
+            .inspect_err(|_| self.note_outage())?;
         decision.take().expect("an update that was committed has decided")
     }
 
-    fn stored_key(id @ EntryId { service, key }: &EntryId) -> store::EntryKey {
+    fn stored_key(id @ EntryId { service, key }: &EntryId, bytes: usize) -> store::EntryKey {
+        let run = if let EntryKey::Saga(key) = key { key.split('.').next().map(String::from) } else { None };
         let key = match key {
             EntryKey::Saga(key) => format!("{key}@{service}"),
             EntryKey::Client { caller, key } => {
@@ -160,7 +175,7 @@ impl Ledger {
                 format!("~{}", Digest::of([&service.to_string(), &caller, &key.0]).0)
             }
         };
-        store::EntryKey { key, namespace: owner(id) }
+        store::EntryKey { key, namespace: owner(id), run, bytes }
     }
 }
 
@@ -176,6 +191,11 @@ fn owner(EntryId { service, key }: &EntryId) -> String {
 }
 
 fn decode(stored: &store::StoredEntry) -> serde_json::Result<Entry> {
+    if stored.is_seal() {
+        let mut entry = Entry::default();
+        entry.close();
+        return Ok(entry);
+    }
     let mut entry: Entry = serde_json::from_str(&stored.state)?;
     entry.response = stored.response.as_deref().map(serde_json::from_str).transpose()?;
     Ok(entry)

@@ -81,6 +81,7 @@ impl Run {
             Run::linger,
             Run::flag,
         ];
+        self.notice_clock(now);
         let stages: &[Stage] = if self.plan.is_tracked() { &[Run::track] } else { &STAGES };
         loop {
             let (mut pass, before) = (Pass { now, busy, next: Next::default(), working: None }, self.unsaved.len());
@@ -249,7 +250,7 @@ impl Run {
     pub(super) fn terms<'a>(&self, plan: &'a Arc<sagamesh_crds::saga::Plan>, id: CallId) -> Option<Terms<'a>> {
         let (step, spec) = (&plan.steps[id.step], id.spec(plan)?);
         let mut hasher = DefaultHasher::new();
-        (&self.start.uid, id, self[id].serial).hash(&mut hasher);
+        (&self.start.uid, id, self[id].counters.serial).hash(&mut hasher);
         // No broker can be asked whether it has an event, so one that it may have is sent until it surely has.
         let publishes = spec.topic().is_some();
         let must_land = publishes && self[id].is_in_doubt();
@@ -275,7 +276,8 @@ impl Run {
             Move::Investigate { at } => self.investigate(id, at, pass),
             Move::Send { at } if !pass.reached(at) => {}
             Move::Send { .. } => {
-                match self[id].request.clone().map_or_else(|| terms.spec.render(&self.scope(Some(id), None)), Ok) {
+                let render = || self.check_size(id).and_then(|()| terms.spec.render(&self.scope(Some(id), None)));
+                match self[id].request.clone().map_or_else(render, Ok) {
                     Ok(request) => {
                         let needs_sidecar = self[id].ledger.is_some();
                         pass.next.effects.push((self.ticket(id), Effect::SelectEndpoint { request, needs_sidecar }));

@@ -2,7 +2,7 @@
 
 use super::{
     AbortReason, CallId, Event, LockState, Phase, Record, Run,
-    call::CallState,
+    call::{CallState, Waiting},
     event::{Outcome, Verdict},
     step::{Progress, Unit},
 };
@@ -11,12 +11,15 @@ impl Run {
     /// `None` for a record that names a step or an item that the run does not have.
     pub(super) fn apply(&mut self, Record { at, event }: &Record) -> Option<()> {
         let at = *at;
+        self.bytes += event.bytes();
         match event {
             Event::Started(_) => return None,
             Event::Locked => {
                 (self.locks, self.locked_at, self.phase) = (LockState::Held, Some(at), self.phase.max(Phase::Running))
             }
             Event::Unlocked => self.locks = LockState::Free,
+            Event::Paused { from, to } => self.skip_pause(*from, *to),
+            Event::ClockSetBack { by } => self.set_clock_back(*by),
 
             Event::Skipped { step } => self.steps.get_mut(*step)?.progress = Progress::Skipped,
             Event::Faulted { step, why } => self.steps.get_mut(*step)?.progress = Progress::Faulted(why.clone()),
@@ -37,6 +40,10 @@ impl Run {
             }
             Event::AwaitEnded { step, end } => self.steps.get_mut(*step)?.await_end = Some(end.clone()),
 
+            Event::Waiting { call, is_timed, .. } => {
+                self.call_mut(*call)?.waiting = Some(Waiting { since: at, is_timed: *is_timed, until: 0 })
+            }
+            Event::Folded { call, counters, .. } => self.call_mut(*call)?.counters = *counters,
             Event::Sent { call, request, endpoint } => self.call_mut(*call)?.sent(request.as_ref(), endpoint),
             Event::Ended { call, outcome } => {
                 self.call_mut(*call)?.ended(outcome, at);
@@ -117,10 +124,14 @@ impl Run {
         ) {
             self.progress_at = at;
         }
+        if let Event::Ended { call, .. } | Event::Investigated { call, .. } = event {
+            self.has_had_doubt |= self[*call].is_in_doubt();
+        }
+        self.recorded_at = self.recorded_at.max(at);
         Some(())
     }
 
-    fn call_mut(&mut self, id: CallId) -> Option<&mut CallState> {
+    pub(super) fn call_mut(&mut self, id: CallId) -> Option<&mut CallState> {
         id.spec(&self.plan)?;
         let state = &mut self.steps[id.step];
         let unit = state.units.get_mut(id.item)?;

@@ -10,32 +10,24 @@ use sagamesh_wire::{
     Activity, Backoff, ServiceName,
     time::{Millis, millis},
 };
+use serde::{Deserialize, Serialize};
 
 use super::event::{Doubt, Evidence, Finding, Outcome, Response, SelectedEndpoint, Verdict};
 
 /// Between looks for evidence.
 const POLL: Backoff = Backoff::from_millis(100, 5000);
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct CallState {
     pub generation: u32,
-    /// Counts every attempt's start and end, so that a result can be matched to its moment.
-    pub serial: u32,
-    /// Over all generations.
-    pub total_attempts: u32,
-    /// The same, with those that were never sent.
-    pub tries: u32,
+    pub counters: Counters,
+    pub waiting: Option<Waiting>,
     pub request: Option<Rendered>,
     pub in_flight: Option<SelectedEndpoint>,
     /// Set once the key has been sent to a sidecar.
     pub ledger: Option<ServiceName>,
     /// Every pod that it was sent to.
     pub pods: Vec<Option<String>>,
-    attempts: u32,
-    /// The latest tries, if none of them was sent.
-    unsent: Option<Streak>,
-    /// The resends that the service turned away while it worked.
-    still_working: Option<Streak>,
     pub last: Option<Outcome>,
     /// `None` when the next attempt need not wait.
     pub last_at: Option<Millis>,
@@ -61,8 +53,33 @@ pub struct CallState {
     pub confirmed: bool,
 }
 
+/// All that an attempt changes which ended as an earlier one did. It is stored.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Counters {
+    /// Counts every attempt's start and end, so that a result can be matched to its moment.
+    pub(crate) serial: u32,
+    /// Over all generations.
+    pub(crate) total_attempts: u32,
+    /// The same, with those that were never sent.
+    pub(crate) tries: u32,
+    attempts: u32,
+    /// The latest tries, if none of them was sent.
+    unsent: Option<Streak>,
+    /// The resends that the service turned away while it worked.
+    still_working: Option<Streak>,
+}
+
+/// For an endpoint to send the next attempt to.
+#[derive(Clone, Copy, Debug)]
+pub struct Waiting {
+    pub since: Millis,
+    pub is_timed: bool,
+    /// When to look again. It is not in the history, so a run that has been read anew looks at once.
+    pub until: Millis,
+}
+
 /// Tries that use up no attempt, and are bounded by time.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Streak {
     first: Millis,
     last: Millis,
@@ -82,7 +99,7 @@ impl Streak {
 }
 
 /// About the attempts that may have had an effect.
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Doubts {
     why: String,
     timed_out: bool,
@@ -93,6 +110,7 @@ struct Doubts {
 }
 
 /// From the moment that the key is closed.
+#[derive(Debug)]
 struct Settling {
     since: Millis,
     looked_at: Millis,
@@ -106,7 +124,7 @@ struct Settling {
 
 impl CallState {
     pub fn has_begun(&self) -> bool {
-        self.serial > 0
+        self.counters.serial > 0
     }
 
     /// Begun, and without a verdict.
@@ -149,7 +167,8 @@ impl CallState {
     }
 
     pub fn sent(&mut self, request: Option<&Rendered>, endpoint: &SelectedEndpoint) {
-        self.serial += 1;
+        self.counters.serial += 1;
+        self.waiting = None;
         self.request = self.request.take().or_else(|| request.cloned());
         self.ledger = endpoint.ledger.clone().or(self.ledger.take());
         self.in_flight = Some(endpoint.clone());
@@ -161,15 +180,16 @@ impl CallState {
     pub fn ended(&mut self, outcome: &Outcome, at: Millis) {
         let endpoint = self.in_flight.take().unwrap_or_default();
         let interrupted = matches!(outcome, Outcome::Unknown { kind: Doubt::Interrupted, .. });
-        self.serial += 1;
-        self.tries += 1;
+        self.counters.serial += 1;
+        self.counters.tries += 1;
+        self.waiting = None;
         match outcome {
-            Outcome::Unsent { .. } => Streak::extend(&mut self.unsent, at),
-            Outcome::Unknown { kind: Doubt::StillWorking, .. } => Streak::extend(&mut self.still_working, at),
-            _ => self.attempts += u32::from(!interrupted),
+            Outcome::Unsent { .. } => Streak::extend(&mut self.counters.unsent, at),
+            Outcome::Unknown { kind: Doubt::StillWorking, .. } => Streak::extend(&mut self.counters.still_working, at),
+            _ => self.counters.attempts += u32::from(!interrupted),
         }
         if !matches!(outcome, Outcome::Unsent { .. }) {
-            (self.total_attempts, self.unsent) = (self.total_attempts + 1, None);
+            (self.counters.total_attempts, self.counters.unsent) = (self.counters.total_attempts + 1, None);
         }
         (self.last, self.last_at) = (Some(outcome.clone()), (!interrupted).then_some(at));
         match outcome {
@@ -223,20 +243,28 @@ impl CallState {
     }
 
     pub fn renewed(&mut self) {
-        let Self { generation, serial, total_attempts, tries, last_at, unconfirmed, late_effect, .. } = *self;
+        let Self { generation, last_at, unconfirmed, late_effect, .. } = *self;
+        let Counters { serial, total_attempts, tries, .. } = self.counters;
         let retried_in_doubt = self.retried_in_doubt || self.is_unknown() || (self.written_off && self.overtaken);
         let (generation, serial) = (generation + 1, serial + 1);
         *self = Self {
             generation,
-            serial,
-            total_attempts,
-            tries,
+            counters: Counters { serial, total_attempts, tries, ..Counters::default() },
             last_at,
             unconfirmed,
             late_effect,
             retried_in_doubt,
             ..Self::default()
         };
+    }
+
+    /// The moments that its timeouts and its backoff run from.
+    pub fn timers(&mut self) -> impl Iterator<Item = &mut Millis> {
+        let streaks = self.counters.unsent.iter_mut().chain(&mut self.counters.still_working);
+        (streaks.flat_map(|streak| [&mut streak.first, &mut streak.last]))
+            .chain(self.settling.iter_mut().flat_map(|settling| [&mut settling.since, &mut settling.looked_at]))
+            .chain(self.waiting.iter_mut().flat_map(|waiting| [&mut waiting.since, &mut waiting.until]))
+            .chain(&mut self.last_at)
     }
 
     fn activity(&self) -> Activity {

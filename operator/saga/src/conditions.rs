@@ -103,6 +103,9 @@ impl Run {
     }
 
     pub(super) fn meaning(&self, id: CallId, spec: &saga::CallPlan, response: &Response) -> Meaning {
+        let has_conditions = spec.reject_when.is_some() || spec.succeed_when.is_some();
+        let once = has_conditions.then(|| Response { body: response.body.to_read_once(), ..response.clone() });
+        let response = once.as_ref().unwrap_or(response);
         let (reject, succeed) =
             (self.trial(id, &spec.reject_when, response), self.trial(id, &spec.succeed_when, response));
         let [rejects, succeeds] = [&reject, &succeed].map(|trial| trial.as_ref().map(|trial| trial.on(response)));

@@ -9,7 +9,7 @@ use sagamesh_crds::{
 use sagamesh_wire::{Activity, Digest, Identity, ServiceName, StoredResponse, time::Millis};
 use serde::{Deserialize, Serialize};
 
-use crate::trace::Parent;
+use crate::{call::Counters, trace::Parent};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -22,6 +22,14 @@ pub enum Event {
     Started(Arc<Start>),
     Locked,
     Unlocked,
+    /// That time counts against no timeout.
+    Paused {
+        from: Millis,
+        to: Millis,
+    },
+    ClockSetBack {
+        by: Millis,
+    },
 
     Skipped {
         step: usize,
@@ -47,6 +55,18 @@ pub enum Event {
         end: AwaitEnd,
     },
 
+    /// No attempt can be made for now. `is_timed` tells that the wait counts against the call's timeout.
+    Waiting {
+        call: CallId,
+        why: String,
+        is_timed: bool,
+    },
+    /// Stands for this many attempts that ended as earlier ones had.
+    Folded {
+        call: CallId,
+        attempts: u32,
+        counters: Counters,
+    },
     /// The request is recorded with the first attempt of each generation.
     Sent {
         call: CallId,
@@ -164,6 +184,13 @@ pub struct Start {
     pub starter: Option<Starter>,
 }
 
+#[cfg(test)]
+impl Start {
+    pub(crate) fn of(input: Json) -> Self {
+        Self { id: "1".into(), uid: "1".into(), input, locks: Vec::new(), enqueued: None, parent: None, starter: None }
+    }
+}
+
 /// Who started a run, where that matters later.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Starter {
@@ -210,7 +237,7 @@ pub struct CallId {
 }
 
 /// Where an attempt goes.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SelectedEndpoint {
     /// The Service under which a sidecar will ledger it.
     pub ledger: Option<ServiceName>,
@@ -236,7 +263,7 @@ pub enum Outcome {
     Unknown { why: String, kind: Doubt },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Doubt {
     /// The service answered, so this delivery is over.
     #[serde(rename = "Answered")]

@@ -1,7 +1,10 @@
 //! What the world replies to a run's effects.
 
 use sagamesh_crds::{Json, saga::Rendered};
-use sagamesh_wire::{Reading, time::Millis};
+use sagamesh_wire::{
+    Reading,
+    time::{Millis, millis},
+};
 
 use super::{
     CallId, Event, Response, Run, SelectedEndpoint, Trust,
@@ -11,6 +14,17 @@ use super::{
 };
 
 const EXCERPT: usize = 300;
+const SHORTEST_NAP: Millis = 2100;
+const LONGEST_NAP: Millis = 10_000;
+
+/// A body as it is if it is short, and otherwise a string with its start.
+pub(super) fn excerpt(body: Json) -> Json {
+    if body.text().len() <= EXCERPT {
+        return body;
+    }
+    let text = if body.text().starts_with('"') { body.as_scalar() } else { None };
+    Json::of(&format!("{:.EXCERPT$}…", text.unwrap_or(body.text())))
+}
 
 /// A call at one moment. An input whose call has moved on since is ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +38,11 @@ pub struct Ticket {
 pub enum Input {
     /// No attempt could be made.
     NoEndpoint(String),
+    /// None can be made for now. With `is_timed`, it is as good as none once that has lasted for the call's timeout.
+    Blocked {
+        why: String,
+        is_timed: bool,
+    },
     Replied(Reply),
     Investigated {
         reading: Reading,
@@ -53,7 +72,7 @@ pub enum Reply {
 
 impl Run {
     pub(super) fn ticket(&self, call: CallId) -> Ticket {
-        Ticket { call, generation: self[call].generation, serial: self[call].serial }
+        Ticket { call, generation: self[call].generation, serial: self[call].counters.serial }
     }
 
     fn is_current(&self, ticket: Ticket) -> bool {
@@ -119,7 +138,10 @@ impl Run {
             Input::NoEndpoint(why) if self.wants_sent(ticket) => {
                 Event::Ended { call, outcome: Outcome::Unsent { why } }
             }
-            Input::NoEndpoint(_) => return,
+            Input::Blocked { why, is_timed } if self.wants_sent(ticket) => {
+                return self.wait_to_send(call, why, is_timed, now);
+            }
+            Input::NoEndpoint(_) | Input::Blocked { .. } => return,
             _ if !self.is_current(ticket) => return,
             Input::Replied(reply) => return self.end_attempt(call, reply, now),
             Input::Probed { reply, quiet, trust } => {
@@ -128,6 +150,23 @@ impl Run {
             Input::Investigated { reading, pods_ended } => return self.take_reading(call, &reading, pods_ended, now),
         };
         self.record(event, now);
+    }
+
+    /// The longer a call has waited, the less often it looks, and in between its run leaves memory.
+    fn wait_to_send(&mut self, call: CallId, why: String, is_timed: bool, now: Millis) {
+        let (Some(terms), waiting) = (self.terms(&self.plan, call), self[call].waiting) else { return };
+        let since = waiting.filter(|waiting| waiting.is_timed == is_timed).map(|waiting| waiting.since);
+        let deadline = if is_timed { since.unwrap_or(now) + millis(terms.spec.timeout) } else { Millis::MAX };
+        let nap =
+            ((now - since.unwrap_or(now)) / 4).clamp(SHORTEST_NAP, LONGEST_NAP) as f64 * (1.0 + terms.jitter / 2.0);
+        if now >= deadline {
+            return self.record(Event::Ended { call, outcome: Outcome::Unsent { why } }, now);
+        } else if since.is_none() {
+            self.record(Event::Waiting { call, why, is_timed }, now);
+        }
+        if let Some(waiting) = self.call_mut(call).and_then(|state| state.waiting.as_mut()) {
+            waiting.until = deadline.min(now + nap as Millis);
+        }
     }
 
     /// The run may read a late success before it is [told](Self::report) of it, and must not let go of its locks then.
@@ -158,8 +197,7 @@ impl Run {
         });
         self.record(Event::Ended { call, outcome }, now);
         if let Some(body) = body {
-            let shortened = || Json::of(&format!("{:.EXCERPT$}…", body.as_scalar().unwrap_or(body.text())));
-            self.record(Event::Excerpt(if body.text().len() > EXCERPT { shortened() } else { body.clone() }), now);
+            self.record(Event::Excerpt(excerpt(body)), now);
         }
     }
 

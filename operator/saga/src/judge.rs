@@ -11,10 +11,13 @@ use super::{
 
 /// Whether a service passes on that one of its own calls is still running.
 fn is_in_progress(response: &Response) -> bool {
+    if response.status != 409 {
+        return false;
+    }
     let problem = response.body.get("type").and_then(Json::as_scalar);
     // A sidecar of 0.1.0 ends the type with `.md`.
     let is_ours = problem.is_some_and(|kind| kind.trim_end_matches(".md").ends_with("/in-progress"));
-    response.status == 409 && (response.headers.get("retry-after").is_some() || is_ours)
+    response.headers.get("retry-after").is_some() || is_ours
 }
 
 impl Run {

@@ -7,18 +7,21 @@ mod advance;
 mod advice;
 mod apply;
 mod call;
+mod clock;
 mod command;
 mod conditions;
 mod correct;
 mod correlation;
 mod delivery;
 mod event;
+mod fold;
 mod input;
 mod judge;
 mod locking;
 mod narrate;
 mod probe;
 mod resolve;
+mod size;
 mod step;
 mod stuck;
 mod trace;
@@ -34,6 +37,7 @@ pub use command::{Command, Refusal};
 pub use event::{
     CallId, EnqueuedRequest, Event, Outcome, Phase, Record, Response, SelectedEndpoint, Start, Starter, Stuck,
 };
+pub use fold::fold;
 pub use input::{Input, Reply, Ticket};
 pub use narrate::{PROBE_IS_UNCHECKED, PROBE_SAYS_NO, PROBE_SAYS_YES};
 pub use probe::Trust;
@@ -51,6 +55,14 @@ pub struct Run {
     pub plan: Arc<Plan>,
     pub start: Arc<Start>,
     started_at: Millis,
+    /// Its start, as its timeouts count it.
+    timed_since: Millis,
+    unpaused_since: Millis,
+    /// The latest time in its history.
+    recorded_at: Millis,
+    bytes: usize,
+    /// Whether a call has ever been in doubt, in any generation.
+    has_had_doubt: bool,
     locks: LockState,
     locked_at: Option<Millis>,
     steps: Vec<StepState>,
@@ -93,11 +105,16 @@ pub fn to_text(value: &impl serde::Serialize) -> String {
 impl Run {
     pub fn new(plan: Arc<Plan>, start: Start, now: Millis) -> Self {
         let start = Arc::new(start);
-        let queued = !start.locks.is_empty();
+        let (queued, started) = (!start.locks.is_empty(), Event::Started(start.clone()));
         Self {
             steps: plan.steps.iter().map(|_| StepState::default()).collect(),
             plan,
             started_at: now,
+            timed_since: now,
+            unpaused_since: now,
+            recorded_at: now,
+            bytes: started.bytes(),
+            has_had_doubt: false,
             locks: if queued { LockState::Queued } else { LockState::Free },
             locked_at: None,
             signals: BTreeMap::new(),
@@ -109,7 +126,7 @@ impl Run {
             remark: None,
             stuck: None,
             progress_at: now,
-            unsaved: vec![Record { at: now, event: Event::Started(start.clone()) }],
+            unsaved: vec![Record { at: now, event: started }],
             start,
         }
     }
@@ -132,14 +149,31 @@ impl Run {
     }
 
     fn record(&mut self, event: Event, now: Millis) {
-        let record = Record { at: now, event };
+        self.notice_clock(now);
+        self.keep(Record { at: now, event });
+    }
+
+    fn keep(&mut self, record: Record) {
         self.apply(&record).expect("the run names only its own steps and items");
         self.unsaved.push(record);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.phase.is_end()
     }
 
     pub fn expires_at(&self) -> Option<Millis> {
         let at_rest = self.stuck.is_none() && !self.is_unconfirmed() && self.locks == LockState::Free;
         self.ended_at.filter(|_| at_rest).map(|end| end + sagamesh_wire::time::millis(self.plan.retention))
+    }
+
+    /// Whether the ledger has entries for it, and need only remember that they are all closed. A call that was ever in
+    /// doubt keeps its entry, since a late record of it must find its way here.
+    pub fn is_done_with_ledger(&self) -> bool {
+        self.expires_at().is_some()
+            && self.phase != Phase::Abandoned
+            && !self.has_had_doubt
+            && self.call_ids().any(|id| self[id].ledger.is_some())
     }
 
     fn is_unconfirmed(&self) -> bool {

@@ -24,13 +24,13 @@ impl Run {
 
     /// From when the saga's `timeout` counts. For a run that must stay in the queue, the time there does not.
     pub(super) fn timed_from(&self) -> Option<Millis> {
-        if self.must_stay_in_queue() && !self.start.locks.is_empty() { self.locked_at } else { Some(self.started_at) }
+        if self.must_stay_in_queue() && !self.start.locks.is_empty() { self.locked_at } else { Some(self.timed_since) }
     }
 
     /// Why the run has waited too long for its locks, once it has.
     pub(super) fn overdue_for_locks(&self, pass: &mut Pass<'_>) -> Option<String> {
         let limit = self.plan.locks.as_ref().filter(|_| self.awaits_locks())?.timeout;
-        pass.reached(self.started_at + millis(limit))
+        pass.reached(self.timed_since + millis(limit))
             .then(|| format!("the run timed out waiting for its locks, after {}", Duration(limit)))
     }
 
@@ -104,15 +104,8 @@ mod tests {
         for (status, locks) in [(200, LockState::Held), (400, LockState::Free)] {
             let step = json!({"name": "a", "settleTimeout": "1s", "action": {"url": "http://svc/a"}, "compensate": {"method": "DELETE", "url": "http://svc/undo"}});
             let plan = Plan::read(&json!({"locks": {"keys": ["k"]}, "steps": [step]})).unwrap();
-            let start = Start {
-                id: "1".into(),
-                uid: "1".into(),
-                input: Json::null(),
-                locks: vec![serde_json::from_value(json!({"key": "k", "shared": false})).unwrap()],
-                enqueued: None,
-                parent: None,
-                starter: None,
-            };
+            let keys = vec![serde_json::from_value(json!({"key": "k", "shared": false})).unwrap()];
+            let start = Start { locks: keys, ..Start::of(Json::null()) };
             let mut run = Run::new(Arc::new(plan), start, 0);
             run.locked(0);
             live_through(&mut run, 0..20, &Reading { doubt: true, activity: Activity::Running, ..Reading::default() });

@@ -1,16 +1,17 @@
 //! A run's history in plain words.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use sagamesh_crds::{
     Json,
     saga::{Recipient, TrackedOutcome},
 };
-use sagamesh_wire::Activity;
+use sagamesh_wire::{Activity, time::Millis};
 
 use super::{
     CallId, Event, HistoryItem, Phase, Record, Response, Run,
     event::{AwaitEnd, Finding, Outcome, Uncertainty, Verdict},
+    input::excerpt,
     view::{Tone, timestamp},
 };
 
@@ -18,6 +19,9 @@ pub const PROBE_SAYS_YES: &str = "the probe shows that it happened:";
 pub const PROBE_IS_UNCHECKED: &str =
     "the probe says no, and is not believed until it also finds an action that succeeded";
 pub const PROBE_SAYS_NO: &str = "the probe shows that it did not happen";
+
+/// Once the bodies add up to this many bytes, only the start of each is shown.
+const WHOLE_BODIES: usize = 2 << 20;
 
 fn tell_uncertainty(why: Uncertainty) -> &'static str {
     match why {
@@ -30,6 +34,10 @@ fn tell_uncertainty(why: Uncertainty) -> &'static str {
         Uncertainty::OutlivedLocks => "has an attempt that might still land, after the next run has its locks",
         Uncertainty::BuiltFromOldResponse => "was sent with a response as that was before its correction",
     }
+}
+
+fn seconds(span: Millis) -> sagamesh_crds::Duration {
+    sagamesh_crds::Duration(Duration::from_secs((span.max(0) as u64).div_ceil(1000)))
 }
 
 fn tone(event: &Event) -> Tone {
@@ -58,7 +66,7 @@ impl Run {
     /// Leaves out what the lines around it already say, and repeated looks that found nothing new.
     pub fn narrate(&self, history: &[Record]) -> Vec<HistoryItem> {
         let mut items: Vec<HistoryItem> = Vec::new();
-        let mut succeeded = BTreeSet::new();
+        let (mut succeeded, mut shown) = (BTreeSet::new(), 0);
         for Record { at, event } in history {
             match event {
                 Event::Ended { call, outcome: Outcome::Succeeded(_) } => drop(succeeded.insert(call)),
@@ -72,6 +80,8 @@ impl Run {
             let step = self.step_of(event);
             let is_look = matches!(event, Event::Investigated { .. } | Event::Probed { .. });
             if !(is_look && items.iter().rev().take(2).any(|item| item.step == step && item.message == message)) {
+                shown += body.as_ref().map_or(0, |body| body.text().len());
+                let body = if shown > WHOLE_BODIES { body.map(excerpt) } else { body };
                 items.push(HistoryItem {
                     at: timestamp(*at),
                     step,
@@ -95,6 +105,8 @@ impl Run {
             | Forgone { step }
             | Waived { step } => (*step, None),
             Sent { call, .. }
+            | Waiting { call, .. }
+            | Folded { call, .. }
             | Ended { call, .. }
             | Investigated { call, .. }
             | Probed { call, .. }
@@ -125,6 +137,10 @@ impl Run {
             }
             Event::Locked => "took its locks".into(),
             Event::Unlocked => "released its locks".into(),
+            Event::Paused { from, to } => format!("was paused for {}", seconds(to - from)),
+            Event::ClockSetBack { by } => format!("the clock was set back by about {}", seconds(*by)),
+            Event::Waiting { why, .. } => format!("waits to be sent: {why}"),
+            Event::Folded { attempts, .. } => format!("{attempts} further tries ended like those above"),
             Event::Skipped { .. } => "skipped".into(),
             Event::Begun { items, .. } => format!("items: {}", items.as_ref()?.as_list()?.len()),
             Event::Faulted { why, .. } => format!("cannot be evaluated: {why}"),

@@ -53,7 +53,7 @@ impl Run {
             .and_then(Json::as_scalar)
             .is_some_and(|kind| kind.starts_with("text/html"));
         let has_no_body = response.body.text() == "null";
-        let shows_nothing = is_page || is_empty_result(&response.body);
+        let shows_nothing = is_page || is_empty_result(&response.body.to_read_once());
         // The action's 201 is its probe's 200, so only a condition on the body can reject.
         let refusal = self
             .trial(id, &action.reject_when, response)

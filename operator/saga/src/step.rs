@@ -93,7 +93,8 @@ impl StepState {
             step.kind == Kind::Retriable && failed.peek().is_some() && failed.all(|unit| unit.action.written_off)
         };
         // An optional step's compensation goes first, but a service that is down must not hold the run up.
-        let has_tried_to_undo = || self.units.iter().all(|unit| !self.gives_back(step, unit) || unit.undo.tries > 0);
+        let has_tried_to_undo =
+            || self.units.iter().all(|unit| !self.gives_back(step, unit) || unit.undo.counters.tries > 0);
         let may_be_left = || (step.optional && has_tried_to_undo()) || self.waived || is_written_off();
         self.progress == Progress::Skipped
             || self.has_succeeded(step)

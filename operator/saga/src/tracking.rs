@@ -60,7 +60,7 @@ impl Run {
                 .then(|| turned_at.max(self.reported_at(index, TrackedOutcome::Succeeded).unwrap_or(0)));
         }
         let mut before = step.after.iter().filter(|&earlier| !self.plan.steps[earlier].optional);
-        let since = before.try_fold(self.started_at, |since, earlier| {
+        let since = before.try_fold(self.timed_since, |since, earlier| {
             Some(since.max(self.reported_at(earlier, TrackedOutcome::Succeeded)?))
         });
         since.filter(|_| !step.optional && !self.has_reported(index, TrackedOutcome::Succeeded))

@@ -20,6 +20,9 @@ pub struct RunView {
     pub reason: Option<String>,
     pub stuck: Option<Stuck>,
     pub unconfirmed: bool,
+    /// Why it is paused, if it is. It is not part of the run's own state.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused: Option<String>,
     pub output: Option<Json>,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
@@ -113,7 +116,7 @@ impl Run {
             attempts: state
                 .units
                 .iter()
-                .map(|unit| unit.action.total_attempts + u32::from(unit.action.in_flight.is_some()))
+                .map(|unit| unit.action.counters.total_attempts + u32::from(unit.action.in_flight.is_some()))
                 .sum(),
         };
         RunView {

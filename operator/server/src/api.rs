@@ -1,6 +1,8 @@
 //! The run API: to pods through the mesh, and to people on the admin port.
 
 mod access;
+mod health;
+mod pauses;
 mod repair;
 mod runs;
 
@@ -10,14 +12,18 @@ use access::{Access, Permitted};
 use axum::{
     Router,
     extract::State,
+    middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
+pub use health::serve_health;
 use http::Request;
+use http_body::Body as _;
+pub use pauses::Switched;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 pub(crate) use repair::MAX_NOTE;
 pub use repair::Repaired;
-use sagamesh_engine::Error;
+use sagamesh_engine::{Error, LARGE, MAX_PAYLOAD};
 use sagamesh_net::{
     body::Body,
     dial::Stream,
@@ -26,7 +32,6 @@ use sagamesh_net::{
     http::server::{self, Consent},
     listener::Listener,
     rejection::Rejection,
-    telemetry::metrics_page,
 };
 use sagamesh_store::RunName;
 use sagamesh_wire::{Code, Identity, StoredRequest, StoredResponse};
@@ -88,15 +93,30 @@ impl Site {
     }
 }
 
-/// `/metrics` and `/readyz`. It is served only once everything else is.
-pub fn health() -> Router {
-    Router::new().route("/metrics", get(async || metrics_page())).route("/readyz", get(async || "ok\n"))
-}
-
 async fn flows(State(server): State<Arc<Server>>, Permitted { run, .. }: Permitted) -> Result<Response, Problem> {
     let mut flows = server.flows().await.map_err(Error::from)?;
     flows.retain(|flow| flow.status.namespace == run.namespace);
     Ok(axum::Json(flows).into_response())
+}
+
+/// Refuses a body that there is no memory for before it is read, and counts a large response until it has been sent.
+async fn within_budget(
+    State(server): State<Arc<Server>>,
+    mut request: axum::extract::Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    let expected = request.body().size_hint().upper().map_or(MAX_PAYLOAD, |bytes| MAX_PAYLOAD.min(bytes as usize));
+    if expected > LARGE {
+        let lease = server.budget.admit(expected).ok_or(Error::Memory)?;
+        request = request.map(|body| axum::body::Body::new(Body::wrap(body).holding(Arc::new(lease))));
+    }
+    let response = next.run(request).await;
+    if response.body().size_hint().lower() as usize <= LARGE {
+        return Ok(response);
+    }
+    let (head, body) = response.into_parts();
+    let data = axum::body::to_bytes(body, usize::MAX).await.map_err(|error| Error::Invalid(error.to_string()))?;
+    Ok(Response::from_parts(head, server.budget.memory().charge(data.len()).tie_to(data).into()))
 }
 
 impl Server {
@@ -112,14 +132,18 @@ impl Server {
             .route(&saga("/{verb}"), post(repair::all))
             .route("/v1/namespaces/{namespace}/runs", get(runs::list))
             .route("/v1/namespaces/{namespace}/flows", get(flows))
+            .route("/v1/pauses", get(pauses::list))
+            .route("/v1/pause", post(pauses::pause))
+            .route("/v1/resume", post(pauses::resume))
             .fallback(unknown)
+            .layer(middleware::from_fn_with_state(self.clone(), within_budget))
             .with_state(self.clone())
     }
 
     /// Whoever reaches this port may do anything, so it belongs on loopback.
     pub fn serve_admin(self: &Arc<Self>, listener: Listener) {
         Site {
-            router: self.router().merge(health()).merge(pages::router().with_state(self.clone())),
+            router: self.router().merge(health::router(|| true)).merge(pages::router().with_state(self.clone())),
             access: Some(Access::Admin),
         }
         .listen(listener, &self.drain);
@@ -175,6 +199,10 @@ impl From<Error> for Problem {
             Error::AnotherClient => Code::CredentialChanged,
             Error::Locked(_) => Code::Locked,
             Error::Backlog => Code::Backlog,
+            Error::Memory => Code::Busy,
+            Error::Store(error @ sagamesh_store::Error::Full) => {
+                return Self::new(Code::StoreUnavailable, error.to_string());
+            }
             Error::Store(error) => {
                 return Self(Rejection::in_doubt(Code::StoreUnavailable, format!("the store failed: {error}")));
             }

@@ -18,7 +18,7 @@ pub mod topology;
 use std::{io, sync::Arc, time::Duration};
 
 use authority::Authority;
-use sagamesh_engine::{Connections, Listings, Parts, Platform, Publisher, Runs};
+use sagamesh_engine::{Budget, Connections, Listings, Parts, Platform, Publisher, Runs};
 use sagamesh_events::{Broker, Status, outbox::Postgres};
 use sagamesh_ledger::Ledger;
 use sagamesh_net::{drain::Drain, task::supervise, tls::Credentials};
@@ -50,6 +50,8 @@ pub struct Workload {
 pub struct Settings {
     pub engine: sagamesh_engine::Settings,
     pub broker: Option<Arc<dyn Broker>>,
+    /// False for a store that is meant to be forgotten, which the broker is then not to miss.
+    pub is_lasting: bool,
     pub topology: watch::Receiver<Arc<Topology>>,
     pub authority: watch::Receiver<Arc<Authority>>,
     /// Where pods reach the run API, such as `http://sagas.sagamesh`.
@@ -61,6 +63,7 @@ pub struct Server {
     pub runs: Arc<Runs>,
     pub listings: Listings,
     ledger: Arc<Ledger>,
+    budget: Arc<Budget>,
     flow_statuses: watch::Receiver<Vec<Status>>,
     /// The operator's own, renewed like a sidecar's.
     pub credentials: Arc<Credentials>,
@@ -78,7 +81,7 @@ pub struct Server {
 impl Server {
     /// Returns once the engine has its certificate.
     pub async fn launch(store: Store, platform: Arc<dyn Platform>, settings: Settings) -> io::Result<Arc<Self>> {
-        let Settings { engine, broker, topology, authority, api_url } = settings;
+        let Settings { engine, broker, is_lasting, topology, authority, api_url } = settings;
         let link = Link::new(Credentials::generate().map_err(io::Error::other)?);
         let (store, catalog, engine_drain) = (Arc::new(store), topology::catalog(topology.clone()), Drain::default());
         let connections = Connections {
@@ -88,14 +91,16 @@ impl Server {
             publisher: broker.clone().map(|broker| broker as Arc<dyn Publisher>),
             catalog: catalog.clone(),
         };
-        let Parts { runs, listings, ledger, quota, destinations } =
+        let Parts { runs, listings, ledger, quota, budget, destinations } =
             sagamesh_engine::launch(connections, engine, &engine_drain);
+        sagamesh_net::http::count_buffers_in(budget.memory().up_to(25));
         let outboxes = Box::new(Postgres { platform: platform.clone(), destinations });
         let events = sagamesh_events::Dependencies {
             store: store.clone(),
             runs: runs.clone(),
             quota,
             broker,
+            keeps_marks: is_lasting,
             outboxes,
             catalog,
         };
@@ -104,6 +109,7 @@ impl Server {
             runs,
             listings,
             ledger,
+            budget,
             flow_statuses: sagamesh_events::launch(events, &engine_drain),
             credentials: link.credentials.clone(),
             drain: Drain::default(),

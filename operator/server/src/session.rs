@@ -12,7 +12,7 @@ use sagamesh_net::{
     frames,
     listener::Listener,
 };
-use sagamesh_wire::{Target, ToOperator, ToSidecar};
+use sagamesh_wire::{Enqueue, OperatorRequest, Target, ToOperator, ToSidecar};
 use tokio::{
     io::{AsyncRead, BufReader},
     sync::{Semaphore, mpsc},
@@ -61,6 +61,14 @@ impl Drop for Session {
     fn drop(&mut self) {
         STREAMS.dec();
         self.server.breakers.set(self.number, &self.workload.identity, Vec::new());
+    }
+}
+
+fn payload_bytes(request: &OperatorRequest) -> usize {
+    match request {
+        OperatorRequest::Record { ending, .. } => ending.bytes(),
+        OperatorRequest::Enqueue(Enqueue { parcel, .. }) | OperatorRequest::Runs(parcel) => parcel.body.len(),
+        _ => 0,
     }
 }
 
@@ -135,10 +143,11 @@ impl Session {
                 ToOperator::Unwatch(target) => interests.send((target, false)).await.map_err(io::Error::other)?,
                 ToOperator::Request { id, request } => {
                     let (session, permit) = (self.clone(), open_requests.clone().acquire_owned().await);
+                    let memory = self.server.budget.for_response(payload_bytes(&request)).await;
                     tokio::spawn(async move {
                         let reply = session.respond(*request).await;
                         drop(session.send(ToSidecar::Reply { id, reply }).await);
-                        drop(permit);
+                        drop((permit, memory));
                     });
                 }
             }

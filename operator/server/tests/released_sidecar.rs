@@ -96,10 +96,11 @@ fn topology() -> Topology {
 #[tokio::test]
 async fn it_gets_its_endpoints_and_all_that_it_knows_of_a_policy_with_newer_variants() {
     let directory = tempfile::tempdir().unwrap();
-    let store = Store::open(Location::Sqlite(directory.path().join("store.db"))).await.unwrap();
+    let store = Store::open(Location::Sqlite(directory.path().join("store.db")), Default::default()).await.unwrap();
     let settings = Settings {
         engine: sagamesh_engine::Settings::new(OperatorKey::new(b"test")),
         broker: None,
+        is_lasting: false,
         topology: watch::channel(topology().into()).1,
         authority: watch::channel(Authority::ephemeral().unwrap().into()).1,
         api_url: String::new(),

@@ -80,7 +80,10 @@ impl Pods {
             "imagePullPolicy": self.pull_policy,
             "command": ["/usr/local/bin/sagamesh-gateway"],
             "args": [format!("--operator={operator}"), "--token-file=/var/run/sagamesh/token"],
-            "env": [{"name": "SAGAMESH_ROOTS", "value": roots}],
+            "env": [
+                {"name": "SAGAMESH_ROOTS", "value": roots},
+                {"name": "SAGAMESH_MEMORY_LIMIT", "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}},
+            ],
             "ports": [{"name": "http", "containerPort": PORT}, {"name": "sagamesh-admin", "containerPort": ADMIN_PORT}],
             "readinessProbe": {"httpGet": {"path": "/readyz", "port": ADMIN_PORT}, "periodSeconds": 2, "timeoutSeconds": 2},
             // Lets callers and load balancers turn away before it stops listening.

@@ -13,30 +13,29 @@ pub struct Declared {
 
 from_row!(Declared { phase });
 
-pub async fn add(database: &Database, run: &RunName, phase: Option<&String>) -> Result<()> {
+pub fn add(database: &Database, run: &RunName, phase: Option<&String>) -> Result<()> {
     let sql = "INSERT INTO declared_runs VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
-    database.execute(sql, params![&run.namespace, &run.saga, &run.name, phase]).await.map(drop)
+    database.send(sql, params![&run.namespace, &run.saga, &run.name, phase])
 }
 
 /// Before a run is deleted.
-pub async fn note_end(database: &Database, id: i64) -> Result<()> {
+pub fn note_end(database: &Database, id: i64) -> Result<()> {
     let sql = "UPDATE declared_runs SET phase = (SELECT phase FROM runs WHERE id = $1)
                WHERE (namespace, saga, name) = (SELECT namespace, saga, name FROM runs WHERE id = $1) AND phase IS NULL";
-    database.execute(sql, params![id]).await.map(drop)
+    database.send(sql, params![id])
 }
 
 impl Store {
     pub async fn declare(&self, run: RunName, phase: Option<String>) -> Result<()> {
         self.writer
-            .run(Lane::Name(run.name.clone()), async move |database| add(database, &run, phase.as_ref()).await)
+            .run_with(Lane::Name(run.name.clone()), async move |database| add(database, &run, phase.as_ref()))
             .await
     }
 
     pub async fn declared(&self, run: RunName) -> Result<Option<Declared>> {
         let sql = "SELECT phase FROM declared_runs WHERE namespace = $1 AND saga = $2 AND name = $3";
-        let lane = Lane::Name(run.name.clone());
         let read =
             async move |database: &Database| database.first(sql, params![&run.namespace, &run.saga, &run.name]).await;
-        self.reader.run(lane, read).await
+        self.reader.run(read).await
     }
 }

@@ -4,10 +4,10 @@
 //! its listener for a while, and a start has the rows that it sees sought again.
 
 use crate::{
-    Result, RunName, Store,
+    Error, Result, RunName, Store,
     database::{Database, params},
     ledger::count,
-    worker::Lane,
+    worker::{Lane, Needs},
 };
 
 /// Longer than any transaction.
@@ -28,15 +28,15 @@ pub fn kept_events_owner(namespace: &str) -> String {
     format!("{namespace}/events")
 }
 
-pub async fn seek(database: &Database, run: &RunName) -> Result<()> {
+pub fn seek(database: &Database, run: &RunName) -> Result<()> {
     let sql = "UPDATE kept_events SET look_until = expires_at WHERE namespace = $1 AND saga = $2 AND name = $3";
-    database.execute(sql, params![&run.namespace, &run.saga, &run.name]).await.map(drop)
+    database.send(sql, params![&run.namespace, &run.saga, &run.name])
 }
 
 /// Takes deleted rows off their quota, and returns their runs.
-async fn release(database: &Database, deleted: Vec<(RunName, i64)>) -> Result<Vec<RunName>> {
+fn release(database: &Database, deleted: Vec<(RunName, i64)>) -> Result<Vec<RunName>> {
     for (run, size) in &deleted {
-        count(database, &kept_events_owner(&run.namespace), -size).await?;
+        count(database, &kept_events_owner(&run.namespace), -size)?;
     }
     Ok(deleted.into_iter().map(|(run, _)| run).collect())
 }
@@ -47,15 +47,18 @@ impl Store {
         let sql =
             "INSERT INTO kept_events (namespace, saga, name, listener, identity, size, expires_at, look_until, event)
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING";
-        let lane = Lane::Name(kept.run.name.clone());
+        let needs = Needs { bytes: kept.event.len(), ..Lane::Name(kept.run.name.clone()).into() };
         let work = async move |database: &Database| {
             let KeptEvent { run: RunName { namespace, saga, name }, listener, identity, event, expires_at } = &kept;
             let size = OVERHEAD + event.len() as i64;
             let values = params![namespace, saga, name, listener, identity, size, *expires_at, now + SEEK_FOR, event];
+            if !database.has_room() {
+                return Ok(Err(Error::Full));
+            }
             let added = database.execute(sql, values).await?;
-            count(database, &kept_events_owner(namespace), size * added as i64).await
+            count(database, &kept_events_owner(namespace), size * added as i64).map(Ok)
         };
-        self.writer.run(lane, work).await
+        self.writer.run_with(needs, work).await?
     }
 
     /// Some of the runs that have started, and have events waiting.
@@ -72,34 +75,38 @@ impl Store {
         const REST: &str = "UPDATE kept_events SET look_until = NULL WHERE namespace = $1 AND saga = $2 AND look_until < $3
                             AND NOT EXISTS (SELECT 1 FROM runs WHERE namespace = $1 AND saga = $2 AND name = kept_events.name)";
         let work = async move |database: &Database| {
-            database.execute(REST, params![&namespace, &saga, now]).await?;
+            database.send(REST, params![&namespace, &saga, now])?;
             let names = database.query(STARTED, params![&namespace, &saga, &listener]).await?.into_iter();
             Ok(names.map(|name| RunName { namespace: namespace.clone(), saga: saga.clone(), name }).collect())
         };
-        self.writer.alone(work).await
+        self.writer.run(work).await
     }
 
-    /// Its id, and its text.
-    pub async fn first_kept_event(&self, run: RunName, listener: String) -> Result<Option<(i64, String)>> {
-        let sql = "SELECT id, event FROM kept_events WHERE namespace = $1 AND saga = $2 AND name = $3 AND listener = $4
+    /// Its identity, and its text.
+    pub async fn first_kept_event(&self, run: RunName, listener: String) -> Result<Option<(String, String)>> {
+        let sql =
+            "SELECT identity, event FROM kept_events WHERE namespace = $1 AND saga = $2 AND name = $3 AND listener = $4
                    ORDER BY id LIMIT 1";
-        let lane = Lane::Name(run.name.clone());
         let read = async move |database: &Database| {
             database.first(sql, params![&run.namespace, &run.saga, &run.name, &listener]).await
         };
-        self.reader.run(lane, read).await
+        self.reader.run(read).await
     }
 
-    pub async fn forget_kept_event(&self, id: i64) -> Result<()> {
-        let sql = "DELETE FROM kept_events WHERE id = $1 RETURNING namespace, saga, name, size";
-        let work = async move |database: &Database| release(database, database.query(sql, params![id]).await?).await;
-        self.writer.alone(work).await.map(drop)
+    pub async fn forget_kept_event(&self, run: RunName, listener: String, identity: String) -> Result<()> {
+        let sql = "DELETE FROM kept_events WHERE namespace = $1 AND saga = $2 AND name = $3 AND listener = $4
+                   AND identity = $5 RETURNING namespace, saga, name, size";
+        let work = async move |database: &Database| {
+            let values = params![&run.namespace, &run.saga, &run.name, &listener, &identity];
+            release(database, database.query(sql, values).await?)
+        };
+        self.writer.run(work).await.map(drop)
     }
 
     /// Deletes some of the events that have waited too long, and returns the run that each was for.
     pub async fn expire_kept_events(&self, now: i64) -> Result<Vec<RunName>> {
         let sql = "DELETE FROM kept_events WHERE id IN (SELECT id FROM kept_events WHERE expires_at <= $1 LIMIT 100 {skip_locked})
                    RETURNING namespace, saga, name, size";
-        self.writer.alone(async move |database| release(database, database.query(sql, params![now]).await?).await).await
+        self.writer.run(async move |database| release(database, database.query(sql, params![now]).await?)).await
     }
 }

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 
 use crate::{
-    Result, Store,
+    Error, Result, RunId, Store,
     database::{Database, from_row, params},
-    worker::Lane,
+    worker::{Lane, Needs},
 };
 
 /// What a row and its indexes take beside its text.
@@ -17,6 +17,10 @@ const OVERHEAD: usize = 100;
 pub struct EntryKey {
     pub key: String,
     pub namespace: String,
+    /// The uid of the run whose call this is. The key starts with it.
+    pub run: Option<String>,
+    /// About how large the entry may become.
+    pub bytes: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,19 +35,34 @@ pub struct StoredEntry {
 from_row!(StoredEntry { state, response, expires_at });
 
 impl StoredEntry {
+    /// Whether it stands for every key of a run that has ended. Those are all closed, and nothing else is kept of them.
+    pub fn is_seal(&self) -> bool {
+        self.state.is_empty()
+    }
+
     fn size(&self, key: &str) -> i64 {
         let size = OVERHEAD + key.len() + self.state.len() + self.response.as_ref().map_or(0, String::len);
         self.expires_at.map_or(0, |_| size as i64)
     }
 }
 
-pub async fn count(database: &Database, namespace: &String, bytes: i64) -> Result<()> {
+pub fn count(database: &Database, namespace: &String, bytes: i64) -> Result<()> {
     if bytes != 0 {
-        database
-            .keyed_write("namespace", "INSERT INTO ledger_usage VALUES ($1, $2)", params![namespace, bytes])
-            .await?;
+        database.send_row("INSERT INTO ledger_usage VALUES ($1, $2)", params![namespace, bytes])?;
     }
     Ok(())
+}
+
+pub fn delete_of_run(database: &Database, run: RunId) -> Result<()> {
+    let uid = run.uid();
+    database.send("DELETE FROM ledger WHERE key >= $1 AND key < $2", params![&uid, &format!("{uid}~")])
+}
+
+pub fn seal(database: &Database, run: RunId) -> Result<()> {
+    let uid = run.uid();
+    database.send("DELETE FROM ledger WHERE key > $1 AND key < $2", params![&uid, &format!("{uid}~")])?;
+    let sql = "INSERT INTO ledger (key, namespace, size, state) VALUES ($1, '', 0, '') ON CONFLICT DO NOTHING";
+    database.send_row(sql, params![&uid])
 }
 
 /// Given the entry as it is, returns what to write, if anything. It may be asked more than once.
@@ -57,22 +76,39 @@ pub trait EntryStore: Send + Sync {
 
 #[async_trait]
 impl EntryStore for Store {
-    async fn update_entry(&self, EntryKey { key, namespace }: EntryKey, mut decide: DecideEntry) -> Result<()> {
-        const READ: &str = "SELECT key, size, state, answer, expires_at FROM ledger WHERE key = $1 {for_update}";
-        const INSERT: &str = "INSERT INTO ledger VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING";
-        const UPDATE: &str = "UPDATE ledger SET expires_at = $3, size = $4, state = $5, answer = $6 WHERE key = $1";
-        let lane = Lane::Entry(key.clone());
-        let work = async move |database: &Database| loop {
-            let (old_size, old): (Option<i64>, _) = database.keyed_first(READ, params![&key]).await?.unzip();
-            let Some(new) = decide(old) else { return Ok(()) };
-            let size = new.size(&key);
-            let values = params![&key, &namespace, new.expires_at, size, &new.state, new.response.as_ref()];
-            // Another replica may have inserted it since it was read.
-            if database.keyed_write("key", if old_size.is_some() { UPDATE } else { INSERT }, values).await? {
-                return count(database, &namespace, size - old_size.unwrap_or(0)).await;
-            }
-        };
-        self.writer.run(lane, work).await
+    async fn update_entry(&self, entry: EntryKey, mut decide: DecideEntry) -> Result<()> {
+        let needs = Needs { bytes: entry.bytes, ..Lane::Entry(entry.key.clone()).into() };
+        self.ledger_writer.run_with(needs, async move |database| update(database, &entry, &mut decide).await).await?
+    }
+}
+
+/// The inner failure is this entry's alone, and does not fail its batch.
+async fn update(database: &Database, entry: &EntryKey, decide: &mut DecideEntry) -> Result<Result<()>> {
+    const READ: &str = "SELECT key, size, state, answer, expires_at FROM ledger WHERE key = $1 {for_update}";
+    const READ_SEAL: &str = "SELECT key, state, answer, expires_at FROM ledger WHERE key = $1";
+    const INSERT: &str = "INSERT INTO ledger VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING";
+    const UPDATE: &str = "UPDATE ledger SET expires_at = $3, size = $4, state = $5, answer = $6 WHERE key = $1";
+    let EntryKey { key, namespace, run, .. } = entry;
+    loop {
+        // In this order, an entry that has been deleted for a seal cannot be missed together with the seal.
+        let own = database.keyed_first::<(i64, StoredEntry)>(READ, params![key]);
+        let seal = run.as_ref().map(|uid| database.keyed_first(READ_SEAL, params![uid]));
+        let (old_size, mut old) = own.await?.unzip();
+        if let (None, Some(seal)) = (&old, seal) {
+            old = seal.await?;
+        }
+        let Some(new) = decide(old) else { return Ok(Ok(())) };
+        let size = new.size(key);
+        let values = params![key, namespace, new.expires_at, size, &new.state, new.response.as_ref()];
+        if old_size.is_some() {
+            database.send_row(UPDATE, values)?;
+        } else if run.is_none() && !database.has_room() {
+            return Ok(Err(Error::Full));
+        } else if !database.keyed_write("key", INSERT, values).await? {
+            // Another replica has inserted it since it was read.
+            continue;
+        }
+        return count(database, namespace, size - old_size.unwrap_or(0)).map(Ok);
     }
 }
 
@@ -86,11 +122,11 @@ impl Store {
             let rows = database.query(sql, params![now]).await?;
             let expired = rows.len();
             for (namespace, bytes) in sum(rows) {
-                count(database, &namespace, -bytes).await?;
+                count(database, &namespace, -bytes)?;
             }
             Ok(expired)
         };
-        self.writer.alone(work).await
+        self.ledger_writer.run(work).await
     }
 
     /// The bytes that each namespace's entries take.
@@ -99,16 +135,16 @@ impl Store {
             let rows = database.query("SELECT namespace, bytes FROM ledger_usage", &[]).await?;
             let (changes, usage) = (rows.len(), sum(rows));
             if changes > usage.len() + 100 {
-                database.exclude_other_replicas().await?;
+                // If another replica does this at the same time, each row is still deleted and summed by only one.
                 for (namespace, bytes) in
                     sum(database.query("DELETE FROM ledger_usage RETURNING namespace, bytes", &[]).await?)
                 {
-                    count(database, &namespace, bytes).await?;
+                    count(database, &namespace, bytes)?;
                 }
             }
             Ok(usage)
         };
-        self.writer.alone(work).await
+        self.ledger_writer.run(work).await
     }
 
     /// Drops some stored responses, from those that expire first, to free up to about this many bytes. Returns the bytes freed.
@@ -120,17 +156,15 @@ impl Store {
             let mut freed = 0;
             for (key, old_size, state) in database.query::<(String, i64, String)>(sql, params![&namespace]).await? {
                 let size = StoredEntry { state, response: None, expires_at: Some(0) }.size(&key);
-                database
-                    .execute("UPDATE ledger SET answer = NULL, size = $2 WHERE key = $1", params![&key, size])
-                    .await?;
+                database.send_row("UPDATE ledger SET answer = NULL, size = $2 WHERE key = $1", params![&key, size])?;
                 freed += old_size - size;
                 if freed >= wanted {
                     break;
                 }
             }
-            count(database, &namespace, -freed).await.map(|()| freed)
+            count(database, &namespace, -freed).map(|()| freed)
         };
-        self.writer.alone(work).await
+        self.ledger_writer.run(work).await
     }
 }
 

@@ -3,11 +3,10 @@
 //! One index sorts runs into groups by all that a listing can ask about, and by id within each. Groups are few, however
 //! many runs there are, so a listing hops from group to group and merges the newest runs of those that match.
 
-use futures::future::try_join_all;
-
 use crate::{
     Result, RunId, Store,
-    database::{Database, Param, from_row, params},
+    database::{Database, FromRow, Param, Row, from_row, params},
+    packing::Unpacked,
 };
 
 #[derive(Clone, Default)]
@@ -18,8 +17,8 @@ pub struct Filter {
     pub step: Option<String>,
     pub stuck: Option<bool>,
     pub unconfirmed: Option<bool>,
-    /// Only runs that started before this one.
-    pub before: Option<RunId>,
+    /// Only runs that started before the one in this row.
+    pub before: Option<i64>,
     pub limit: usize,
 }
 
@@ -40,7 +39,12 @@ pub struct Group {
 }
 
 from_row!(Group { namespace, saga, phase, stuck, unconfirmed, steps });
-from_row!(Listed { id, summary });
+
+impl FromRow for Listed {
+    fn take(row: &mut Row) -> Option<Self> {
+        FromRow::take(row).map(|(id, Unpacked(summary))| Self { id, summary })
+    }
+}
 
 impl Group {
     pub fn steps(&self) -> impl Iterator<Item = &str> {
@@ -93,7 +97,7 @@ async fn groups(database: &Database, mut first: Group, wanted: impl Fn(&Group) -
 async fn list(database: &Database, filter: &Filter) -> Result<Vec<Listed>> {
     let (namespace, saga) = (filter.namespace.clone(), filter.saga.clone().unwrap_or_default());
     let spanned = groups(database, Group { namespace, saga, ..Group::default() }, |group| filter.spans(group)).await?;
-    let (mut ids, before) = (Vec::new(), filter.before.map_or(i64::MAX, |id| id.0));
+    let (mut ids, before) = (Vec::new(), filter.before.unwrap_or(i64::MAX));
     for group in spanned.iter().filter(|group| filter.admits(group)) {
         let sql = of_group!("SELECT id", "AND id < $7 AND id > $8 ORDER BY id DESC LIMIT $9");
         let oldest = ids.get(filter.limit.saturating_sub(1)).copied().unwrap_or(0);
@@ -102,20 +106,23 @@ async fn list(database: &Database, filter: &Filter) -> Result<Vec<Listed>> {
         ids.sort_unstable_by(|one, other| other.cmp(one));
         ids.truncate(filter.limit);
     }
-    let summary =
-        async |id: i64| database.first::<Listed>("SELECT id, summary FROM runs WHERE id = $1", params![id]).await;
-    Ok(try_join_all(ids.into_iter().map(summary)).await?.into_iter().flatten().collect())
+    let sql = "SELECT id, id, uid, summary FROM runs WHERE id = $1";
+    let mut listed = Vec::new();
+    for run in Vec::from_iter(ids.into_iter().map(|id: i64| database.keyed_first::<Listed>(sql, params![id]))) {
+        listed.extend(run.await?);
+    }
+    Ok(listed)
 }
 
 impl Store {
     /// Newest first.
     pub async fn list(&self, filter: Filter) -> Result<Vec<Listed>> {
-        self.snapshot_reader.alone(async move |database| list(database, &filter).await).await
+        self.snapshot_reader.run(async move |database| list(database, &filter).await).await
     }
 
     /// The runs of any saga whose ids start with this text. In each saga, an exact match comes first.
     pub async fn search(&self, prefix: String, limit: usize) -> Result<Vec<(String, Listed)>> {
-        let sql = "SELECT id, summary FROM runs WHERE namespace = $1 AND saga = $2 AND name >= $3 AND name <= $4
+        let sql = "SELECT id, uid, summary FROM runs WHERE namespace = $1 AND saga = $2 AND name >= $3 AND name <= $4
                    ORDER BY name LIMIT $5";
         let work = async move |database: &Database| {
             let mut sagas = groups(database, Group::default(), |_| true).await?;
@@ -128,15 +135,14 @@ impl Store {
             }
             Ok(found)
         };
-        self.snapshot_reader.alone(work).await
+        self.snapshot_reader.run(work).await
     }
 
     /// How many of a saga's runs are in this phase, and not stuck; and the least of their uids.
     pub async fn unstuck(&self, namespace: &str, saga: &str, phase: &str) -> Result<(i64, Option<String>)> {
         let sql = "SELECT count(*), min(uid) FROM runs WHERE namespace = $1 AND saga = $2 AND phase = $3 AND stuck = 0";
         let [namespace, saga, phase] = [namespace, saga, phase].map(String::from);
-        let row =
-            self.reader.alone(async move |database| database.first(sql, params![&namespace, &saga, &phase]).await);
+        let row = self.reader.run(async move |database| database.first(sql, params![&namespace, &saga, &phase]).await);
         Ok(row.await?.unwrap_or_default())
     }
 
@@ -150,22 +156,23 @@ impl Store {
             }
             Ok(found)
         };
-        self.snapshot_reader.alone(work).await
+        self.snapshot_reader.run(work).await
     }
 
     /// Every group. Counting takes time for each run, so only some are counted.
     pub async fn run_counts(&self, is_counted: fn(&Group) -> bool) -> Result<Vec<(Group, Option<i64>)>> {
         let work = async move |database: &Database| {
+            let ask = |group: Group| {
+                (is_counted(&group).then(|| database.first(of_group!("SELECT count(*)", ""), &group.key())), group)
+            };
             let mut run_counts = Vec::new();
-            for group in groups(database, Group::default(), |_| true).await? {
-                let count = match is_counted(&group) {
-                    true => database.first(of_group!("SELECT count(*)", ""), &group.key()).await?,
-                    false => None,
-                };
-                run_counts.push((group, count));
+            for (count, group) in
+                Vec::from_iter(groups(database, Group::default(), |_| true).await?.into_iter().map(ask))
+            {
+                run_counts.push((group, if let Some(count) = count { count.await? } else { None }));
             }
             Ok(run_counts)
         };
-        self.snapshot_reader.alone(work).await
+        self.snapshot_reader.run(work).await
     }
 }

@@ -1,8 +1,13 @@
-//! Semantic locks. A run queues for all of its keys at once and in the order of its id, so there can be no deadlock.
+//! Semantic locks. A run queues for all of its keys at once and in the order of its row, so there can be no deadlock.
+//!
+//! Other replicas are excluded from a key while its queue changes, so no earlier row can be committed after a later one.
+//! Within a batch, every start joins its queues before any looks for a blocker, and every release leaves its queues
+//! before any wakes a run.
 
 use crate::{
-    Result, RunId,
-    database::{Database, params},
+    Result,
+    database::{Database, from_row, params},
+    worker::Queues,
 };
 
 #[derive(Clone, Debug)]
@@ -19,47 +24,38 @@ pub struct Blocker {
     pub run: String,
 }
 
-pub async fn first_blocker(
-    database: &Database,
-    namespace: &String,
-    locks: &[Lock],
-    id: RunId,
-) -> Result<Option<Blocker>> {
-    const ANY: &str = "SELECT saga, name FROM runs WHERE id =
-                       (SELECT min(run) FROM locks WHERE namespace = $1 AND key = $2) AND id < $3";
-    const EXCLUSIVE: &str = "SELECT saga, name FROM runs WHERE id =
-                             (SELECT min(run) FROM locks WHERE namespace = $1 AND key = $2 AND shared = 0) AND id < $3";
-    for Lock { key, shared } in locks {
-        if let Some((saga, run)) =
-            database.first(if *shared { EXCLUSIVE } else { ANY }, params![namespace, key, id.0]).await?
-        {
-            return Ok(Some(Blocker { key: key.clone(), saga, run }));
-        }
-    }
-    Ok(None)
+from_row!(Blocker { key, saga, run });
+
+pub fn queues(locks: &[Lock]) -> Queues {
+    Queues::Of(locks.iter().map(|lock| lock.key.clone()).collect())
 }
 
-pub async fn enqueue(database: &Database, namespace: &String, locks: &[Lock], id: RunId) -> Result<()> {
-    for Lock { key, shared } in locks {
-        database.execute("INSERT INTO locks VALUES ($1, $2, $3, $4)", params![namespace, key, id.0, *shared]).await?;
-    }
-    Ok(())
+pub async fn first_blocker(database: &Database, row: i64) -> Result<Option<Blocker>> {
+    let sql = "SELECT key, saga, name FROM (
+                 SELECT key, CASE shared
+                   WHEN 0 THEN (SELECT min(run) FROM locks WHERE namespace = own.namespace AND key = own.key)
+                   ELSE (SELECT min(run) FROM locks WHERE namespace = own.namespace AND key = own.key AND shared = 0)
+                 END AS earliest FROM locks own WHERE run = $1
+               ) AS queues JOIN runs ON runs.id = earliest WHERE earliest < $1 ORDER BY key LIMIT 1";
+    database.first(sql, params![row]).await
 }
 
-/// Wakes only the runs whose turn may have come, so that a long queue costs no more than a short one.
-pub async fn release(database: &Database, id: RunId) -> Result<()> {
-    const FIRST_EXCLUSIVE: &str = "SELECT min(run) FROM locks WHERE namespace = $1 AND key = $2 AND shared = 0";
-    const WAKE: &str = "UPDATE runs SET wake_at = 0 WHERE id IN
-                        (SELECT run FROM locks WHERE namespace = $1 AND key = $2 AND run >= $3 AND run <= $4)";
-    database.exclude_other_replicas().await?;
+pub fn enqueue(database: &Database, namespace: &String, locks: &[Lock], row: i64) -> Result<()> {
+    let sql = "INSERT INTO locks VALUES ($1, $2, $3, $4)";
+    locks.iter().try_for_each(|lock| database.send_row(sql, params![namespace, &lock.key, row, lock.shared]))
+}
+
+/// Wakes only the runs whose turn may have come, so that a long queue costs no more than a short one: those up to the
+/// first exclusive lock, or after a shared lock only that one.
+pub async fn release(database: &Database, row: i64) -> Result<()> {
+    const WAKE_NEXT: &str = "UPDATE runs SET wake_at = 0 WHERE id IN
+        (SELECT run FROM locks WHERE namespace = $1 AND key = $2 AND run > $3 AND run <= coalesce(
+          (SELECT min(run) FROM locks WHERE namespace = $1 AND key = $2 AND shared = 0), 9223372036854775807))";
+    const WAKE_EXCLUSIVE: &str = "UPDATE runs SET wake_at = 0 WHERE id > $3 AND id =
+        (SELECT min(run) FROM locks WHERE namespace = $1 AND key = $2 AND shared = 0)";
     let released: Vec<(String, String, bool)> =
-        database.query("DELETE FROM locks WHERE run = $1 RETURNING namespace, key, shared", params![id.0]).await?;
-    for (namespace, key, was_shared) in released {
-        let exclusive: Option<Option<i64>> = database.first(FIRST_EXCLUSIVE, params![&namespace, &key]).await?;
-        let until = exclusive.flatten().unwrap_or(i64::MAX);
-        database
-            .execute(WAKE, params![&namespace, &key, if was_shared { until.max(id.0) } else { id.0 }, until])
-            .await?;
-    }
-    Ok(())
+        database.query("DELETE FROM locks WHERE run = $1 RETURNING namespace, key, shared", params![row]).await?;
+    released.iter().try_for_each(|(namespace, key, was_shared)| {
+        database.send(if *was_shared { WAKE_EXCLUSIVE } else { WAKE_NEXT }, params![namespace, key, row])
+    })
 }

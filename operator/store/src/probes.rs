@@ -50,14 +50,14 @@ impl ProbeStore for Store {
                    DO UPDATE SET control = excluded.control";
         let write = async move |database: &Database| {
             let (before, ProbeName { namespace, saga, step, digest }) = (read(database, &probe).await?, &probe);
-            database.execute(sql, params![namespace, saga, step, digest, check.control.as_ref()]).await?;
+            database.send(sql, params![namespace, saga, step, digest, check.control.as_ref()])?;
             Ok(before)
         };
-        self.writer.alone(write).await
+        self.writer.run(write).await
     }
 
     async fn probe_check(&self, probe: ProbeName) -> Result<Option<ProbeCheck>> {
-        self.reader.alone(async move |database| read(database, &probe).await).await
+        self.reader.run(async move |database| read(database, &probe).await).await
     }
 }
 
@@ -65,6 +65,6 @@ impl Store {
     /// Those whose latest check failed.
     pub async fn distrusted_probes(&self) -> Result<Vec<ProbeName>> {
         let sql = "SELECT namespace, saga, step, digest FROM probe_checks WHERE control IS NULL ORDER BY step";
-        self.reader.alone(async move |database| database.query(sql, &[]).await).await
+        self.reader.run(async move |database| database.query(sql, &[]).await).await
     }
 }

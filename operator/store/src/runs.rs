@@ -1,21 +1,44 @@
-//! Starting runs, and reading and adding to their histories.
+//! Runs and their histories, as the engine sees them.
+
+mod statements;
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use tokio::sync::watch;
 
 use crate::{
-    Result, Store,
+    Definition, Error, Pauses, Result, Store,
     database::{Database, FromRow, Row, from_row, params},
-    declared, kept,
     locks::{self, Blocker, Lock},
     ownership,
-    worker::Lane,
+    packing::Unpacked,
+    worker::{Lane, Needs, Queues},
 };
 
-const RECORD: &str = "INSERT INTO history VALUES ($1, $2, $3)";
-
-/// Rises in the order of starting.
+/// In a store that has gone back, row numbers come round again. So a run is known by its uid too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct RunId(pub i64);
+pub struct RunId {
+    /// Rises in the order of starting.
+    pub row: i64,
+    pub uid: u128,
+}
+
+impl RunId {
+    pub fn new(row: i64, uid: &str) -> Option<Self> {
+        Some(Self { row, uid: u128::from_str_radix(uid, 16).ok()? })
+    }
+
+    pub fn uid(self) -> String {
+        format!("{:032x}", self.uid)
+    }
+}
+
+impl FromRow for RunId {
+    fn take(row: &mut Row) -> Option<Self> {
+        Self::new(i64::take(row)?, &String::take(row)?)
+    }
+}
 
 /// A write names the version that it follows, and fails if the run has moved on or changed hands since.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,14 +61,23 @@ pub struct RunSummary {
     pub unconfirmed: bool,
     pub summary: String,
     pub expires_at: Option<i64>,
-    /// Gives the run up, until the time within if there is one.
-    pub sleep: Option<Option<i64>>,
+    /// Gives the run up.
+    pub sleep: Option<Sleep>,
+}
+
+/// A change from outside ends any sleep.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sleep {
+    Until(i64),
+    Indefinitely,
+    /// For as long as the pauses are at this revision.
+    Paused(i64),
 }
 
 pub struct NewRun {
     pub name: RunName,
     pub uid: String,
-    pub definition: String,
+    pub definition: Definition,
     pub records: String,
     pub run_summary: RunSummary,
     pub locks: Vec<Lock>,
@@ -73,6 +105,17 @@ pub struct Found {
     pub name: RunName,
     pub definition: String,
     pub summary: String,
+    /// Of its history.
+    pub bytes: i64,
+    /// How often its owner has died with it, up to [`Found::SUSPECT`], or one of the two states above that.
+    pub crashes: i64,
+}
+
+impl Found {
+    pub const SUSPECT: i64 = 2;
+    pub const ON_TRIAL: i64 = 3;
+    /// The only one that a sleep does not reset.
+    pub const SET_ASIDE: i64 = 4;
 }
 
 pub struct History {
@@ -85,24 +128,28 @@ pub struct History {
 #[derive(Default)]
 pub struct Update {
     pub records: Option<String>,
+    /// Whether the records take the place of all before them.
+    pub replaces: bool,
     /// `None` leaves it as it is, which is much cheaper.
     pub run_summary: Option<RunSummary>,
-    pub unlock: bool,
+    /// The locks to release. An empty list stands for whichever it has.
+    pub unlock: Option<Vec<Lock>>,
+    /// Puts one closed entry in the place of all its entries in the ledger.
+    pub seals: bool,
+    /// For anyone but the owner: makes the run due, so that it is read again.
+    pub wakes: bool,
 }
 
 from_row!(RunName { namespace, saga, name });
-from_row!(Found { id, name, definition, summary });
 
-impl FromRow for RunId {
+impl FromRow for Found {
     fn take(row: &mut Row) -> Option<Self> {
-        i64::take(row).map(Self)
+        let ((id, name, definition), (Unpacked(summary), bytes, crashes)) = FromRow::take(row)?;
+        Some(Self { id, name, definition, summary, bytes, crashes })
     }
 }
 
-/// Given the history as it is, returns what to add, if anything. It may be asked more than once.
-pub type DecideUpdate = Box<dyn FnMut(&History) -> Option<Update> + Send>;
-
-/// The runs, as one replica sees them. A write that fails with [`Error::Disconnected`](crate::Error) may have been committed.
+/// The runs, as one replica sees them. A write that fails with [`Error::Disconnected`] may have been committed.
 #[async_trait]
 pub trait RunStore: Send + Sync {
     async fn start(&self, run: NewRun) -> Result<Started>;
@@ -113,15 +160,19 @@ pub trait RunStore: Send + Sync {
 
     async fn history(&self, id: RunId) -> Result<Option<History>>;
 
-    /// For the run's owner. `None` means that nothing was written, and that the history must be read again.
+    /// At least as new as any history that has been read.
+    fn pauses(&self) -> watch::Receiver<Arc<Pauses>>;
+
+    /// `None` means that nothing was written, and that the history must be read again.
     async fn append(&self, id: RunId, version: Version, update: Update) -> Result<Option<Version>>;
 
-    /// For anyone else: decides on the history and adds to it in one transaction, and makes the run due.
-    /// False if there is no such run.
-    async fn amend(&self, id: RunId, decide: DecideUpdate) -> Result<bool>;
+    /// Makes the owner's next write fail, which gives another writer a head start.
+    async fn interrupt(&self, id: RunId) -> Result<()>;
+
+    async fn set_crashes(&self, id: RunId, crashes: i64) -> Result<()>;
 
     /// `None` once the run holds all its locks.
-    async fn blocker(&self, id: RunId, namespace: String, locks: Vec<Lock>) -> Result<Option<Blocker>>;
+    async fn blocker(&self, id: RunId) -> Result<Option<Blocker>>;
 
     /// Takes runs that are due and asleep. One of its own that is due is returned too, to be read again.
     async fn take_due(&self, now: i64, limit: usize) -> Result<Vec<RunId>>;
@@ -133,164 +184,80 @@ pub trait RunStore: Send + Sync {
 #[async_trait]
 impl RunStore for Store {
     async fn start(&self, run: NewRun) -> Result<Started> {
-        let lane = if run.locks.is_empty() { Lane::Name(run.name.name.clone()) } else { Lane::Alone };
-        let replica = self.replica;
-        self.writer.run(lane, async move |database| insert(database, &run, replica).await).await
+        let (run, replica) = (Arc::new(run), self.replica);
+        loop {
+            let queues = (!run.locks.is_empty()).then(|| locks::queues(&run.locks));
+            let needs = Needs { queues, bytes: run.records.len(), ..Lane::Name(run.name.name.clone()).into() };
+            let new = run.clone();
+            let insert = async move |database: &Database| statements::insert(database, &new, replica).await;
+            let started = self.writer.run_with(needs, insert).await?.ok_or(Error::Full)?;
+            let Started::Blocked(Blocker { saga, run: name, .. }) = &started else { return Ok(started) };
+            // It may have met a start of the same batch that was itself turned away.
+            let blocker = RunName { namespace: run.name.namespace.clone(), saga: saga.clone(), name: name.clone() };
+            if self.find(blocker).await?.is_some() {
+                return Ok(started);
+            }
+        }
     }
 
     async fn find(&self, name: RunName) -> Result<Option<Found>> {
-        self.reader.run(Lane::Name(name.name.clone()), async move |database| find(database, &name).await).await
+        self.reader.run(async move |database| statements::find(database, &name).await).await
     }
 
     async fn find_by_id(&self, id: RunId) -> Result<Option<Found>> {
-        let sql = "SELECT id, namespace, saga, name, definition, summary FROM runs WHERE id = $1";
-        self.reader.run(Lane::Run(id.0), async move |database| database.first(sql, params![id.0]).await).await
+        let sql = "SELECT id, uid, namespace, saga, name, definition, summary, bytes, crashes FROM runs
+                   WHERE id = $1 AND uid = $2";
+        self.reader.run(async move |database| database.first(sql, params![id.row, &id.uid()]).await).await
     }
 
     async fn history(&self, id: RunId) -> Result<Option<History>> {
         let replica = self.replica;
-        self.reader.run(Lane::Run(id.0), async move |database| history(database, id, replica).await).await
+        let read = async move |database: &Database| statements::history(database, id, replica).await;
+        let Some((history, revision)) = self.reader.run(read).await? else { return Ok(None) };
+        if revision > self.continuity.pauses.borrow().revision() {
+            self.read_pauses().await?;
+        }
+        Ok(Some(history))
+    }
+
+    fn pauses(&self) -> watch::Receiver<Arc<Pauses>> {
+        self.watch_pauses()
     }
 
     async fn append(&self, id: RunId, version: Version, update: Update) -> Result<Option<Version>> {
-        let lane = if update.unlock { Lane::Alone } else { Lane::Run(id.0) };
-        self.writer.run(lane, async move |database| append(database, id, version, &update).await).await
-    }
-
-    async fn amend(&self, id: RunId, mut decide: DecideUpdate) -> Result<bool> {
-        let replica = self.replica;
-        let work = async move |database: &Database| {
-            database.query::<RunId>("SELECT id FROM runs WHERE id = $1 {for_update}", params![id.0]).await?;
-            let Some(history) = history(database, id, replica).await? else { return Ok(false) };
-            if let Some(update) = decide(&history) {
-                append(database, id, history.version, &update).await?;
-                database.execute("UPDATE runs SET wake_at = 0 WHERE id = $1", params![id.0]).await?;
-            }
-            Ok(true)
-        };
-        self.writer.alone(work).await
-    }
-
-    async fn blocker(&self, id: RunId, namespace: String, locks: Vec<Lock>) -> Result<Option<Blocker>> {
-        self.reader
-            .run(Lane::Run(id.0), async move |database| locks::first_blocker(database, &namespace, &locks, id).await)
+        let queues = update.unlock.as_ref().map(|held| if held.is_empty() { Queues::All } else { locks::queues(held) });
+        let needs = Needs { queues, bytes: update.records.as_ref().map_or(0, String::len), ..Lane::Run(id.row).into() };
+        self.writer
+            .run_with(needs, async move |database| statements::append(database, id, version, &update).await)
             .await
     }
 
+    async fn interrupt(&self, id: RunId) -> Result<()> {
+        let sql = "UPDATE runs SET version = version + 1 WHERE id = $1 AND uid = $2";
+        self.writer
+            .run_with(Lane::Run(id.row), async move |database| database.send(sql, params![id.row, &id.uid()]))
+            .await
+    }
+
+    async fn set_crashes(&self, id: RunId, crashes: i64) -> Result<()> {
+        let sql = "UPDATE runs SET crashes = $3 WHERE id = $1 AND uid = $2";
+        let work = async move |database: &Database| database.send(sql, params![id.row, &id.uid(), crashes]);
+        self.writer.run_with(Lane::Run(id.row), work).await
+    }
+
+    async fn blocker(&self, id: RunId) -> Result<Option<Blocker>> {
+        self.reader.run(async move |database| locks::first_blocker(database, id.row).await).await
+    }
+
     async fn take_due(&self, now: i64, limit: usize) -> Result<Vec<RunId>> {
-        let replica = self.replica;
-        self.writer.alone(async move |database| ownership::take_due(database, replica, now, limit).await).await
+        let (replica, continuity) = (self.replica, self.continuity.clone());
+        self.writer
+            .run(async move |database| ownership::take_due(database, &continuity, replica, now, limit).await)
+            .await
     }
 
     async fn owned(&self) -> Result<Vec<RunId>> {
-        let (sql, replica) = ("SELECT id FROM runs WHERE owner = $1", self.replica);
-        self.reader.alone(async move |database| database.query(sql, params![replica]).await).await
+        let (sql, replica) = ("SELECT id, uid FROM runs WHERE owner = $1", self.replica);
+        self.reader.run(async move |database| database.query(sql, params![replica]).await).await
     }
-}
-
-impl Store {
-    /// Deletes some of the runs whose retention has ended, with their calls' ledger entries. Returns how many.
-    pub async fn expire_runs(&self, now: i64) -> Result<usize> {
-        let work = async move |database: &Database| {
-            let due = "SELECT id, uid FROM runs WHERE expires_at <= $1 LIMIT 100 {skip_locked}";
-            let runs: Vec<(i64, String)> = database.query(due, params![now]).await?;
-            let deletions = runs.into_iter().map(async |(id, uid)| {
-                declared::note_end(database, id).await?;
-                database.execute("DELETE FROM history WHERE run = $1", params![id]).await?;
-                database
-                    .execute("DELETE FROM ledger WHERE key > $1 AND key < $2", params![&uid, &format!("{uid}~")])
-                    .await?;
-                database.execute("DELETE FROM runs WHERE id = $1", params![id]).await
-            });
-            futures::future::try_join_all(deletions).await.map(|deleted| deleted.len())
-        };
-        self.writer.alone(work).await
-    }
-}
-
-async fn find(database: &Database, name: &RunName) -> Result<Option<Found>> {
-    let sql = "SELECT id, namespace, saga, name, definition, summary FROM runs WHERE namespace = $1 AND saga = $2 AND name = $3";
-    database.first(sql, params![&name.namespace, &name.saga, &name.name]).await
-}
-
-async fn insert(database: &Database, run: &NewRun, replica: i64) -> Result<Started> {
-    let NewRun { name, run_summary, .. } = run;
-    let mut blocker = None;
-    if !run.locks.is_empty() {
-        // The order of ids is the order of the queue, so no earlier id may commit after this one.
-        database.exclude_other_replicas().await?;
-        if find(database, name).await?.is_some() {
-            return Ok(Started::Exists);
-        }
-        blocker = locks::first_blocker(database, &name.namespace, &run.locks, RunId(i64::MAX)).await?;
-        if let Some(blocker) = blocker.take_if(|_| !run.waits) {
-            return Ok(Started::Blocked(blocker));
-        }
-    }
-    let sql = "INSERT INTO runs
-               (uid, namespace, saga, name, definition, version, owner, phase, steps, stuck, unconfirmed, summary)
-               VALUES ($1, $2, $3, $4, $5, 0, $6, $7, $8, $9, $10, $11) ON CONFLICT DO NOTHING RETURNING uid, id";
-    let values = params![
-        &run.uid,
-        &name.namespace,
-        &name.saga,
-        &name.name,
-        &run.definition,
-        replica,
-        &run_summary.phase,
-        &run_summary.steps,
-        run_summary.stuck,
-        run_summary.unconfirmed,
-        &run_summary.summary,
-    ];
-    let Some(id) = database.keyed_first::<RunId>(sql, values).await? else {
-        return Ok(Started::Exists);
-    };
-    database.keyed_write("run", RECORD, params![id.0, 0, &run.records]).await?;
-    locks::enqueue(database, &name.namespace, &run.locks, id).await?;
-    if run.is_declared {
-        declared::add(database, name, None).await?;
-    }
-    if run.listens {
-        kept::seek(database, name).await?;
-    }
-    Ok(Started::New { id, version: Version(0), blocker })
-}
-
-/// One statement, so that the records and the version are of the same moment.
-async fn history(database: &Database, id: RunId, replica: i64) -> Result<Option<History>> {
-    let sql = "SELECT history.records, runs.version, runs.owner FROM runs LEFT JOIN history ON history.run = runs.id
-               WHERE runs.id = $1 ORDER BY history.version";
-    let rows: Vec<(Option<String>, i64, Option<i64>)> = database.query(sql, params![id.0]).await?;
-    let Some(&(_, version, owner)) = rows.last() else { return Ok(None) };
-    let records = rows.into_iter().filter_map(|(records, ..)| records).collect();
-    Ok(Some(History { records, version: Version(version), is_ours: owner == Some(replica) }))
-}
-
-async fn append(database: &Database, id: RunId, version: Version, update: &Update) -> Result<Option<Version>> {
-    // A wake-up that came while the run was still owned stands.
-    const RELIST: &str = "UPDATE runs SET version = version + 1, phase = $3, steps = $4, stuck = $5, unconfirmed = $6,
-                          summary = $7, expires_at = $8, owner = CASE $9 WHEN 0 THEN owner END,
-                          wake_at = coalesce(wake_at, $10) WHERE id = $1 AND version = $2";
-    const ADVANCE: &str = "UPDATE runs SET version = version + 1 WHERE id = $1 AND version = $2";
-    let advanced = match &update.run_summary {
-        Some(RunSummary { phase, steps, stuck, unconfirmed, summary, expires_at, sleep }) => {
-            let (sleeps, until) = (sleep.is_some(), sleep.flatten());
-            let values =
-                params![id.0, version.0, phase, steps, *stuck, *unconfirmed, summary, *expires_at, sleeps, until];
-            database.keyed_write("id", RELIST, values).await?
-        }
-        None => database.keyed_write("id", ADVANCE, params![id.0, version.0]).await?,
-    };
-    if !advanced {
-        return Ok(None);
-    }
-    let next = version.0 + 1;
-    if let Some(records) = &update.records {
-        database.keyed_write("run", RECORD, params![id.0, next, records]).await?;
-    }
-    if update.unlock {
-        locks::release(database, id).await?;
-    }
-    Ok(Some(Version(next)))
 }

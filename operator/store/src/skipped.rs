@@ -35,23 +35,23 @@ impl Store {
                 for Skipped { namespace, kind, name, at, count, why } in
                     &flow[flow.len().saturating_sub(KEPT_LINES as usize)..]
                 {
-                    database.execute(ADD, params![namespace, kind, name, *at, *count, why]).await?;
+                    database.send(ADD, params![namespace, kind, name, *at, *count, why])?;
                 }
-                database.execute(TRIM, params![&flow[0].namespace, &flow[0].kind, &flow[0].name, KEPT_LINES]).await?;
+                database.send(TRIM, params![&flow[0].namespace, &flow[0].kind, &flow[0].name, KEPT_LINES])?;
             }
             Ok(())
         };
-        self.writer.alone(work).await
+        self.writer.run(work).await
     }
 
     /// Newest first.
     pub async fn skipped(&self) -> Result<Vec<Skipped>> {
         let sql = "SELECT namespace, kind, name, at, count, why FROM skipped_events ORDER BY id DESC LIMIT 1000";
-        self.snapshot_reader.alone(async move |database| database.query(sql, &[]).await).await
+        self.snapshot_reader.run(async move |database| database.query(sql, &[]).await).await
     }
 
     pub async fn expire_skipped(&self, before: i64) -> Result<()> {
         let sql = "DELETE FROM skipped_events WHERE at < $1";
-        self.writer.alone(async move |database| database.execute(sql, params![before]).await.map(drop)).await
+        self.writer.run(async move |database| database.send(sql, params![before])).await
     }
 }

@@ -75,7 +75,17 @@ impl Body {
 
     /// Is not read until `gate` resolves.
     pub fn gated(self, gate: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self::wrap(Gated { body: self, gate: Some(Box::pin(gate)) })
+        let mut gate = Some(Box::pin(gate));
+        let is_open = move |cx: &mut Context<'_>| {
+            gate.take_if(|gate| gate.as_mut().poll(cx).is_ready());
+            gate.is_none()
+        };
+        Self::wrap(Gated { body: self, is_open })
+    }
+
+    /// Is not read while `is_held`. Whoever changes that must wake the reader.
+    pub fn held_back(self, is_held: impl Fn() -> bool + Send + Unpin + 'static) -> Self {
+        Self::wrap(Gated { body: self, is_open: move |_: &mut Context<'_>| !is_held() })
     }
 }
 
@@ -167,21 +177,21 @@ impl<F: FnMut(Option<&Frame<Bytes>>) + Unpin> http_body::Body for Observed<F> {
     }
 }
 
-struct Gated {
+struct Gated<F> {
     body: Body,
-    gate: Option<futures::future::BoxFuture<'static, ()>>,
+    is_open: F,
 }
 
-impl http_body::Body for Gated {
+impl<F: FnMut(&mut Context<'_>) -> bool + Unpin> http_body::Body for Gated<F> {
     type Data = Bytes;
     type Error = Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        if let Some(gate) = &mut self.gate {
-            ready!(gate.as_mut().poll(cx));
-            self.gate = None;
-        }
-        Pin::new(&mut self.body).poll_frame(cx)
+        if (self.is_open)(cx) { Pin::new(&mut self.body).poll_frame(cx) } else { Poll::Pending }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {

@@ -4,7 +4,11 @@ mod connection;
 pub mod credentials;
 pub mod hop;
 pub mod key;
+mod metered;
 pub mod server;
+
+pub(crate) use metered::Metered;
+pub use metered::count_buffers_in;
 
 /// For one head or one block of trailers.
 pub const MAX_HEAD_BYTES: usize = 128 << 10;

@@ -41,7 +41,7 @@ impl Rejection {
         if !self.in_doubt {
             headers.insert(headers::EFFECT, HeaderValue::from_static("none"));
         }
-        if matches!(self.code, Code::Backlog | Code::InProgress | Code::StoreUnavailable) {
+        if matches!(self.code, Code::Backlog | Code::Busy | Code::InProgress | Code::StoreUnavailable) {
             headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }
         if self.code == Code::Unauthorized {

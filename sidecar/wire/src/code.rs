@@ -34,6 +34,7 @@ codes! {
     KeyReused = "key-reused", 422, INVALID_ARGUMENT, "The key was first used for another request";
     InvalidInput = "invalid-input", 422, INVALID_ARGUMENT, "The saga does not accept this input";
     Backlog = "backlog", 429, RESOURCE_EXHAUSTED, "Too many runs are in flight";
+    Busy = "busy", 429, RESOURCE_EXHAUSTED, "There is no memory for the request";
     RateLimited = "rate-limited", 429, RESOURCE_EXHAUSTED, "The client is over its rate";
     UpstreamFailed = "upstream-failed", 502, UNAVAILABLE, "The connection to the service failed";
     OutcomeUnknown = "outcome-unknown", 502, UNKNOWN, "The first call with this key may have taken effect";

@@ -120,6 +120,13 @@ pub enum Ending {
     Overran,
 }
 
+impl Ending {
+    /// Of its response's body.
+    pub fn bytes(&self) -> usize {
+        if let Self::Responded { response: Some(response), .. } = self { response.body.len() } else { 0 }
+    }
+}
+
 /// Whether a delivery may still be going on, from least to most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Activity {

@@ -1,5 +1,7 @@
 //! With the operator killed, away, upgraded or replaced.
 
+mod stores;
+
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;

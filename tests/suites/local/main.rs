@@ -7,7 +7,6 @@ mod command_line;
 mod connecting;
 mod drill;
 mod events;
-mod full_disk;
 mod gateway;
 mod keys;
 mod manual;

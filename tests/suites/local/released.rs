@@ -79,6 +79,15 @@ async fn its_postgres_store_opens_whole() {
 }
 
 #[tokio::test]
+async fn its_sqlite_store_is_copied_into_postgres_whole_and_left_as_it_was() {
+    let (source, target) = (TestStore::of_kind("sqlite").await, TestStore::of_kind("postgres").await);
+    fs::copy(fixture("store.db"), source.location()).unwrap();
+    crate::stores::copying::copy(&source.location(), &target.location()).await.unwrap();
+    assert_eq!(source.sql("SELECT version FROM format").await, ["1"]);
+    finish(target).await;
+}
+
+#[tokio::test]
 async fn a_repeat_of_a_request_that_it_enqueued_finds_the_same_run() {
     let store = TestStore::of_kind("sqlite").await;
     fs::copy(fixture("store.db"), store.location()).unwrap();

@@ -3,8 +3,10 @@
 mod api;
 mod corrections;
 mod flow;
+mod load;
 mod locks;
 mod misleading;
+mod pausing;
 mod probes;
 mod recovery;
 mod repair;

@@ -1,5 +1,10 @@
 //! What is particular to each store.
 
+pub mod copying;
+mod distance;
+mod failover;
+mod full_disk;
+
 use std::sync::Arc;
 
 use sagamesh_tests::{

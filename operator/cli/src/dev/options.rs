@@ -2,6 +2,7 @@
 
 use std::{
     net::{SocketAddr, ToSocketAddrs},
+    num::NonZeroUsize,
     path::PathBuf,
 };
 
@@ -37,6 +38,15 @@ pub struct Options {
     /// Starts get 429 while this many runs are in flight.
     #[arg(long, default_value_t = Settings::BACKLOG)]
     pub backlog: usize,
+    /// The most calls that runs have in flight to one destination.
+    #[arg(long, default_value_t = Settings::CALLS_PER_DESTINATION)]
+    pub calls_per_destination: NonZeroUsize,
+    /// The memory to stay within. Near it, starts get 429.
+    #[arg(long, default_value_t = Settings::MEMORY >> 20, value_parser = clap::builder::RangedU64ValueParser::<usize>::from(16..1 << 30))]
+    pub memory_limit_mib: usize,
+    /// Send no call and read no event until `sagamesh resume`, or a start without this.
+    #[arg(long)]
+    pub paused: bool,
     /// How much of the store each namespace's idempotency keys may take.
     #[arg(long, default_value_t = Settings::QUOTA >> 20)]
     pub ledger_quota_mib: i64,

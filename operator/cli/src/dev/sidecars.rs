@@ -52,7 +52,7 @@ impl Sidecars {
                     (Listener::bind(address)?, Identity::account(namespace, format!("{name}{SUFFIX}")));
                 started.push((name.clone(), listener.address()?));
                 let link = self.link(Workload { identity, pod: String::new() }).await?;
-                Gateway::start(link, self.drain.clone()).await.listen(listener);
+                Gateway::start(link, sagamesh_gateway::MEMORY_LIMIT, self.drain.clone()).await.listen(listener);
             }
         }
         Ok(started)

@@ -53,7 +53,7 @@ pub struct Rehearsal {
 impl Premises {
     async fn launch(&self) -> anyhow::Result<Operator> {
         let store = loop {
-            match Store::open(Location::Sqlite(self.directory.path().join("drill.db"))).await {
+            match Store::open(Location::Sqlite(self.directory.path().join("drill.db")), Default::default()).await {
                 Err(Error::InUse(_)) => tokio::time::sleep(POLL).await,
                 opened => break opened?,
             }
@@ -62,6 +62,7 @@ impl Premises {
         let settings = sagamesh_server::Settings {
             engine: Settings::new(OperatorKey::new(b"drill")),
             broker: None,
+            is_lasting: false,
             topology: self.local.topology.subscribe(),
             authority: watch::channel(self.authority.clone()).1,
             api_url: String::new(),

@@ -24,7 +24,7 @@ impl Relisting {
     /// Whether this view is to be written now. If not, it becomes due.
     pub fn takes(&mut self, view: &RunView, now: Millis) -> bool {
         let shown = Some((view.phase, view.stuck.is_some(), view.unconfirmed));
-        self.is_behind = shown == self.shown && now < self.fresh_until;
+        self.is_behind = shown == self.shown && (1..=Self::LAG).contains(&(self.fresh_until - now));
         if !self.is_behind {
             (self.shown, self.fresh_until) = (shown, now + Self::LAG);
         }

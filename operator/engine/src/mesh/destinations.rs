@@ -20,13 +20,17 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::Error;
+use super::{Error, caps::Caps};
 use crate::egress::{Egress, Outside};
 
 /// Between tries for an endpoint.
 const POLL: Backoff = Backoff::from_millis(10, 250);
 
+/// After this the run is told, so that it can wait in the store.
+const WAIT_IN_MEMORY: Duration = Duration::from_secs(1);
+
 pub struct Destinations {
+    caps: Caps,
     link: Arc<Link>,
     outside: Outside,
 }
@@ -40,20 +44,21 @@ pub struct Wanted<'a> {
 
 #[expect(clippy::large_enum_variant, reason = "the large one is the usual one, and a box would cost every call")]
 pub enum Route {
-    Outside(Arc<Pool>),
+    Outside(Arc<Pool>, OwnedSemaphorePermit),
     Mesh {
         attempt: Attempt,
         /// The Service under which its sidecar will ledger the call.
         ledger: Option<ServiceName>,
         declined_statuses: Vec<u16>,
-        bulkhead: Option<OwnedSemaphorePermit>,
+        /// Its place in the bulkhead, or else under the cap.
+        permit: OwnedSemaphorePermit,
     },
 }
 
 impl Route {
     pub fn endpoint(&self) -> SelectedEndpoint {
         match self {
-            Self::Outside(_) => SelectedEndpoint::default(),
+            Self::Outside(..) => SelectedEndpoint::default(),
             Self::Mesh { attempt, ledger, .. } => {
                 SelectedEndpoint { ledger: ledger.clone(), pod: attempt.endpoint().pod.clone() }
             }
@@ -62,7 +67,7 @@ impl Route {
 
     pub fn address(&self) -> Option<SocketAddr> {
         match self {
-            Self::Outside(_) => None,
+            Self::Outside(..) => None,
             Self::Mesh { attempt, .. } => Some(attempt.endpoint().address),
         }
     }
@@ -73,8 +78,8 @@ impl Route {
 }
 
 impl Destinations {
-    pub(crate) fn new(link: Arc<Link>, egress: Egress) -> Self {
-        Self { link, outside: Outside::new(egress) }
+    pub(crate) fn new(link: Arc<Link>, egress: Egress, calls_per_destination: usize) -> Self {
+        Self { caps: Caps::new(calls_per_destination), link, outside: Outside::new(egress) }
     }
 
     /// A connection for another protocol than HTTP, to anything that a step could call.
@@ -93,34 +98,49 @@ impl Destinations {
         dial.connect().await.map_err(|error| failed(&error))
     }
 
-    /// An open breaker, a full bulkhead or a Service without pods is waited out, within the call's timeout.
+    /// An open breaker, a full bulkhead or a Service without pods is waited out for a moment.
     pub(super) async fn select(&self, namespace: &str, origin: &Origin, wanted: Wanted<'_>) -> Result<Route, Error> {
+        let deadline = Instant::now() + wanted.timeout.min(WAIT_IN_MEMORY);
+        let unavailable = if wanted.timeout > WAIT_IN_MEMORY { Error::StillUnavailable } else { Error::Unavailable };
+        let under_cap = async |target: &Target| {
+            let capped = |_| Error::Capped { authority: origin.authority(), calls: self.caps.limit };
+            timeout_at(deadline, self.caps.enter(target)).await.map_err(capped)
+        };
         if let Some(pool) = self.outside.pool(origin) {
-            return if wanted.needs_sidecar { Err(Error::HostWithoutSidecar) } else { Ok(Route::Outside(pool)) };
+            if wanted.needs_sidecar {
+                return Err(Error::HostWithoutSidecar);
+            }
+            return Ok(Route::Outside(pool, under_cap(&Target::new(&origin.host, origin.port)).await?));
         }
-        let (target, deadline) = (target(namespace, origin)?, Instant::now() + wanted.timeout);
-        let mut tries = 0;
+        let (target, mut tries) = (target(namespace, origin)?, 0);
         loop {
             let watched = self.link.watch(&target).await;
-            let refusal = match watched.upstream().map(|upstream| upstream.view()) {
+            let refusal = match watched.upstream() {
                 None if watched.is_resolved() => return Err(Error::UnknownHost(origin.authority())),
                 None => Error::Unresolved(origin.authority()),
-                Some(view) => match timeout_at(deadline, select_pod(&view, &wanted)).await {
-                    Ok(Ok(route)) => return Ok(route),
-                    Ok(Err(refusal)) => refusal,
-                    Err(_) => return Err(Error::Unavailable("the bulkhead is full".into())),
-                },
+                Some(upstream) => {
+                    let view = upstream.view();
+                    let permit = match timeout_at(deadline, view.enter(view.rules(wanted.method, wanted.path))).await {
+                        Ok(Ok(Some(permit))) => Ok(permit),
+                        Ok(Ok(None)) => Ok(under_cap(&target).await?),
+                        Ok(Err(_)) | Err(_) => Err(Error::Unavailable("the bulkhead is full".into())),
+                    };
+                    // The pods may have changed during that wait.
+                    match permit.and_then(|permit| select_pod(&upstream.view(), &wanted, permit)) {
+                        Ok(route) => return Ok(route),
+                        Err(refusal) => refusal,
+                    }
+                }
             };
             tries += 1;
-            timeout_at(deadline, POLL.sleep(tries)).await.map_err(|_| refusal)?;
+            timeout_at(deadline, POLL.sleep(tries)).await.map_err(|_| unavailable(refusal.to_string()))?;
         }
     }
 }
 
-async fn select_pod(view: &View, wanted: &Wanted<'_>) -> Result<Route, Error> {
+fn select_pod(view: &View, wanted: &Wanted<'_>, permit: OwnedSemaphorePermit) -> Result<Route, Error> {
     let rules = view.rules(wanted.method, wanted.path);
     let is_ledgered = wanted.method != Method::GET && view.has_ledger();
-    let bulkhead = view.enter(rules).await.map_err(|rejection| Error::Unavailable(rejection.detail))?;
     let attempt = view
         .pick(rules, Want { avoid: &[], sidecar: is_ledgered })
         .map_err(|rejection| Error::Unavailable(rejection.detail))?;
@@ -128,7 +148,7 @@ async fn select_pod(view: &View, wanted: &Wanted<'_>) -> Result<Route, Error> {
         return Err(Error::PodsWithoutSidecar);
     }
     let ledger = is_ledgered.then(|| view.destination.port.service.clone());
-    Ok(Route::Mesh { attempt, ledger, declined_statuses: rules.declined_statuses().to_vec(), bulkhead })
+    Ok(Route::Mesh { attempt, ledger, declined_statuses: rules.declined_statuses().to_vec(), permit })
 }
 
 fn target(own_namespace: &str, origin: &Origin) -> Result<Target, Error> {

@@ -12,7 +12,7 @@ use sagamesh_wire::{ClaimId, Code, Ending, StoredResponse, headers, status, time
 use tokio::time::{Instant, timeout_at};
 
 use super::{HttpAttempt, Route, unbounded};
-use crate::{egress::Outside, transport::OutgoingCall};
+use crate::{Budget, LARGE, egress::Outside, transport::OutgoingCall};
 
 pub fn timed_out(timeout: Duration) -> Reply {
     Reply::TimedOut(format!("no response within {}", sagamesh_crds::Duration(timeout)))
@@ -22,14 +22,17 @@ pub async fn exchange(
     call: &OutgoingCall,
     HttpAttempt { route, outgoing, secrets, .. }: HttpAttempt,
     ledger: &Ledger,
+    budget: &Budget,
 ) -> Reply {
     let timeout = call.spec().timeout;
     let deadline = Instant::now() + timeout;
     let (result, ledgered_at, declined_statuses, _permit) = match route {
-        Route::Mesh { attempt, ledger, declined_statuses, bulkhead } => {
-            (attempt.send(&outgoing, Some(deadline)).await, ledger, declined_statuses, bulkhead)
+        Route::Mesh { attempt, ledger, declined_statuses, permit } => {
+            (attempt.send(&outgoing, Some(deadline)).await, ledger, declined_statuses, permit)
         }
-        Route::Outside(pool) => (Box::pin(Outside::send(&pool, &outgoing, deadline)).await, None, Vec::new(), None),
+        Route::Outside(pool, permit) => {
+            (Box::pin(Outside::send(&pool, &outgoing, deadline)).await, None, Vec::new(), permit)
+        }
     };
 
     let (head, body) = match result {
@@ -39,7 +42,17 @@ pub async fn exchange(
         Err(Rejection { detail, .. }) => return Reply::Lost(detail),
     };
     let mut lease = unbounded().lease();
-    let body = match timeout_at(deadline, Buffered::read(body, StoredResponse::MAX_BODY, &mut lease)).await {
+    let (mut read, mut _memory) = (timeout_at(deadline, Buffered::read(body, LARGE, &mut lease)).await, None);
+    // A small body may be compressed, and a large one is read on only once there is room. That wait is not the service's.
+    let is_large = matches!(read, Ok(Err(Shortfall::TooLarge(_))));
+    let time_left = deadline.saturating_duration_since(Instant::now());
+    if is_large || head.headers.contains_key(http::header::CONTENT_ENCODING) {
+        _memory = Some(budget.for_response(StoredResponse::MAX_BODY).await);
+    }
+    if let Ok(Err(Shortfall::TooLarge(body))) = read {
+        read = timeout_at(Instant::now() + time_left, Buffered::read(body, StoredResponse::MAX_BODY, &mut lease)).await;
+    }
+    let body = match read {
         Ok(Ok(whole)) => Some(whole.data),
         Ok(Err(Shortfall::TooLarge(_) | Shortfall::NoMemory(_))) => None,
         Ok(Err(Shortfall::Broken(error))) => return Reply::Lost(format!("the response broke off: {error}")),

@@ -4,20 +4,29 @@
 use std::time::Duration;
 
 use sagamesh_crds::events::CloudEvent;
-use sagamesh_saga::{Command, Run, RunView};
+use sagamesh_saga::{Command, Phase, Run, RunView};
 use sagamesh_store::{Found, RunName};
 use sagamesh_wire::{ClaimId, Ending, EntryId, EntryKey};
 
 use super::Runs;
-use crate::Error;
+use crate::{Error, histories::unreadable_view};
 
 impl Runs {
     pub async fn command(&self, name: &RunName, command: Command) -> Result<RunView, Error> {
         let found = self.find(name).await?.ok_or(Error::NotFound)?;
-        let (abandons, clock) = (matches!(command, Command::Abandon { .. }), self.clock.clone());
-        match self.histories.amend(&found, move |run| run.obey(command.clone(), clock.now())).await? {
+        let is_set_aside = found.crashes >= Found::SET_ASIDE;
+        match self.histories.amend(&found, |run| run.obey(command.clone(), self.clock.now())).await? {
             Ok(view) => Ok(view),
-            Err(unreadable) if abandons => self.histories.abandon_unreadable(&found, &unreadable).await,
+            Err(unreadable) if matches!(command, Command::Abandon { .. }) => {
+                self.histories.abandon_unreadable(&found, &unreadable).await
+            }
+            Err(unreadable) if unreadable_view(&found, &unreadable).phase == Phase::Abandoned => {
+                Err(Error::Conflict("the run is Abandoned".into()))
+            }
+            Err(unreadable) if is_set_aside && matches!(command, Command::Retry { .. }) => {
+                self.histories.take_up(&found, &unreadable).await
+            }
+            Err(unreadable) if is_set_aside => Err(Error::Conflict(unreadable.to_string())),
             Err(unreadable) => Err(Error::Conflict(format!("{unreadable}; it can only be abandoned"))),
         }
     }
@@ -30,9 +39,8 @@ impl Runs {
         event: &CloudEvent,
         was_kept: bool,
     ) -> Result<(), Error> {
-        let (listen, event, clock) = (listen.to_owned(), event.clone(), self.clock.clone());
         let amended =
-            self.histories.amend(found, move |run| run.correlate(&listen, &event, was_kept, clock.now())).await?;
+            self.histories.amend(found, |run| run.correlate(listen, event, was_kept, self.clock.now())).await?;
         amended.map(drop).map_err(|unreadable| Error::Invalid(format!("run {}: {unreadable}", found.name.name)))
     }
 
@@ -45,9 +53,8 @@ impl Runs {
         if let (EntryKey::Saga(key), Some((run, reading))) = (entry.key.clone(), recorded.late)
             && let Some(found) = self.histories.store.find(run).await?
         {
-            let clock = self.clock.clone();
-            let report = move |run: &mut Run| {
-                run.report(&key, &reading, effect, clock.now());
+            let report = |run: &mut Run| {
+                run.report(&key, &reading, effect, self.clock.now());
                 Ok(())
             };
             drop(Box::pin(self.histories.amend(&found, report)).await?);

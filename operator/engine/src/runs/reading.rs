@@ -10,7 +10,7 @@ use sagamesh_wire::Backoff;
 use tokio::time::{Instant, timeout_at};
 
 use super::Runs;
-use crate::{Error, active::ActiveRun, histories::locks};
+use crate::{Error, active::ActiveRun, histories::show_pause};
 
 /// Between looks at a run that another replica drives, or that sleeps.
 const POLL: Backoff = Backoff::from_millis(20, 250);
@@ -25,17 +25,19 @@ impl Runs {
         let mut stored = self.histories.read(name).await?.ok_or(Error::NotFound)?;
         let first = stored.view();
         if !wait.is_zero() && !first.is_at_rest() {
-            self.watch(name, first.into(), self.drivers.active.get(stored.found.id), Instant::now() + wait).await?;
+            let active = self.drivers.active.get(stored.found.id);
+            drop(stored);
+            self.watch(name, first.into(), active, Instant::now() + wait).await?;
             stored = self.histories.read(name).await?.ok_or(Error::NotFound)?;
         }
         let mut view = stored.view();
-        let Ok((run, records)) = stored.decoded else { return Ok(view) };
-        (view.input, view.history) = (Some(run.start.input.clone()), run.narrate(&records));
+        show_pause(&mut view, &self.histories.pauses.borrow(), &name.namespace, stored.found.id.row);
+        let Ok((run, records)) = &stored.decoded else { return Ok(view) };
+        (view.input, view.history) = (Some(run.start.input.clone()), run.narrate(records));
         let is_traced = run.start.parent.is_some() || self.histories.exporter.is_some();
         (view.trace_id, view.remedies) = (is_traced.then(|| run.start.trace_id().into()), Some(run.remedies()));
         if run.awaits_locks()
-            && let Some(blocker) =
-                self.histories.store.blocker(stored.found.id, name.namespace.clone(), locks(&run)).await?
+            && let Some(blocker) = self.histories.store.blocker(stored.found.id).await?
         {
             view.reason = Some(Error::Locked(blocker.clone()).to_string());
             view.waits_for = Some(LockHolder { key: blocker.key, saga: blocker.saga, id: blocker.run });
@@ -63,8 +65,14 @@ impl Runs {
                 drop(timeout_at(deadline, POLL.sleep(looks)).await);
             }
             // The run is on disk, and a store that fails now must not make its start look refused.
-            let Ok(Some(stored)) = Box::pin(self.histories.read(name)).await else { break };
-            (view, active) = (stored.view().into(), self.drivers.active.get(stored.found.id));
+            let Ok(Some(found)) = self.find(name).await else { break };
+            active = self.drivers.active.get(found.id);
+            // To read the history at each look could cost more than the run does.
+            let listed = serde_json::from_str::<RunView>(&found.summary).ok();
+            if listed.is_none_or(|listed| listed.is_at_rest()) || Instant::now() >= deadline {
+                let Ok(Some(stored)) = Box::pin(self.histories.read(name)).await else { break };
+                view = stored.view().into();
+            }
         }
         Ok(view)
     }

@@ -11,7 +11,7 @@ use sagamesh_store::{self as store, Declared, RunName, Store};
 use tokio::time::Instant;
 
 use super::Runs;
-use crate::{Error, active::ActiveRun, drivers::Begun};
+use crate::{Error, active::ActiveRun, drivers::Begun, histories::show_pause};
 
 /// In characters.
 pub const MAX_ID: usize = 255;
@@ -54,7 +54,12 @@ impl Runs {
             Some(plan) => self.find_or_begin(name, plan, input, options).await?,
             None => (self.existing(name, &input, self.blinded(options.starter)).await?.ok_or(Error::NotFound)?, None),
         };
-        self.watch(name, view, active, deadline).await
+        let mut view = self.watch(name, view, active, deadline).await?;
+        let pauses = self.histories.pauses.borrow().clone();
+        if pauses.of_run(&name.namespace, &name.saga, i64::MAX).now.is_some() {
+            show_pause(Arc::make_mut(&mut view), &pauses, &name.namespace, i64::MAX);
+        }
+        Ok(view)
     }
 
     /// For the runs that events and enqueued requests start, which nobody waits for.
@@ -102,7 +107,7 @@ impl Runs {
                 Ok(Begun::New(view, active)) => return Ok((view, active)),
                 Ok(Begun::Blocked(blocker)) => return Err(Error::Locked(blocker)),
                 Ok(Begun::Exists) => Error::Conflict("a run with this id has just expired; start it again".into()),
-                Err(refusal @ (Error::Invalid(_) | Error::Backlog)) => refusal,
+                Err(refusal @ (Error::Invalid(_) | Error::Backlog | Error::Memory)) => refusal,
                 Err(error) => return Err(error),
             };
         // What would be refused as a new run is still good as a repeat.
@@ -121,13 +126,15 @@ impl Runs {
             return Err(Error::Invalid("the input is over the limit of 1 MiB".into()));
         }
         plan.check_input(input).map_err(Error::Invalid)?;
-        let scope = || Json::object([("input", input.clone()), ("run", Json::object([("id", Json::of(&name.name))]))]);
+        let scope =
+            || Json::object([("input", input.to_read_once()), ("run", Json::object([("id", Json::of(&name.name))]))]);
         let locks = plan.locks.as_ref().map(|locks| locks.render(&scope())).transpose();
         let locks = locks.map_err(|why| Error::Invalid(format!("locks: {why}")))?;
 
         let size = input.text().len() + enqueued.as_ref().map_or(0, |enqueued| enqueued.sealed.len());
+        let (name, _memory) = (Arc::new(name.clone()), self.histories.budget.admit(size).ok_or(Error::Memory)?);
         let permit =
-            self.drivers.active.admit(size).filter(|_| !self.drivers.drain.has_begun()).ok_or(Error::Backlog)?;
+            self.drivers.backlog.admit(&name).filter(|_| !self.drivers.drain.has_begun()).ok_or(Error::Backlog)?;
         let start = Start {
             id: name.name.clone(),
             uid: self.clock.new_uid().simple().to_string(),
@@ -138,7 +145,7 @@ impl Runs {
             starter,
         };
         let run = Run::new(plan.clone(), start, self.clock.now());
-        let begun = self.drivers.begin(name.clone(), self.histories.plans.save(plan).await?, run, permit).await;
+        let begun = self.drivers.begin(name, self.histories.plans.define(plan), run, permit).await;
         Ok(begun.unwrap_or_else(|_| Err(store::Error::Disconnected("the engine is stopping".into())))?)
     }
 

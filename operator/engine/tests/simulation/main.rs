@@ -3,6 +3,7 @@
 //! `SEEDS=n` sets how many worlds are tried, and `SEED=n` replays one and prints its history.
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
+mod pauses;
 mod person;
 mod pods;
 mod promises;
@@ -72,6 +73,8 @@ fn every_promise_holds_in_every_world() {
     println!("{ends:#?}");
     // A world so kind or so cruel that an ending never occurs would prove little.
     for end in [
+        "Abandoned restored",
+        "Completed restored",
         "Completed",
         "Completed flagged",
         "Completed repaired",

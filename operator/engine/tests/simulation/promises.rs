@@ -45,6 +45,7 @@ pub fn judge(world: &World) -> Result<String, String> {
     let flag = match &view.stuck {
         Some(stuck) if stuck.reason == "late-effect" => " late-effect",
         _ if is_flagged => " flagged",
+        _ if state.has_gone_back => " restored",
         _ if state.was_repaired => " repaired",
         _ => "",
     };

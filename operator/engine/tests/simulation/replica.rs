@@ -12,13 +12,13 @@ use std::{
 use async_trait::async_trait;
 use sagamesh_crds::saga::Rendered;
 use sagamesh_engine::{
-    Dependencies, Error, Runs, Settings, Transport,
+    Budget, Dependencies, Error, Runs, Settings, Transport,
     transport::{OutgoingCall, PrepareError, Prepared},
 };
 use sagamesh_ledger::{Ledger, OperatorKey, Quota};
 use sagamesh_net::drain::Drain;
 use sagamesh_saga::{Command, Reply, SelectedEndpoint};
-use sagamesh_store::RunName;
+use sagamesh_store::{Pauses, RunName};
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
@@ -41,6 +41,8 @@ pub struct Process {
     pub world: Arc<World>,
     pub id: usize,
     has_crashed: AtomicBool,
+    /// As far as it has heard of them.
+    pub pauses: watch::Sender<Arc<Pauses>>,
 }
 
 pub fn run_name() -> RunName {
@@ -49,8 +51,13 @@ pub fn run_name() -> RunName {
 
 impl World {
     pub fn start_replica(self: &Arc<Self>) {
-        let process =
-            Arc::new(Process { world: self.clone(), id: self.state().replicas.len(), has_crashed: false.into() });
+        let pauses = watch::Sender::new(self.state().database.pauses().into());
+        let process = Arc::new(Process {
+            world: self.clone(),
+            id: self.state().replicas.len(),
+            has_crashed: false.into(),
+            pauses,
+        });
         let key = OperatorKey::new(b"simulation");
         let ledger =
             Arc::new(Ledger::new(process.clone(), self.clone(), key.clone(), Quota::new(Settings::QUOTA).into()));
@@ -62,6 +69,7 @@ impl World {
             catalog: watch::channel(Arc::default()).1,
             key,
             backlog: Settings::BACKLOG,
+            budget: Budget::new(usize::MAX).into(),
             exporter: None,
             drain: Drain::default(),
         });
@@ -93,6 +101,12 @@ impl World {
         }
     }
 
+    /// As their heartbeats would.
+    pub fn tell_replicas_of_pauses(&self) {
+        let state = self.state();
+        state.replicas.iter().for_each(|replica| replica.process.learn(state.database.pauses()));
+    }
+
     /// Returns whether it was accepted.
     pub async fn command(&self, command: Command) -> bool {
         let send = |replica: Arc<Replica>| {
@@ -106,6 +120,12 @@ impl World {
 }
 
 impl Process {
+    pub fn learn(&self, pauses: Pauses) {
+        if pauses.revision() > self.pauses.borrow().revision() {
+            self.pauses.send_replace(pauses.into());
+        }
+    }
+
     pub async fn may_crash(&self) {
         if !self.has_crashed.load(Relaxed) && self.world.fault(CRASH) {
             self.has_crashed.store(true, Relaxed);
@@ -152,7 +172,13 @@ impl Transport for Process {
         if self.world.one_in(2) {
             wait(self.world.delay()).await;
         }
-        let pod = self.world.choose_pod(needs_sidecar).ok_or("no pod")?;
+        let pod = self.world.choose_pod(needs_sidecar).ok_or_else(|| match self.world.one_in(2) {
+            true => PrepareError::Failed("no pod".into()),
+            false => PrepareError::Unavailable("no pod".into()),
+        })?;
+        if self.world.fault(0.02) {
+            return Err(PrepareError::Busy("too many calls".into()));
+        }
         let endpoint = SelectedEndpoint {
             ledger: self.world.state().pods[pod].has_sidecar.then(service),
             pod: Some(pod.to_string()),

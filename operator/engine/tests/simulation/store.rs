@@ -1,14 +1,15 @@
-//! A store in memory, for one run. It fails, is slow, and commits what it has reported as failed.
+//! A store in memory, for one run. It fails, is slow, commits what it has reported as failed, and goes back in time.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
 use sagamesh_store::{
-    Blocker, DecideEntry, DecideUpdate, DefinitionStore, EntryKey, EntryStore, Error, Found, History, Lock, NewRun,
-    ProbeCheck, ProbeName, ProbeStore, Result, RunId, RunName, RunStore, RunSummary, Started, StoredEntry, Update,
-    Version,
+    Blocker, Cause, DecideEntry, Definition, DefinitionStore, EntryKey, EntryStore, Error, Found, History, NewRun,
+    Pauses, ProbeCheck, ProbeName, ProbeStore, Result, RunId, RunName, RunStore, RunSummary, Scope, Sleep, Started,
+    StoredEntry, Switch, Update, Version,
 };
 use sagamesh_wire::time::{Clock, Millis};
+use tokio::sync::watch;
 
 use crate::{
     replica::{Process, run_name},
@@ -16,13 +17,15 @@ use crate::{
     world::{World, wait},
 };
 
-const RUN: RunId = RunId(1);
+const RUN: RunId = RunId { row: 1, uid: 1 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Database {
     run: Option<Row>,
     definitions: HashMap<String, String>,
     ledger: HashMap<String, StoredEntry>,
+    is_sealed: bool,
+    pauses: Vec<Switch>,
     /// By step.
     pub probe_checks: HashMap<String, ProbeCheck>,
     pub lapsed_leases: Vec<usize>,
@@ -33,12 +36,15 @@ pub struct Database {
     pub summary: Option<RunSummary>,
 }
 
+#[derive(Clone)]
 struct Row {
     definition: String,
     history: Vec<String>,
     version: Version,
     owner: Option<usize>,
     wake_at: Option<Millis>,
+    /// The revision of the pauses that it sleeps under.
+    paused_at: Option<i64>,
 }
 
 impl Database {
@@ -59,6 +65,29 @@ impl Database {
         }
     }
 
+    pub fn pauses(&self) -> Pauses {
+        Pauses(self.pauses.clone())
+    }
+
+    pub fn switch(&mut self, pauses: bool, cause: Cause, at: Millis) {
+        let revision = self.pauses.len() as i64 + 1;
+        self.pauses.push(Switch { revision, pauses, cause, scope: Scope::default(), last_run: None, at });
+    }
+
+    /// And does what the real store does when it notices that. Leases, and the runs ahead, are not of this store's past.
+    pub fn go_back_to(&mut self, backup: Self, backed_up_at: Millis, stride: i64) {
+        let Self { lapsed_leases, is_blocked, .. } = std::mem::take(self);
+        *self = Self { lapsed_leases, is_blocked, ..backup };
+        self.switch(true, Cause::WentBack, backed_up_at);
+        let row = self.row();
+        (row.version.0, row.wake_at) = (row.version.0 + stride, Some(0));
+    }
+
+    fn entry(&self, key: &str) -> Option<StoredEntry> {
+        let seal = || self.is_sealed.then(|| StoredEntry { state: String::new(), response: None, expires_at: None });
+        self.ledger.get(key).cloned().or_else(seal)
+    }
+
     fn row(&mut self) -> &mut Row {
         self.run.as_mut().expect("the run has started")
     }
@@ -69,6 +98,8 @@ impl Database {
             name: run_name(),
             definition: self.run.as_ref()?.definition.clone(),
             summary: String::new(),
+            bytes: 0,
+            crashes: 0,
         })
     }
 
@@ -84,11 +115,25 @@ impl Database {
     fn append(&mut self, version: Version, update: Update) -> Option<Version> {
         let row = self.run.as_mut().filter(|row| row.version == version)?;
         row.version.0 += 1;
-        row.history.extend(update.records);
-        if let Some(until) = update.run_summary.as_ref().and_then(|summary| summary.sleep) {
-            (row.owner, row.wake_at) = (None, row.wake_at.or(until));
+        if update.replaces {
+            row.history.clear();
         }
-        self.has_unlocked |= update.unlock;
+        row.history.extend(update.records);
+        if let Some(sleep) = update.run_summary.as_ref().and_then(|summary| summary.sleep) {
+            row.owner = None;
+            match sleep {
+                Sleep::Until(time) => row.wake_at = row.wake_at.or(Some(time)),
+                Sleep::Paused(revision) => row.paused_at = Some(revision),
+                Sleep::Indefinitely => {}
+            }
+        }
+        if update.wakes {
+            row.wake_at = Some(0);
+        }
+        if update.seals {
+            (self.ledger, self.is_sealed) = (HashMap::new(), true);
+        }
+        self.has_unlocked |= update.unlock.is_some();
         self.summary = update.run_summary.or(self.summary.take());
         Some(row.version)
     }
@@ -99,6 +144,7 @@ impl Database {
         match row.owner {
             Some(owner) if self.lapsed_leases.contains(&owner) => Some(0),
             Some(owner) if owner != replica => None,
+            _ if row.paused_at.is_some_and(|revision| revision < self.pauses.len() as i64) => Some(0),
             _ => row.wake_at,
         }
     }
@@ -166,6 +212,12 @@ impl Process {
     }
 }
 
+/// A folded history repeats the old ones.
+fn has_new_intent(records: &str, is_folded: bool) -> bool {
+    let records: Vec<sagamesh_saga::Record> = serde_json::from_str(records).unwrap();
+    !is_folded && records.iter().any(|record| matches!(record.event, sagamesh_saga::Event::Sent { .. }))
+}
+
 #[async_trait]
 impl RunStore for Process {
     async fn start(&self, run: NewRun) -> Result<Started> {
@@ -174,8 +226,10 @@ impl RunStore for Process {
             if database.run.is_some() {
                 return Started::Exists;
             }
-            database.run =
-                Some(Row { definition: run.definition, history: vec![run.records], version, owner, wake_at: None });
+            let Definition { digest, plan } = run.definition;
+            database.definitions.insert(digest.clone(), plan.source.clone());
+            let history = vec![run.records];
+            database.run = Some(Row { definition: digest, history, version, owner, wake_at: None, paused_at: None });
             database.summary = Some(run.run_summary);
             Started::New { id: RUN, version, blocker: database.blocker() }
         })
@@ -191,32 +245,40 @@ impl RunStore for Process {
     }
 
     async fn history(&self, _: RunId) -> Result<Option<History>> {
-        self.read(|database| database.read(self.id)).await
+        let (history, pauses) = self.read(|database| (database.read(self.id), database.pauses())).await?;
+        self.learn(pauses);
+        Ok(history)
+    }
+
+    fn pauses(&self) -> watch::Receiver<Arc<Pauses>> {
+        self.pauses.subscribe()
     }
 
     async fn append(&self, _: RunId, version: Version, update: Update) -> Result<Option<Version>> {
-        self.commit(move |database| database.append(version, update)).await
-    }
-
-    async fn amend(&self, _: RunId, mut decide: DecideUpdate) -> Result<bool> {
-        let replica = self.id;
-        if self.world.fault(0.05) {
-            // Its batch was rolled back, and is run again.
-            self.read(|database| database.read(replica).map(|history| decide(&history).is_some())).await?;
-        }
+        let (world, sends) =
+            (self.world.clone(), update.records.as_ref().is_some_and(|text| has_new_intent(text, update.replaces)));
         self.commit(move |database| {
-            if let Some(history) = database.read(replica)
-                && let Some(update) = decide(&history)
-            {
-                database.append(history.version, update);
-                database.row().wake_at = Some(0);
-            }
-            database.run.is_some()
+            let appended = database.append(version, update);
+            let has_gone_back = database.pauses().of_run("shop", "s", RUN.row).now == Some(Cause::WentBack);
+            assert!(
+                !(sends && has_gone_back && appended.is_some()),
+                "a call was begun at {} on a store that had gone back",
+                world.now()
+            );
+            appended
         })
         .await
     }
 
-    async fn blocker(&self, _: RunId, _: String, _: Vec<Lock>) -> Result<Option<Blocker>> {
+    async fn interrupt(&self, _: RunId) -> Result<()> {
+        self.commit(|database| database.row().version.0 += 1).await
+    }
+
+    async fn set_crashes(&self, _: RunId, _: i64) -> Result<()> {
+        unreachable!("no crash here is the run's fault")
+    }
+
+    async fn blocker(&self, _: RunId) -> Result<Option<Blocker>> {
         self.read(|database| database.blocker()).await
     }
 
@@ -229,7 +291,8 @@ impl RunStore for Process {
                 return Vec::new();
             }
             let row = database.row();
-            (row.owner, row.wake_at, row.version) = (Some(replica), None, Version(row.version.0 + 1));
+            (row.owner, row.wake_at, row.paused_at, row.version) =
+                (Some(replica), None, None, Version(row.version.0 + 1));
             vec![RUN]
         })
         .await
@@ -244,15 +307,11 @@ impl RunStore for Process {
 
 #[async_trait]
 impl DefinitionStore for Process {
-    async fn put_definition(&self, digest: String, spec: String) -> Result<()> {
-        self.commit(|database| drop(database.definitions.insert(digest, spec))).await
-    }
-
     async fn definition(&self, digest: String) -> Result<Option<String>> {
         self.read(|database| database.definitions.get(&digest).cloned()).await
     }
 
-    async fn redefine(&self, _: RunId, _: Version, _: String) -> Result<()> {
+    async fn redefine(&self, _: RunId, _: Version, _: Definition) -> Result<()> {
         unreachable!("only a Subscription's delivery takes up another definition")
     }
 }
@@ -274,10 +333,10 @@ impl ProbeStore for Process {
 impl EntryStore for Process {
     async fn update_entry(&self, EntryKey { key, .. }: EntryKey, mut decide: DecideEntry) -> Result<()> {
         if self.world.fault(0.05) {
-            self.read(|database| decide(database.ledger.get(&key).cloned())).await?;
+            self.read(|database| decide(database.entry(&key))).await?;
         }
         self.commit(move |database| {
-            if let Some(entry) = decide(database.ledger.get(&key).cloned()) {
+            if let Some(entry) = decide(database.entry(&key)) {
                 database.ledger.insert(key, entry);
             }
         })

@@ -26,7 +26,7 @@ use crate::{
 /// After this no new fault is injected, so that whatever can end does.
 const CALM: Millis = 180_000;
 /// By then nothing that was sent is still on its way.
-const QUIET: Millis = 900_000;
+pub const QUIET: Millis = 900_000;
 const END: Millis = 3_600_000;
 
 pub struct World {
@@ -50,6 +50,7 @@ pub struct State {
     pub truths: BTreeMap<(usize, usize), Truth>,
     pub sent_unlocked: bool,
     pub was_repaired: bool,
+    pub has_gone_back: bool,
 }
 
 impl Clock for World {
@@ -140,8 +141,17 @@ impl World {
             });
             self.sometime(0.3, async |world| world.disturb_a_pod());
         }
+        if self.one_in(8) {
+            self.sometime(1.0, async |world| world.go_back().await);
+        } else {
+            self.sometime(0.1, async |world| world.pause().await);
+        }
         if self.one_in(2) {
             self.after(QUIET, async |world| {
+                // What is resumed needs as long again to come to rest.
+                if world.state().has_gone_back {
+                    wait(QUIET).await;
+                }
                 for _ in 0..12 {
                     world.repair().await;
                     wait(100_000).await;

@@ -63,7 +63,7 @@ impl CallState {
             return if self.response.is_some() {
                 Move::Conclude(Verdict::Succeeded)
             } else if self.may_send(terms) {
-                Move::Send { at: self.due(terms) }
+                Move::Send { at: self.waiting.map_or_else(|| self.due(terms), |waiting| waiting.until) }
             } else if self.doubts.is_none() && self.ledger.is_none() {
                 Move::Conclude(self.rejection(terms))
             } else {
@@ -100,9 +100,9 @@ impl CallState {
 
     fn has_attempts_left(&self, terms: &Terms<'_>) -> bool {
         let saga::CallPlan { attempts, timeout, .. } = *terms.spec;
-        self.attempts < attempts
-            && !self.unsent.is_some_and(|streak| streak.is_over(timeout, attempts))
-            && !self.still_working.is_some_and(|streak| streak.is_over(terms.settle_timeout, 0))
+        self.counters.attempts < attempts
+            && !self.counters.unsent.is_some_and(|streak| streak.is_over(timeout, attempts))
+            && !self.counters.still_working.is_some_and(|streak| streak.is_over(terms.settle_timeout, 0))
     }
 
     fn failed_by_timeout(&self, terms: &Terms<'_>) -> bool {
@@ -112,9 +112,10 @@ impl CallState {
     fn due(&self, terms: &Terms<'_>) -> Millis {
         let (initial, max) = terms.spec.backoff;
         let asked = if let Some(Outcome::Declined { retry_after: Some(pause), .. }) = self.last { pause } else { 0 };
-        let pause = millis(Backoff { initial, max }.delay(self.tries, terms.jitter)).max(asked.clamp(1, LONGEST_PAUSE));
+        let pause = millis(Backoff { initial, max }.delay(self.counters.tries, terms.jitter))
+            .max(asked.clamp(1, LONGEST_PAUSE));
         // The last try of a streak falls on its deadline, and not a whole backoff later.
-        let deadline = match (&self.last, self.unsent, self.still_working) {
+        let deadline = match (&self.last, self.counters.unsent, self.counters.still_working) {
             (Some(Outcome::Unsent { .. }), Some(streak), _) => streak.first + millis(terms.spec.timeout),
             (Some(Outcome::Unknown { kind: Doubt::StillWorking, .. }), _, Some(streak)) => {
                 streak.first + millis(terms.settle_timeout)

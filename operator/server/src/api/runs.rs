@@ -12,7 +12,7 @@ use sagamesh_crds::Json;
 use sagamesh_engine::{Error, StartOptions};
 use sagamesh_net::{body, http::key, memory::Memory};
 use sagamesh_saga::{Command, Parent, Phase, RunView, Starter};
-use sagamesh_store::{Filter, RunId};
+use sagamesh_store::Filter;
 use sagamesh_wire::{Code, Digest, headers::CLIENT};
 use serde::Deserialize;
 
@@ -124,7 +124,7 @@ pub fn filter(permitted: &Permitted, query: Result<Query<Selection>, QueryReject
         step: value(&query.step, "a step's name", |text| (!text.contains(['\0', ' '])).then(|| text.to_owned()))?,
         stuck: value(&query.stuck, "true or false", |text| text.parse().ok())?,
         unconfirmed: value(&query.unconfirmed, "true or false", |text| text.parse().ok())?,
-        before: value(&query.after, "a `continue` of an earlier page", |text| text.parse().ok().map(RunId))?,
+        before: value(&query.after, "a `continue` of an earlier page", |text| text.parse().ok())?,
         limit: value(&query.limit, "a limit from 1 to 1000", |text| {
             text.parse().ok().filter(|limit| (1..=MAX_PAGE).contains(limit))
         })?

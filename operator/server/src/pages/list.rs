@@ -8,7 +8,7 @@ use axum::{
 };
 use maud::{Markup, html};
 use sagamesh_saga::{Phase, RunView};
-use sagamesh_store::{Filter, RunId};
+use sagamesh_store::Filter;
 use serde::Deserialize;
 
 use super::{
@@ -46,7 +46,7 @@ pub async fn show(State(server): State<Arc<Server>>, PageQuery(selection): PageQ
     tabs.extend(Phase::ALL.map(|phase| (phase.to_string(), format!("phase={phase}"))));
     tabs.extend(step.as_ref().map(|step| (format!("At {step}"), asked.clone())));
 
-    let (before, limit) = (before.map(RunId), PAGE);
+    let limit = PAGE;
     let filter = Filter {
         namespace: namespace.clone(),
         saga: Some(saga.clone()),

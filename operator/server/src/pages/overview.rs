@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use sagamesh_crds::{events::subscription_of, saga::Plan};
 use sagamesh_engine::SagaCounts;
 use sagamesh_saga::Phase;
-use sagamesh_store::Filter;
+use sagamesh_store::{Cause, Filter};
 
 use super::{
     Page, frame, list,
@@ -42,6 +42,15 @@ pub async fn show(State(server): State<Arc<Server>>) -> Page {
 
     let content = html! {
         h1 { "Sagas" }
+        div #pauses data-live {
+            @for pause in server.store.watch_pauses().borrow().in_force() {
+                section.card.alarm {
+                    h2 { "Paused" }
+                    p { "Since " (pause.since) " there is " (pause) ". " code { "sagamesh resume" } " ends it." }
+                    @if pause.cause == Cause::WentBack { p { a href="/help/SagameshStoreWentBack" { "What to check first" } } }
+                }
+            }
+        }
         div #stuck data-live {
             @if total > 0 {
                 section.card.alarm {

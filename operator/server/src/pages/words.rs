@@ -51,5 +51,6 @@ pub fn badges(run: &RunView) -> Markup {
         span class={ "badge " (colour(&phase)) } { (phase) }
         @if run.stuck.is_some() { " " span.badge.bad { "Stuck" } }
         @if run.unconfirmed { " " span.badge.bad { "Unconfirmed" } }
+        @if let Some(why) = &run.paused { " " span.badge title=(why) { "Paused" } }
     }
 }

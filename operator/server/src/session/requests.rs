@@ -20,6 +20,7 @@ impl Session {
         }
         self.carry_out(request).await.unwrap_or_else(|error| match error {
             Error::Store(error) => OperatorReply::Unavailable(format!("the store failed: {error}")),
+            Error::Memory => OperatorReply::Unavailable(error.to_string()),
             refusal => OperatorReply::Forbidden(refusal.to_string()),
         })
     }

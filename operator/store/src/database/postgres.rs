@@ -1,21 +1,28 @@
 //! A connection to PostgreSQL.
 
 use std::{
-    cell::RefCell, collections::HashMap, convert::identity, error::Error as _, path::Path, rc::Rc, time::Duration,
+    cell::{self, RefCell},
+    collections::HashMap,
+    error::Error as _,
+    path::Path,
+    pin::pin,
+    time::Duration,
 };
 
+use futures::{TryStreamExt, channel::oneshot, future::try_join_all, stream::FuturesOrdered};
 use rustls::pki_types::pem::{self, PemObject};
-use tokio::{sync::OnceCell, task::AbortHandle};
+use tokio::task::AbortHandle;
 use tokio_postgres::{
     Client, Statement,
-    error::Severity,
-    types::{IsNull, ToSql, Type, to_sql_checked},
+    config::TargetSessionAttrs,
+    error::{Severity, SqlState},
+    types::Type,
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{
     Cell, DIALECTS, Param, Row,
-    gather::{Column, Gatherer, over_arrays},
+    round::{Outcome, Queued, Round, Value},
     tls,
     url::Url,
 };
@@ -23,15 +30,29 @@ use crate::{Error, Result};
 
 /// A frozen replica must not hold its locks, and no server setting may make a commit less than durable. Each
 /// statement is planned once, and for its index: a plan made while a table was small would go on scanning it.
-const SESSION: &str = "SET idle_in_transaction_session_timeout = '5s'; SET jit = off;
+const SESSION: &str = "SET idle_in_transaction_session_timeout = '5s'; SET lock_timeout = '10s'; SET jit = off;
     SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off;
     SET enable_hashjoin = off; SET enable_mergejoin = off;
     SET default_transaction_isolation = 'read committed';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+/// A connection on which no statement has ended for this long is taken for dead.
+const TIMEOUT: Duration = Duration::from_secs(15);
+/// A migration may have to rewrite a large table.
+const SCRIPT_TIMEOUT: Duration = Duration::from_mins(10);
+
+impl From<oneshot::Canceled> for Error {
+    fn from(_: oneshot::Canceled) -> Self {
+        Self::Failed("a statement before this one failed".into())
+    }
+}
 
 impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         match (error.as_db_error(), error.source()) {
+            // A server that has become a standby is left, in search of the new writer.
+            (Some(refusal), _) if *refusal.code() == SqlState::READ_ONLY_SQL_TRANSACTION => {
+                Self::Disconnected(refusal.message().into())
+            }
             (Some(refusal), _) if refusal.parsed_severity() == Some(Severity::Error) => {
                 Self::Failed(refusal.message().into())
             }
@@ -47,22 +68,42 @@ impl From<tokio_postgres::Error> for Error {
 pub struct Connection {
     client: Client,
     socket: AbortHandle,
-    statements: RefCell<HashMap<&'static str, Rc<OnceCell<Statement>>>>,
-    gatherer: Gatherer,
+    statements: RefCell<HashMap<&'static str, Statement>>,
+    round: RefCell<Round>,
+    round_trips: cell::Cell<u64>,
 }
 
 fn translate(sql: &str) -> String {
     DIALECTS.iter().fold(sql.into(), |sql, (word, _, spelling)| sql.replace(word, spelling))
 }
 
+async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>,
+) -> Result<T> {
+    Ok(tokio::time::timeout(limit, work)
+        .await
+        .map_err(|_| Error::Disconnected("the database does not answer".into()))??)
+}
+
+fn to_row(row: &tokio_postgres::Row) -> Row {
+    let cell = |column: usize| match *row.columns()[column].type_() {
+        Type::INT8 => row.try_get(column).map_or(Cell::Other, |number: Option<_>| number.map_or(Cell::Null, Cell::Int)),
+        _ => row.try_get(column).map_or(Cell::Other, |text: Option<_>| text.map_or(Cell::Null, Cell::Text)),
+    };
+    (0..row.len()).map(cell).collect()
+}
+
 impl Connection {
+    /// To the first of the URL's hosts that takes writes.
     pub async fn open(url: &Url) -> Result<Self> {
         let mut config = url.config.clone();
         config.application_name("sagamesh").connect_timeout(Duration::from_secs(5));
-        let (client, socket) = config.connect(connector(url)?).await?;
-        let (socket, (statements, gatherer)) = (tokio::spawn(socket).abort_handle(), Default::default());
-        let connection = Self { client, socket, statements, gatherer };
-        connection.script(SESSION).await?;
+        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+        let (client, socket) = within(TIMEOUT, config.connect(connector(url)?)).await?;
+        let (socket, (statements, round, round_trips)) = (tokio::spawn(socket).abort_handle(), Default::default());
+        let connection = Self { client, socket, statements, round, round_trips };
+        within(TIMEOUT, connection.client.batch_execute(SESSION)).await?;
         Ok(connection)
     }
 
@@ -70,46 +111,90 @@ impl Connection {
         self.client.is_closed()
     }
 
-    async fn prepare(&self, sql: &'static str, rewrite: impl FnOnce(String) -> String) -> Result<Statement> {
-        let cell = self.statements.borrow_mut().entry(sql).or_default().clone();
-        Ok(cell.get_or_try_init(async || self.client.prepare(&rewrite(translate(sql))).await).await?.clone())
+    pub fn round_trips(&self) -> u64 {
+        self.round_trips.get()
     }
 
-    pub async fn query(&self, sql: &'static str, params: &[Param<'_>]) -> Result<Vec<Row>> {
-        let params: Vec<_> = params.iter().map(|param| param as &(dyn ToSql + Sync)).collect();
-        self.rows(&self.prepare(sql, identity).await?, &params).await
+    pub fn queue(&self, sql: &'static str, params: &[Param<'_>]) -> oneshot::Receiver<Outcome> {
+        self.round.borrow_mut().add(sql, params.iter().map(Value::from).collect())
     }
 
-    pub async fn gathered(&self, sql: &'static str, key: Option<&str>, params: &[Param<'_>]) -> Result<Option<Row>> {
-        let run = async |columns: Vec<Column>| {
-            let returning = key.map(|key| format!(" RETURNING {key}")).unwrap_or_default();
-            let statement = self.prepare(sql, |sql| over_arrays(&sql, &columns) + &returning).await?;
-            let arrays = columns.iter().map(|column| match column {
-                Column::Ints(array) => array as &(dyn ToSql + Sync),
-                Column::Texts(array) => array,
-            });
-            self.rows(&statement, &Vec::from_iter(arrays)).await
-        };
-        self.gatherer.join(sql, params, run).await
+    pub fn gather(
+        &self,
+        sql: &'static str,
+        returning: Option<&'static str>,
+        params: &[Param<'_>],
+    ) -> oneshot::Receiver<Option<Row>> {
+        self.round.borrow_mut().gather(sql, returning, params)
     }
 
-    async fn rows(&self, statement: &Statement, params: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
-        let rows = self.client.query(statement, params).await?;
-        let cell = |row: &tokio_postgres::Row, column: usize| match *row.columns()[column].type_() {
-            Type::INT8 => {
-                row.try_get(column).map_or(Cell::Other, |number: Option<_>| number.map_or(Cell::Null, Cell::Int))
+    pub fn exclude_all(&self) {
+        drop(self.queue("SELECT pg_advisory_xact_lock(hashtext('sagamesh ' || current_schema()))", &[]));
+    }
+
+    /// Every replica takes the keys in the same order.
+    pub fn exclude(&self, keys: &[&String]) {
+        drop(self.queue("SELECT pg_advisory_xact_lock_shared(hashtext('sagamesh ' || current_schema()))", &[]));
+        let sql = "SELECT pg_advisory_xact_lock(hashtext('sagamesh ' || current_schema()), hash)
+                   FROM (SELECT DISTINCT hashtext(key) AS hash FROM unnest($1::text[]) AS key ORDER BY 1) AS sorted";
+        let keys = Value::Texts(keys.iter().map(|&key| Some(key.clone())).collect());
+        drop(self.round.borrow_mut().add(sql, vec![keys]));
+    }
+
+    /// Forgets what is queued.
+    pub fn discard(&self) {
+        self.round.take();
+    }
+
+    /// Sends what is queued, in order and without waiting in between, and hands out the results.
+    pub async fn flush(&self) -> Result<()> {
+        let queued = self.round.take().statements;
+        if queued.is_empty() {
+            // The work is waiting for a script, which needs the socket's task.
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            return Ok(());
+        }
+        self.prepare(&queued).await?;
+        self.round_trips.set(self.round_trips.get() + 1);
+        let mut running = FuturesOrdered::from_iter(queued.into_iter().map(|Queued { sql, values, waiters }| {
+            let statement = self.statements.borrow()[sql].clone();
+            async move {
+                let mut stream = pin!(self.client.query_raw(&statement, values.iter().map(Value::as_sql)).await?);
+                drop(values);
+                let mut rows = Vec::new();
+                while let Some(row) = stream.try_next().await? {
+                    rows.push(to_row(&row));
+                }
+                Ok((waiters, Outcome { rows, changed: stream.rows_affected().unwrap_or(0) }))
             }
-            _ => row.try_get(column).map_or(Cell::Other, |text: Option<_>| text.map_or(Cell::Null, Cell::Text)),
-        };
-        Ok(rows.iter().map(|row| (0..row.len()).map(|at| cell(row, at)).collect()).collect())
+        }));
+        while let Some((waiters, outcome)) = within(TIMEOUT, running.try_next()).await? {
+            waiters.tell(outcome);
+        }
+        Ok(())
     }
 
-    pub async fn execute(&self, sql: &'static str, params: &[Param<'_>]) -> Result<u64> {
-        Ok(self.client.execute_raw(&self.prepare(sql, identity).await?, params).await?)
+    async fn prepare(&self, queued: &[Queued]) -> Result<()> {
+        let is_new = |statement: &&Queued| !self.statements.borrow().contains_key(statement.sql);
+        let new: HashMap<_, _> = queued.iter().filter(is_new).map(|statement| (statement.sql, statement)).collect();
+        let prepare = async |(sql, statement): (&'static str, &Queued)| {
+            Ok((sql, self.client.prepare(&statement.shape(translate(sql))).await?))
+        };
+        let prepared = within(TIMEOUT, try_join_all(new.into_iter().map(prepare))).await?;
+        self.statements.borrow_mut().extend(prepared);
+        Ok(())
     }
 
     pub async fn script(&self, sql: &str) -> Result<()> {
-        Ok(self.client.batch_execute(&translate(sql)).await?)
+        within(SCRIPT_TIMEOUT, self.client.batch_execute(&translate(sql))).await
+    }
+
+    pub async fn scan(&self, sql: &str, mut each: impl AsyncFnMut(Row) -> Result<()>) -> Result<()> {
+        let mut rows = pin!(within(SCRIPT_TIMEOUT, self.client.query_raw(sql, None::<i64>)).await?);
+        while let Some(row) = within(SCRIPT_TIMEOUT, rows.try_next()).await? {
+            each(to_row(&row)).await?;
+        }
+        Ok(())
     }
 }
 
@@ -136,23 +221,4 @@ fn read_pem<T: PemObject>(parameter: &str, path: &Path) -> Result<Vec<T>> {
         .and_then(Iterator::collect)
         .and_then(|items: Vec<T>| if items.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(items) })
         .map_err(|error| Error::Failed(format!("cannot read {parameter} {}: {error}", path.display())))
-}
-
-impl ToSql for Param<'_> {
-    fn to_sql(
-        &self,
-        kind: &Type,
-        out: &mut bytes::BytesMut,
-    ) -> std::result::Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
-        match self {
-            Self::Int(number) => number.to_sql_checked(kind, out),
-            Self::Text(text) => text.to_sql_checked(kind, out),
-        }
-    }
-
-    fn accepts(_: &Type) -> bool {
-        true
-    }
-
-    to_sql_checked!();
 }

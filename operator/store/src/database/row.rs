@@ -3,7 +3,7 @@
 use super::Param;
 use crate::{Error, Result};
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Cell {
     Null,
     Int(i64),
@@ -22,6 +22,7 @@ impl From<Param<'_>> for Cell {
 }
 
 /// The cells that have not been read yet.
+#[derive(Clone)]
 pub struct Row(std::vec::IntoIter<Cell>);
 
 impl FromIterator<Cell> for Row {
@@ -31,6 +32,10 @@ impl FromIterator<Cell> for Row {
 }
 
 impl Row {
+    pub fn cells(&self) -> &[Cell] {
+        self.0.as_slice()
+    }
+
     /// The first cell, and the rest.
     pub fn split_key(mut self) -> Option<(Cell, Self)> {
         Some((self.0.next()?, self))

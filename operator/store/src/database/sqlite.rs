@@ -1,10 +1,11 @@
 //! SQLite, in write-ahead mode with a sync on every commit.
 
 use std::{
-    cell::RefCell,
+    cell::{self, RefCell},
     collections::HashMap,
     fs::{File, TryLockError},
-    path::Path,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
 use rusqlite::{
@@ -12,8 +13,14 @@ use rusqlite::{
     types::{ToSqlOutput, ValueRef},
 };
 
-use super::{Cell, DIALECTS, Param, Row};
+use super::{Cell, DIALECTS, Disk, Param, Row, disk::Volume};
 use crate::{Error, Result, migrations};
+
+/// The log is written back once it has this many pages, or fewer on a small volume.
+const LOG_PAGES: u64 = 4000;
+/// More than the writer can fill in [`MEASURE_EVERY`].
+const AMPLE_ROOM: u64 = 256 << 20;
+const MEASURE_EVERY: Duration = Duration::from_millis(100);
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
@@ -35,6 +42,20 @@ pub fn lock(path: &Path) -> Result<File> {
 pub struct Connection {
     connection: rusqlite::Connection,
     translated: RefCell<HashMap<(*const u8, usize), String>>,
+    path: PathBuf,
+    pub disk: cell::Cell<Option<Disk>>,
+    /// Until then the disk cannot fill, so it need not be measured.
+    roomy_until: cell::Cell<Instant>,
+}
+
+fn to_row(row: &rusqlite::Row<'_>) -> Row {
+    let cell = |column| match row.get_ref_unwrap(column) {
+        ValueRef::Integer(number) => Cell::Int(number),
+        ValueRef::Text(text) => Cell::Text(String::from_utf8_lossy(text).into()),
+        ValueRef::Null => Cell::Null,
+        ValueRef::Real(_) | ValueRef::Blob(_) => Cell::Other,
+    };
+    (0..row.as_ref().column_count()).map(cell).collect()
 }
 
 fn translate(sql: &str) -> String {
@@ -44,16 +65,22 @@ fn translate(sql: &str) -> String {
 impl Connection {
     pub fn open(path: &Path) -> Result<Self> {
         let connection = rusqlite::Connection::open(path)?;
-        connection.set_prepared_statement_cache_capacity(64);
+        connection.set_prepared_statement_cache_capacity(128);
         // Changing the journal mode is already a write.
         if connection.table_exists(None, "format")? {
             migrations::refuse_newer(connection.query_row(migrations::VERSION, [], |row| row.get(0))?)?;
         }
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;
-             PRAGMA cache_size = -16000; PRAGMA journal_size_limit = 67108864; PRAGMA wal_autocheckpoint = 4000;",
+             PRAGMA cache_size = -16000; PRAGMA journal_size_limit = 67108864;",
         )?;
-        Ok(Self { connection, translated: RefCell::default() })
+        Ok(Self {
+            connection,
+            translated: RefCell::default(),
+            path: path.into(),
+            disk: None.into(),
+            roomy_until: Instant::now().into(),
+        })
     }
 
     fn prepare(&self, sql: &'static str) -> Result<CachedStatement<'_>> {
@@ -65,17 +92,46 @@ impl Connection {
 
     pub fn query(&self, sql: &'static str, params: &[Param<'_>]) -> Result<Vec<Row>> {
         let mut statement = self.prepare(sql)?;
-        let columns = statement.column_count();
-        let rows = statement.query_map(params_from_iter(params), |row| {
-            let cell = |column| match row.get_ref_unwrap(column) {
-                ValueRef::Integer(number) => Cell::Int(number),
-                ValueRef::Text(text) => Cell::Text(String::from_utf8_lossy(text).into()),
-                ValueRef::Null => Cell::Null,
-                ValueRef::Real(_) | ValueRef::Blob(_) => Cell::Other,
-            };
-            Ok((0..columns).map(cell).collect())
-        })?;
+        let rows = statement.query_map(params_from_iter(params), |row| Ok(to_row(row)))?;
         Ok(rows.collect::<rusqlite::Result<_>>()?)
+    }
+
+    pub async fn scan(&self, sql: &str, mut each: impl AsyncFnMut(Row) -> Result<()>) -> Result<()> {
+        for row in self.connection.prepare(sql)?.query_map([], |row| Ok(to_row(row)))? {
+            each(row?).await?;
+        }
+        Ok(())
+    }
+
+    /// Also keeps the file and its log out of each other's room.
+    pub fn measure_disk(&self) -> Result<()> {
+        if Instant::now() < self.roomy_until.get() {
+            return Ok(());
+        }
+        let unmeasured = |error: std::io::Error| Error::Failed(format!("cannot measure the disk: {error}"));
+        let pragma = |name| self.connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0)).map(u64::from);
+        let (system, page) =
+            (rustix::fs::statvfs(&self.path).map_err(|errno| unmeasured(errno.into()))?, pragma("page_size")?);
+        let volume = Volume {
+            size: system.f_blocks * system.f_frsize,
+            free: system.f_bavail * system.f_frsize,
+            file: self.path.metadata().map_err(unmeasured)?.len(),
+            pages: pragma("page_count")? * page,
+            free_pages: pragma("freelist_count")? * page,
+        };
+        // Some file systems do not tell their size.
+        let disk = (volume.size > 0).then(|| volume.disk());
+        if disk.is_some() {
+            let (most, log) =
+                ((volume.largest_file() / page).min(u32::MAX as u64 - 1), (volume.reserve() / 8 / page).min(LOG_PAGES));
+            self.connection
+                .execute_batch(&format!("PRAGMA max_page_count = {most}; PRAGMA wal_autocheckpoint = {log}"))?;
+        }
+        if disk.is_none_or(|disk| disk.room > AMPLE_ROOM) {
+            self.roomy_until.set(Instant::now() + MEASURE_EVERY);
+        }
+        self.disk.set(disk);
+        Ok(())
     }
 
     pub fn execute(&self, sql: &'static str, params: &[Param<'_>]) -> Result<u64> {

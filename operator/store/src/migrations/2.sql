@@ -51,3 +51,34 @@ CREATE TABLE skipped_events (
     why       TEXT NOT NULL
 );
 CREATE INDEX skipped_events_by_flow ON skipped_events (namespace, kind, name, id);
+
+-- The size of its history, so that memory can be set aside before it is read.
+ALTER TABLE runs ADD COLUMN bytes BIGINT NOT NULL DEFAULT 0;
+UPDATE runs SET bytes = (SELECT coalesce(sum(length(records)), 0) FROM history WHERE run = runs.id)
+    WHERE expires_at IS NULL;
+-- How often the process that drove it has died, since it last made progress.
+ALTER TABLE runs ADD COLUMN crashes BIGINT NOT NULL DEFAULT 0;
+
+-- One row.
+CREATE TABLE identity (
+    id      BIGINT NOT NULL,
+    -- The last time at which a replica was using the store, to within a few seconds.
+    seen_at BIGINT NOT NULL
+);
+
+-- For each holder of a mark, the highest that it may hold.
+CREATE TABLE marks (
+    holder  TEXT PRIMARY KEY,
+    counter BIGINT NOT NULL
+);
+
+-- Each pause and each resume.
+CREATE TABLE pauses (
+    revision  BIGINT PRIMARY KEY,
+    pauses    BIGINT NOT NULL,
+    cause     TEXT NOT NULL,
+    namespace TEXT,
+    saga      TEXT,
+    last_run  BIGINT,
+    at        BIGINT NOT NULL
+);

@@ -1,10 +1,14 @@
 //! An HTTP/1 client's connection, for what hyper does not do: time a head without timing an idle connection, notice a
-//! length beside a chunked body, send interim responses, and close gently.
+//! length beside a chunked body, send interim responses, hold a body back from a client that does not read, and close
+//! gently.
 
 use std::{
     io::{self, IoSlice},
     pin::Pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -18,7 +22,7 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
-use super::MAX_HEAD_BYTES;
+use super::{MAX_HEAD_BYTES, Metered};
 use crate::dial::{Stream, gather};
 
 /// How long a head may take from its first byte to its last.
@@ -34,6 +38,8 @@ pub struct Shared {
     head: Mutex<Head>,
     interim: Mutex<BytesMut>,
     task: AtomicWaker,
+    /// Whether the socket has taken nothing of the last write.
+    is_blocked: AtomicBool,
 }
 
 #[derive(Default)]
@@ -69,6 +75,12 @@ impl Shared {
         self.task.wake();
     }
 
+    /// hyper would go on reading a response's body until it had buffered as much as the largest head. Polled by the
+    /// connection's own task.
+    pub fn is_blocked(&self) -> bool {
+        self.is_blocked.load(Relaxed)
+    }
+
     /// The final response must not overtake an interim one. Polled by the connection's own task.
     pub async fn interim_sent(&self) {
         std::future::poll_fn(|_| if self.interim.lock().is_empty() { Poll::Ready(()) } else { Poll::Pending }).await;
@@ -76,7 +88,7 @@ impl Shared {
 }
 
 pub struct Connection {
-    stream: Stream,
+    stream: Metered,
     /// Read to tell the protocol, and not yet handed on.
     sniffed: Bytes,
     /// Only for HTTP/1.
@@ -87,12 +99,23 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(stream: Stream, sniffed: Bytes) -> Self {
-        Self { stream, sniffed, shared: None, lingering: None }
+        Self { stream: Metered::new(stream), sniffed, shared: None, lingering: None }
+    }
+
+    fn note_write<T>(&self, written: Poll<T>, cx: &Context<'_>) -> Poll<T> {
+        if let Some(shared) = &self.shared
+            && shared.is_blocked.load(Relaxed) != written.is_pending()
+        {
+            shared.is_blocked.store(written.is_pending(), Relaxed);
+            // For the body that was held back.
+            cx.waker().wake_by_ref();
+        }
+        written
     }
 
     /// The connection as plain bytes, starting with those that hyper had read ahead.
     pub fn upgraded(self, unread: Bytes) -> Self {
-        Self::new(self.stream, [unread, self.sniffed].concat().into())
+        Self::new(self.stream.stream, [unread, self.sniffed].concat().into())
     }
 }
 
@@ -125,7 +148,8 @@ impl AsyncRead for Connection {
 
 impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, buf)
+        let written = Pin::new(&mut self.stream).poll_write(cx, buf);
+        self.note_write(written, cx)
     }
 
     fn poll_write_vectored(
@@ -133,7 +157,8 @@ impl AsyncWrite for Connection {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        gather::poll_write(&mut self.stream, cx, bufs)
+        let written = gather::poll_write(&mut self.stream.stream, cx, bufs);
+        self.note_write(written, cx)
     }
 
     fn is_write_vectored(&self) -> bool {

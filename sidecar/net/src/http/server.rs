@@ -40,6 +40,8 @@ use crate::{
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_mins(1);
 /// How long a body that awaits `100 Continue` is held back for a service that may never send one.
 const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How much of one response may wait for a client that does not read.
+const SEND_BUFFER: usize = 32 << 10;
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -120,6 +122,7 @@ async fn serve_http2(client: Connection, handler: impl HttpService, window: u32,
         // Pings find a client that has stalled in the middle of a frame.
         .keep_alive_interval(Duration::from_secs(30))
         .max_concurrent_streams(1000)
+        .max_send_buf_size(SEND_BUFFER)
         .max_header_list_size(MAX_HEAD_BYTES as u32)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(window)
@@ -234,6 +237,10 @@ async fn exchange_http1(
         let extensions = response.extensions_mut();
         let far_end = extensions.remove().map(FarEnd::Service).or_else(|| extensions.remove().map(FarEnd::Target));
         *upgrade.lock() = far_end.map(|far_end| Upgrade { client, far_end });
+    }
+    if response.body().size_hint().upper().is_none_or(|bytes| bytes > SEND_BUFFER as u64) {
+        let shared = shared.clone();
+        response = response.map(|body| body.held_back(move || shared.is_blocked()));
     }
     response.body_mut().hold(token);
     Ok(response)

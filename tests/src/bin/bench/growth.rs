@@ -81,7 +81,8 @@ async fn slowest_listing(mesh: &Mesh) -> f64 {
 
 async fn restart(mesh: &mut Mesh) -> f64 {
     let began = Instant::now();
-    mesh.kill_and_restart_operator().await;
+    mesh.operator.stop("KILL").await;
+    mesh.start_operator_again();
     until("a new run completes", async || {
         let start = Call::new(mesh.api(), "localhost", "POST /v1/namespaces/default/sagas/checkout/runs");
         start.header("prefer", "wait=30").try_send().await.is_ok_and(|run| run.json()["phase"] == "Completed")

@@ -2,12 +2,13 @@
 
 use crate::{
     cluster::{CLUSTER, FEW, MANY, SIDECAR},
+    distance::{self, DELIVERIES, DISTANCE, LOCKING, PLAIN, SIGNALS},
     events::{EVENTS, LATENCY, RELAYED},
     growth::{EMPTY, GROWN, GROWTH, LISTING, RESTART},
     keyed::{self, ADDED, FSYNC, KEYED},
     proxies::{CPU, GATEWAY, MEMORY, ONE_HOP, TWO_HOPS},
     report::{Report, number},
-    sagas::{ALONE, ON_POSTGRES, ON_SQLITE, RATE, SAGAS, WITH_LEDGER},
+    sagas::{ALONE, DISK, ON_POSTGRES, ON_SQLITE, RATE, SAGAS, WITH_LEDGER},
 };
 
 pub fn table(report: &Report) -> String {
@@ -25,6 +26,11 @@ pub fn table(report: &Report) -> String {
         ("Sagas on SQLite: MiB", get(SAGAS, ON_SQLITE, MEMORY)),
         ("Sagas with sidecars: rate, to Restate's", ratio(SAGAS, WITH_LEDGER, "Restate", RATE)),
         ("Sagas on PostgreSQL: rate, to Restate's", ratio(SAGAS, ON_POSTGRES, "Restate", RATE)),
+        ("Sagas with sidecars: bytes on disk", get(SAGAS, WITH_LEDGER, DISK)),
+        ("PostgreSQL 2 ms away: sagas with a lock, to those without", ratio(DISTANCE, LOCKING, PLAIN, distance::RATE)),
+        ("PostgreSQL 2 ms away: signals, to sagas", ratio(DISTANCE, SIGNALS, PLAIN, distance::RATE)),
+        ("PostgreSQL 2 ms away: keyed deliveries, to sagas", ratio(DISTANCE, DELIVERIES, PLAIN, distance::RATE)),
+        ("PostgreSQL 2 ms away: 160 clients, to 16", ratio(DISTANCE, PLAIN, distance::FEW, distance::RATE)),
         ("Keyed calls a second", get(KEYED, "SQLite", keyed::RATE)),
         ("One keyed call: ms added beyond two fsyncs", beyond_syncs),
         ("Events relayed a second", get(EVENTS, "SQLite", RELAYED)),

@@ -7,9 +7,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sagamesh_tests::process::{command, succeed};
+use sagamesh_tests::{
+    client::open,
+    process::{command, succeed},
+};
 use serde::Deserialize;
-use tokio::process::Command;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::Command,
+};
 
 use crate::stage::{peer_file, pinned};
 
@@ -53,6 +59,22 @@ impl Load<'_> {
         let outcome: Outcome = serde_json::from_str(output.lines().last().unwrap()).unwrap();
         assert!(outcome.failed == 0 && outcome.requests > 0, "{} at {}:\n{output}", self.line, self.address);
         outcome
+    }
+
+    /// Sends each of `requests` once, with `{id}` counting up. It has no body, and every response must be a 2xx.
+    pub async fn each(&self, requests: usize, connections: usize) {
+        let client = async |first: usize| {
+            let mut stream = open(self.address, "").await;
+            for id in (first..requests).step_by(connections) {
+                let line = self.line.replace("{id}", &id.to_string());
+                stream.write_all(format!("{line} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes()).await.unwrap();
+                let mut response = Vec::new();
+                while !response.ends_with(b"]}") {
+                    assert!(stream.read_buf(&mut response).await.unwrap() > 0 && response.starts_with(b"HTTP/1.1 20"));
+                }
+            }
+        };
+        futures::future::join_all((0..connections).map(client)).await;
     }
 }
 

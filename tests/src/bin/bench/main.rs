@@ -1,11 +1,14 @@
 //! Measures Sagamesh and its peers in turn, round after round, and prints medians and ratios. Run by `tests/bench`.
 #![expect(clippy::unwrap_used, reason = "a benchmark whose subject fails has no figures to give")]
 
+mod cap;
 mod cluster;
+mod distance;
 mod engines;
 mod events;
 mod growth;
 mod headlines;
+mod heavy;
 mod keyed;
 mod load;
 mod mesh;
@@ -24,7 +27,9 @@ enum Part {
     Sagas,
     Keyed,
     Events,
+    Distance,
     Growth,
+    Heavy,
     Cluster,
 }
 
@@ -62,9 +67,13 @@ async fn main() {
                 Part::Sagas => sagas::round(&stage).await,
                 Part::Keyed => keyed::round(&stage).await,
                 Part::Events => events::round(&stage).await,
-                Part::Growth | Part::Cluster => {}
+                Part::Distance => distance::round(&stage).await,
+                Part::Growth | Part::Heavy | Part::Cluster => {}
             }
         }
+    }
+    if parts.contains(&Part::Heavy) {
+        heavy::measure(&stage).await;
     }
     // These two build something large, and then take their own rounds on it.
     if parts.contains(&Part::Growth) {

@@ -46,7 +46,11 @@ fn steps() -> Vec<Value> {
 
 impl Mesh {
     pub async fn start(stage: &Stage, store: &TestStore, shape: Shape) -> Self {
-        let mut layout = Layout::new(store.location());
+        Self::start_on(stage, store.location(), shape, |_| {}).await
+    }
+
+    pub async fn start_on(stage: &Stage, store: String, shape: Shape, add: impl FnOnce(&mut Layout)) -> Self {
+        let mut layout = Layout::new(store);
         let policy = json!({"timeout": "10s", "retry": {}, "breaker": {}, "idempotency": {}});
         let service = |(name, port): (&str, u16)| Service {
             name: name.into(),
@@ -63,6 +67,7 @@ impl Mesh {
         layout.gateway = Some(
             json!({"routes": [{"match": {"pathPrefix": "/bench.Echo"}, "backends": [{"name": "grpc"}]}, {"backends": [{"name": "service"}]}]}),
         );
+        add(&mut layout);
         let (directory, address) = (tempfile::tempdir().unwrap(), private_address());
         let operator = Process::spawn(&mut layout.operator(directory.path(), address));
         let mut mesh = Self { operator, sidecars: Vec::new(), layout, address, directory };
@@ -94,8 +99,7 @@ impl Mesh {
         (self.layout.callers[0], PROXY_PORT).into()
     }
 
-    pub async fn kill_and_restart_operator(&mut self) {
-        self.operator.stop("KILL").await;
+    pub fn start_operator_again(&mut self) {
         self.operator = Process::spawn(&mut self.layout.operator(self.directory.path(), self.address));
     }
 

@@ -15,6 +15,7 @@ use crate::{
 pub const SAGAS: &str = "Three-step sagas";
 pub const RATE: &str = "Sagas a second";
 pub const ALONE: &str = "One alone (ms)";
+pub const DISK: &str = "Bytes on disk per run";
 pub const ON_SQLITE: &str = "Sagamesh on SQLite";
 pub const WITH_LEDGER: &str = "Sagamesh on SQLite, with sidecars";
 pub const ON_POSTGRES: &str = "Sagamesh on PostgreSQL";
@@ -45,9 +46,23 @@ pub async fn round(stage: &Stage) {
             let mesh = Mesh::start(stage, &store, Shape { callee, ..Shape::default() }).await;
             measure(stage, name, checkouts(mesh.api()), &mesh.operator, 1).await;
             mesh.stop().await;
+            stage.report.record(SAGAS, name, DISK, bytes_per_run(&store).await);
         }
     }
     engines::round(stage).await;
+}
+
+/// With indexes, and the room that is free within their pages.
+async fn bytes_per_run(store: &TestStore) -> f64 {
+    let bytes = match store {
+        TestStore::Sqlite(_) => "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
+        TestStore::Postgres(_) => {
+            store.sql("VACUUM FULL").await;
+            "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
+        }
+    };
+    let number = async |sql| store.sql(sql).await[0].parse::<f64>().unwrap();
+    number(bytes).await / number("SELECT count(*) FROM runs").await
 }
 
 pub async fn measure(stage: &Stage, name: &'static str, load: Load<'_>, engine: &Process, warm_up: u64) {

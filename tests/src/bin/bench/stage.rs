@@ -64,6 +64,7 @@ impl Stage {
         let directory = tempfile::tempdir().unwrap();
         fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
         fs::write(directory.path().join("large"), "x".repeat(LARGE)).unwrap();
+        fs::File::create(directory.path().join("large-file")).and_then(|file| file.set_len(256 << 20)).unwrap();
         fs::write(directory.path().join("message"), MESSAGE).unwrap();
         let (report, missing) = Default::default();
         let mut stage = Self { options, report, upstream: private_address(), service: None, missing, directory };

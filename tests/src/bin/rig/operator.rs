@@ -20,7 +20,7 @@ use sagamesh_net::{
 use sagamesh_server::{
     Authenticator, Server, Topology, Unauthenticated, Workload, authority::Authority, policy, topology::Service,
 };
-use sagamesh_sidecar::pod::MESH_PORT;
+use sagamesh_sidecar::pod::{ADMIN_PORT, MESH_PORT};
 use sagamesh_store::Store;
 use sagamesh_tests::{eventually, layout::Layout};
 use sagamesh_wire::{Destination, Endpoint, Identity, Protocol, Served, ServiceName, ServicePort, Sidecar};
@@ -93,7 +93,10 @@ fn topology(layout: &Layout) -> Topology {
 pub async fn run(Options { layout, address }: Options) {
     telemetry::log("warn".parse().unwrap(), LogFormat::Text);
     let layout: Layout = serde_json::from_slice(&std::fs::read(layout).unwrap()).unwrap();
-    let store = eventually("the store opens", async || Store::open(layout.store.parse().unwrap()).await.ok()).await;
+    let store = eventually("the store opens", async || {
+        Store::open(layout.store.parse().unwrap(), Default::default()).await.ok()
+    })
+    .await;
     let authority =
         Authority { roots: layout.roots.clone(), leaf_lifetime: Duration::from_hours(24), operator_names: Vec::new() };
     let settings = sagamesh_server::Settings {
@@ -102,6 +105,7 @@ pub async fn run(Options { layout, address }: Options) {
             ..Settings::new(OperatorKey::new(b"rig"))
         },
         broker: Nats::connect(layout.broker.as_deref(), None).await.unwrap(),
+        is_lasting: true,
         topology: watch::channel(topology(&layout).into()).1,
         authority: watch::channel(authority.into()).1,
         api_url: String::new(),
@@ -110,6 +114,7 @@ pub async fn run(Options { layout, address }: Options) {
     let server = Server::launch(store, fixed.clone(), settings).await.unwrap();
     server.accept_sidecars(Listener::bind((address, 7443).into()).unwrap(), fixed);
     server.serve_admin(Listener::bind((address, 7400).into()).unwrap());
+    sagamesh_server::api::serve_health(move || Listener::bind((address, ADMIN_PORT).into())).unwrap();
     println!("ready");
     termination().await.unwrap();
     server.stop_engine(Duration::from_secs(20)).await;

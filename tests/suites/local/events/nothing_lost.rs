@@ -1,6 +1,8 @@
 //! No event is given up, overtaken or passed over in silence.
 
-use sagamesh_tests::client::Call;
+use std::sync::Arc;
+
+use sagamesh_tests::{client::Call, store::TestStore};
 
 use super::*;
 
@@ -161,4 +163,30 @@ steps:
     assert_eq!(phase(&dev.get("s/1").await), "Compensating stuck");
     publish(&nats, "StockReleased", 1).await;
     assert_eq!(phase(&dev.ended("s/1").await), "Compensated");
+}
+
+#[tokio::test]
+async fn a_store_that_is_older_or_new_reads_no_event_again_before_a_person_resumes() {
+    let (nats, svc) = (Nats::start(&[]).await, Mock::start().await);
+    let setup = || on(&nats, subscription("")).service("svc", &svc);
+    let (mut first, backup) = (setup().start().await, Arc::new(TestStore::new().await));
+    flow(&first, "default", "sub", "Ready").await;
+    first.process.stop("TERM").await;
+    crate::stores::copying::copy(&first.store.location(), &backup.location()).await.unwrap();
+    first.start_again().await;
+    nats.publish("news", event("1", "News", "k", json!(1))).await;
+    first.ended("subscription:sub/1@test").await;
+    first.process.stop("TERM").await;
+
+    for (deliveries, setup) in [(1, setup().store(&backup)), (2, setup())] {
+        let mut dev = setup.start().await;
+        let status = flow(&dev, "default", "sub", "Paused").await;
+        assert_eq!(status["trouble"]["message"], "it is paused because the store has gone back");
+        assert_eq!(svc.seen().len(), deliveries);
+        dev.cli(&["resume"]).await.unwrap();
+        dev.ended("subscription:sub/1@test").await;
+        dev.restart("TERM").await;
+        flow(&dev, "default", "sub", "Ready").await;
+        dev.process.stop("TERM").await;
+    }
 }

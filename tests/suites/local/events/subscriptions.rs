@@ -100,7 +100,10 @@ async fn a_broker_that_lost_its_disk_reuses_numbers_and_no_new_event_is_missed()
     nats.server.stop("KILL").await;
     std::fs::remove_dir_all(nats.directory.path().join("jetstream")).unwrap();
     nats.start_again().await;
-    let _maker_of_the_topic = on(&nats, by_path("types: [None]")).start().await;
+    let _maker_of_the_topic =
+        on(&nats, resource("Subscription", "other", "{topic: news, types: [None], deliver: {url: 'http://svc/'}}"))
+            .start()
+            .await;
     tell(&nats, &[("a", "3"), ("a", "4"), ("a", "5")]).await;
     dev.start_again().await;
     svc.gets("POST /5", 1).await;
@@ -132,16 +135,18 @@ async fn without_a_broker_or_its_password_the_status_says_so_and_sagas_still_run
     let credentials = tempfile::tempdir().unwrap();
     std::fs::write(credentials.path().join("user"), "mesh\r\n").unwrap();
     std::fs::write(credentials.path().join("password"), "p@ss\n").unwrap();
+    let store = std::sync::Arc::new(sagamesh_tests::store::TestStore::new().await);
     for (setup, reason) in [
         (dev(&manifests), "NoBroker"),
         (dev(&manifests).argument(format!("--nats=nats://mesh:wrong-one@{}", nats.host)), "BrokerUnavailable"),
         (dev(&manifests).argument(format!("--nats=nats://mesh:p%40ss@{}", nats.host)), "Ready"),
         (on(&nats, &manifests).argument(format!("--nats-secret={}", credentials.path().display())), "Ready"),
     ] {
-        let dev = setup.service("svc", &svc).start().await;
+        let mut dev = setup.service("svc", &svc).store(&store).start().await;
         flow(&dev, "default", "sub", reason).await;
-        assert_eq!(phase(&dev.run("s/1", "{}").await), "Completed");
+        assert_eq!(phase(&dev.run(&format!("s/{}", dev.api), "{}").await), "Completed");
         assert!(!dev.process.log().contains("wrong-one"));
+        dev.process.stop("TERM").await;
     }
 }
 

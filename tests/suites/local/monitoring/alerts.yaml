@@ -59,6 +59,23 @@ tests:
       - {series: 'sagamesh_backlog_runs', values: 100x19 4500x19 100x99}
       - {series: 'sagamesh_backlog_limit_runs', values: 5000x139}
     promql_expr_test: *quiet-fires-clears
+  - name: SagameshStoreWentBack
+    interval: 1m
+    input_series: [{series: 'sagamesh_pauses{cause="went-back"}', values: 0x19 1x19 0x99}]
+    promql_expr_test: *quiet-fires-clears
+  - name: SagameshPaused
+    interval: 1m
+    input_series: [{series: 'sagamesh_pauses{cause="person"}', values: 1x69 0x69}]
+    promql_expr_test:
+      - {expr: &paused 'count(ALERTS{alertstate="firing", alertname=~"SagameshPaused|SagameshStoreWentBack"})', eval_time: 50m}
+      - {expr: *paused, eval_time: 65m, exp_samples: [{labels: "{}", value: 1}]}
+      - {expr: *paused, eval_time: 110m}
+  - name: SagameshDiskNearlyFull
+    interval: 1m
+    input_series:
+      - {series: sagamesh_store_used_bytes, values: 10x19 90x19 10x99}
+      - {series: sagamesh_store_room_bytes, values: 90x19 10x19 90x99}
+    promql_expr_test: *quiet-fires-clears
   - name: SagameshLedgerNearQuota
     interval: 1m
     input_series:

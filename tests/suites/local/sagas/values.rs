@@ -58,12 +58,19 @@ async fn a_secret_that_is_echoed_in_a_compressed_response_is_not_stored() {
     let metadata = json!({"name": "token", "labels": {"sagamesh.io/readable": "true"}});
     let secret =
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"k": "the-sécret-token"}});
-    let steps = [step("a", "secretHeaders: {X-Token: {name: token, key: k}}", "")];
+    let steps =
+        [step("a", "secretHeaders: {X-Token: {name: token, key: k}}", ""), "{name: w, await: {signal: go}}".into()];
     let (setup, svc) =
         setup(format!("{}---\n{secret}\n", manifest("output: '${steps.a.body.id}'", &steps)), true).await;
     svc.on("POST /a", [reply(200).body(json!({"id": "ch-1", "by": "the-sécret-token"})).gzipped()]);
     let dev = setup.start().await;
-    assert_eq!(dev.run("s/1", "{}").await["output"], "ch-1");
+    dev.begin("s/1", "{}").await;
+    dev.when("s/1", |run| run["steps"][1]["state"] == "Awaiting").await;
     let responses = dev.store.sql("SELECT answer FROM ledger").await.concat();
-    assert!(!dev.store.contents().await.contains("cret-token") && !responses.contains("gzip"), "{responses}");
+    assert!(
+        !dev.store.contents().await.contains("cret-token") && responses.contains("200") && !responses.contains("gzip"),
+        "{responses}"
+    );
+    dev.post("s/1", "signals/go", "").await;
+    assert_eq!(dev.ended("s/1").await["output"], "ch-1");
 }

@@ -1,27 +1,29 @@
-//! A full disk gives refusals, and no corruption.
+//! A full disk gives refusals, and no corruption. Under SQLite it gives an alert first, and frees itself.
 
 use std::path::Path;
 
 use sagamesh_tests::{
     dev::{Dev, Setup, dev, phase, policy, saga},
     eventually,
-    mock::Mock,
+    mock::{Gate, Mock, reply},
     postgres::{Postgres, unprivileged},
     process::{Process, command, succeed},
+    prometheus::Prometheus,
     store::TestStore,
     until,
 };
 use tokio::process::Command;
 
-use crate::stores::STEPS;
+use super::STEPS;
 
-/// A small file system, most of it ballast, in a mount namespace that goes when its holder does. Gives its
+/// A small file system with some ballast, in a mount namespace that goes when its holder does. Gives its
 /// outside path.
-async fn small_disk(mut unshare: Command, directory: &Path) -> (Process, String) {
+async fn small_disk(mut unshare: Command, directory: &Path, ballast: &str) -> (Process, String) {
     let script =
-        "mount -t tmpfs -o size=16m none \"$0\" && head -c 14M /dev/zero >\"$0/ballast\" && mkdir \"$0/tables\" &&
+        "mount -t tmpfs -o size=16m none \"$0\" && head -c \"$1\" /dev/zero >\"$0/ballast\" && mkdir \"$0/tables\" &&
         echo mounted && exec sleep 600";
-    let mut holder = Process::spawn(unshare.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(directory));
+    let mut holder =
+        Process::spawn(unshare.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(directory).arg(ballast));
     holder.says("mounted").await;
     let outside = format!("/proc/{}/root{}", holder.id(), directory.display());
     (holder, outside)
@@ -68,7 +70,7 @@ async fn fill_and_free(dev: &Dev, svc: &Mock, cause: &str, remove_ballast: &mut 
 #[tokio::test]
 async fn under_sqlite() {
     let (directory, svc) = (tempfile::tempdir().unwrap(), Mock::start().await);
-    let (holder, disk) = small_disk(command("unshare"), directory.path()).await;
+    let (holder, disk) = small_disk(command("unshare"), directory.path(), "11M").await;
     let mut dev = shop(&svc, &format!("{}/store.db", directory.path().display())).inside(&holder).start().await;
     fill_and_free(&dev, &svc, "disk is full", command("rm").arg(format!("{disk}/ballast"))).await;
 
@@ -81,10 +83,35 @@ async fn under_sqlite() {
 }
 
 #[tokio::test]
+async fn a_volume_that_fills_raises_an_alert_first_lets_runs_end_and_frees_itself() {
+    let (directory, svc, slow) = (tempfile::tempdir().unwrap(), Mock::start().await, Gate::default());
+    let (holder, _) = small_disk(command("unshare"), directory.path(), "0").await;
+    let manifests = |retention| saga("s", &format!("retention: {retention}\n{STEPS}"));
+    let setup =
+        dev(manifests("24h")).plain("svc", &svc).argument(format!("--store={}/store.db", directory.path().display()));
+    let mut dev = setup.inside(&holder).start().await;
+    let (prometheus, input) = (Prometheus::watching(&[dev.api]).await, format!("{:?}", "x".repeat(100_000)));
+    svc.on("POST /a", [reply(200).after(&slow), reply(200)]);
+    dev.begin("s/out", "{}").await;
+    svc.gets("POST /a", 1).await;
+    let start = async |dev: &Dev| dev.api("POST s/runs").header("prefer", "wait=60").body(&input).send().await.brief();
+    for _ in 0..120 {
+        assert_eq!(start(&dev).await, "200");
+    }
+    prometheus.fires("SagameshDiskNearlyFull").await;
+    until("it is full", async || start(&dev).await == "503 store-unavailable").await;
+    slow.open();
+    assert_eq!(phase(&dev.ended("s/out").await), "Completed");
+    dev.edit(&manifests("1s")).await;
+    until("it has freed itself", async || dev.metric("sagamesh_store_used_bytes").await < 1e6).await;
+    assert_eq!(start(&dev).await, "200");
+}
+
+#[tokio::test]
 async fn under_postgres() {
     let (postgres, svc) = (Postgres::start().await, Mock::start().await);
     let as_server = |program| unprivileged(program, &postgres.directory);
-    let (_holder, disk) = small_disk(as_server("unshare"), postgres.directory.path()).await;
+    let (_holder, disk) = small_disk(as_server("unshare"), postgres.directory.path(), "14M").await;
     let space = format!("CREATE TABLESPACE small LOCATION '{disk}/tables'");
     postgres.run("psql", &["-Xc", &space, "-c", "ALTER DATABASE postgres SET default_tablespace = small"]).await;
     let dev = shop(&svc, &postgres.url()).start().await;

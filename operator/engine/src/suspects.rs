@@ -1,0 +1,64 @@
+//! Finding the run that kills the process, so that it cannot keep every other from going on.
+//!
+//! When a process dies, all its runs are equally to blame. One that has been through two deaths without making progress
+//! is a suspect. Suspects compute one at a time, and the store is told beforehand whose turn it is. So a further death
+//! names one run, and that run is set aside.
+
+use std::sync::Arc;
+
+use sagamesh_saga::Unreadable;
+use sagamesh_store::{Found, RunId, RunStore};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use crate::metrics;
+
+pub struct Suspects {
+    store: Arc<dyn RunStore>,
+    turn: Arc<Mutex<()>>,
+}
+
+pub struct Suspect {
+    store: Arc<dyn RunStore>,
+    id: RunId,
+    turn: Arc<Mutex<()>>,
+    trial: Option<OwnedMutexGuard<()>>,
+}
+
+/// Its history is not read again, not even to show it.
+pub fn check_not_set_aside(found: &Found) -> Result<(), Unreadable> {
+    if found.crashes >= Found::SET_ASIDE { Err(set_aside()) } else { Ok(()) }
+}
+
+pub fn set_aside() -> Unreadable {
+    Unreadable("the operator kept dying while it worked on this run; give it more memory, and retry the run".into())
+}
+
+impl Suspects {
+    pub fn new(store: Arc<dyn RunStore>) -> Self {
+        Self { store, turn: Arc::default() }
+    }
+
+    pub fn among(&self, found: &Found) -> Option<Suspect> {
+        let suspect = || Suspect { store: self.store.clone(), id: found.id, turn: self.turn.clone(), trial: None };
+        (found.crashes == Found::SUSPECT).then(suspect)
+    }
+}
+
+impl Suspect {
+    pub async fn begin_trial(&mut self) {
+        if self.trial.is_none() {
+            self.trial = Some(self.turn.clone().lock_owned().await);
+            drop(self.store.set_crashes(self.id, Found::ON_TRIAL).await.inspect_err(metrics::store_failed));
+        }
+    }
+
+    pub async fn end_trial(&mut self, is_cleared: bool) {
+        if self.trial.take().is_some() {
+            let (crashes, mut failures) = (if is_cleared { 0 } else { Found::SUSPECT }, 0);
+            while let Err(error) = self.store.set_crashes(self.id, crashes).await {
+                failures += 1;
+                metrics::wait_for_store(&error, failures).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! A person pauses the run, or the store goes back and a person follows the manual.
+
+use sagamesh_saga::Command;
+use sagamesh_store::Cause;
+use sagamesh_wire::time::Clock;
+
+use crate::world::{QUIET, World, wait};
+
+impl World {
+    pub async fn pause(&self) {
+        for pauses in [true, false] {
+            self.switch(pauses).await;
+            wait(self.up_to(60_000)).await;
+        }
+    }
+
+    async fn switch(&self, pauses: bool) {
+        self.write(|database| database.switch(pauses, Cause::Person, self.now()));
+        wait(self.up_to(1000)).await;
+        self.tell_replicas_of_pauses();
+    }
+
+    /// The replicas are not told. Each finds out by itself, when it next writes.
+    pub async fn go_back(&self) {
+        let backup = self.state().database.clone();
+        let (backed_up_at, effects) = (self.now(), self.effects());
+        let lag = *self.rng().choice(&[30, 300, 10_000]).unwrap();
+        wait(self.up_to(lag)).await;
+        let stride = self.up_to(1 << 20);
+        self.write(|database| database.go_back_to(backup, backed_up_at, stride));
+        self.state().has_gone_back = true;
+
+        wait(QUIET / 2).await;
+        if self.effects() != effects {
+            self.command(Command::Abandon { note: "it had got further".into() }).await;
+        }
+        self.switch(false).await;
+    }
+
+    /// What the services' own records show.
+    fn effects(&self) -> Vec<impl PartialEq + use<>> {
+        let state = self.state();
+        let touched =
+            state.truths.iter().filter(|(_, truth)| truth.times_done > 0 || truth.undo_arrived || truth.promised);
+        touched
+            .map(|(&call, truth)| (call, truth.stands, truth.times_done, truth.times_undone, truth.undo_arrived))
+            .collect()
+    }
+}

@@ -1,0 +1,85 @@
+//! Pausing and resuming.
+
+use std::sync::Arc;
+
+use axum::{
+    Extension,
+    extract::{Query, State, rejection::QueryRejection},
+    response::IntoResponse,
+};
+use sagamesh_engine::Error;
+use sagamesh_store::{Filter, Pause, Scope};
+use sagamesh_wire::Code;
+use serde::{Deserialize, Serialize};
+
+use super::{Problem, access::Access, runs::ApiResult};
+use crate::Server;
+
+/// What a pause or a resume ended, and what is in force after it.
+#[derive(Serialize, Deserialize)]
+pub struct Switched {
+    pub ended: Vec<Pause>,
+    pub pauses: Vec<Pause>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Selection {
+    namespace: Option<String>,
+    saga: Option<String>,
+}
+
+type Request = (State<Arc<Server>>, Extension<Access>, Result<Query<Selection>, QueryRejection>);
+
+fn scope((_, Extension(access), query): &Request) -> Result<Scope, Problem> {
+    if !matches!(access, Access::Admin) {
+        return Err(Problem::new(Code::Forbidden, "pauses are made on the admin port, with the sagamesh command"));
+    }
+    let Query(Selection { namespace, saga }) =
+        query.as_ref().map_err(|error| Problem::new(Code::BadRequest, error.body_text()))?;
+    let is_name = |name: &String| !name.is_empty() && !name.contains(char::is_control);
+    if (saga.is_some() && namespace.is_none()) || !namespace.iter().chain(saga).all(is_name) {
+        return Err(Problem::new(Code::BadRequest, "name a namespace, a namespace and a saga, or nothing"));
+    }
+    Ok(Scope { namespace: namespace.clone(), saga: saga.clone() })
+}
+
+pub async fn list(request: Request) -> ApiResult {
+    scope(&request)?;
+    Ok(axum::Json(request.0.store.read_pauses().await.map_err(Error::from)?.in_force()).into_response())
+}
+
+pub async fn pause(request: Request) -> ApiResult {
+    let (scope, server) = (scope(&request)?, &request.0);
+    // A mistyped name must not pass for a pause.
+    if let Some(namespace) = &scope.namespace {
+        let catalog = &server.topology().catalog;
+        let is_defined = match &scope.saga {
+            Some(saga) => catalog.plan(namespace, saga).is_some(),
+            None => catalog.sagas.keys().chain(catalog.subscriptions.keys()).any(|(own, _)| own == namespace),
+        };
+        let any_run = Filter { namespace: namespace.clone(), saga: scope.saga.clone(), limit: 1, ..Filter::default() };
+        if !is_defined && server.listings.list(any_run).await?.items.is_empty() {
+            return Err(Problem::new(Code::NotFound, format!("{scope} has no Saga, no Subscription and no run")));
+        }
+    }
+    switch(server, scope, true).await
+}
+
+pub async fn resume(request: Request) -> ApiResult {
+    switch(&request.0, scope(&request)?, false).await
+}
+
+async fn switch(server: &Server, scope: Scope, paused: bool) -> ApiResult {
+    let mut ended = server.store.read_pauses().await.map_err(Error::from)?.in_force();
+    let overlaps = |pause: &Pause| {
+        let is_resumed = pause.except.iter().any(|part| part.covers(&scope));
+        (pause.scope.covers(&scope) || scope.covers(&pause.scope)) && !is_resumed
+    };
+    ended.retain(|pause| !paused && overlaps(pause));
+    if paused || !ended.is_empty() {
+        server.store.set_paused(scope.clone(), paused).await.map_err(Error::from)?;
+        tracing::warn!(%scope, "{}", if paused { "paused" } else { "resumed" });
+    }
+    Ok(axum::Json(Switched { ended, pauses: server.store.watch_pauses().borrow().in_force() }).into_response())
+}
