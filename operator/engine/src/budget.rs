@@ -9,8 +9,8 @@
 //! | 50% | Large uploads and starts are refused. |
 //! | 60% | Large runs wait to be read. |
 //! | 70% | Large runs begin nothing, and leave memory once their calls are back. |
-//! | 90% | Small uploads and starts are refused, and small runs wait to be read. |
-//! | 100% | Large responses are read slowly. |
+//! | 80% | Large responses are read slowly. |
+//! | 100% | Small starts are refused, and small runs wait to be read. |
 
 use std::time::Duration;
 
@@ -48,7 +48,7 @@ impl Budget {
 
     /// For an upload or a start of this size. `None` refuses it.
     pub fn admit(&self, bytes: usize) -> Option<Lease> {
-        self.memory.up_to(if bytes > LARGE { 50 } else { 90 }).has_room().then(|| self.charge(bytes))
+        self.memory.up_to(if bytes > LARGE { 50 } else { 100 }).has_room().then(|| self.charge(bytes))
     }
 
     /// For text of this size that is on its way already.
@@ -59,15 +59,16 @@ impl Budget {
     /// Waits until a history of this size may be read.
     pub async fn for_history(&self, bytes: usize) -> Lease {
         let _turn = if bytes > LARGE { Some(self.large_runs.lock().await) } else { None };
-        until_room(&self.memory.up_to(if bytes > LARGE { 60 } else { 90 })).await;
+        until_room(&self.memory.up_to(if bytes > LARGE { 60 } else { 100 })).await;
         self.charge(bytes)
     }
 
     /// Waits, for a while, until a response of this size may be read.
     pub async fn for_response(&self, bytes: usize) -> Lease {
-        if bytes > LARGE && !self.memory.has_room() {
+        let memory = self.memory.up_to(80);
+        if bytes > LARGE && !memory.has_room() {
             let _turn = self.responses.lock().await;
-            drop(timeout(RESPONSE_WAIT, until_room(&self.memory)).await);
+            drop(timeout(RESPONSE_WAIT, until_room(&memory)).await);
         }
         self.charge(bytes)
     }

@@ -23,7 +23,7 @@ use crate::{
 const MEMORY_TIMEOUT: Duration = Duration::from_secs(5);
 /// Between tries at changing a run that someone else keeps changing.
 const CONFLICT: Backoff = Backoff::from_millis(2, 200);
-const AMENDMENTS_AT_ONCE: usize = 1024;
+const AMENDMENTS_AT_ONCE: usize = 512;
 
 pub struct Histories {
     pub store: Arc<dyn RunStore>,

@@ -50,6 +50,9 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How much one HTTP/2 client may send that has not been read.
 const WINDOW: u32 = 1 << 20;
+/// The kernel would otherwise hold megabytes for each client that does not read.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT: u32 = 128 << 10;
 /// Longer than that of common load balancers, which should be the ones to close.
 const IDLE: Duration = Duration::from_secs(620);
 
@@ -130,7 +133,11 @@ impl Gateway {
     pub fn listen(self: Arc<Self>, listener: Listener) {
         // Behind a load balancer all connections may come from one address, which gets half.
         let listener = listener.limit(2 * Listener::MAX_CONNECTIONS);
-        listener.spawn(&self.mesh.drain.clone(), move |tcp, peer| self.clone().serve(Box::new(tcp), peer));
+        listener.spawn(&self.mesh.drain.clone(), move |tcp, peer| {
+            #[cfg(target_os = "linux")]
+            drop(socket2::SockRef::from(&tcp).set_tcp_notsent_lowat(MAX_UNSENT));
+            self.clone().serve(Box::new(tcp), peer)
+        });
     }
 
     async fn serve(self: Arc<Self>, stream: Stream, peer: IpAddr) {

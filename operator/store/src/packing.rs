@@ -5,7 +5,7 @@
 
 use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
 use crate::database::{FromRow, Row};
 
@@ -43,7 +43,12 @@ const PHRASES: [(char, &str); 28] = [
 
 static FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let phrases = PHRASES.map(|(_, phrase)| phrase);
-    AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(phrases).expect("they are few and short")
+    AhoCorasick::builder()
+        .kind(Some(AhoCorasickKind::DFA))
+        .prefilter(false)
+        .match_kind(MatchKind::LeftmostLongest)
+        .build(phrases)
+        .expect("they are few and short")
 });
 
 pub fn pack(json: &str) -> String {
