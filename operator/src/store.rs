@@ -95,7 +95,7 @@ impl Witness {
             location.clone(),
             Opening { witness, paused: options.paused, awaits_copy: options.await_carry_over },
         )?;
-        let may_be_away = has_worked && store.is_shared();
+        let may_be_away = (has_worked || options.await_carry_over) && store.is_shared();
         let reached =
             if may_be_away { timeout(START_WAIT, store.reach()).await.unwrap_or(Ok(())) } else { store.reach().await };
         match reached {

@@ -86,7 +86,7 @@ securityContext:
 
 {{- define "sagamesh.postgresVolumes" -}}
 {{- with .Values.store.postgres.caFrom.name }}
-- {name: postgres-ca, secret: {secretName: {{ quote . }}, items: [{key: {{ quote .Values.store.postgres.caFrom.key }}, path: ca.crt}]}}
+- {name: postgres-ca, secret: {secretName: {{ quote . }}, items: [{key: {{ quote $.Values.store.postgres.caFrom.key }}, path: ca.crt}]}}
 {{- end }}
 {{- with .Values.store.postgres.clientSecret }}
 - {name: postgres-client, secret: {secretName: {{ quote . }}}}

@@ -10,7 +10,7 @@ use relisting::Relisting;
 use sagamesh_crds::saga::Rendered;
 use sagamesh_net::{backoff::BackoffExt, memory::Lease};
 use sagamesh_saga::{CallId, Effect, Input, Record, Reply, Run, Ticket};
-use sagamesh_store::{RunId, RunName, Sleep, Version};
+use sagamesh_store::{Pauses, RunId, RunName, RunPauses, Sleep, Version};
 use sagamesh_wire::time::Millis;
 use tokio::task::JoinSet;
 use tracing::Instrument;
@@ -183,7 +183,7 @@ impl Driver {
     /// would never end.
     fn reason_to_hold(&mut self) -> Option<Sleep> {
         let pauses = self.drivers.histories.pauses.borrow().clone();
-        let own = pauses.of_run(&self.name.namespace, &self.name.saga, self.row);
+        let own = self.own_pauses(&pauses);
         if own.now.is_some() && !self.run.has_ended() {
             return Some(Sleep::Paused(pauses.revision()));
         }
@@ -197,7 +197,13 @@ impl Driver {
     }
 
     fn is_paused(&self) -> bool {
-        self.drivers.histories.pauses.borrow().of_run(&self.name.namespace, &self.name.saga, self.row).now.is_some()
+        self.own_pauses(&self.drivers.histories.pauses.borrow()).now.is_some()
+    }
+
+    /// A run that awaits events waits with their readers, or it would time out on an event that has come.
+    fn own_pauses(&self, pauses: &Pauses) -> RunPauses {
+        let row = if self.run.plan.listens().next().is_some() { Pauses::READER } else { self.row };
+        pauses.of_run(&self.name.namespace, &self.name.saga, row)
     }
 
     /// Returns whether the call is still busy.

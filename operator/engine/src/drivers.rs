@@ -1,6 +1,6 @@
 //! Gives each run that this replica owns one [`Driver`], for as long as it has something to do.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, ops::Range, sync::Arc, time::Duration};
 
 use sagamesh_net::{drain::Drain, memory::Lease};
 use sagamesh_saga::{Record, Run, RunView, Unreadable};
@@ -29,6 +29,8 @@ use crate::{
 const WORTH_FOLDING: usize = 50;
 /// How late a sleeping run may wake, and how long another replica's signal may take to be seen.
 const SWEEP: Duration = Duration::from_millis(100);
+/// In milliseconds, for a large run that finds too many before it.
+const POSTPONEMENT: Range<i64> = 2000..20_000;
 const MOST_AT_ONCE: usize = 500;
 const BETWEEN_STRAY_CHECKS: Duration = Duration::from_secs(2);
 
@@ -163,8 +165,11 @@ impl Drivers {
             .await;
             return None;
         }
-        let (memory, mut suspect) =
-            (self.histories.budget.for_history(found.bytes as usize).await, self.suspects.among(&found));
+        let Some(memory) = self.histories.budget.for_history(found.bytes as usize).await else {
+            until_stored(|| store.postpone(id, self.clock.now() + fastrand::i64(POSTPONEMENT))).await;
+            return None;
+        };
+        let mut suspect = self.suspects.among(&found);
         if let Some(suspect) = &mut suspect {
             suspect.begin_trial().await;
         }

@@ -69,14 +69,11 @@ impl Histories {
         if let Err(unreadable) = suspects::check_not_set_aside(&found) {
             return Ok(Some(StoredRun { found, decoded: Err(unreadable), _memory: None }));
         }
-        let memory = self.make_room(&found).await?;
+        let memory = timeout(MEMORY_TIMEOUT, self.budget.for_history(found.bytes as usize)).await;
+        let memory = memory.ok().flatten().ok_or(Error::Memory)?;
         let Some(history) = self.store.history(found.id).await? else { return Ok(None) };
         let decoded = self.plans.load(&found.definition).await?.and_then(|plan| decode(plan, &history));
         Ok(Some(StoredRun { found, decoded, _memory: Some(memory) }))
-    }
-
-    async fn make_room(&self, found: &Found) -> Result<Lease, Error> {
-        timeout(MEMORY_TIMEOUT, self.budget.for_history(found.bytes as usize)).await.map_err(|_| Error::Memory)
     }
 
     /// Changes a run behind its owner's back. The owner's next write fails, and it reads the run again.
@@ -117,7 +114,8 @@ impl Histories {
         found: &Found,
         decide: impl Fn(&History) -> Result<(Option<Update>, T), Refusal>,
     ) -> Result<T, Error> {
-        let _memory = self.make_room(found).await?;
+        let _memory =
+            timeout(MEMORY_TIMEOUT, self.budget.for_change(found.bytes as usize)).await.map_err(|_| Error::Memory)?;
         let _turn = self.amending[found.id.row as usize % AMENDMENTS_AT_ONCE].lock().await;
         let mut conflicts = 0;
         loop {

@@ -43,7 +43,7 @@ pub fn follow_time(store: Arc<Store>, runs: Arc<Runs>, catalog: watch::Receiver<
         loop {
             let current = catalog.borrow().clone();
             let follow = async {
-                store.note_time(now(), millis(PERIOD)).await?;
+                store.note_time(millis(PERIOD)).await?;
                 store.expire_marks(now()).await?;
                 retention::follow(&store, &runs, &current, now()).await
             };

@@ -43,8 +43,7 @@ pub async fn run(
         let chains = chains(events, |event| event.key().map(String::from));
         let take_in_order = async |chain: Vec<CloudEvent>| {
             for event in chain {
-                cursor_reader.check()?;
-                take(flow, runs, &saga, &subscription.plan, &event).await?;
+                take(&cursor_reader, flow, runs, &saga, &subscription.plan, &event).await?;
             }
             Ok::<_, FlowError>(())
         };
@@ -66,7 +65,14 @@ fn readable(text: String, parts: [&str; 2]) -> String {
     if text.len() <= MAX_ID && !text.contains(char::is_control) { text } else { Digest::of(parts).0 }
 }
 
-async fn take(flow: &Flow, runs: &Runs, saga: &str, plan: &Arc<Plan>, event: &CloudEvent) -> Result<(), FlowError> {
+async fn take(
+    reader: &CursorReader<'_>,
+    flow: &Flow,
+    runs: &Runs,
+    saga: &str,
+    plan: &Arc<Plan>,
+    event: &CloudEvent,
+) -> Result<(), FlowError> {
     let identity @ [id, source] = event.identity();
     let id = if source.contains('@') { Digest::of(identity).0 } else { readable(format!("{id}@{source}"), identity) };
     let name = RunName { namespace: flow.namespace.clone(), saga: saga.into(), name: id };
@@ -74,6 +80,7 @@ async fn take(flow: &Flow, runs: &Runs, saga: &str, plan: &Arc<Plan>, event: &Cl
     let parent = event.attribute("traceparent").and_then(|text| Parent::parse(text, event.attribute("tracestate")));
     let mut tries = 0;
     loop {
+        reader.check()?;
         let options = StartOptions { lock: lock.clone(), parent: parent.clone(), ..StartOptions::default() };
         match runs.begin(&name, plan, event.json().clone(), options).await {
             Ok(_) => break flow.count("read", 1),

@@ -18,7 +18,7 @@ impl Run {
                 (self.locks, self.locked_at, self.phase) = (LockState::Held, Some(at), self.phase.max(Phase::Running))
             }
             Event::Unlocked => self.locks = LockState::Free,
-            Event::Paused { from, to } => self.skip_pause(*from, *to),
+            Event::Paused { revision, from, to } => self.skip_pause(*revision, *from, *to),
             Event::ClockSetBack { by } => self.set_clock_back(*by),
 
             Event::Skipped { step } => self.steps.get_mut(*step)?.progress = Progress::Skipped,

@@ -3,6 +3,8 @@
 //! Each timeout runs from some moment in the run's state. Both cases move those moments, and leave the history's own
 //! times as they were.
 
+use std::ops::Range;
+
 use sagamesh_wire::time::Millis;
 
 use super::{Event, Record, Run};
@@ -11,11 +13,13 @@ use super::{Event, Record, Run};
 const SKEW: Millis = 3000;
 
 impl Run {
-    /// `pauses` are all that have ended, oldest first, each from when until when. Those that it knows change nothing.
-    pub fn allow_for_pauses(&mut self, pauses: &[(Millis, Millis)], now: Millis) {
-        for &(from, to) in pauses {
-            if to > self.unpaused_since && !self.phase.is_end() {
-                self.record(Event::Paused { from: from.max(self.unpaused_since), to }, now);
+    /// `pauses` are all that have ended, each with a revision that is above the last one's. Those that it knows change nothing.
+    pub fn allow_for_pauses(&mut self, pauses: &[(i64, Range<Millis>)], now: Millis) {
+        self.notice_clock(now);
+        for &(revision, Range { start, end }) in pauses {
+            let is_in_its_life = self.unpaused_since < end && end < now + SKEW;
+            if revision > self.last_pause && is_in_its_life && !self.phase.is_end() {
+                self.record(Event::Paused { revision, from: start.max(self.unpaused_since), to: end }, now);
             }
         }
     }
@@ -27,13 +31,14 @@ impl Run {
     }
 
     /// What began during the pause begins at its end.
-    pub(super) fn skip_pause(&mut self, from: Millis, to: Millis) {
-        self.unpaused_since = to;
+    pub(super) fn skip_pause(&mut self, revision: i64, from: Millis, to: Millis) {
+        (self.last_pause, self.unpaused_since) = (revision, to);
         self.move_timers(|moment| if moment < to { moment + to - moment.max(from) } else { moment });
     }
 
     pub(super) fn set_clock_back(&mut self, by: Millis) {
         self.recorded_at -= by;
+        self.unpaused_since -= by;
         self.move_timers(|moment| moment - by);
     }
 
@@ -46,5 +51,30 @@ impl Run {
                 unit.action.timers().chain(unit.undo.timers()).for_each(shift);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{collections::BTreeSet, sync::Arc};
+
+    use sagamesh_crds::{Json, saga::Plan};
+    use serde_json::json;
+
+    use super::*;
+    use crate::Start;
+
+    const MINUTE: Millis = 60_000;
+
+    #[test]
+    fn a_pause_counts_once_against_no_timeout_also_after_the_clock_was_set_back() {
+        let plan = Plan::read(&json!({"steps": [{"name": "w", "await": {"signal": "go", "timeout": "20m"}}]})).unwrap();
+        let mut run = Run::new(Arc::new(plan), Start::of(Json::null()), 100 * MINUTE);
+        let mut due = |pauses: &[(i64, Range<Millis>)], minute: Millis| {
+            run.allow_for_pauses(pauses, minute * MINUTE);
+            run.advance(minute * MINUTE, &BTreeSet::new()).wake_at.map(|at| at / MINUTE)
+        };
+        let pause = [(1, 50 * MINUTE..90 * MINUTE)];
+        assert_eq!([due(&[], 100), due(&[], 40), due(&pause, 90), due(&pause, 95)], [120, 60, 100, 100].map(Some));
     }
 }

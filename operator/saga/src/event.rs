@@ -24,6 +24,7 @@ pub enum Event {
     Unlocked,
     /// That time counts against no timeout.
     Paused {
+        revision: i64,
         from: Millis,
         to: Millis,
     },

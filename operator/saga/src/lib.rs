@@ -58,6 +58,8 @@ pub struct Run {
     /// Its start, as its timeouts count it.
     timed_since: Millis,
     unpaused_since: Millis,
+    /// The revision of the latest pause that it has allowed for.
+    last_pause: i64,
     /// The latest time in its history.
     recorded_at: Millis,
     bytes: usize,
@@ -112,6 +114,7 @@ impl Run {
             started_at: now,
             timed_since: now,
             unpaused_since: now,
+            last_pause: 0,
             recorded_at: now,
             bytes: started.bytes(),
             has_had_doubt: false,

@@ -137,7 +137,7 @@ impl Run {
             }
             Event::Locked => "took its locks".into(),
             Event::Unlocked => "released its locks".into(),
-            Event::Paused { from, to } => format!("was paused for {}", seconds(to - from)),
+            Event::Paused { from, to, .. } => format!("was paused for {}", seconds(to - from)),
             Event::ClockSetBack { by } => format!("the clock was set back by about {}", seconds(*by)),
             Event::Waiting { why, .. } => format!("waits to be sent: {why}"),
             Event::Folded { attempts, .. } => format!("{attempts} further tries ended like those above"),

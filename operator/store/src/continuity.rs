@@ -89,8 +89,6 @@ struct Look {
     store: i64,
     rows: HashMap<String, i64>,
     pauses: Pauses,
-    /// Whether it was this look that paused the runs.
-    has_gone_back: bool,
 }
 
 impl Continuity {
@@ -114,7 +112,7 @@ impl Continuity {
 
     pub fn next_mark(&self, holder: &str) -> Mark {
         let last = self.writers.lock().get(holder).map_or(0, |mark| mark.counter);
-        let counter = (now() * 1000).max(last.max(self.pauses.borrow().went_back_at()) + 1);
+        let counter = (now() * 1000).max(last.max(self.went_back_at()) + 1);
         Mark { store: self.store.load(Relaxed), counter }
     }
 
@@ -129,7 +127,7 @@ impl Continuity {
     pub fn check_writer(&self, database: &Database, holder: &String) -> impl Future<Output = Result<()>> + use<> {
         let stored = database.first::<i64>("SELECT counter FROM marks WHERE holder = $1", params![holder]);
         let held = self.writers.lock().get(holder).filter(|mark| mark.is_recent()).map(|mark| mark.counter);
-        let held = held.filter(|&counter| counter > self.pauses.borrow().went_back_at());
+        let held = held.filter(|&counter| counter > self.went_back_at());
         async move { if stored.await? < held { Err(Error::Disconnected("it has lost a commit".into())) } else { Ok(()) } }
     }
 
@@ -148,12 +146,13 @@ impl Continuity {
     pub async fn greet(&self, database: &Database) -> Result<()> {
         let (opening, mut marks) = (self.opening.lock().clone(), self.remembered());
         marks.extend(opening.as_ref().and_then(|opening| opening.witness.clone()));
+        let known = self.pauses.borrow().clone();
         let work = async {
             migrations::apply(database).await?;
             if opening.as_ref().is_some_and(|opening| opening.awaits_copy) && copy::is_unused(database).await? {
                 return Err(Error::AwaitsCopy);
             }
-            let mut look = look(database, &marks).await?;
+            let mut look = look(database, &marks, &known).await?;
             if let Some(opening) = &opening {
                 pauses::apply_setting(database, &mut look.pauses, opening.paused).await?;
             }
@@ -165,12 +164,26 @@ impl Continuity {
         }
         *self.opening.lock() = None;
         self.store.store(look.store, Relaxed);
+        if opening.is_none() {
+            self.distrust_connections(&look.pauses);
+        }
         self.pauses.send_replace(look.pauses.into());
-        // The jobs that waited for this connection were decided on what the store no longer has.
-        if look.has_gone_back && opening.is_none() { Err(Error::WentBack) } else { Ok(()) }
+        Ok(())
+    }
+
+    pub fn went_back_at(&self) -> i64 {
+        self.pauses.borrow().went_back_at()
+    }
+
+    /// Whichever replica has noticed it, a store that has gone back may lack what this one's connections have cached.
+    fn distrust_connections(&self, pauses: &Pauses) {
+        if self.is_shared && pauses.went_back_at() > self.went_back_at() {
+            self.end_generation(self.generation());
+        }
     }
 
     pub fn learn(&self, pauses: Pauses) {
+        self.distrust_connections(&pauses);
         self.pauses.send_if_modified(|known| {
             let is_newer = pauses.revision() > known.revision();
             if is_newer {
@@ -181,8 +194,8 @@ impl Continuity {
     }
 }
 
-/// Pauses the runs if the store has lost one of these marks.
-async fn look(database: &Database, marks: &Marks) -> Result<Look> {
+/// Pauses the runs if the store has lost one of these marks. `known` are the pauses that it had when last seen.
+async fn look(database: &Database, marks: &Marks, known: &Pauses) -> Result<Look> {
     let identity = database.first("SELECT id FROM identity", &[]);
     let rows = database.query::<(String, i64)>("SELECT holder, counter FROM marks", &[]);
     let mut pauses = pauses::read(database).await?;
@@ -196,13 +209,13 @@ async fn look(database: &Database, marks: &Marks) -> Result<Look> {
         database.exclude_other_replicas();
         pauses = pauses::read(database).await?;
     }
-    let has_gone_back = latest_lost > pauses.went_back_at();
-    if has_gone_back {
+    if latest_lost > pauses.went_back_at() {
+        pauses::add_lost(database, &mut pauses, known).await?;
         pauses::add_own(database, &mut pauses, Cause::WentBack, latest_lost).await?;
         ownership::interrupt_all(database)?;
         tracing::error!("the store has gone back, or is another one; see `sagamesh explain SagameshStoreWentBack`");
     }
-    Ok(Look { store, rows, pauses, has_gone_back })
+    Ok(Look { store, rows, pauses })
 }
 
 impl Store {
@@ -219,11 +232,9 @@ impl Store {
     }
 
     async fn compare(&self, marks: Marks) -> Result<Look> {
-        let mut look = self.heart.run(async move |database| look(database, &marks).await).await?;
+        let known = self.continuity.pauses.borrow().clone();
+        let mut look = self.heart.run(async move |database| look(database, &marks, &known).await).await?;
         self.continuity.learn(std::mem::take(&mut look.pauses));
-        if look.has_gone_back && self.is_shared() {
-            self.continuity.end_generation(self.continuity.generation());
-        }
         Ok(look)
     }
 

@@ -1,6 +1,6 @@
 //! How far each reader of a topic has come.
 
-use crate::{Result, Store, database::params};
+use crate::{Result, Store, database::params, worker::Lane};
 
 impl Store {
     pub async fn cursor(&self, reader: String) -> Result<Option<String>> {
@@ -14,6 +14,10 @@ impl Store {
         let sql = "INSERT INTO cursors SELECT $1, $2 WHERE NOT EXISTS
                    (SELECT 1 FROM pauses WHERE revision > $3 AND cause = 'went-back')
                    ON CONFLICT (reader) DO UPDATE SET place = excluded.place";
-        self.writer.run(async move |database| database.send(sql, params![&reader, &offset, revision])).await
+        self.writer
+            .run_with(Lane::Name(reader.clone()), async move |database| {
+                database.send(sql, params![&reader, &offset, revision])
+            })
+            .await
     }
 }

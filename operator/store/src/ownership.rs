@@ -74,14 +74,15 @@ impl Store {
         self.heart.run(work).await
     }
 
-    /// To be called every `period`. If the clock has been set back, every sleeping run is woken that much sooner. To
-    /// wake a run too soon does no harm, since it then goes by its own history.
-    pub async fn note_time(&self, now: i64, period: i64) -> Result<()> {
+    /// To be called every `period`. If the clock has been set back, the runs that were due within the hour are woken that
+    /// much sooner. To wake a run too soon does no harm, since it then goes by its own history.
+    pub async fn note_time(&self, period: i64) -> Result<()> {
         let work = async move |database: &Database| {
             let before: i64 = database.first("SELECT seen_at FROM identity {for_update}", &[]).await?.unwrap_or(0);
+            let now = sagamesh_wire::time::now();
             if before > now + SKEW {
                 let sooner = "UPDATE runs SET wake_at = wake_at - $1 WHERE wake_at > $2 AND wake_at < $3";
-                database.send(sooner, params![before - now + period, now, PAUSED])?;
+                database.send(sooner, params![before - now + period, now, before + 3_600_000])?;
             }
             database.send("UPDATE identity SET seen_at = $1", params![now])
         };

@@ -1,6 +1,6 @@
 //! Pauses, as a log of switches. A run that sleeps through a pause reads afterwards how long it was.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, ops::Range, sync::Arc};
 
 use sagamesh_wire::time::{Millis, now};
 use serde::{Deserialize, Serialize};
@@ -111,8 +111,8 @@ pub struct Pauses(pub Vec<Switch>);
 pub struct RunPauses {
     /// The gravest that is in force.
     pub now: Option<Cause>,
-    /// From when and until when it has been paused before.
-    pub past: Vec<(Millis, Millis)>,
+    /// When it has been paused before, each with the revision that ended it.
+    pub past: Vec<(i64, Range<Millis>)>,
 }
 
 /// A pause that has not ended everywhere.
@@ -136,6 +136,9 @@ impl fmt::Display for Pause {
 }
 
 impl Pauses {
+    /// The row that a reader of events counts as, which is before every run's.
+    pub const READER: i64 = 0;
+
     pub fn revision(&self) -> i64 {
         self.0.last().map_or(0, |switch| switch.revision)
     }
@@ -155,14 +158,14 @@ impl Pauses {
                 open.push(switch);
                 since = Some(since.map_or(switch.at, |earlier| earlier.min(switch.at)));
             }
-            past.extend(since.take_if(|_| open.is_empty()).map(|since| (since, switch.at)));
+            past.extend(since.take_if(|_| open.is_empty()).map(|since| (switch.revision, since..switch.at)));
         }
         RunPauses { now: open.iter().map(|pause| pause.cause).max(), past }
     }
 
-    /// What stops the readers of this saga's events. They are as old as its oldest run.
+    /// What stops the readers of this saga's events.
     pub fn of_reader(&self, namespace: &str, saga: &str) -> Option<Cause> {
-        self.of_run(namespace, saga, 0).now
+        self.of_run(namespace, saga, Self::READER).now
     }
 
     pub fn in_force(&self) -> Vec<Pause> {
@@ -216,10 +219,22 @@ pub async fn add_own(database: &Database, log: &mut Pauses, cause: Cause, least_
 pub async fn apply_setting(database: &Database, log: &mut Pauses, paused: bool) -> Result<()> {
     let current = log.in_force().into_iter().find(|pause| pause.cause == Cause::Setting);
     match (current, paused) {
-        (None, true) => add_own(database, log, Cause::Setting, 0).await,
+        (Some(whole), true) if whole.except.is_empty() => Ok(()),
+        (_, true) => add_own(database, log, Cause::Setting, 0).await,
         (Some(_), false) => add(database, log, switch(false, Cause::Setting, Scope::default())),
-        _ => Ok(()),
+        (None, false) => Ok(()),
     }
+}
+
+/// Makes again the pauses that a store has lost by going back. Someone may have paused for the very work that caused that.
+pub async fn add_lost(database: &Database, log: &mut Pauses, known: &Pauses) -> Result<()> {
+    let (at, kept) = (database.first("SELECT seen_at FROM identity", &[]).await?.unwrap_or(0), log.in_force());
+    for Pause { cause, scope, .. } in known.in_force().into_iter().filter(|pause| pause.cause != Cause::WentBack) {
+        if !kept.iter().any(|pause| pause.cause == cause && pause.scope == scope && pause.except.is_empty()) {
+            add(database, log, Switch { at, revision: known.revision() + 1, ..switch(true, cause, scope) })?;
+        }
+    }
+    Ok(())
 }
 
 fn switch(pauses: bool, cause: Cause, scope: Scope) -> Switch {
@@ -270,7 +285,7 @@ mod tests {
             (false, Cause::Setting, None, None),
         ]);
         let (old, new) = (log.of_run("shop", "a", 7), log.of_run("shop", "a", 8));
-        assert_eq!((old.now, old.past, new.now, new.past), (Some(Cause::WentBack), vec![], None, vec![(20, 30)]));
+        assert_eq!((old.now, old.past, new.now, new.past), (Some(Cause::WentBack), vec![], None, vec![(3, 20..30)]));
         assert_eq!(log.in_force().len(), 1);
     }
 
@@ -282,7 +297,7 @@ mod tests {
             (false, Cause::Person, Some("a"), None),
         ]);
         assert_eq!((log.of_reader("shop", "a"), log.of_reader("shop", "b")), (None, Some(Cause::Person)));
-        assert_eq!(log.of_run("shop", "a", 1).past, [(10, 30)]);
+        assert_eq!(log.of_run("shop", "a", 1).past, [(3, 10..30)]);
         let [Pause { except, .. }] = &log.in_force()[..] else { panic!("only the first is in force") };
         assert_eq!(except[0].to_string(), "shop/a");
     }

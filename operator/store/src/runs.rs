@@ -171,6 +171,9 @@ pub trait RunStore: Send + Sync {
 
     async fn set_crashes(&self, id: RunId, crashes: i64) -> Result<()>;
 
+    /// Gives a run up unread, until then.
+    async fn postpone(&self, id: RunId, until: i64) -> Result<()>;
+
     /// `None` once the run holds all its locks.
     async fn blocker(&self, id: RunId) -> Result<Option<Blocker>>;
 
@@ -242,6 +245,13 @@ impl RunStore for Store {
     async fn set_crashes(&self, id: RunId, crashes: i64) -> Result<()> {
         let sql = "UPDATE runs SET crashes = $3 WHERE id = $1 AND uid = $2";
         let work = async move |database: &Database| database.send(sql, params![id.row, &id.uid(), crashes]);
+        self.writer.run_with(Lane::Run(id.row), work).await
+    }
+
+    async fn postpone(&self, id: RunId, until: i64) -> Result<()> {
+        let sql = "UPDATE runs SET owner = NULL, wake_at = $3, version = version + 1 WHERE id = $1 AND uid = $2 AND owner = $4";
+        let replica = self.replica;
+        let work = async move |database: &Database| database.send_row(sql, params![id.row, &id.uid(), until, replica]);
         self.writer.run_with(Lane::Run(id.row), work).await
     }
 

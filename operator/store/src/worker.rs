@@ -27,18 +27,19 @@ const QUEUE: usize = 2048;
 pub struct Worker {
     jobs: Option<mpsc::Sender<Job>>,
     thread: Option<JoinHandle<()>>,
+    continuity: Arc<Continuity>,
 }
 
 impl Worker {
     /// It connects when it has its first job.
     pub fn spawn(name: &'static str, role: Role, location: &Location, continuity: &Arc<Continuity>) -> Result<Self> {
         let failed = |error: std::io::Error| Error::Failed(error.to_string());
-        let ((jobs, queue), location, continuity) = (mpsc::channel(QUEUE), location.clone(), continuity.clone());
+        let ((jobs, queue), location, own) = (mpsc::channel(QUEUE), location.clone(), continuity.clone());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
-        let serve = move || runtime.block_on(serve(Connection::new(role, location, continuity), queue));
+        let serve = move || runtime.block_on(serve(Connection::new(role, location, own), queue));
         let supervised = move || catch_unwind(AssertUnwindSafe(serve)).unwrap_or_else(|_| task::exit(name));
         let thread = std::thread::Builder::new().name(name.into()).spawn(supervised).map_err(failed)?;
-        Ok(Self { jobs: Some(jobs), thread: Some(thread) })
+        Ok(Self { jobs: Some(jobs), thread: Some(thread), continuity: continuity.clone() })
     }
 
     /// `work` may be called again after a rollback. It must wait for nothing but its statements.
@@ -48,7 +49,7 @@ impl Worker {
         work: impl AsyncFnMut(&Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let gone = || Error::Disconnected("the store's thread has stopped".into());
-        let (job, result) = Job::new(needs.into(), work);
+        let (job, result) = Job::new(needs.into(), self.continuity.went_back_at(), work);
         self.jobs.as_ref().ok_or_else(gone)?.send(job).await.map_err(|_| gone())?;
         result.await.map_err(|_| gone())?
     }

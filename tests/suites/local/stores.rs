@@ -141,3 +141,25 @@ async fn a_column_of_the_wrong_type_is_an_error_and_never_a_default() {
     assert_eq!(refusal.brief(), "503 store-unavailable");
     assert!(refusal.text().contains("column 2 has the wrong type"), "{refusal:?}");
 }
+
+#[tokio::test]
+async fn a_run_of_three_ledgered_steps_takes_at_most_2500_bytes() {
+    let (store, svc) = (Arc::new(TestStore::of_kind("sqlite").await), Mock::start().await);
+    let step = |name| {
+        format!("{{name: {name}, kind: retriable, action: {{url: 'http://svc/step', body: {{order: '${{run.id}}'}}}}}}")
+    };
+    let manifests = saga("checkout", &format!("steps: [{}]", ["reserve", "charge", "ship"].map(step).join(", ")));
+    let dev = dev(manifests).service("svc", &svc).store(&store).start().await;
+    svc.on("POST /step", [reply(200).body(r#"{"id":1}"#).header("content-type", "application/json")]);
+    let size = async || {
+        store.sql("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").await[0]
+            .parse::<usize>()
+            .unwrap()
+    };
+    let before = size().await;
+    for _ in 0..100 {
+        assert_eq!(dev.api("POST checkout/runs").header("prefer", "wait=60").send().await.status, 200);
+    }
+    let each = (size().await - before) / 100;
+    assert!(each <= 2500, "{each}");
+}

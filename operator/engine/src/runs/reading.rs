@@ -33,6 +33,10 @@ impl Runs {
         let mut view = stored.view();
         show_pause(&mut view, &self.histories.pauses.borrow(), &name.namespace, stored.found.id.row);
         let Ok((run, records)) = &stored.decoded else { return Ok(view) };
+        let reader_pause = self.histories.pauses.borrow().of_reader(&name.namespace, &name.saga);
+        if view.paused.is_none() && reader_pause.is_some() && !run.has_ended() && run.plan.listens().next().is_some() {
+            view.paused = Some("with the readers of its events".into());
+        }
         (view.input, view.history) = (Some(run.start.input.clone()), run.narrate(records));
         let is_traced = run.start.parent.is_some() || self.histories.exporter.is_some();
         (view.trace_id, view.remedies) = (is_traced.then(|| run.start.trace_id().into()), Some(run.remedies()));

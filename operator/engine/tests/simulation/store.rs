@@ -278,6 +278,10 @@ impl RunStore for Process {
         unreachable!("no crash here is the run's fault")
     }
 
+    async fn postpone(&self, _: RunId, _: Millis) -> Result<()> {
+        unreachable!("the run is never large")
+    }
+
     async fn blocker(&self, _: RunId) -> Result<Option<Blocker>> {
         self.read(|database| database.blocker()).await
     }

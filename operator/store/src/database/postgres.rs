@@ -49,8 +49,10 @@ impl From<oneshot::Canceled> for Error {
 impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         match (error.as_db_error(), error.source()) {
-            // A server that has become a standby is left, in search of the new writer.
-            (Some(refusal), _) if *refusal.code() == SqlState::READ_ONLY_SQL_TRANSACTION => {
+            // A server that has become a standby is left, in search of the new writer. Neither is any one job's fault.
+            (Some(refusal), _)
+                if [SqlState::READ_ONLY_SQL_TRANSACTION, SqlState::LOCK_NOT_AVAILABLE].contains(refusal.code()) =>
+            {
                 Self::Disconnected(refusal.message().into())
             }
             (Some(refusal), _) if refusal.parsed_severity() == Some(Severity::Error) => {

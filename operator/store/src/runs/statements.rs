@@ -65,9 +65,10 @@ pub async fn history(database: &Database, id: RunId, replica: i64) -> Result<Opt
     let sql = "SELECT history.records, runs.version, runs.owner, (SELECT coalesce(max(revision), 0) FROM pauses)
                FROM runs LEFT JOIN history ON history.run = runs.id
                WHERE runs.id = $1 AND runs.uid = $2 ORDER BY history.version";
-    let rows: Vec<(Option<Unpacked>, (i64, Option<i64>, i64))> =
-        database.query(sql, params![id.row, &id.uid()]).await?;
-    let Some(&(_, (version, owner, revision))) = rows.last() else { return Ok(None) };
+    let rows: Vec<(Option<Unpacked>, _)> = database.query(sql, params![id.row, &id.uid()]).await?;
+    let Some((version, owner, revision)): Option<(i64, Option<i64>, i64)> = rows.last().map(|(_, run)| *run) else {
+        return Ok(None);
+    };
     let records = rows.into_iter().filter_map(|(records, _)| Some(records?.0)).collect();
     Ok(Some((History { records, version: Version(version), is_ours: owner == Some(replica) }, revision)))
 }

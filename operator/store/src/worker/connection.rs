@@ -87,6 +87,10 @@ impl Connection {
     }
 
     async fn write(&self, database: &Database, batch: &mut [Job]) -> Result<()> {
+        // Such a job was decided on what the store no longer has.
+        if batch.iter().any(|job| job.needs.lane.is_some() && job.went_back_at < self.continuity.went_back_at()) {
+            return Err(Error::WentBack);
+        }
         let mark = batch.iter().any(|job| job.needs.lane.is_some()).then(|| self.continuity.next_mark(&self.holder));
         let trips_before = database.round_trips();
         database.measure_disk()?;

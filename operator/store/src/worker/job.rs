@@ -52,6 +52,8 @@ impl Needs {
 
 pub struct Job {
     pub needs: Needs,
+    /// As it was when the job was handed in.
+    pub went_back_at: i64,
     pub work: Box<dyn Work>,
 }
 
@@ -83,10 +85,11 @@ impl<F: AsyncFnMut(&Database) -> Result<T> + Send, T: Send> Work for Closure<F, 
 impl Job {
     pub fn new<T: Send + 'static>(
         needs: Needs,
+        went_back_at: i64,
         work: impl AsyncFnMut(&Database) -> Result<T> + Send + 'static,
     ) -> (Self, oneshot::Receiver<Result<T>>) {
         let (reply, result) = oneshot::channel();
-        (Self { needs, work: Box::new(Closure { work, value: None, reply }) }, result)
+        (Self { needs, went_back_at, work: Box::new(Closure { work, value: None, reply }) }, result)
     }
 }
 

@@ -190,3 +190,22 @@ async fn a_store_that_is_older_or_new_reads_no_event_again_before_a_person_resum
         dev.process.stop("TERM").await;
     }
 }
+
+#[tokio::test]
+async fn a_new_run_does_not_time_out_on_an_event_whose_reader_is_paused() {
+    let (nats, svc) = (Nats::start(&[]).await, Mock::start().await);
+    let awaits = "await: {timeout: 3s, event: {topic: news, types: [Paid], runId: '${event.data.order}'}}";
+    let setup = || on(&nats, saga("s", &format!("steps: [{{name: w, {awaits}}}]"))).service("svc", &svc);
+    let mut lost = setup().start().await;
+    flow(&lost, "default", "s", "Ready").await;
+    lost.process.stop("TERM").await;
+    let dev = setup().start().await;
+    flow(&dev, "default", "s", "Paused").await;
+    dev.begin("s/1", "{}").await;
+    nats.publish("news", event("1", "Paid", "k", json!({"order": "1"}))).await;
+    // Longer than its timeout.
+    tokio::time::sleep(std::time::Duration::from_secs(4)).await;
+    assert_eq!(dev.get("s/1").await["paused"], "with the readers of its events");
+    dev.cli(&["resume"]).await.unwrap();
+    assert_eq!(phase(&dev.ended("s/1").await), "Completed");
+}

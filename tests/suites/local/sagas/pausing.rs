@@ -67,8 +67,12 @@ async fn a_start_without_the_setting_ends_its_pause_and_not_a_persons() {
     let (svc, manifests) =
         (Mock::start().await, ["s", "held"].map(|name| saga(name, &format!("steps: [{}]", call(name)))).concat());
     let mut paused = dev(&manifests).plain("svc", &svc).argument("--paused").start().await;
+    // Each start pauses everything, whatever was resumed before it.
+    paused.cli(&["resume", "s"]).await.unwrap();
+    paused.restart("TERM").await;
     paused.cli(&["pause", "held"]).await.unwrap();
     tokio::join!(paused.begin("s/1", "{}"), paused.begin("held/1", "{}"));
+    assert_eq!(paused.get("s/1").await["paused"], "by the setting `paused`");
     paused.process.stop("TERM").await;
     assert!(svc.seen().is_empty());
     let dev = dev(&manifests).plain("svc", &svc).store(&paused.store).start().await;

@@ -120,16 +120,27 @@ async fn a_primary_that_turns_read_only_is_left_for_the_writer_and_nothing_is_pa
 }
 
 #[tokio::test]
-async fn a_dump_that_is_restored_under_a_running_replica_is_noticed() {
-    let (postgres, svc, slow) = (Postgres::start().await, Mock::start().await, Gate::default());
-    let dev = replica([&postgres; 2], &svc).start().await;
-    dev.begin("later/1", "{}").await;
+async fn a_dump_that_is_restored_under_running_replicas_is_noticed_by_both_and_ends_no_pause() {
+    let (postgres, svc) = (Postgres::start().await, Mock::start().await);
+    let (one, other) = tokio::join!(replica([&postgres; 2], &svc).start(), replica([&postgres; 2], &svc).start());
+    one.begin("later/1", "{}").await;
     let dump = postgres.directory.path().join("dump").display().to_string();
     postgres.run("pg_dump", &["--clean", "--file", &dump]).await;
-    begin_all(&dev, &svc, "lost", 1, &slow).await;
+    other.run("s/lost", "{}").await;
+    one.cli(&["pause", "later"]).await.unwrap();
+    // So that it is the first that notices.
+    other.process.signal("STOP");
     let restore = ["-Xq", "-1", "-vON_ERROR_STOP=1", "--file", &dump];
-    // It may lose a deadlock with the replica.
+    // It may lose a deadlock with a replica.
     until("it is restored", async || postgres.try_run("psql", &restore).await.is_ok()).await;
-    until("it is noticed", async || dev.metric(WENT_BACK).await == 1.0).await;
-    dev.when("later/1", |run| run["paused"].is_string()).await;
+    until("it is noticed", async || one.metric(WENT_BACK).await == 1.0).await;
+    other.process.signal("CONT");
+    until("the other has heard", async || other.metric(WENT_BACK).await == 1.0).await;
+
+    until("it has started", async || other.api("PUT s/runs/new").send().await.status < 300).await;
+    assert_eq!(phase(&one.ended("s/new").await), "Completed");
+    assert_eq!(postgres.sql("SELECT count(*) FROM definitions").await, "2");
+    one.begin("later/2", "{}").await;
+    let causes = [one.get("later/1").await["paused"].take(), one.get("later/2").await["paused"].take()];
+    assert_eq!(causes, ["because the store has gone back", "by `sagamesh pause`"]);
 }
