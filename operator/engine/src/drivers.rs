@@ -156,7 +156,7 @@ impl Drivers {
     async fn prepare_to_load(&self, id: RunId) -> Option<(Arc<RunName>, Option<Suspect>, Lease)> {
         let store = &self.histories.store;
         let found = until_stored(|| store.find_by_id(id)).await?;
-        if found.crashes >= Found::ON_TRIAL {
+        if suspects::crashes(&found) >= Found::SET_ASIDE {
             until_stored(|| async {
                 store.set_crashes(id, Found::SET_ASIDE).await?;
                 let Some(history) = store.history(id).await?.filter(|history| history.is_ours) else { return Ok(()) };

@@ -144,7 +144,7 @@ impl Histories {
         Ok(view)
     }
 
-    /// Gives a run that was set aside one more trial.
+    /// Gives a run that was set aside another chance.
     pub async fn take_up(&self, found: &Found, unreadable: &Unreadable) -> Result<RunView, Error> {
         let view = RunView { stuck: None, ..unreadable_view(found, unreadable) };
         self.store.set_crashes(found.id, Found::SUSPECT).await?;

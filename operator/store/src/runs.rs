@@ -107,15 +107,14 @@ pub struct Found {
     pub summary: String,
     /// Of its history.
     pub bytes: i64,
-    /// How often its owner has died with it, up to [`Found::SUSPECT`], or one of the two states above that.
+    /// How often its owner has died with it, up to [`Found::SUSPECT`], and from there how its trials stand.
     pub crashes: i64,
 }
 
 impl Found {
     pub const SUSPECT: i64 = 2;
-    pub const ON_TRIAL: i64 = 3;
     /// The only one that a sleep does not reset.
-    pub const SET_ASIDE: i64 = 4;
+    pub const SET_ASIDE: i64 = 6;
 }
 
 pub struct History {

@@ -78,7 +78,7 @@ pub async fn append(database: &Database, id: RunId, version: Version, update: &U
     const RELIST: &str =
         "UPDATE runs SET version = version + 1, bytes = bytes + $4, phase = $5, steps = $6, stuck = $7,
                           unconfirmed = $8, summary = $9, expires_at = $10, owner = CASE $11 WHEN 0 THEN owner END,
-                          crashes = CASE WHEN $11 = 0 OR crashes = 4 THEN crashes ELSE 0 END,
+                          crashes = CASE WHEN $11 = 0 OR crashes = 6 THEN crashes ELSE 0 END,
                           wake_at = coalesce(wake_at, $12)
                           WHERE id = $1 AND uid = $2 AND version = $3";
     const ADVANCE: &str =

@@ -6,6 +6,7 @@ mod cluster;
 mod distance;
 mod engines;
 mod events;
+mod expressions;
 mod growth;
 mod headlines;
 mod heavy;
@@ -28,6 +29,7 @@ enum Part {
     Keyed,
     Events,
     Distance,
+    Expressions,
     Growth,
     Heavy,
     Cluster,
@@ -67,6 +69,7 @@ async fn main() {
                 Part::Sagas => sagas::round(&stage).await,
                 Part::Keyed => keyed::round(&stage).await,
                 Part::Events => events::round(&stage).await,
+                Part::Expressions => expressions::round(&stage).await,
                 Part::Distance => distance::round(&stage).await,
                 Part::Growth | Part::Heavy | Part::Cluster => {}
             }

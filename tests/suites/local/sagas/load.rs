@@ -150,7 +150,7 @@ async fn repeated_attempts_fold_into_a_count_and_a_signal_gets_through_between_t
 }
 
 #[tokio::test]
-async fn a_run_that_dies_on_trial_is_set_aside_and_one_that_was_only_there_goes_on() {
+async fn a_run_is_set_aside_at_the_second_death_in_its_turn_and_not_before() {
     let svc = Mock::start().await;
     let mut dev = dev(saga("s", ONE_CALL)).plain("svc", &svc).start().await;
     svc.on("POST /a", [silence()]);
@@ -160,8 +160,8 @@ async fn a_run_that_dies_on_trial_is_set_aside_and_one_that_was_only_there_goes_
         until("no trial is on", async || count(&dev, &format!("crashes = {deaths}")).await == 2).await;
         dev.process.stop("KILL").await;
         if deaths == 2 {
-            // As a death in its turn leaves it.
-            dev.store.sql("UPDATE runs SET crashes = 3 WHERE name = 'guilty'").await;
+            // As a second death in its turn leaves it, and a first.
+            dev.store.sql("UPDATE runs SET crashes = CASE name WHEN 'guilty' THEN 5 ELSE 3 END").await;
             svc.on("POST /a", [reply(200)]);
         }
         dev.start_again().await;
