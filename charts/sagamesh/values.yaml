@@ -2,7 +2,7 @@
 paused: false
 
 operator:
-  # An empty tag is the chart's appVersion. `scripts/try` builds and loads images of these names.
+  # An empty tag is the chart's appVersion.
   image: {repository: localhost/sagamesh-operator, tag: "", pullPolicy: IfNotPresent}
   imagePullSecrets: []
   resources:
@@ -10,12 +10,18 @@ operator:
     # The operator stays within this. Near it, starts get 429.
     limits: {memory: 1Gi}
   log: info
+  # How long its pod waits on a node that is lost, before another is made.
+  lostNodeSeconds: 15
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""
 
 sidecar:
   image: {repository: localhost/sagamesh-sidecar, tag: "", pullPolicy: IfNotPresent}
+  # Added to each injected pod, as in [{name: registry}]. The Secret must be in that pod's namespace.
+  imagePullSecrets: []
+  # redirect or explicit. A namespace or a pod overrides it with the annotation sagamesh.io/mode.
+  mode: redirect
   # A pod overrides these with the annotations sagamesh.io/cpu-request, cpu-limit, memory-request and memory-limit.
   resources:
     requests: {cpu: 10m, memory: 16Mi}
@@ -24,6 +30,11 @@ sidecar:
 
 # The pods of ApiGateways. They run from the operator's image.
 gateway:
+  # With true, the operator may create and change Deployments, Services and ServiceAccounts in any namespace.
+  # Unset means false, but an upgrade stops and asks if a gateway is in service.
+  enabled:
+  # The Secret must be in each gateway's namespace.
+  imagePullSecrets: []
   resources:
     requests: {cpu: 50m, memory: 32Mi}
     limits: {memory: 512Mi}
@@ -31,8 +42,11 @@ gateway:
 store:
   # The default: one replica, and a volume that outlives `helm uninstall`.
   sqlite:
+    # At least this much. A volume grows where its StorageClass allows that, and never shrinks.
     size: 10Gi
     storageClassName: ""
+    # For a volume that belongs to root, as a hostPath does: an init container, as root, gives it to the operator's user.
+    takeOwnership: false
   # Naming a Secret here chooses PostgreSQL and several replicas. An upgrade carries the SQLite store over.
   postgres:
     # Holds a postgres:// URL.

@@ -26,7 +26,7 @@ pub const SUFFIX: &str = "-gateway";
 #[kube(printcolumn = r#"{"name": "Address", "type": "string", "jsonPath": ".status.address"}"#)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ApiGatewaySpec {
-    /// Default 2.
+    /// Default 2. Leave it out to let a HorizontalPodAutoscaler scale the Deployment.
     pub replicas: Option<u16>,
     /// Default ClusterIP.
     pub service_type: Option<ServiceType>,

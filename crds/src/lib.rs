@@ -9,6 +9,7 @@ pub mod expression;
 pub mod gateway;
 mod json;
 pub mod manifest;
+pub mod namespace;
 pub mod saga;
 pub mod saga_run;
 mod sections;

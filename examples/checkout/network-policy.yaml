@@ -13,4 +13,7 @@ spec:
   ingress:
     - ports: [{port: 7411}] # other sidecars and the operator, with mutual TLS
     - ports: [{port: 7412}] # metrics
-      from: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]
+      from:
+        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}} # your own Prometheus
+        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: sagamesh}} # the chart's
+          podSelector: {matchLabels: {app.kubernetes.io/name: sagamesh-prometheus}}

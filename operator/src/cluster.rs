@@ -1,5 +1,5 @@
-//! What the server and the engine ask of Kubernetes: whose token this is, a Secret's value, and whether a
-//! pod has ended.
+//! What the server and the engine ask of Kubernetes: whose token this is, a Secret's value, whether a
+//! pod has ended, and what a namespace demands of pods.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -8,11 +8,14 @@ use k8s_openapi::api::{
     authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
     core::v1::{ContainerStatus, Pod, Secret},
 };
-use kube::{Api, Client, ResourceExt, api::PostParams};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, PostParams},
+};
 use parking_lot::Mutex;
-use sagamesh_crds::{READABLE_LABEL, saga::SecretRef};
+use sagamesh_crds::{READABLE_LABEL, namespace::NamespaceRules, saga::SecretRef};
 use sagamesh_engine::{Platform, SecretError};
-use sagamesh_server::{Authenticator, Unauthenticated, Workload};
+use sagamesh_server::{Authenticator, Unauthenticated, Workload, topology::DEFAULT_DOMAIN};
 use sagamesh_wire::Identity;
 
 /// A sidecar's token is good for nothing but this.
@@ -48,7 +51,7 @@ impl EndedPods {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum ApiError {
+pub enum ApiError {
     #[error("the Kubernetes API does not answer")]
     TimedOut,
     #[error("{0}")]
@@ -63,6 +66,25 @@ async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T,
         kube::Error::Api(status) => ApiError::Refused(status.message),
         _ => ApiError::Failed,
     })
+}
+
+impl Cluster {
+    /// Read anew each time. A pod keeps for life what it is given, so a cache that lags would not do.
+    pub async fn rules_of(&self, namespace: &str) -> Result<NamespaceRules, ApiError> {
+        let (client, all) = (|| self.client.clone(), ListParams::default());
+        let (namespaces, ranges, quotas) =
+            (Api::all(client()), Api::namespaced(client(), namespace), Api::namespaced(client(), namespace));
+        let read = async { tokio::try_join!(namespaces.get(namespace), ranges.list(&all), quotas.list(&all)) };
+        let (namespace, ranges, quotas) = in_time(read).await?;
+        Ok(NamespaceRules { namespace, limit_ranges: ranges.items, quotas: quotas.items })
+    }
+}
+
+/// As the kubelet wrote it into the search list of this pod's resolver.
+pub fn domain(resolv_conf: &str) -> &str {
+    let mut searched =
+        resolv_conf.lines().filter_map(|line| line.strip_prefix("search")).flat_map(str::split_whitespace);
+    searched.find_map(|name| name.strip_prefix("svc.")).unwrap_or(DEFAULT_DOMAIN).trim_end_matches('.')
 }
 
 #[async_trait]

@@ -38,6 +38,14 @@ pub struct Observed {
     pub subscriptions: Vec<Compiled<Intake>>,
     pub topics: Vec<Compiled<TopicSpec>>,
     pub gateways: Vec<Compiled<Gateway>>,
+    pub installation: Installation,
+}
+
+/// What does not change while the operator runs.
+#[derive(Clone, Default)]
+pub struct Installation {
+    pub namespace: String,
+    pub cluster_domain: String,
     pub has_broker: bool,
 }
 
@@ -51,10 +59,10 @@ fn name_of(object: &impl ResourceExt) -> ServiceName {
     ServiceName::new(object.namespace().unwrap_or_default(), object.name_any())
 }
 
-pub fn discover(observed: &Observed, operator_namespace: &str) -> (Topology, Vec<Report>) {
+pub fn discover(observed: &Observed) -> (Topology, Vec<Report>) {
     let pods = pods::Pods::new(&observed.pods);
     let assignment = policies::assign(observed);
-    let mut topology = services::build(observed, &pods, &assignment, operator_namespace);
+    let mut topology = services::build(observed, &pods, &assignment);
     let mut reports = assignment.reports(&topology, &pods);
     reports.extend(resources::add(observed, &mut topology));
     (topology, reports)

@@ -10,6 +10,7 @@ mod reconcile;
 mod saga_runs;
 mod status;
 mod store;
+mod trial_broker;
 mod watching;
 mod webhooks;
 
@@ -50,12 +51,12 @@ struct Arguments {
     namespace: String,
     #[command(flatten)]
     store: store::Options,
-    /// The sidecar's image, pull policy, resources and log level, as JSON.
+    /// The sidecar's image, pull policy, mode, resources and log level, as JSON.
     #[arg(long, value_parser = |json: &str| serde_json::from_str::<inject::Sidecar>(json))]
     sidecar: inject::Sidecar,
-    /// The image, pull policy and resources of gateways' pods, as JSON.
+    /// The image, pull policy and resources of gateways' pods, as JSON. Without it, no gateway gets pods.
     #[arg(long, value_parser = |json: &str| serde_json::from_str::<gateways::Pods>(json))]
-    gateway: gateways::Pods,
+    gateway: Option<gateways::Pods>,
     /// An outside host that steps may call. May be repeated.
     #[arg(long)]
     egress: Vec<String>,
@@ -81,6 +82,9 @@ struct Arguments {
     /// A directory with the broker's credentials: user and password, token, or creds; and ca.crt.
     #[arg(long, value_name = "DIRECTORY", requires = "nats")]
     nats_secret: Option<std::path::PathBuf>,
+    /// The Secret with the trial broker's token, which is made up if it has none.
+    #[arg(long, value_name = "NAME", requires = "nats", conflicts_with = "nats_secret")]
+    trial_nats_secret: Option<String>,
     /// Where to export the spans of runs, as OTLP over HTTP.
     #[arg(long)]
     otlp: Option<Collector>,
@@ -131,7 +135,13 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain, Arc<
     let witness =
         Arc::new(store::Witness::new(kube::Api::namespaced(client.clone(), namespace), &arguments.store, &key));
     let store = witness.open(&arguments.store).await?;
-    let watched = watching::spawn(&client, namespace, arguments.nats.is_some()).await;
+    let resolver = std::fs::read_to_string("/etc/resolv.conf").context("cannot find the cluster's domain")?;
+    let cluster_domain = cluster::domain(&resolver).to_owned();
+    // In full, for pods that have no search domains.
+    let operator = format!("{NAME}.{namespace}.svc.{cluster_domain}.:{SIDECARS_PORT}");
+    let installation =
+        discovery::Installation { namespace: namespace.clone(), cluster_domain, has_broker: arguments.nats.is_some() };
+    let watched = watching::spawn(&client, installation).await;
     let cluster = Arc::new(cluster::Cluster { client: client.clone(), ended_pods: watched.ended_pods });
 
     let egress = Egress { hosts: arguments.egress.clone(), loopback: false };
@@ -145,9 +155,15 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain, Arc<
         collector: arguments.otlp.clone(),
     };
     let api_url = format!("http://{API_SERVICE}.{namespace}");
+    let nats = match arguments.nats.as_ref().zip(arguments.trial_nats_secret.as_ref()) {
+        Some((url, secret)) => {
+            Some(trial_broker::with_token(url, &kube::Api::namespaced(client.clone(), namespace), secret).await?)
+        }
+        None => arguments.nats.clone(),
+    };
     let settings = sagamesh_server::Settings {
         engine,
-        broker: Nats::connect(arguments.nats.as_deref(), arguments.nats_secret.as_deref()).await?,
+        broker: Nats::connect(nats.as_deref(), arguments.nats_secret.as_deref()).await?,
         is_lasting: true,
         topology: watched.topology.clone(),
         authority: authority.clone(),
@@ -156,11 +172,17 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain, Arc<
     let server = Server::launch(store, cluster.clone(), settings).await?;
 
     let drain = Drain::default();
-    let operator = format!("{NAME}.{namespace}.svc:{SIDECARS_PORT}");
     let injector = inject::Injector { sidecar: sidecar.clone(), operator: operator.clone() };
-    let webhooks = webhooks::Webhooks { injector, authority: authority.clone(), egress };
+    let webhooks = webhooks::Webhooks {
+        injector,
+        authority: authority.clone(),
+        egress,
+        cluster: cluster.clone(),
+        topology: watched.topology.clone(),
+        namespace: namespace.clone(),
+    };
     webhooks.serve(Listener::bind_everywhere(WEBHOOK_PORT)?, server.credentials.clone(), &drain);
-    server.accept_sidecars(Listener::bind_everywhere(SIDECARS_PORT)?, cluster);
+    server.accept_sidecars(Listener::bind_everywhere(SIDECARS_PORT)?, cluster.clone());
     server.serve_pods(Listener::bind_everywhere(MESH_PORT)?, Listener::bind_everywhere(API_PORT)?);
     server.serve_admin(Listener::bind((Ipv4Addr::LOCALHOST, PEOPLES_PORT).into())?);
     api::serve_health(|| Listener::bind_everywhere(ADMIN_PORT))?;
@@ -170,14 +192,7 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain, Arc<
     );
     supervise(
         "reconciling ApiGateways",
-        gateways::Reconciler {
-            client: client.clone(),
-            server: server.clone(),
-            authority,
-            pods: arguments.gateway,
-            operator,
-        }
-        .run(),
+        gateways::Reconciler { cluster, server: server.clone(), authority, pods: arguments.gateway, operator }.run(),
     );
     supervise(
         "reconciling SagaRuns",

@@ -1,11 +1,11 @@
-//! Reconciles SagaRuns: starts the run of that name, and mirrors it in the status.
+//! Reconciles SagaRuns: starts the run of that name, mirrors it in the status, and deletes the resource in the end.
 
 use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject},
+    api::{ApiResource, DeleteParams, DynamicObject, Preconditions},
     runtime::{
         Controller,
         controller::{Action, Config},
@@ -13,7 +13,7 @@ use kube::{
     },
 };
 use sagamesh_crds::{
-    FreeForm,
+    FreeForm, defaults,
     saga_run::{SagaRun, SagaRunSpec, SagaRunStatus},
 };
 use sagamesh_engine::{Error, Runs};
@@ -31,6 +31,8 @@ use crate::{
 
 /// A larger output stays in the run, out of etcd.
 const MAX_OUTPUT: usize = 64 << 10;
+/// Whatever its Saga's `retention`, so that it can be waited for, and a GitOps tool is not kept busy making it again.
+const LEAST_KEPT: Duration = Duration::from_hours(1);
 
 struct Context {
     client: Client,
@@ -67,14 +69,17 @@ pub async fn reconcile_all(
 
 async fn reconcile(object: Arc<DynamicObject>, context: Arc<Context>) -> Result<Action, Failure> {
     let status = SagaRunStatus::deserialize(&object.data["status"]).unwrap_or_default();
-    let is_over = status.conditions.iter().any(|condition| matches!(condition.type_.as_str(), "Complete" | "Failed"));
+    let end = status.conditions.iter().find(|condition| matches!(condition.type_.as_str(), "Complete" | "Failed"));
+    let (is_over, ended_at) = (end.is_some(), end.map(|condition| condition.last_transition_time.0));
     // An unconfirmed run can still be found to have had a late effect.
     if is_over && status.stuck != Some(true) && status.unconfirmed != Some(true) {
+        // One that was refused has no phase, and stays: if it were made again, it could start after all.
+        let (Some(phase), Some(ended_at), Ok((name, _))) = (status.phase, ended_at, read(&object)) else {
+            return Ok(Action::await_change());
+        };
         // It may have ended before names were remembered.
-        if let (Some(phase), Ok((name, _))) = (status.phase, read(&object)) {
-            context.store.declare(name, Some(phase)).await.map_err(Error::from)?;
-        }
-        return Ok(Action::await_change());
+        context.store.declare(name.clone(), Some(phase)).await.map_err(Error::from)?;
+        return delete_when_old(&object, &name, ended_at, &context).await;
     }
     let (conditions, mirrored) = match observe(&object, status.phase.is_some(), &context).await {
         Ok(view) => mirror(&view),
@@ -99,6 +104,32 @@ async fn reconcile(object: Arc<DynamicObject>, context: Arc<Context>) -> Result<
         .map_or(Duration::ZERO, |created| created.0.duration_until(jiff::Timestamp::now()).unsigned_abs());
     Report::new::<SagaRun>(object, conditions, mirrored).publish(&context.client).await?;
     Ok(Action::requeue((age / 10).clamp(Duration::from_millis(250), Duration::from_secs(30))))
+}
+
+async fn delete_when_old(
+    object: &DynamicObject,
+    name: &RunName,
+    ended_at: jiff::Timestamp,
+    context: &Context,
+) -> Result<Action, Failure> {
+    let plan = context.topology.borrow().catalog.saga(&name.namespace, &name.saga);
+    let kept = plan.map_or(defaults::RETENTION.0, |plan| plan.retention).max(LEAST_KEPT);
+    let age = Duration::try_from(ended_at.duration_until(jiff::Timestamp::now())).unwrap_or_default();
+    // The run has the retention that it started with, whatever has become of its Saga.
+    if age < kept || context.runs.find(name).await?.is_some() {
+        return Ok(Action::requeue(LEAST_KEPT));
+    }
+    let api = Api::<DynamicObject>::namespaced_with(
+        context.client.clone(),
+        &name.namespace,
+        &ApiResource::erase::<SagaRun>(&()),
+    );
+    let unchanged = Preconditions { uid: object.uid(), resource_version: object.resource_version() };
+    match api.delete(&name.name, &DeleteParams::default().preconditions(unchanged)).await {
+        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+        deleted => drop(deleted?),
+    }
+    Ok(Action::await_change())
 }
 
 fn read(object: &DynamicObject) -> Result<(RunName, SagaRunSpec), Error> {

@@ -1,6 +1,11 @@
 //! Opening the store, and the ConfigMap that remembers how far it had come.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Context;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -20,7 +25,7 @@ const WITNESS_EVERY: Duration = Duration::from_secs(2);
 const API_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a start waits for a database that it has used before.
 const START_WAIT: Duration = Duration::from_secs(3);
-pub const RETRY: Backoff = Backoff::from_millis(200, 5000);
+pub const RETRY: Backoff = Backoff::from_millis(200, 2000);
 
 #[derive(clap::Args)]
 pub struct Address {
@@ -54,6 +59,16 @@ impl Address {
     }
 }
 
+/// Kubernetes does not give every kind of volume to the pod's `fsGroup`.
+fn check_writable(file: &Path) -> anyhow::Result<()> {
+    let directory = file.parent().unwrap_or(file);
+    anyhow::ensure!(
+        rustix::fs::access(directory, rustix::fs::Access::WRITE_OK) != Err(rustix::io::Errno::ACCESS),
+        "the store's volume belongs to another user; set the chart's store.sqlite.takeOwnership to true"
+    );
+    Ok(())
+}
+
 pub struct Witness {
     config_maps: Api<ConfigMap>,
     /// Of the store's URL or path.
@@ -73,9 +88,13 @@ impl Witness {
     }
 
     /// A database that is away holds up no webhook, certificate or endpoint. But an address that has never worked is
-    /// waited for, so that a mistake in it fails the rollout and leaves the old replicas in place.
+    /// waited for, so that a mistake in it fails the rollout and leaves the old replicas in place. A first install has
+    /// none to leave, and its database's own pod may be waiting for a sidecar.
     pub async fn open(&self, options: &Options) -> anyhow::Result<Store> {
         let (location, mut failures) = (options.address.location()?, 0);
+        if let Location::Sqlite(path) = &location {
+            check_writable(path)?;
+        }
         loop {
             match self.try_open(options, &location).await {
                 Err(error) if !matches!(error.downcast_ref(), Some(Error::Failed(_) | Error::TooNew { .. })) => {
@@ -90,12 +109,13 @@ impl Witness {
 
     async fn try_open(&self, options: &Options, location: &Location) -> anyhow::Result<Store> {
         let Remembered { mark, has_worked } = self.recall().await?;
+        let is_first_install = mark.is_none();
         let witness = mark.map(|mark| (WITNESS.into(), mark));
         let store = Store::new(
             location.clone(),
             Opening { witness, paused: options.paused, awaits_copy: options.await_carry_over },
         )?;
-        let may_be_away = (has_worked || options.await_carry_over) && store.is_shared();
+        let may_be_away = (has_worked || is_first_install || options.await_carry_over) && store.is_shared();
         let reached =
             if may_be_away { timeout(START_WAIT, store.reach()).await.unwrap_or(Ok(())) } else { store.reach().await };
         match reached {

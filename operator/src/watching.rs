@@ -17,6 +17,7 @@ use sagamesh_crds::{
     circuit_policy::{CircuitPolicy, CircuitPolicySpec},
     events::{Intake, Outbox, OutboxSpec, Subscription, Topic, TopicSpec},
     gateway::{ApiGateway, Gateway},
+    namespace::SIDECAR_LABEL,
     saga::{Plan, Saga},
 };
 use sagamesh_net::task::supervise;
@@ -26,8 +27,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::{
     cluster::EndedPods,
-    discovery::{self, Compiled, Observed},
-    inject::SIDECAR_LABEL,
+    discovery::{self, Compiled, Installation, Observed},
     status::{self, Report},
 };
 
@@ -41,7 +41,7 @@ pub struct Watched {
 }
 
 /// Returns once everything has been listed: a topology with a policy missing would let callers past its `allow`.
-pub async fn spawn(client: &Client, namespace: &str, has_broker: bool) -> Watched {
+pub async fn spawn(client: &Client, installation: Installation) -> Watched {
     let (changed, ended_pods) = (Arc::new(Notify::new()), Arc::<EndedPods>::default());
     let everything = watcher::Config::default;
     let services = mirror::<Service>(client, (), everything(), &changed, |_| {});
@@ -61,7 +61,6 @@ pub async fn spawn(client: &Client, namespace: &str, has_broker: bool) -> Watche
         Compiler::watch::<ApiGateway>(client, &changed, Gateway::read),
     );
 
-    let namespace = namespace.to_owned();
     let mut rebuild = move || {
         let observed = Observed {
             services: services.state(),
@@ -73,9 +72,9 @@ pub async fn spawn(client: &Client, namespace: &str, has_broker: bool) -> Watche
             subscriptions: subscriptions.compile(),
             topics: topics.compile(),
             gateways: gateways.compile(),
-            has_broker,
+            installation: installation.clone(),
         };
-        discovery::discover(&observed, &namespace)
+        discovery::discover(&observed)
     };
     let (topology, reports) = rebuild();
     let ((topologies, topology), (reporter, reports)) =

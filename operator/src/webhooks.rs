@@ -17,11 +17,16 @@ use kube::{
 use sagamesh_crds::{ValidationErrors, manifest::Content};
 use sagamesh_engine::egress::Egress;
 use sagamesh_net::{drain::Drain, listener::Listener, tls::Credentials};
-use sagamesh_server::{api::Site, authority::Authority};
+use sagamesh_server::{Topology, api::Site, authority::Authority};
+use sagamesh_wire::{ServiceName, ServicePort};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::inject::Injector;
+use crate::{
+    NAME, SIDECARS_PORT,
+    cluster::{ApiError, Cluster},
+    inject::{Circumstances, Injector},
+};
 
 /// An old and a new object, each as large as the API server takes.
 const MAX_REVIEW: usize = 7 << 20;
@@ -30,6 +35,10 @@ pub struct Webhooks {
     pub injector: Injector,
     pub authority: watch::Receiver<Arc<Authority>>,
     pub egress: Egress,
+    pub cluster: Arc<Cluster>,
+    pub topology: watch::Receiver<Arc<Topology>>,
+    /// The operator's own.
+    pub namespace: String,
 }
 
 type Request = AdmissionRequest<DynamicObject>;
@@ -40,6 +49,8 @@ enum Denial {
     NoObject,
     #[error("{0}")]
     Pod(String),
+    #[error("cannot read the rules of the pod's namespace: {0}")]
+    Namespace(#[from] ApiError),
     #[error(transparent)]
     Invalid(#[from] ValidationErrors),
     #[error("a SagaRun starts its run once, so its spec cannot change; give the new run another name")]
@@ -48,16 +59,30 @@ enum Denial {
     Patch(#[from] SerializePatchError),
 }
 
-type Decide = fn(&Webhooks, &Request) -> Result<AdmissionResponse, Denial>;
+type Review = Json<AdmissionReview<DynamicObject>>;
+
+async fn respond(
+    Json(review): Review,
+    decide: impl AsyncFnOnce(&Request) -> Result<AdmissionResponse, Denial>,
+) -> Review {
+    let response = match review.try_into() {
+        Ok(request) => decide(&request).await.unwrap_or_else(|denial| AdmissionResponse::from(&request).deny(denial)),
+        Err(error) => AdmissionResponse::invalid(error),
+    };
+    Json(response.into_review())
+}
+
+async fn inject(State(webhooks): State<Arc<Webhooks>>, review: Review) -> Review {
+    respond(review, async move |request| webhooks.inject(request).await).await
+}
+
+async fn validate(State(webhooks): State<Arc<Webhooks>>, review: Review) -> Review {
+    respond(review, async move |request| tokio::task::block_in_place(|| webhooks.validate(request))).await
+}
 
 impl Webhooks {
     pub fn serve(self, listener: Listener, credentials: Arc<Credentials>, drain: &Drain) {
-        let hook = |decide: Decide| {
-            post(async move |State(webhooks): State<Arc<Self>>, Json(review): Json<AdmissionReview<DynamicObject>>| {
-                Json(tokio::task::block_in_place(|| webhooks.respond(review, decide)).into_review())
-            })
-        };
-        let router = Router::new().route("/inject", hook(Self::inject)).route("/validate", hook(Self::validate));
+        let router = Router::new().route("/inject", post(inject)).route("/validate", post(validate));
         let (router, shared) =
             (router.layer(DefaultBodyLimit::max(MAX_REVIEW)).with_state(Arc::new(self)), drain.clone());
         listener.limit(1024).spawn(drain, move |tcp, _| {
@@ -70,19 +95,17 @@ impl Webhooks {
         });
     }
 
-    fn respond(&self, review: AdmissionReview<DynamicObject>, decide: Decide) -> AdmissionResponse {
-        match review.try_into() {
-            Ok(request) => {
-                decide(self, &request).unwrap_or_else(|denial| AdmissionResponse::from(&request).deny(denial))
-            }
-            Err(error) => AdmissionResponse::invalid(error),
-        }
-    }
-
-    fn inject(&self, request: &Request) -> Result<AdmissionResponse, Denial> {
-        let (pod, roots) =
-            (json!(request.object.as_ref().ok_or(Denial::NoObject)?), self.authority.borrow().roots.bundle());
-        let injected = self.injector.inject(&pod, &roots, &request.uid).map_err(Denial::Pod)?;
+    async fn inject(&self, request: &Request) -> Result<AdmissionResponse, Denial> {
+        let pod = json!(request.object.as_ref().ok_or(Denial::NoObject)?);
+        let namespace = self.cluster.rules_of(request.namespace.as_deref().unwrap_or_default()).await?;
+        let own_port = ServicePort { service: ServiceName::new(&self.namespace, NAME), port: SIDECARS_PORT };
+        let circumstances = Circumstances {
+            namespace: &namespace,
+            roots: &self.authority.borrow().roots.bundle(),
+            operator_address: self.topology.borrow().destination(&own_port).and_then(|own| own.plain),
+            nonce: &request.uid,
+        };
+        let injected = self.injector.inject(&pod, &circumstances).map_err(Denial::Pod)?;
         Ok(AdmissionResponse::from(request).with_patch(json_patch::diff(&pod, &injected))?)
     }
 

@@ -8,7 +8,10 @@ mod keyed;
 use std::{
     collections::HashMap,
     net::{IpAddr, SocketAddr},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -53,6 +56,7 @@ pub struct Inbound {
     traffic: Mutex<Vec<(ServiceName, Arc<Traffic>)>>,
     /// Responses of done entries, which spare a quick repeat its trip to the ledger.
     done: Cache<EntryId, Arc<(Fingerprint, StoredResponse)>>,
+    is_stopping: AtomicBool,
 }
 
 /// One accepted connection.
@@ -68,12 +72,26 @@ struct Connection {
 impl Inbound {
     pub fn new(link: Arc<Link>, memory: Memory, drain: Drain) -> Arc<Self> {
         let (served, done) = (link.served(), Cache::new(memory.clone()));
-        Arc::new(Self { link, memory, drain, served, pools: Mutex::default(), traffic: Mutex::default(), done })
+        let (pools, traffic) = Default::default();
+        Arc::new(Self { link, memory, drain, served, pools, traffic, done, is_stopping: false.into() })
+    }
+
+    /// The pod has been told to stop.
+    pub fn note_stopping(&self) {
+        self.is_stopping.store(true, Relaxed);
+    }
+
+    /// Other sidecars hear from the operator that a pod is stopping. Without one, they hear it by being turned away.
+    fn turns_sidecars_away(&self) -> bool {
+        self.is_stopping.load(Relaxed) && self.link.outage().is_some()
     }
 
     /// Serves a connection from another sidecar. The application is dialled at `host`, and only on a port that a
     /// Service targets.
     pub async fn serve_mesh(self: Arc<Self>, tcp: TcpStream, host: IpAddr) {
+        if self.turns_sidecars_away() {
+            return;
+        }
         let (stream, identity, preface) = match self.link.credentials.accept(tcp).await {
             Ok(greeting) => greeting,
             Err(error) => return tracing::debug!(%error, "a mesh handshake failed"),
@@ -189,6 +207,8 @@ impl Connection {
             }
             let version = request.version();
             hop::via(request.headers_mut(), version);
+        } else if self.inbound.turns_sidecars_away() {
+            return Rejection::new(Code::UpstreamFailed, "the pod is stopping").to_response(as_grpc);
         }
         if ours.contains_key(headers::DEDUPLICATE) {
             let (head, body) = request.into_parts();

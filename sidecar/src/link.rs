@@ -5,8 +5,17 @@
 mod session;
 mod targets;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
+use parking_lot::Mutex;
 use sagamesh_net::{backoff::BackoffExt, dial::Stream, tls::Credentials};
 use sagamesh_wire::{Backoff, Destination, GatewaySettings, OperatorReply, OperatorRequest, Served, Target};
 use serde::{Deserialize, Serialize};
@@ -27,8 +36,16 @@ pub struct Link {
     served: watch::Sender<Option<Arc<[Served]>>>,
     gateway: watch::Sender<Option<Arc<GatewaySettings>>>,
     session: watch::Sender<Option<Arc<Session>>>,
+    /// How often the stream has come up or gone down, so it is even while the stream is down.
+    changes: AtomicU64,
+    /// The operator tells of these unasked.
+    run_api: Mutex<HashSet<Target>>,
     learned: Notify,
 }
+
+/// One stretch of time without a stream to the operator.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Outage(u64);
 
 /// An open stream to the operator, and the token to present on it.
 pub struct Connection {
@@ -63,6 +80,8 @@ impl Link {
             served: watch::Sender::default(),
             gateway: watch::Sender::default(),
             session: watch::Sender::default(),
+            changes: AtomicU64::new(0),
+            run_api: Mutex::default(),
             learned: Notify::new(),
         })
     }
@@ -76,6 +95,7 @@ impl Link {
                 Err(error) => error,
             };
             if let Some(session) = self.session.send_replace(None) {
+                self.changes.fetch_add(1, Relaxed);
                 session.end();
                 failures = 0;
             }
@@ -91,7 +111,26 @@ impl Link {
         drop(self.session.subscribe().wait_for(Option::is_some).await);
     }
 
-    /// Whether it has a certificate, and knows what its pod serves.
+    /// While there is one, what is known of endpoints may be out of date.
+    pub fn outage(&self) -> Option<Outage> {
+        let changes = self.changes.load(Relaxed);
+        changes.is_multiple_of(2).then_some(Outage(changes))
+    }
+
+    /// Known also of a target that this pod has never called.
+    pub fn is_run_api(&self, target: &Target) -> bool {
+        self.run_api.lock().contains(target)
+    }
+
+    fn resolved(&self, target: Target, destination: Option<Destination>) {
+        match &destination {
+            Some(destination) if destination.is_run_api => self.run_api.lock().insert(target.clone()),
+            _ => self.run_api.lock().remove(&target),
+        };
+        self.targets.resolve(&target, destination);
+    }
+
+    /// Whether it knows what its pod serves. The operator sends the certificate first.
     pub fn is_configured(&self) -> bool {
         self.served.borrow().is_some()
     }
@@ -136,7 +175,7 @@ impl Link {
     pub fn restore(&self, configuration: Configuration) {
         for (target, destination) in configuration.destinations {
             self.targets.get(&target);
-            self.targets.resolve(&target, Some(destination));
+            self.resolved(target, Some(destination));
         }
         self.served.send_replace(Some(configuration.served));
     }

@@ -6,6 +6,7 @@ mod breaker;
 mod budget;
 mod bulkhead;
 mod call;
+mod dialled;
 mod fallback;
 mod last_good;
 mod proxy;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 pub use attempt::{Attempt, OnTrial, may_have_had_effect};
 pub use balance::{Connector, Want};
+use dialled::Dialled;
 pub use fallback::{FellBack, NoFallback};
 use http::{Request, Response};
 use sagamesh_net::{
@@ -32,13 +34,10 @@ use sagamesh_net::{
     pool::Outgoing,
     rejection::Rejection,
 };
-use sagamesh_wire::{Protocol, Rules, Target, grpc, headers};
+use sagamesh_wire::{Code, Protocol, Rules, Target, grpc, headers};
 pub use upstream::{Upstream, View};
 
 use crate::link::{Link, WatchedTarget};
-
-/// How many endpoints are tried, at once and with no policy, while each of them provably got nothing.
-const FAILOVERS: usize = 3;
 
 pub struct Outbound {
     link: Arc<Link>,
@@ -55,7 +54,7 @@ impl Outbound {
     /// Serves a connection that the application made to `target`.
     pub async fn serve(self: Arc<Self>, client: Stream, target: Target) {
         let watched = self.link.watch(&target).await;
-        if !watched.is_resolved() {
+        if !watched.is_resolved() && !self.link.is_run_api(&target) {
             // Made while the operator is away, this connection has no identity. Where that turns out to be needed, it
             // would be refused for as long as the application kept it.
             let needs_identity = async {
@@ -65,16 +64,17 @@ impl Outbound {
                 }
             };
             return tokio::select! {
-                () = tunnel(client, &watched) => {}
+                () = self.tunnel(client, &watched) => {}
                 () = needs_identity => {}
             };
         }
-        if watched.upstream().is_none_or(|upstream| upstream.view().destination.protocol == Protocol::Tcp) {
-            return tunnel(client, &watched).await;
+        let protocol = watched.upstream().map(|upstream| upstream.view().destination.protocol);
+        if watched.is_resolved() && protocol != Some(Protocol::Http) {
+            return self.tunnel(client, &watched).await;
         }
-        let service = service_of(Dialled { outbound: self.clone(), watched: watched.clone() }, Dialled::handle);
+        let service = service_of(Dialled::new(self.clone(), watched.clone()), Dialled::handle);
         if let Some(Remainder::Tls(client)) = server::serve(client, service, &self.drain).await {
-            tunnel(client, &watched).await;
+            self.tunnel(client, &watched).await;
         }
     }
 
@@ -95,38 +95,34 @@ impl Outbound {
 
     async fn pass_through(&self, watched: &WatchedTarget, request: Request<Body>) -> Response<Body> {
         let (as_grpc, resendable) = (grpc::is_grpc(request.headers()), request.method().is_idempotent());
+        if self.link.is_run_api(&watched.target) {
+            return operator_is_away().to_response(as_grpc);
+        }
         let outgoing = Outgoing::new(request, resendable, &self.memory);
         let sent = watched.direct().send(&outgoing, &mut false).await;
         sent.unwrap_or_else(|error| Rejection::from(error).to_response(as_grpc))
     }
-}
 
-struct Dialled {
-    outbound: Arc<Outbound>,
-    watched: Arc<WatchedTarget>,
-}
-
-impl Dialled {
-    async fn handle(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
-        self.outbound.send(&self.watched, request).await
-    }
-}
-
-async fn tunnel(client: Stream, watched: &WatchedTarget) {
-    let Some(view) = watched.upstream().map(|upstream| upstream.view()) else {
-        return dial::tunnel(client, watched.direct().dial()).await;
-    };
-    let mut tried = Vec::new();
-    while tried.len() < FAILOVERS.min(view.destination.endpoints.len())
-        && let Ok(attempt) = view.pick(&Rules::NONE, Want { avoid: &tried, sidecar: false })
-    {
-        tried.push(attempt.endpoint().address);
-        match attempt.open_tunnel().await {
-            Ok(server) => {
-                drop(view);
-                return dial::splice(client, server).await;
+    async fn tunnel(&self, client: Stream, watched: &WatchedTarget) {
+        let Some(view) = watched.upstream().map(|upstream| upstream.view()) else {
+            return dial::tunnel(client, watched.direct().dial()).await;
+        };
+        let (outage, mut tried) = (self.link.outage().filter(|_| !view.needs_identity()), Vec::new());
+        while tried.len() < view.failovers(outage)
+            && let Ok(attempt) = view.pick(&Rules::NONE, Want { avoid: &tried, outage, ..Want::default() })
+        {
+            tried.push(attempt.endpoint().address);
+            match attempt.open_tunnel().await {
+                Ok(server) => {
+                    drop(view);
+                    return dial::splice(client, server).await;
+                }
+                Err(error) => tracing::debug!(%error, "an endpoint refused a tunnel"),
             }
-            Err(error) => tracing::debug!(%error, "an endpoint refused a tunnel"),
         }
     }
+}
+
+fn operator_is_away() -> Rejection {
+    Rejection::new(Code::StoreUnavailable, "the operator cannot be reached; send the request again")
 }

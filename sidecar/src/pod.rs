@@ -57,6 +57,12 @@ pub struct Settings {
     /// Keeps the key, the certificate and the configuration across a restart.
     #[arg(long, env = "SAGAMESH_STATE_FILE")]
     state_file: PathBuf,
+    /// A directory for what has to outlast a reboot of the node, which empties the state file's volume.
+    #[arg(long, env = "SAGAMESH_DISK")]
+    disk: Option<PathBuf>,
+    /// The path of its own preStop hook.
+    #[arg(long, env = "SAGAMESH_STOP_HOOK")]
+    stop_hook: Option<String>,
     /// The application's probes, as a JSON list.
     #[arg(long, env = "SAGAMESH_PROBES", default_value = "[]")]
     probes: String,
@@ -68,14 +74,22 @@ pub struct Settings {
 /// Runs until the pod is told to stop and its calls have ended.
 pub async fn run(settings: Settings) -> io::Result<()> {
     let link = state::restore(&settings.state_file)?;
-    supervise("saving the configuration", state::keep(link.clone(), settings.state_file.clone()));
-    settings.operator.clone().follow(&link);
+    let saving = state::keep(link.clone(), settings.state_file.clone(), settings.disk.clone());
+    supervise("saving the configuration", saving);
+    let saved_roots = settings.disk.as_deref().map(state::saved_roots);
+    settings.operator.clone().trusting(&saved_roots.unwrap_or_default()).follow(&link);
+    if let Some(disk) = settings.disk.clone() {
+        tokio::spawn(state::do_without_operator(link.clone(), disk));
+    }
     let public =
         |port| settings.bind.map_or_else(|| Listener::bind_everywhere(port), |ip| Listener::bind((ip, port).into()));
-    let own = link.clone();
-    admin::spawn(public(ADMIN_PORT)?, move || own.is_configured(), serde_json::from_str(&settings.probes)?);
-
     let (memory, drain) = (Memory::default(), Drain::default());
+    let inbound = Inbound::new(link.clone(), memory.clone(), drain.clone());
+    let (own, stopping) = (link.clone(), inbound.clone());
+    let hook =
+        settings.stop_hook.clone().map(|path| admin::Hook { path, run: Box::new(move || stopping.note_stopping()) });
+    admin::spawn(public(ADMIN_PORT)?, move || own.is_configured(), serde_json::from_str(&settings.probes)?, hook);
+
     // Apart from the bodies that are kept, which could otherwise slow every stream down.
     sagamesh_net::http::count_buffers_in(Memory::default());
     let mut terminated = std::pin::pin!(termination());
@@ -86,7 +100,6 @@ pub async fn run(settings: Settings) -> io::Result<()> {
         _ = async { served.wait_for(Option::is_some).await.map(drop) } => {}
         result = &mut terminated => return result,
     }
-    let inbound = Inbound::new(link.clone(), memory.clone(), drain.clone());
     listeners.spawn(settings.mode, inbound, Outbound::new(link, memory, drain.clone()), &drain);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "serving");
 

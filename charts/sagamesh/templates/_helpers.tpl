@@ -55,15 +55,28 @@ labels: {{ merge (dict) $chart.Values.monitoring.labels (index . 2) (include "sa
 {{/* What the operator has in common with the Job that carries its store over. */}}
 {{- define "sagamesh.pod" -}}
 imagePullSecrets: {{ toJson .Values.operator.imagePullSecrets }}
-nodeSelector: {{ toJson .Values.operator.nodeSelector }}
-tolerations: {{ toJson .Values.operator.tolerations }}
+nodeSelector: {{ merge (dict) .Values.operator.nodeSelector (dict "kubernetes.io/os" "linux") | toJson }}
+tolerations:
+  {{- range .Values.operator.tolerations }}
+  - {{ toJson . }}
+  {{- end }}
+  {{- range list "not-ready" "unreachable" }}
+  - {key: node.kubernetes.io/{{ . }}, operator: Exists, effect: NoExecute, tolerationSeconds: {{ dig "lostNodeSeconds" 15 $.Values.operator | int }}}
+  {{- end }}
 priorityClassName: {{ .Values.operator.priorityClassName | quote }}
+{{ include "sagamesh.runAs" (list . 7400) }}
+{{- end }}
+
+{{/* Takes the chart's context and a user id. OpenShift chooses the ids itself, and refuses any others. */}}
+{{- define "sagamesh.runAs" -}}
 securityContext:
   runAsNonRoot: true
-  runAsUser: 7400
-  runAsGroup: 7400
-  fsGroup: 7400
   seccompProfile: {type: RuntimeDefault}
+  {{- if not ((first .).Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+  runAsUser: {{ last . }}
+  runAsGroup: {{ last . }}
+  fsGroup: {{ last . }}
+  {{- end }}
 {{- end }}
 
 {{- define "sagamesh.container" -}}
@@ -95,12 +108,18 @@ securityContext:
 
 {{/*
 Whether PostgreSQL is named while the runs are still on the SQLite volume. The operator says in its ConfigMap which kind of
-store it last used. 0.1.0 kept no ConfigMap, so there a Deployment shows that it was on PostgreSQL already.
+store it last used. 0.1.0 kept no ConfigMap, so there a Deployment without that volume shows that it was on PostgreSQL already.
 */}}
 {{- define "sagamesh.carriesOver" -}}
 {{- if and .Values.store.postgres.urlFrom.name (lookup "v1" "PersistentVolumeClaim" .Release.Namespace "store-sagamesh-operator-0") }}
 {{- $last := lookup "v1" "ConfigMap" .Release.Namespace "sagamesh-store" | dig "data" "kind" "" }}
 {{- $deployment := lookup "apps/v1" "Deployment" .Release.Namespace "sagamesh-operator" }}
-{{- if and (ne $last "postgres") (or (not $deployment) (contains "--await-carry-over" (toJson $deployment.spec))) }}true{{ end }}
+{{- if and (ne $last "postgres") (or (not $deployment) (regexMatch "--await-carry-over|store-sagamesh-operator-0" (toJson $deployment.spec))) }}true{{ end }}
 {{- end }}
+{{- end }}
+
+{{/* The bytes in a quantity such as 10Gi. */}}
+{{- define "sagamesh.bytes" -}}
+{{- $units := dict "" 1 "m" 1e-3 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "P" 1e15 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 "Pi" 1125899906842624 }}
+{{- mulf (regexFind "^[0-9.]+" .) (get $units (regexFind "[a-zA-Z]*$" .)) | int64 }}
 {{- end }}

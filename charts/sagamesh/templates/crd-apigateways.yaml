@@ -128,7 +128,7 @@ spec:
                 - requests
                 type: object
               replicas:
-                description: Default 2.
+                description: Default 2. Leave it out to let a HorizontalPodAutoscaler scale the Deployment.
                 maximum: 65535.0
                 minimum: 0.0
                 nullable: true

@@ -1,12 +1,13 @@
 {{- with .Values.nats.trial }}
 {{- if .enabled }}
 {{- $metadata := printf "{name: sagamesh-nats, namespace: %s}" (quote $.Release.Namespace) -}}
-# Without a token, any pod could read and forge any namespace's events.
+# Without a token, any pod could read and forge any namespace's events. The operator makes one up.
 apiVersion: v1
 kind: Secret
 metadata: {{ $metadata }}
-data:
-  token: {{ lookup "v1" "Secret" $.Release.Namespace "sagamesh-nats" | dig "data" "token" (randAlpha 32 | b64enc) }}
+{{- with (lookup "v1" "Secret" $.Release.Namespace "sagamesh-nats").data }}
+data: {{ toJson . }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -21,7 +22,7 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: sagamesh-nats, sagamesh.io/inject: disabled}
     spec:
-      securityContext: {runAsNonRoot: true, runAsUser: 65534, fsGroup: 65534, seccompProfile: {type: RuntimeDefault}}
+      {{- include "sagamesh.runAs" (list $ 65534) | nindent 6 }}
       containers:
         - name: nats
           image: {{ quote .image }}
@@ -29,7 +30,7 @@ spec:
           env: [{name: TOKEN, valueFrom: {secretKeyRef: {name: sagamesh-nats, key: token}}}]
           ports: [{name: nats, containerPort: 4222}]
           readinessProbe: {tcpSocket: {port: nats}, periodSeconds: 2}
-          resources: {requests: {cpu: 20m, memory: 32Mi}, limits: {memory: 1Gi}}
+          resources: {requests: {cpu: 20m, memory: 32Mi}, limits: {cpu: "1", memory: 1Gi}}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           volumeMounts: [{name: data, mountPath: /data}]
 ---

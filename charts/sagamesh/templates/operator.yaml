@@ -5,29 +5,21 @@
 {{- $nats := .Values.nats }}
 {{- if $nats.trial.enabled }}
 {{- if $nats.url }}{{ fail "set either nats.url or nats.trial.enabled" }}{{ end }}
-{{- $nats = dict "url" "nats://sagamesh-nats:4222" "secret" "sagamesh-nats" }}
+{{- $nats = dict "url" "nats://sagamesh-nats:4222" }}
 {{- end }}
 {{- $image := include "sagamesh.image" . }}
 {{- $sidecarImage := printf "%s:%s" $sidecar.image.repository ($sidecar.image.tag | default .Chart.AppVersion) -}}
 apiVersion: apps/v1
-kind: {{ if $shared }}Deployment{{ else }}StatefulSet{{ end }}
+kind: Deployment
 metadata: {{- include "sagamesh.localMetadata" . | nindent 2 }}
 spec:
   {{- if $shared }}
   replicas: {{ $postgres.replicas }}
+  strategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
   {{- else }}
+  # Unlike a StatefulSet, this replaces a pod whose node is lost. A lock on the volume keeps the store to one process.
   replicas: 1
-  serviceName: sagamesh-operator
-  # Lets an upgrade replace a pod that never became ready.
-  podManagementPolicy: Parallel
-  volumeClaimTemplates:
-    - metadata: {name: store}
-      spec:
-        accessModes: [ReadWriteOnce]
-        resources: {requests: {storage: {{ .Values.store.sqlite.size | quote }}}}
-        {{- with .Values.store.sqlite.storageClassName }}
-        storageClassName: {{ . | quote }}
-        {{- end }}
+  strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}
   {{- end }}
   selector:
     matchLabels: {{- include "sagamesh.selector" . | nindent 6 }}
@@ -47,6 +39,25 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "sagamesh.selector" . | nindent 14 }}
+          matchLabelKeys: [pod-template-hash]
+      # As a second constraint, it would switch the first off on nodes that have no zone.
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 50
+              podAffinityTerm:
+                topologyKey: topology.kubernetes.io/zone
+                labelSelector:
+                  matchLabels: {{- include "sagamesh.selector" . | nindent 20 }}
+      {{- else if .Values.store.sqlite.takeOwnership }}
+      initContainers:
+        - name: take-ownership
+          image: {{ quote $image }}
+          imagePullPolicy: {{ $operator.image.pullPolicy }}
+          command: [chown, -R, "7400:7400", /var/lib/sagamesh]
+          resources: {{ toJson $operator.resources }}
+          securityContext: {runAsUser: 0, runAsNonRoot: false, capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE]}}
+          volumeMounts: [{name: store, mountPath: /var/lib/sagamesh}]
       {{- end }}
       containers:
         - name: operator
@@ -54,8 +65,10 @@ spec:
           imagePullPolicy: {{ $operator.image.pullPolicy }}
           args:
             - --namespace={{ .Release.Namespace }}
-            - {{ dict "image" $sidecarImage "pullPolicy" $sidecar.image.pullPolicy "resources" $sidecar.resources "log" $sidecar.log "scrapeAnnotations" .Values.monitoring.annotations | toJson | printf "--sidecar=%s" | quote }}
-            - {{ dict "image" $image "pullPolicy" $operator.image.pullPolicy "resources" .Values.gateway.resources "scrapeAnnotations" .Values.monitoring.annotations | toJson | printf "--gateway=%s" | quote }}
+            - {{ dict "image" $sidecarImage "pullPolicy" $sidecar.image.pullPolicy "pullSecrets" ($sidecar.imagePullSecrets | default list) "mode" ($sidecar.mode | default "redirect") "resources" $sidecar.resources "log" $sidecar.log "scrapeAnnotations" .Values.monitoring.annotations | toJson | printf "--sidecar=%s" | quote }}
+            {{- if .Values.gateway.enabled }}
+            - {{ dict "image" $image "pullPolicy" $operator.image.pullPolicy "pullSecrets" (.Values.gateway.imagePullSecrets | default list) "resources" .Values.gateway.resources "scrapeAnnotations" .Values.monitoring.annotations | toJson | printf "--gateway=%s" | quote }}
+            {{- end }}
             - --backlog={{ int .Values.limits.backlog }}
             - --calls-per-destination={{ int (.Values.limits.callsPerDestination | default 512) }}
             - --ledger-quota-mib={{ int .Values.limits.ledgerQuotaMiB }}
@@ -70,6 +83,9 @@ spec:
             {{- end }}
             {{- if $nats.secret }}
             - --nats-secret=/etc/nats
+            {{- end }}
+            {{- if .Values.nats.trial.enabled }}
+            - --trial-nats-secret=sagamesh-nats
             {{- end }}
             {{- if $postgres.caFrom.name }}
             - --store-ca=/etc/postgres/ca.crt
@@ -114,6 +130,9 @@ spec:
             - {name: nats, mountPath: /etc/nats, readOnly: true}
             {{- end }}
       volumes:
+        {{- if not $shared }}
+        - {name: store, persistentVolumeClaim: {claimName: store-sagamesh-operator-0}}
+        {{- end }}
         {{- include "sagamesh.postgresVolumes" . | nindent 8 }}
         {{- with $nats.secret }}
         - {name: nats, secret: {secretName: {{ quote . }}}}
@@ -125,6 +144,7 @@ kind: PodDisruptionBudget
 metadata: {{- include "sagamesh.localMetadata" . | nindent 2 }}
 spec:
   maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "sagamesh.selector" . | nindent 6 }}
 {{- end }}

@@ -44,7 +44,7 @@ spec:
       annotations: {sagamesh.io/rules: {{ sha256sum $alerts | quote }}}
     spec:
       serviceAccountName: sagamesh-prometheus
-      securityContext: {runAsNonRoot: true, runAsUser: 65534, fsGroup: 65534, seccompProfile: {type: RuntimeDefault}}
+      {{- include "sagamesh.runAs" (list . 65534) | nindent 6 }}
       containers:
         - name: prometheus
           image: {{ quote .Values.prometheus.image }}
@@ -55,7 +55,7 @@ spec:
             - --storage.tsdb.retention.size=1GB
           ports: [{name: http, containerPort: 9090}]
           readinessProbe: {httpGet: {path: /-/ready, port: http}, periodSeconds: 2}
-          resources: {requests: {cpu: 20m, memory: 128Mi}, limits: {memory: 1Gi}}
+          resources: {requests: {cpu: 20m, memory: 128Mi}, limits: {cpu: "1", memory: 1Gi}}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           volumeMounts: [{name: configuration, mountPath: /etc/prometheus}, {name: data, mountPath: /prometheus}]
       volumes:

@@ -12,9 +12,15 @@ rules:
   - {apiGroups: [sagamesh.io], resources: [{{ . }}], verbs: [list, watch]}
   - {apiGroups: [sagamesh.io], resources: [{{ . }}/status], verbs: [patch]}
   {{- end }}
-  # For the pods of ApiGateways.
+  - {apiGroups: [sagamesh.io], resources: [sagaruns], verbs: [delete]}
+  # To fit a sidecar to its pod's namespace.
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
+  {{- if .Values.gateway.enabled }}
   - {apiGroups: [""], resources: [services, serviceaccounts], verbs: [get, create, patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, create, patch]}
+  {{- end }}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]
@@ -35,7 +41,7 @@ rules:
   # RBAC cannot limit a create to one name.
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [sagamesh-store], verbs: [get, patch]}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [sagamesh-operator], verbs: [get, update]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [sagamesh-operator, sagamesh-nats], verbs: [get, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -73,6 +79,19 @@ rules:
   - apiGroups: [sagamesh.io]
     resources: {{ include "sagamesh.resources" . }}
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+# Whoever may view a namespace may view them. A SagaRun's input is as readable as a ConfigMap.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sagamesh-view
+  labels:
+    {{- include "sagamesh.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [sagamesh.io]
+    resources: {{ include "sagamesh.resources" . }}
+    verbs: [get, list, watch]
 ---
 # What the sagamesh command and its dashboard need. Whoever is bound to it may do anything with any run.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -18,6 +18,10 @@ webhooks:
     rules: [{apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}]
     matchConditions:
       - {name: has-its-own-network, expression: "!has(object.spec.hostNetwork) || !object.spec.hostNetwork"}
+      - name: is-not-for-windows
+        expression: >-
+          object.spec.?os.name.orValue('') != 'windows' &&
+          object.spec.?nodeSelector[?'kubernetes.io/os'].orValue('') != 'windows'
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}

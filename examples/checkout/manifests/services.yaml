@@ -81,11 +81,23 @@ spec:
   template:
     metadata: {labels: {app: payments}}
     spec:
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector: {matchLabels: {app: payments}}
       containers:
         - name: payments
           image: localhost/sagamesh-checkout:0.1.0
           args: [payments]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: payments, namespace: shop}
+spec:
+  maxUnavailable: 1
+  selector: {matchLabels: {app: payments}}
 ---
 apiVersion: v1
 kind: Service

@@ -51,7 +51,7 @@ async fn main() -> anyhow::Result<()> {
         result = &mut terminated => return Ok(result?),
     };
     Arc::clone(&gateway).listen(listen(PORT)?);
-    pod::admin::spawn(listen(ADMIN_PORT)?, move || gateway.is_ready(), Vec::new());
+    pod::admin::spawn(listen(ADMIN_PORT)?, move || gateway.is_ready(), Vec::new(), None);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "serving");
     terminated.await?;
     drain.finish(Duration::from_secs(20)).await;

@@ -89,7 +89,11 @@ impl Authority {
     /// For a process whose sidecars do not outlive it.
     pub fn ephemeral() -> Result<Self, Error> {
         let year = Duration::from_hours(24 * 365);
-        Ok(Self { roots: Roots::default().rotated(year, now())?, leaf_lifetime: year, operator_names: Vec::new() })
+        Ok(Self {
+            roots: Roots::default().rotated(year, now())?,
+            leaf_lifetime: Duration::from_hours(24),
+            operator_names: Vec::new(),
+        })
     }
 
     /// Takes only the public key from the request. Also gives the time until the certificate should be renewed.

@@ -12,12 +12,21 @@ use sagamesh_net::task::supervise;
 use sagamesh_wire::{Destination, Identity, Protocol, Served, ServiceName, ServicePort, Target};
 use tokio::sync::watch;
 
+pub const DEFAULT_DOMAIN: &str = "cluster.local";
+
 #[derive(Default)]
 pub struct Topology {
     pub services: HashMap<ServiceName, Service>,
     pub cluster_ips: HashMap<IpAddr, ServiceName>,
     /// For callers that dial one pod.
     pub pod_ports: HashMap<SocketAddr, Destination>,
+    /// The same for addresses that only an EndpointSlice vouches for, by its namespace. Anyone can list any address, so
+    /// these hold only for callers that have a reason to believe that namespace.
+    pub listed_ports: HashMap<String, HashMap<SocketAddr, Destination>>,
+    /// The ways in which pods call the run API.
+    pub run_api: Vec<Target>,
+    /// Such as `cluster.local`.
+    pub cluster_domain: String,
     /// What each pod with a sidecar serves, by uid.
     pub served: HashMap<String, Vec<Served>>,
     /// The pods with a sidecar.
@@ -59,14 +68,18 @@ impl Topology {
     }
 
     fn find(&self, caller: &Identity, target: &Target) -> Option<Destination> {
+        let own = if let Identity::Account { namespace, .. } = caller { namespace.as_str() } else { "" };
+        let pod = |address: SocketAddr, believed: &str| {
+            self.pod_ports.get(&address).or_else(|| self.listed_ports.get(believed)?.get(&address)).cloned()
+        };
         let (name, port) = match target {
             Target::Address(address) => match self.cluster_ips.get(&address.ip()) {
                 Some(name) => (name.clone(), address.port()),
-                None => return self.pod_ports.get(address).cloned(),
+                None => return pod(*address, own).map(|found| Destination { plain: Some(*address), ..found }),
             },
-            Target::Name { host, port } => match self.look_up(caller, host)? {
+            Target::Name { host, port } => match self.look_up(own, host)? {
                 (name, None) => (name, *port),
-                (_, Some(pod)) => return self.pod_ports.get(&(pod, *port).into()).cloned(),
+                (name, Some(ip)) => return pod((ip, *port).into(), &name.namespace),
             },
         };
         let is_ours = !self.services.get(&name)?.left_to_kube_proxy || *caller == Identity::Operator;
@@ -79,8 +92,7 @@ impl Topology {
     }
 
     /// Follows the order of a pod's DNS search list: its own namespace first.
-    fn look_up(&self, caller: &Identity, host: &str) -> Option<(ServiceName, Option<IpAddr>)> {
-        let own = if let Identity::Account { namespace, .. } = caller { namespace.as_str() } else { "" };
+    fn look_up(&self, own: &str, host: &str) -> Option<(ServiceName, Option<IpAddr>)> {
         let service = |name: &str, namespace: &str| {
             let named = ServiceName::new(namespace, name);
             let known =
@@ -92,13 +104,13 @@ impl Topology {
             let address = *self.services.get(&name)?.hostnames.get(hostname)?;
             Some((name, Some(address)))
         };
-        match host.trim_end_matches('.').split('.').collect::<Vec<_>>()[..] {
+        let host = host.trim_end_matches('.');
+        let in_domain = host.strip_suffix(&self.cluster_domain).filter(|rest| rest.ends_with(".svc."));
+        match in_domain.unwrap_or(host).split_terminator('.').collect::<Vec<_>>()[..] {
             [name] => service(name, self.homes.get(name).map_or(own, String::as_str)),
             [first, second] => pod(first, second, own).or_else(|| service(first, second)),
-            [name, namespace, "svc"] | [name, namespace, "svc", "cluster", "local"] => service(name, namespace),
-            [hostname, name, namespace]
-            | [hostname, name, namespace, "svc"]
-            | [hostname, name, namespace, "svc", "cluster", "local"] => pod(hostname, name, namespace),
+            [name, namespace, "svc"] => service(name, namespace),
+            [hostname, name, namespace] | [hostname, name, namespace, "svc"] => pod(hostname, name, namespace),
             _ => None,
         }
     }

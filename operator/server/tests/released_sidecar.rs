@@ -86,7 +86,7 @@ fn topology() -> Topology {
     let policy = Some(Arc::new(Policy { routes: vec![known], otherwise: newer }));
     let (port, protocol) = (ServicePort { service: ServiceName::new("shop", "pay"), port: 80 }, Protocol::Http);
     let endpoints = vec![Endpoint { address: ([127, 0, 0, 1], 8080).into(), pod: None, sidecar: None }];
-    let destination = Destination { port: port.clone(), pinned: None, protocol, endpoints, policy: policy.clone() };
+    let destination = Destination::new(port.clone(), protocol, endpoints, policy.clone());
     let mut topology = Topology::default();
     topology.services.insert(port.service.clone(), Service { ports: vec![destination], ..Service::default() });
     topology.served.insert("pod".into(), vec![Served { port, target_port: 8080, protocol, policy }]);

@@ -11,9 +11,10 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::ResourceExt;
+use sagamesh_crds::namespace::SIDECAR_LABEL;
 use sagamesh_wire::Identity;
 
-use crate::inject::{SIDECAR_LABEL, SKIP_PORTS, skipped_ports};
+use crate::inject::{SKIP_PORTS, skipped_ports};
 
 /// Keeps only what discovery reads.
 pub fn prune(pod: &mut Pod) {

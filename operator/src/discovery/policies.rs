@@ -53,6 +53,14 @@ impl Assignment<'_> {
     ) -> PolicyState {
         let service =
             service.ok_or_else(|| Condition::not_ready("ServiceNotFound", format!("there is no Service {target}")))?;
+        if let Some(host) = service.external_name.as_ref().filter(|_| service.type_.as_deref() == Some("ExternalName"))
+        {
+            let message = format!(
+                "{target} is only a name in DNS for {host}, and no policy applies to it; if that is a Service, put the \
+                 policy on that one"
+            );
+            return Err(Condition::not_ready("ExternalName", message));
+        }
         if is_left_to_kube_proxy(service) {
             let message = format!(
                 "{target} has sessionAffinity or a local traffic policy, so it is left to kube-proxy \

@@ -50,7 +50,7 @@ pub fn add(observed: &Observed, topology: &mut Topology) -> Vec<Report> {
     };
     topology.gateways = valid(&observed.gateways);
     let of_saga = |plan: &Plan, namespace: &str| {
-        let reach = |(topic, writes)| match observed.has_broker {
+        let reach = |(topic, writes)| match observed.installation.has_broker {
             true => topology.catalog.reach(namespace, topic, writes).err(),
             false => Some(TopicError::NoBroker),
         };

@@ -15,10 +15,10 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use sagamesh_server::{Topology, topology::Service};
 use sagamesh_sidecar::pod::MESH_PORT;
-use sagamesh_wire::{Destination, Endpoint, Identity, Protocol, Served, ServiceName, ServicePort, Sidecar};
+use sagamesh_wire::{Destination, Endpoint, Identity, Protocol, Served, ServiceName, ServicePort, Sidecar, Target};
 
 use super::{
-    Observed, name_of,
+    Installation, Observed, name_of,
     pods::{Member, Pods},
     policies::Assignment,
 };
@@ -45,14 +45,15 @@ pub fn is_left_to_kube_proxy(spec: &ServiceSpec) -> bool {
     spec.session_affinity.as_deref() == Some("ClientIP") || spec.internal_traffic_policy.as_deref() == Some("Local")
 }
 
-pub fn build(observed: &Observed, pods: &Pods<'_>, assignment: &Assignment<'_>, operator_namespace: &str) -> Topology {
+pub fn build(observed: &Observed, pods: &Pods<'_>, assignment: &Assignment<'_>) -> Topology {
+    let Installation { namespace: operator_namespace, cluster_domain, .. } = &observed.installation;
     let mut slices = HashMap::<_, Vec<&EndpointSlice>>::new();
     for slice in &observed.slices {
         if let Some(service) = slice.labels().get("kubernetes.io/service-name") {
             slices.entry(ServiceName { name: service.clone(), ..name_of(&**slice) }).or_default().push(slice);
         }
     }
-    let mut topology = Topology::default();
+    let mut topology = Topology { cluster_domain: cluster_domain.clone(), ..Topology::default() };
     for member in pods.by_uid.values() {
         topology.served.insert(member.uid.into(), Vec::new());
         topology.identities.extend(member.addresses.iter().map(|&address| (address, member.identity.clone())));
@@ -61,7 +62,7 @@ pub fn build(observed: &Observed, pods: &Pods<'_>, assignment: &Assignment<'_>, 
         observed.services.iter().filter_map(|service| Some((name_of(&**service), service.spec.as_ref()?))).collect();
     services.sort_by(|(one, _), (other, _)| one.cmp(other));
     for (name, spec) in services {
-        let is_api = name.namespace == operator_namespace && name.name == API_SERVICE;
+        let is_api = name.namespace == *operator_namespace && name.name == API_SERVICE;
         let slices = slices.remove(&name).unwrap_or_default();
         Builder { name, spec, slices, pods, is_api }.add_to(&mut topology, assignment);
     }
@@ -82,7 +83,7 @@ impl Builder<'_> {
         let cluster_ips: Vec<IpAddr> =
             self.spec.cluster_ips.iter().flatten().filter_map(|ip| ip.parse().ok()).collect();
         let is_headless = cluster_ips.is_empty();
-        topology.cluster_ips.extend(cluster_ips.into_iter().map(|ip| (ip, self.name.clone())));
+        topology.cluster_ips.extend(cluster_ips.iter().map(|&ip| (ip, self.name.clone())));
         let mut service = Service { left_to_kube_proxy: is_left_to_kube_proxy(self.spec), ..Service::default() };
         let selected = self
             .spec
@@ -97,15 +98,30 @@ impl Builder<'_> {
             let protocol =
                 if policy.is_some() { Protocol::Http } else { declared_protocol(spec).unwrap_or(Protocol::Tcp) };
             let listed = self.listed(spec);
-            let destination = Destination { port, pinned: None, protocol, endpoints: self.ready(&listed), policy };
+            let destination = Destination {
+                plain: cluster_ips.first().map(|&ip| (ip, number).into()),
+                is_run_api: self.is_api,
+                ..Destination::new(port, protocol, self.ready(&listed), policy)
+            };
             // Whoever dials a pod of an ordinary Service by its address has asked for no retry and no fallback.
             let pin = |endpoint: Endpoint| Destination {
-                port: destination.port.clone(),
                 pinned: Some(endpoint.address),
-                protocol,
-                endpoints: vec![endpoint],
-                policy: destination.policy.clone().filter(|_| is_headless),
+                is_run_api: self.is_api,
+                ..Destination::new(
+                    destination.port.clone(),
+                    protocol,
+                    vec![endpoint],
+                    destination.policy.clone().filter(|_| is_headless),
+                )
             };
+            if self.is_api {
+                let name = Target::new(&format!("{}.{}", self.name.name, self.name.namespace), number);
+                topology.run_api.extend(destination.plain.map(Target::Address).into_iter().chain([name]));
+                // With socket load balancing, callers dial these.
+                for (address, listing) in &listed {
+                    offer(&mut topology.pod_ports, assignment, pin(self.endpoint(*address, listing)));
+                }
+            }
 
             // The selector knows of a pod before it has an address, and so before it could be called.
             let target = spec.target_port.clone().unwrap_or(IntOrString::Int(spec.port));
@@ -127,7 +143,7 @@ impl Builder<'_> {
                     all.push(served);
                     for &ip in &member.addresses {
                         offer(
-                            topology,
+                            &mut topology.pod_ports,
                             assignment,
                             pin(endpoint((ip, target_port).into(), Some(member.uid), Some(&member.identity))),
                         );
@@ -139,7 +155,8 @@ impl Builder<'_> {
             {
                 service.hostnames.extend(listing.hostname.clone().map(|hostname| (hostname, address.ip())));
                 if destination.policy.is_some() && self.member(listing).is_none() {
-                    offer(topology, assignment, pin(self.endpoint(*address, listing)));
+                    let listed_ports = topology.listed_ports.entry(self.name.namespace.clone()).or_default();
+                    offer(listed_ports, assignment, pin(self.endpoint(*address, listing)));
                 }
             }
             service.ports.push(destination);
@@ -203,7 +220,7 @@ fn endpoint(address: SocketAddr, pod: Option<&str>, identity: Option<&Identity>)
 }
 
 /// Of several Services on one port of a pod, the one that tells most about it stands for it.
-fn offer(topology: &mut Topology, assignment: &Assignment<'_>, destination: Destination) {
+fn offer(ports: &mut HashMap<SocketAddr, Destination>, assignment: &Assignment<'_>, destination: Destination) {
     let rank = |candidate: &Destination| {
         (
             candidate.endpoints.iter().any(|endpoint| endpoint.sidecar.is_some()),
@@ -212,8 +229,8 @@ fn offer(topology: &mut Topology, assignment: &Assignment<'_>, destination: Dest
         )
     };
     if let Some(address) = destination.pinned
-        && topology.pod_ports.get(&address).is_none_or(|known| rank(known) < rank(&destination))
+        && ports.get(&address).is_none_or(|known| rank(known) < rank(&destination))
     {
-        topology.pod_ports.insert(address, destination);
+        ports.insert(address, destination);
     }
 }

@@ -44,16 +44,17 @@ fn observed(service: Value) -> Observed {
             slice("plain", "10.0.0.3", 8080, true),
         ],
         pods: vec![pod("old", "10.0.0.1", 8080), pod("new", "10.0.0.2", 9090)],
+        installation: Installation { cluster_domain: "corp.test".into(), ..Installation::default() },
         ..Observed::default()
     }
 }
 
 fn resolve(observed: &Observed, host: &str, port: u16) -> Option<Destination> {
-    discover(observed, "sagamesh").0.resolve(&Identity::account("shop", "caller"), &Target::new(host, port))
+    discover(observed).0.resolve(&Identity::account("shop", "caller"), &Target::new(host, port))
 }
 
 fn reasons(observed: &Observed) -> Vec<Vec<String>> {
-    discover(observed, "sagamesh")
+    discover(observed)
         .1
         .into_iter()
         .map(|report| report.conditions.into_iter().map(|condition| condition.reason).collect())
@@ -70,7 +71,7 @@ fn ready_pods_are_reached_on_their_own_ports_by_address_or_name() {
         .map(|endpoint| (endpoint.address.to_string(), endpoint.sidecar.is_some()))
         .collect();
     assert_eq!(endpoints, [("10.0.0.2:9090".into(), true), ("10.0.0.3:8080".into(), false)]);
-    for name in ["web", "web.shop", "web.shop.svc.cluster.local."] {
+    for name in ["web", "web.shop", "web.shop.svc.corp.test."] {
         assert_eq!(resolve(&observed, name, 80).as_ref(), Some(&destination));
     }
     assert_eq!(resolve(&observed, "web.shop.svc.example.com", 80), None);
@@ -89,9 +90,7 @@ fn a_policy_makes_a_port_http_unless_it_is_declared_otherwise() {
     let pinned = resolve(&observed, "10.0.0.1", 8080).unwrap();
     assert!(pinned.endpoints.len() == 1 && pinned.policy.is_none());
     assert!(
-        discover(&observed, "sagamesh").0.served["old"]
-            .iter()
-            .any(|served| served.target_port == 8080 && served.policy.is_some())
+        discover(&observed).0.served["old"].iter().any(|served| served.target_port == 8080 && served.policy.is_some())
     );
 }
 
@@ -112,4 +111,23 @@ fn a_service_with_affinity_is_left_to_kube_proxy() {
         assert_eq!(resolve(&observed, "10.96.0.9", 80), None);
         assert_eq!(reasons(&observed), [["LeftToKubeProxy"]]);
     }
+}
+
+#[test]
+fn a_policy_on_an_external_name_says_so() {
+    let mut observed = observed(json!({"type": "ExternalName", "externalName": "psp.example"}));
+    observed.policies.push(policy("p", "2026-01-01T00:00:00Z", json!({})));
+    assert_eq!(reasons(&observed), [["ExternalName"]]);
+}
+
+#[test]
+fn an_address_that_only_a_slice_vouches_for_holds_only_for_the_slices_own_namespace() {
+    let mut observed = observed(json!({"clusterIPs": ["None"]}));
+    observed.policies.push(policy("p", "2026-01-01T00:00:00Z", json!({"timeout": "1s"})));
+    let topology = discover(&observed).0;
+    let is_known = |namespace, host, port| {
+        topology.resolve(&Identity::account(namespace, "caller"), &Target::new(host, port)).is_some()
+    };
+    assert!(is_known("shop", "10.0.0.3", 8080) && !is_known("bank", "10.0.0.3", 8080));
+    assert!(is_known("bank", "10.0.0.2", 9090), "the kubelet vouches for the address of a pod with a sidecar");
 }

@@ -4,6 +4,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use sagamesh_crds::{
     API_VERSION,
     gateway::{ApiGatewaySpec, SUFFIX, ServiceType},
+    namespace::{INJECT_LABEL, NamespaceRules},
 };
 use sagamesh_gateway::PORT;
 use sagamesh_sidecar::pod::{ADMIN_PORT, USER};
@@ -20,13 +21,28 @@ pub const LABEL: &str = "sagamesh.io/gateway";
 pub struct Pods {
     image: String,
     pull_policy: String,
+    pull_secrets: Vec<Value>,
     resources: Value,
     scrape_annotations: bool,
 }
 
+pub struct Circumstances<'a> {
+    pub namespace: &'a NamespaceRules,
+    /// Its host and port.
+    pub operator: &'a str,
+    pub roots: &'a str,
+    /// Whether someone else has set the Deployment's scale.
+    pub is_autoscaled: bool,
+}
+
 impl Pods {
-    /// Its ServiceAccount, Service and Deployment.
-    pub fn desired(&self, object: &DynamicObject, spec: &ApiGatewaySpec, operator: &str, roots: &str) -> [Value; 3] {
+    /// Its ServiceAccount, Service, Deployment and PodDisruptionBudget.
+    pub fn desired(
+        &self,
+        object: &DynamicObject,
+        spec: &ApiGatewaySpec,
+        circumstances: &Circumstances<'_>,
+    ) -> [Value; 4] {
         let (name, selector) = (object.name_any() + SUFFIX, json!({LABEL: object.name_any()}));
         let owner = json!({
             "apiVersion": API_VERSION,
@@ -46,12 +62,15 @@ impl Pods {
             // Otherwise every client would seem to come from a node, and share one rate limit.
             service["externalTrafficPolicy"] = json!("Local");
         }
-        let deployment = json!({
-            "replicas": spec.replicas.unwrap_or(2),
+        let mut deployment = json!({
             "selector": {"matchLabels": selector},
             "strategy": {"rollingUpdate": {"maxUnavailable": 0}},
-            "template": self.template(&name, selector.clone(), operator, roots),
+            "template": self.template(&name, selector.clone(), circumstances),
         });
+        if spec.replicas.is_some() || !circumstances.is_autoscaled {
+            deployment["replicas"] = json!(spec.replicas.unwrap_or(2));
+        }
+        let budget = json!({"maxUnavailable": 1, "selector": {"matchLabels": selector}, "unhealthyPodEvictionPolicy": "AlwaysAllow"});
         [
             json!({
                 "apiVersion": "v1",
@@ -61,17 +80,23 @@ impl Pods {
             }),
             json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service}),
             json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment}),
+            json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": budget}),
         ]
     }
 
-    fn template(&self, account: &str, mut labels: Value, operator: &str, roots: &str) -> Value {
+    fn template(&self, account: &str, mut labels: Value, circumstances: &Circumstances<'_>) -> Value {
+        let Circumstances { namespace, operator, roots, .. } = *circumstances;
+        let user = namespace.assigned_user().unwrap_or(USER);
         let spread = json!({
             "topologyKey": "kubernetes.io/hostname",
             "maxSkew": 1,
             "whenUnsatisfiable": "ScheduleAnyway",
             "labelSelector": {"matchLabels": labels},
+            "matchLabelKeys": ["pod-template-hash"],
         });
-        labels["sagamesh.io/inject"] = json!("disabled");
+        // As a second constraint, it would switch the first off on nodes that have no zone.
+        let zones = json!({"weight": 50, "podAffinityTerm": {"topologyKey": "topology.kubernetes.io/zone", "labelSelector": {"matchLabels": labels}}});
+        labels[INJECT_LABEL] = json!("disabled");
         let scrape = json!({"prometheus.io/scrape": "true", "prometheus.io/port": ADMIN_PORT.to_string()});
         let token = json!({"serviceAccountToken": {"audience": AUDIENCE, "expirationSeconds": 3600, "path": "token"}});
         let container = json!({
@@ -88,7 +113,7 @@ impl Pods {
             "readinessProbe": {"httpGet": {"path": "/readyz", "port": ADMIN_PORT}, "periodSeconds": 2, "timeoutSeconds": 2},
             // Lets callers and load balancers turn away before it stops listening.
             "lifecycle": {"preStop": {"sleep": {"seconds": 5}}},
-            "resources": self.resources,
+            "resources": namespace.fit(self.resources.clone()),
             "securityContext": {
                 "allowPrivilegeEscalation": false,
                 "readOnlyRootFilesystem": true,
@@ -102,11 +127,14 @@ impl Pods {
                 "serviceAccountName": account,
                 "securityContext": {
                     "runAsNonRoot": true,
-                    "runAsUser": USER,
-                    "runAsGroup": USER,
+                    "runAsUser": user,
+                    "runAsGroup": user,
                     "seccompProfile": {"type": "RuntimeDefault"},
                 },
                 "topologySpreadConstraints": [spread],
+                "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [zones]}},
+                "nodeSelector": {"kubernetes.io/os": "linux"},
+                "imagePullSecrets": self.pull_secrets,
                 "containers": [container],
                 "volumes": [{"name": "token", "projected": {"sources": [token]}}],
             },

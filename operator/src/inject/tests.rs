@@ -1,14 +1,21 @@
 use super::*;
 
 fn inject(annotations: Value, container: Value) -> Result<Value, String> {
-    let resources = json!({"requests": {"cpu": "10m", "memory": "16Mi"}});
-    let [image, pull_policy, log] = ["sidecar", "Never", "info"].map(String::from);
-    let sidecar = Sidecar { image, pull_policy, resources, log, scrape_annotations: true };
-    let injector = Injector { sidecar, operator: "operator:7443".into() };
     let pod = json!({"metadata": {"annotations": annotations}, "spec": {"initContainers": [{"name": "migrate"}],
         "containers": [container]}});
-    let injected = injector.inject(&pod, "roots", "nonce")?;
-    assert_eq!(injector.inject(&injected, "roots", "other").as_ref(), Ok(&injected));
+    inject_in(json!({}), "redirect", pod)
+}
+
+/// Takes the namespace's metadata, and the chart's mode.
+fn inject_in(metadata: Value, mode: &str, pod: Value) -> Result<Value, String> {
+    let sidecar = json!({"image": "sidecar", "pullPolicy": "Never", "pullSecrets": [{"name": "ours"}], "mode": mode,
+        "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}}, "log": "info", "scrapeAnnotations": true});
+    let injector = Injector { sidecar: serde_json::from_value(sidecar).unwrap(), operator: "operator:7443".into() };
+    let namespace = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+    let namespace = &NamespaceRules { namespace, ..NamespaceRules::default() };
+    let circumstances = |nonce| Circumstances { namespace, roots: "roots", operator_address: None, nonce };
+    let injected = injector.inject(&pod, &circumstances("nonce"))?;
+    assert_eq!(injector.inject(&injected, &circumstances("other")).as_ref(), Ok(&injected));
     Ok(injected)
 }
 
@@ -73,4 +80,25 @@ fn a_pod_that_the_sidecar_would_break_is_refused_with_the_remedy() {
     ] {
         assert!(inject(annotations, container).unwrap_err().contains(remedy), "{remedy}");
     }
+}
+
+#[test]
+fn a_pods_mode_overrules_its_namespaces_and_that_the_charts() {
+    let mode = |of_pod: Value, of_namespace: Value, of_chart| {
+        let pod = json!({"metadata": {"annotations": of_pod}, "spec": {"containers": [{}]}});
+        inject_in(json!({"annotations": of_namespace}), of_chart, pod).unwrap()["metadata"]["labels"][SIDECAR_LABEL]
+            .take()
+    };
+    assert_eq!(mode(json!({}), json!({}), "explicit"), "explicit");
+    assert_eq!(mode(json!({}), json!({MODE: "redirect"}), "explicit"), "redirect");
+    assert_eq!(mode(json!({MODE: "explicit"}), json!({MODE: "redirect"}), "redirect"), "explicit");
+}
+
+#[test]
+fn a_pod_keeps_its_own_pull_secrets_and_evictable_volumes() {
+    let pod = json!({"metadata": {"annotations": {EVICTABLE_VOLUMES: "cache"}},
+        "spec": {"imagePullSecrets": [{"name": "theirs"}], "containers": [{}]}});
+    let pod = inject_in(json!({}), "redirect", pod).unwrap();
+    assert_eq!(names(&pod["spec"]["imagePullSecrets"]), ["theirs", "ours"]);
+    assert_eq!(pod["metadata"]["annotations"][EVICTABLE_VOLUMES], "cache,sagamesh-disk");
 }

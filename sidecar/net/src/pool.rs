@@ -23,7 +23,7 @@ use tower::Service;
 
 use crate::{
     body::{Body, Replay},
-    dial::Dial,
+    dial::{Dial, Stream, within},
     http::{CONNECTION_WINDOW, MAX_BUFFER, MAX_HEAD_BYTES, MAX_HEADERS, Metered, STREAM_WINDOW},
     memory::Memory,
     rejection::Rejection,
@@ -44,6 +44,8 @@ pub struct Outgoing {
     pub resendable: bool,
     /// Its sender counts every delivery, so the pool adds none when a reused connection turns out to be dead.
     pub is_counted: bool,
+    /// Shortens the wait for a new connection.
+    pub connect_timeout: Option<Duration>,
 }
 
 impl Outgoing {
@@ -54,7 +56,7 @@ impl Outgoing {
         }
         // An HTTP/2 server may turn a request away after its body has gone.
         let keep = resendable || head.version == Version::HTTP_2;
-        Self { head, body: Replay::new(body, keep, memory), resendable, is_counted: false }
+        Self { head, body: Replay::new(body, keep, memory), resendable, is_counted: false, connect_timeout: None }
     }
 
     /// Before it is first sent.
@@ -126,6 +128,8 @@ impl<'a> Service<EndpointRequest<'a>> for Arc<Pool> {
 pub struct Pool {
     dial: Dial,
     idle: Duration,
+    /// Whether `idle` counts from a connection's opening, and not from its last use.
+    is_short_lived: bool,
     connections: Arc<Mutex<Connections>>,
     /// Requests that find no HTTP/2 connection share the one that the first of them opens.
     opening: tokio::sync::Mutex<()>,
@@ -146,11 +150,23 @@ struct Shared {
     streams: Arc<()>,
 }
 
+#[derive(Clone, Copy)]
+struct Opening {
+    /// Whether only a new connection will do.
+    fresh: bool,
+    timeout: Option<Duration>,
+}
+
 type Sent = Result<Response<Body>, TrySendError<Request<Body>>>;
 
 impl Pool {
     pub fn new(dial: Dial, idle: Duration) -> Self {
-        Self { dial, idle, connections: Arc::default(), opening: tokio::sync::Mutex::default() }
+        Self { dial, idle, is_short_lived: false, connections: Arc::default(), opening: tokio::sync::Mutex::default() }
+    }
+
+    /// For an address behind which the pods change: only a new connection is led away from one that is going.
+    pub fn short_lived(dial: Dial) -> Self {
+        Self { is_short_lived: true, ..Self::new(dial, IDLE_AT_SERVICE / 2) }
     }
 
     pub fn dial(&self) -> &Dial {
@@ -166,9 +182,10 @@ impl Pool {
                 return Err(broken.map_or(SendError::CallerBroke, SendError::Broken));
             };
             let request = Request::from_parts(outgoing.head.clone(), body);
+            let opening = Opening { fresh, timeout: outgoing.connect_timeout };
             let attempt = match request.version() {
-                Version::HTTP_2 => self.send_http2(request, fresh, sent).await,
-                _ => self.send_http1(request, fresh, sent).await,
+                Version::HTTP_2 => self.send_http2(request, opening, sent).await,
+                _ => self.send_http1(request, opening, sent).await,
             };
             let (result, reused) = match attempt {
                 Ok(attempt) => attempt,
@@ -198,29 +215,37 @@ impl Pool {
         }
     }
 
-    async fn send_http1(&self, request: Request<Body>, fresh: bool, sent: &mut bool) -> io::Result<(Sent, bool)> {
-        let pooled = if fresh { None } else { self.take_http1() };
+    async fn send_http1(&self, request: Request<Body>, opening: Opening, sent: &mut bool) -> io::Result<(Sent, bool)> {
+        let pooled = if opening.fresh { None } else { self.take_http1() };
         let reused = pooled.is_some();
-        let mut sender = match pooled {
-            Some(sender) => sender,
-            None => Box::pin(self.open_http1()).await?,
+        let (mut sender, since) = match pooled {
+            Some(pooled) => pooled,
+            None => (Box::pin(self.open_http1(opening)).await?, Instant::now()),
         };
         *sent = true;
         let result = sender.try_send_request(request).await;
         if result.is_ok() {
-            self.keep(|connections| connections.http1.push((sender, Instant::now())));
+            let since = if self.is_short_lived { since } else { Instant::now() };
+            self.keep(|connections| connections.http1.push((sender, since)));
         }
         Ok((result.map(|response| response.map(Body::from)), reused))
     }
 
-    fn take_http1(&self) -> Option<http1::SendRequest<Body>> {
+    fn take_http1(&self) -> Option<(http1::SendRequest<Body>, Instant)> {
         let mut connections = self.connections.lock();
         let newest = connections.http1.iter().rposition(|(sender, _)| sender.is_ready())?;
         let (sender, used) = connections.http1.remove(newest);
-        (used.elapsed() < self.idle).then_some(sender)
+        (used.elapsed() < self.idle).then_some((sender, used))
     }
 
-    async fn open_http1(&self) -> io::Result<http1::SendRequest<Body>> {
+    async fn connect(&self, opening: Opening) -> io::Result<Stream> {
+        match opening.timeout {
+            Some(timeout) => within(timeout, self.dial.connect()).await,
+            None => self.dial.connect().await,
+        }
+    }
+
+    async fn open_http1(&self, opening: Opening) -> io::Result<http1::SendRequest<Body>> {
         let (sender, connection) = http1::Builder::new()
             .preserve_header_case(true)
             .title_case_headers(true)
@@ -229,19 +254,19 @@ impl Pool {
             .max_headers(MAX_HEADERS)
             .max_header_size(MAX_HEAD_BYTES)
             .max_buf_size(MAX_BUFFER)
-            .handshake(TokioIo::new(Metered::new(self.dial.connect().await?)))
+            .handshake(TokioIo::new(Metered::new(self.connect(opening).await?)))
             .await
             .map_err(io::Error::other)?;
         tokio::spawn(connection.with_upgrades());
         Ok(sender)
     }
 
-    async fn send_http2(&self, request: Request<Body>, fresh: bool, sent: &mut bool) -> io::Result<(Sent, bool)> {
-        let pooled = if fresh { None } else { self.share_http2() };
+    async fn send_http2(&self, request: Request<Body>, opening: Opening, sent: &mut bool) -> io::Result<(Sent, bool)> {
+        let pooled = if opening.fresh { None } else { self.share_http2() };
         let reused = pooled.is_some();
         let Shared { mut sender, streams } = match pooled {
             Some(shared) => shared,
-            None => Box::pin(self.open_http2(fresh)).await?,
+            None => Box::pin(self.open_http2(opening)).await?,
         };
         *sent = true;
         let result = sender.try_send_request(request).await;
@@ -254,23 +279,27 @@ impl Pool {
             let streams = Arc::strong_count(&shared.streams) - 1;
             !shared.sender.is_closed()
                 && streams < STREAMS_PER_CONNECTION
-                && (streams > 0 || used.elapsed() < self.idle)
+                && ((streams > 0 && !self.is_short_lived) || used.elapsed() < self.idle)
         })?;
-        *used = Instant::now();
+        if !self.is_short_lived {
+            *used = Instant::now();
+        }
         Some(shared.clone())
     }
 
-    async fn open_http2(&self, fresh: bool) -> io::Result<Shared> {
+    async fn open_http2(&self, opening: Opening) -> io::Result<Shared> {
         // Behind an attempt that hangs, each waiter goes on alone and not one after the other.
         let _turn = tokio::time::timeout(Duration::from_millis(250), self.opening.lock()).await;
-        if !fresh && let Some(shared) = self.share_http2() {
+        if !opening.fresh
+            && let Some(shared) = self.share_http2()
+        {
             return Ok(shared);
         }
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .max_header_list_size(MAX_HEAD_BYTES as u32)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
-            .handshake(TokioIo::new(self.dial.connect().await?))
+            .handshake(TokioIo::new(self.connect(opening).await?))
             .await
             .map_err(io::Error::other)?;
         tokio::spawn(connection);

@@ -4,7 +4,7 @@ use std::{
     collections::{HashMap, HashSet},
     convert::Infallible,
     io,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -89,6 +89,7 @@ async fn listen(link: &Link, session: &Arc<Session>, mut reader: impl AsyncRead 
                 if link.session.borrow().is_none() {
                     tracing::debug!("connected to the operator");
                     CONNECTED.set(1);
+                    link.changes.fetch_add(1, Relaxed);
                     link.session.send_replace(Some(session.clone()));
                 }
             }
@@ -97,7 +98,7 @@ async fn listen(link: &Link, session: &Arc<Session>, mut reader: impl AsyncRead 
                 link.learned.notify_one();
             }
             ToSidecar::Resolved { target, destination } => {
-                link.targets.resolve(&target, destination);
+                link.resolved(target, destination);
                 link.learned.notify_one();
             }
             ToSidecar::Reply { id, reply } => {

@@ -25,7 +25,7 @@ const CAPACITY: usize = 4096;
 const STRANGER_TTL: Duration = Duration::from_mins(5);
 
 pub struct WatchedTarget {
-    target: Target,
+    pub target: Target,
     state: watch::Sender<State>,
     direct: OnceLock<Pool>,
 }

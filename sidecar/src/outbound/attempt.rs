@@ -23,6 +23,7 @@ use super::{
     balance::Peer,
     breaker::{Health, Ticket},
 };
+use crate::link::Outage;
 
 /// How long a gRPC response's head is held back to see whether a status follows it at once.
 const GRPC_PEEK: Duration = Duration::from_millis(100);
@@ -38,6 +39,7 @@ pub struct Attempt {
     ticket: Option<(BreakerRule, Ticket)>,
     may_be_retried: bool,
     is_excused: bool,
+    outage: Option<Outage>,
     began: Instant,
     pub(super) health: Health,
 }
@@ -47,9 +49,10 @@ impl Attempt {
         peer: Arc<Peer>,
         ticket: Option<(BreakerRule, Ticket)>,
         may_be_retried: bool,
+        outage: Option<Outage>,
         now: Instant,
     ) -> Self {
-        Self { peer, ticket, may_be_retried, is_excused: false, began: now, health: Health::Untold }
+        Self { peer, ticket, may_be_retried, is_excused: false, outage, began: now, health: Health::Untold }
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -59,7 +62,14 @@ impl Attempt {
     pub async fn open_tunnel(mut self) -> io::Result<Stream> {
         let opened = self.peer.dial.connect().await;
         self.health = if opened.is_ok() { Health::Good { took: self.began.elapsed() } } else { Health::Bad };
+        self.note_reached(opened.is_ok());
         opened
+    }
+
+    fn note_reached(&self, was_reached: bool) {
+        if let Some(outage) = self.outage {
+            self.peer.set_lost(outage, !was_reached);
+        }
     }
 
     /// The deadline is for the response's head.
@@ -97,6 +107,7 @@ impl Attempt {
             response = Box::pin(peek_status(response)).await?;
         }
         self.health = health(&response, took);
+        self.note_reached(!matches!(self.health, Health::Bad) || !response.headers().contains_key(headers::EFFECT));
         // A probe is judged by its head: its stream may never end.
         if status_follows && self.ticket.is_some_and(|(_, ticket)| !ticket.is_probe) {
             return Ok(response.map(|body| body.observed(move |frame| self.see(frame))));
@@ -107,6 +118,8 @@ impl Attempt {
     fn failed(&mut self, rejection: Rejection) -> Rejection {
         if rejection.code != Code::BadRequest {
             self.health = Health::Bad;
+            // A pod that is slow to respond is still there, and no reason to give up mutual TLS.
+            self.note_reached(rejection.in_doubt);
         }
         rejection
     }

@@ -2,6 +2,10 @@
 //!
 //! Two are drawn, and each is taken with a chance inverse to its latency times its calls in flight. A slow or failing
 //! endpoint so gets little, but never nothing, which is how its recovery is noticed.
+//!
+//! While the operator is away, the list of endpoints goes out of date. Pods with sidecars prove who they are, so they are
+//! called as before until one of them is lost. After that, and for pods that prove nothing, the Service's plain address
+//! is the better guess.
 
 use std::{
     future::poll_fn,
@@ -26,7 +30,7 @@ use super::{
     Attempt, View,
     breaker::{Breaker, Health, Ticket},
 };
-use crate::metrics::Traffic;
+use crate::{link::Outage, metrics::Traffic};
 
 /// The least chance of the worse of two endpoints.
 const LEAST_CHANCE: f64 = 0.05;
@@ -34,11 +38,15 @@ const LEAST_CHANCE: f64 = 0.05;
 const SMOOTHING: f64 = 0.2;
 const WORST_LATENCY: f64 = 10.0;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Want<'a> {
     /// Taken only when no other endpoint will do.
     pub avoid: &'a [SocketAddr],
     pub sidecar: bool,
+    /// Taken if it will do.
+    pub prefer: Option<SocketAddr>,
+    /// Lets the call go to the Service's plain address.
+    pub outage: Option<Outage>,
 }
 
 /// How endpoints are reached.
@@ -74,6 +82,8 @@ struct Condition {
     latency: Option<f64>,
     /// By scope.
     breakers: Vec<Breaker>,
+    /// Set if its last attempt, during this outage, did not reach the application.
+    lost_in: Option<Outage>,
 }
 
 impl Peer {
@@ -81,16 +91,18 @@ impl Peer {
         let is_mediated = endpoint.sidecar.is_some() && destination.protocol == Protocol::Http;
         let idle = if is_mediated { IDLE_AT_SIDECAR } else { IDLE_AT_SERVICE };
         let dial = Dial::reaching(&endpoint, &destination.port, destination.protocol, &connector.credentials);
+        let is_plain = endpoint.sidecar.is_none() && destination.plain == Some(endpoint.address);
+        let pool = if is_plain { Pool::short_lived(dial.clone()) } else { Pool::new(dial.clone(), idle) };
         let scopes = destination.policy.iter().flat_map(|policy| policy.all_rules());
         let breakers = scopes.map(|_| Breaker::new(Instant::now())).collect();
         Self {
-            attempts: Mutex::new((connector.service)(&endpoint, Pool::new(dial.clone(), idle))),
+            attempts: Mutex::new((connector.service)(&endpoint, pool)),
             endpoint,
             dial,
             is_mediated,
             speaks_http2: false.into(),
             service: destination.port.service.clone(),
-            condition: Mutex::new(Condition { in_flight: 0, latency: None, breakers }),
+            condition: Mutex::new(Condition { in_flight: 0, latency: None, breakers, lost_in: None }),
             open_breakers: traffic.open_breakers(),
         }
     }
@@ -103,6 +115,14 @@ impl Peer {
             service.poll_ready(context).map_ok(|()| service.call(request.take().expect("it is ready only once")))
         });
         call_when_ready.await?.await
+    }
+
+    pub fn set_lost(&self, outage: Outage, is_lost: bool) {
+        self.condition.lock().lost_in = is_lost.then_some(outage);
+    }
+
+    fn is_lost(&self, outage: Outage) -> bool {
+        self.condition.lock().lost_in == Some(outage)
     }
 
     fn count_open(&self) -> usize {
@@ -175,13 +195,18 @@ impl View {
     pub fn pick(&self, rules: &Rules, want: Want<'_>) -> Result<Attempt, Rejection> {
         let (rule, now) = (rules.breaker.as_ref(), Instant::now());
         let suits = |peer: &Peer| !want.sidecar || peer.endpoint.sidecar.is_some();
+        let is_untried = |peer: &Peer| suits(peer) && !want.avoid.contains(&peer.endpoint.address);
+        let preferred = |address| self.choose(rule, now, |peer| peer.endpoint.address == address && is_untried(peer));
         // Another call may take the last probe between the choice and the admission.
-        while let Some(peer) = self
-            .choose(rule, now, |peer| suits(peer) && !want.avoid.contains(&peer.endpoint.address))
+        while let Some(peer) = want
+            .outage
+            .and_then(|outage| self.choose_in_outage(outage, rule, now, is_untried))
+            .or_else(|| want.prefer.and_then(preferred))
+            .or_else(|| self.choose(rule, now, is_untried))
             .or_else(|| self.choose(rule, now, suits))
         {
             if let Some(ticket) = peer.admit(rule, now) {
-                return Ok(Attempt::new(peer.clone(), ticket, rules.retry.is_some(), now));
+                return Ok(Attempt::new(peer.clone(), ticket, rules.retry.is_some(), want.outage, now));
             }
         }
         let service = &self.destination.port.service;
@@ -192,6 +217,26 @@ impl View {
         } else {
             Rejection::new(Code::NoEndpoints, format!("no ready pod of {service} has the sidecar that this key needs"))
         })
+    }
+
+    /// `None` leaves the choice to the known endpoints, as on any day.
+    fn choose_in_outage(
+        &self,
+        outage: Outage,
+        rule: Option<&BreakerRule>,
+        now: Instant,
+        is_untried: impl Fn(&Peer) -> bool,
+    ) -> Option<&Arc<Peer>> {
+        let is_vouched_for = |peer: &Peer| peer.endpoint.sidecar.is_some() && !peer.is_lost(outage);
+        if !self.peers.is_empty() && self.peers.iter().all(|peer| is_vouched_for(peer)) {
+            return None;
+        }
+        let plain = self.plain.as_ref().filter(|plain| is_untried(plain) && plain.load(rule, now).is_some());
+        plain
+            .filter(|plain| !plain.is_lost(outage))
+            // A NetworkPolicy may admit only calls to sidecars.
+            .or_else(|| self.choose(rule, now, |peer| is_vouched_for(peer) && is_untried(peer)))
+            .or(plain)
     }
 
     fn choose(&self, rule: Option<&BreakerRule>, now: Instant, suits: impl Fn(&Peer) -> bool) -> Option<&Arc<Peer>> {
@@ -222,17 +267,12 @@ mod tests {
     async fn a_slow_endpoint_gets_few_calls_and_equal_ones_share_the_rest() {
         fastrand::seed(1);
         let endpoint = |port| Endpoint { address: ([127, 0, 0, 1], port).into(), pod: None, sidecar: None };
-        let destination = Destination {
-            port: ServicePort { service: ServiceName::new("shop", "search"), port: 80 },
-            pinned: None,
-            protocol: Protocol::Http,
-            endpoints: (0..3).map(endpoint).collect(),
-            policy: None,
-        };
+        let port = ServicePort { service: ServiceName::new("shop", "search"), port: 80 };
+        let destination = Destination::new(port, Protocol::Http, (0..3).map(endpoint).collect(), None);
         let view = Upstream::new(destination, &Connector::new(Credentials::generate().unwrap())).view();
         let mut calls = [0; 3];
         for _ in 0..3000 {
-            let mut attempt = view.pick(&Rules::NONE, Want { avoid: &[], sidecar: false }).unwrap();
+            let mut attempt = view.pick(&Rules::NONE, Want::default()).unwrap();
             let port = usize::from(attempt.endpoint().address.port());
             attempt.health = Health::Good { took: Duration::from_millis([100, 1, 1][port]) };
             calls[port] += 1;

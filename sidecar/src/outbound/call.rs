@@ -7,7 +7,11 @@ use sagamesh_net::{body::Body, http::key, pool::Outgoing, rejection::Rejection};
 use sagamesh_wire::{Code, Digest, Keys, RetryRule, Rules, grpc, headers, status};
 use tokio::time::{Instant, timeout_at};
 
-use super::{FAILOVERS, Outbound, Upstream, View, Want, may_have_had_effect};
+use super::{Outbound, Upstream, View, Want, dialled::Prefer, may_have_had_effect, operator_is_away};
+use crate::link::{Link, Outage};
+
+/// For an endpoint that may be gone, when there is another place to try.
+const SHORT_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) type CallResult = Result<Response<Body>, Rejection>;
 
@@ -20,6 +24,7 @@ pub(super) struct Call<'a> {
     pub in_doubt: bool,
     /// The same of the attempts before the last.
     earlier_in_doubt: bool,
+    link: &'a Link,
     upstream: &'a Upstream,
     /// The view that `rules` belongs to.
     pub view: &'a Arc<View>,
@@ -32,14 +37,19 @@ impl Outbound {
         let as_grpc = grpc::is_grpc(request.headers());
         let mut outgoing = Outgoing::new(request, false, &self.memory);
 
-        let outcome = match Call::new(&mut outgoing, upstream, &view) {
+        let outcome = match Call::new(&mut outgoing, &self.link, upstream, &view) {
             Ok(mut call) => match call.run().await {
                 outcome if call.key.is_none() && call.rules.fallback.is_none() => outcome,
                 outcome => self.conclude(call, outcome).await,
             },
             Err(rejection) => Err(rejection),
         };
-        let response = outcome.unwrap_or_else(|rejection| rejection.to_response(as_grpc));
+        let response = outcome.unwrap_or_else(|rejection| match rejection.code {
+            Code::UpstreamFailed | Code::NoEndpoints if view.destination.is_run_api => {
+                Rejection { in_doubt: rejection.in_doubt, ..operator_is_away() }.to_response(as_grpc)
+            }
+            _ => rejection.to_response(as_grpc),
+        });
         let status = status::of(&response);
         if status >= 400
             && let Some(code) = Code::of(response.headers())
@@ -52,7 +62,12 @@ impl Outbound {
 }
 
 impl<'a> Call<'a> {
-    pub fn new(outgoing: &'a mut Outgoing, upstream: &'a Upstream, view: &'a Arc<View>) -> Result<Self, Rejection> {
+    pub fn new(
+        outgoing: &'a mut Outgoing,
+        link: &'a Link,
+        upstream: &'a Upstream,
+        view: &'a Arc<View>,
+    ) -> Result<Self, Rejection> {
         let head = &mut outgoing.head;
         let rules = view.rules(&head.method, head.uri.path());
         let mut key = None;
@@ -71,13 +86,13 @@ impl<'a> Call<'a> {
         }
         if key.is_some() || rules.is_idempotent(&head.method) {
             outgoing.allow_resending();
-        } else if view.peers.len() > 1 || rules.retry.is_some() || rules.fallback.is_some() {
+        } else if view.failovers(link.outage()) > 1 || rules.retry.is_some() || rules.fallback.is_some() {
             // A receiving sidecar may read the body and then find that it cannot deliver it.
             outgoing.body.keep();
         }
         outgoing.is_counted = rules.retry.is_some();
         let deadline = rules.timeout.map(|timeout| Instant::now() + timeout);
-        Ok(Self { outgoing, rules, key, in_doubt: false, earlier_in_doubt: false, upstream, view, deadline })
+        Ok(Self { outgoing, rules, key, in_doubt: false, earlier_in_doubt: false, link, upstream, view, deadline })
     }
 
     pub async fn run(&mut self) -> CallResult {
@@ -117,14 +132,21 @@ impl<'a> Call<'a> {
             let newer = last.is_some().then(|| self.upstream.view());
             let view =
                 newer.as_ref().filter(|latest| Arc::ptr_eq(&latest.limits, &self.view.limits)).unwrap_or(self.view);
-            let attempt = match view.pick(self.rules, Want { avoid: &tried, sidecar: self.key.is_some() }) {
-                Ok(attempt) => attempt,
-                Err(rejection) => return last.unwrap_or(Err(rejection)),
-            };
+            let (outage, prefer) = (self.outage(), self.outgoing.head.extensions.get().map(|Prefer(pod)| *pod));
+            let attempt =
+                match view.pick(self.rules, Want { avoid: &tried, sidecar: self.key.is_some(), prefer, outage }) {
+                    Ok(attempt) => attempt,
+                    Err(rejection) => return last.unwrap_or(Err(rejection)),
+                };
             drop(last.take());
             let address = attempt.endpoint().address;
             let per_try = retry.and_then(|retry| retry.per_try_timeout).map(|timeout| Instant::now() + timeout);
-            let outcome = attempt.send(self.outgoing, self.deadline.into_iter().chain(per_try).min()).await;
+            let deadline = self.deadline.into_iter().chain(per_try).min();
+            let has_alternative = outage.is_some() && failovers < view.failovers(outage);
+            self.outgoing.connect_timeout = has_alternative.then(|| {
+                deadline.map_or(SHORT_CONNECT_TIMEOUT, |end| SHORT_CONNECT_TIMEOUT.min((end - Instant::now()) / 2))
+            });
+            let outcome = attempt.send(self.outgoing, deadline).await;
             if outcome.as_ref().is_ok_and(|response| status::of(response) < 400) {
                 return outcome;
             }
@@ -138,7 +160,7 @@ impl<'a> Call<'a> {
             if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return outcome;
             }
-            if failure == RetryableFailure::Unsent && failovers < FAILOVERS.min(view.peers.len()) {
+            if failure == RetryableFailure::Unsent && failovers < view.failovers(outage) {
                 failovers += 1;
             } else if let Some(wait) = retry.and_then(|retry| self.wait_to_retry(retry, attempts, failure)) {
                 attempts += 1;
@@ -151,6 +173,14 @@ impl<'a> Call<'a> {
             }
             last = Some(outcome);
         }
+    }
+
+    /// The operator's outage, unless this call is of no use without a sidecar at both ends.
+    fn outage(&self) -> Option<Outage> {
+        let head = &self.outgoing.head;
+        self.link
+            .outage()
+            .filter(|_| self.key.is_none() && !self.view.call_needs_identity(&head.method, head.uri.path()))
     }
 
     /// `None` when there is to be no retry.

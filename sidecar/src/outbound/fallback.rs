@@ -123,7 +123,7 @@ impl Outbound {
         }
         outgoing.head.headers.remove(headers::DEDUPLICATE);
         outgoing.resendable = false;
-        Ok(marked(Call::new(outgoing, &upstream, &upstream.view())?.run().await?, "service"))
+        Ok(marked(Call::new(outgoing, &self.link, &upstream, &upstream.view())?.run().await?, "service"))
     }
 
     async fn enqueue(&self, call: &mut Call<'_>, key: Option<(Digest, Duration)>) -> Option<Response<Body>> {

@@ -56,7 +56,7 @@ fn bad(detail: &str) -> Rejection {
     Rejection::new(Code::BadRequest, detail)
 }
 
-fn target(host: &HeaderValue) -> Result<Target, Rejection> {
+pub(super) fn target(host: &HeaderValue) -> Result<Target, Rejection> {
     let authority = Authority::try_from(host.as_bytes()).map_err(|_| bad("the request's host is not valid"))?;
     Ok(Target::new(authority.host(), authority.port_u16().unwrap_or(80)))
 }

@@ -1,5 +1,7 @@
 //! The real retries, breakers and fallbacks, on a paused clock and with scripted endpoints in place of sockets.
 
+mod outage;
+
 use std::{
     collections::VecDeque,
     io,
@@ -89,13 +91,10 @@ impl Caller {
         let (credentials, endpoint) = (Credentials::generate().unwrap().into(), script.clone());
         let link =
             Link::with_connector(Connector { credentials, service: Box::new(move |_, _| Box::new(endpoint.clone())) });
-        let destination = Destination {
-            port: ServicePort { service: ServiceName::new("shop", "svc"), port: 80 },
-            pinned: None,
-            protocol: Protocol::Http,
-            endpoints: vec![Endpoint { address: ([127, 0, 0, 1], 1).into(), pod: None, sidecar: None }],
-            policy: Some(Policy { routes: Vec::new(), otherwise: rules }.into()),
-        };
+        let port = ServicePort { service: ServiceName::new("shop", "svc"), port: 80 };
+        let endpoints = vec![Endpoint { address: ([127, 0, 0, 1], 1).into(), pod: None, sidecar: None }];
+        let policy = Policy { routes: Vec::new(), otherwise: rules };
+        let destination = Destination::new(port, Protocol::Http, endpoints, Some(policy.into()));
         link.restore(Configuration { served: [].into(), destinations: vec![(Target::new("svc", 80), destination)] });
         Self { outbound: Outbound::new(link, Memory::default(), Drain::default()), script }
     }

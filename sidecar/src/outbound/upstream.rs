@@ -5,11 +5,13 @@ use std::{collections::HashMap, sync::Arc};
 use http::Method;
 use parking_lot::{Mutex, RwLock};
 use sagamesh_net::rejection::Rejection;
-use sagamesh_wire::{Destination, Identity, Policy, Protocol, Rules};
+use sagamesh_wire::{Destination, Endpoint, Policy, Protocol, Rules};
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{Connector, balance::Peer, budget::Budget, bulkhead::Bulkhead};
-use crate::metrics::Traffic;
+use crate::{link::Outage, metrics::Traffic};
+
+const FAILOVERS: usize = 3;
 
 pub struct Upstream {
     view: RwLock<Arc<View>>,
@@ -19,6 +21,8 @@ pub struct Upstream {
 pub struct View {
     pub destination: Destination,
     pub(super) peers: Vec<Arc<Peer>>,
+    /// At the destination's plain address.
+    pub(super) plain: Option<Arc<Peer>>,
     pub(super) has_sidecars: bool,
     pub(super) limits: Arc<Limits>,
     pub(super) traffic: Arc<Traffic>,
@@ -61,8 +65,13 @@ impl View {
             Some(&peer) if peer.endpoint == *endpoint => peer.clone(),
             _ => Arc::new(Peer::new(endpoint.clone(), &destination, &traffic, connector)),
         });
+        let plain = destination.plain.map(|address| match before.and_then(|earlier| earlier.plain.as_ref()) {
+            Some(peer) if peer.endpoint.address == address => peer.clone(),
+            _ => Arc::new(Peer::new(Endpoint { address, pod: None, sidecar: None }, &destination, &traffic, connector)),
+        });
         Self {
             peers: peers.collect(),
+            plain,
             has_sidecars: destination.endpoints.iter().any(|endpoint| endpoint.sidecar.is_some()),
             limits: before
                 .map_or_else(|| Limits::new(destination.policy.as_deref()).into(), |earlier| earlier.limits.clone()),
@@ -80,10 +89,20 @@ impl View {
         self.has_sidecars && self.destination.protocol == Protocol::Http
     }
 
+    /// Whether any call needs the caller's certificate.
     pub(super) fn needs_identity(&self) -> bool {
-        let mut sidecars = self.destination.endpoints.iter().filter_map(|endpoint| endpoint.sidecar.as_ref());
-        sidecars.any(|sidecar| sidecar.identity == Identity::Operator)
-            || self.destination.policy.iter().flat_map(|policy| policy.all_rules()).any(|rules| rules.allow.is_some())
+        let mut all_rules = self.destination.policy.iter().flat_map(|policy| policy.all_rules());
+        self.destination.is_run_api || all_rules.any(|rules| rules.allow.is_some())
+    }
+
+    pub(super) fn call_needs_identity(&self, method: &Method, path: &str) -> bool {
+        let mut readings = self.destination.policy.iter().flat_map(|policy| policy.readings(method, path));
+        self.destination.is_run_api || readings.any(|rules| rules.allow.is_some())
+    }
+
+    /// How many places are tried at once, while each of them provably got nothing.
+    pub(super) fn failovers(&self, outage: Option<Outage>) -> usize {
+        FAILOVERS.min(self.peers.len() + usize::from(outage.is_some() && self.plain.is_some()))
     }
 
     /// Takes a place in the bulkhead, if the rules have one.

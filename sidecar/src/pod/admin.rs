@@ -7,8 +7,19 @@ use sagamesh_net::{body::Body, drain::Drain, http::server, listener::Listener, t
 
 use super::probe::Probe;
 
-pub fn spawn(listener: Listener, is_ready: impl Fn() -> bool + Send + Sync + 'static, probes: Vec<Probe>) {
-    let admin = Arc::new(Admin { is_ready: Box::new(is_ready), probes });
+/// A path that the kubelet calls, and what that does.
+pub struct Hook {
+    pub path: String,
+    pub run: Box<dyn Fn() + Send + Sync>,
+}
+
+pub fn spawn(
+    listener: Listener,
+    is_ready: impl Fn() -> bool + Send + Sync + 'static,
+    probes: Vec<Probe>,
+    hook: Option<Hook>,
+) {
+    let admin = Arc::new(Admin { is_ready: Box::new(is_ready), probes, hook });
     // This port serves to the last moment.
     let never = Drain::default();
     listener.limit(512).spawn(&never.clone(), move |tcp, _| {
@@ -25,6 +36,7 @@ pub fn spawn(listener: Listener, is_ready: impl Fn() -> bool + Send + Sync + 'st
 struct Admin {
     is_ready: Box<dyn Fn() -> bool + Send + Sync>,
     probes: Vec<Probe>,
+    hook: Option<Hook>,
 }
 
 impl Admin {
@@ -38,6 +50,10 @@ impl Admin {
                 .run(pod.ip().to_canonical())
                 .await
                 .map_err(|cause| (StatusCode::SERVICE_UNAVAILABLE, cause.to_string())),
+            _ if let Some(hook) = self.hook.as_ref().filter(|hook| hook.path == path) => {
+                (hook.run)();
+                Ok(())
+            }
             _ => Err((StatusCode::NOT_FOUND, "not found".into())),
         };
         let (status, text) = verdict.err().unwrap_or((StatusCode::OK, "ok".into()));

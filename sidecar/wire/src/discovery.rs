@@ -50,6 +50,18 @@ pub struct Destination {
     #[serde(deserialize_with = "known_endpoints")]
     pub endpoints: Vec<Endpoint>,
     pub policy: Option<Arc<Policy>>,
+    /// Where a caller without a sidecar would connect: the Service's ClusterIP, or the address that was dialled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plain: Option<SocketAddr>,
+    /// Whether it is the operator's own Service for runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_run_api: bool,
+}
+
+impl Destination {
+    pub fn new(port: ServicePort, protocol: Protocol, endpoints: Vec<Endpoint>, policy: Option<Arc<Policy>>) -> Self {
+        Self { port, pinned: None, protocol, endpoints, policy, plain: None, is_run_api: false }
+    }
 }
 
 /// An endpoint whose identity is of a newer kind could not be verified, and is left out.

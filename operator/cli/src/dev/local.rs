@@ -16,7 +16,10 @@ use sagamesh_crds::{
 };
 use sagamesh_engine::{Platform, SecretError, egress::Egress};
 use sagamesh_net::listener::Listener;
-use sagamesh_server::{Topology, Workload, policy, topology::Service};
+use sagamesh_server::{
+    Topology, Workload, policy,
+    topology::{DEFAULT_DOMAIN, Service},
+};
 use sagamesh_store::RunName;
 use sagamesh_wire::{Destination, Endpoint, Identity, Protocol, Served, ServiceName, ServicePort, Sidecar};
 use tokio::sync::watch;
@@ -78,7 +81,8 @@ impl Local {
 
     /// Puts the resources in force, and returns the SagaRuns among them.
     pub fn load(&self, resources: Vec<Resource>) -> Vec<(RunName, SagaRunSpec)> {
-        let (mut topology, mut secrets, mut runs) = (Topology::default(), Secrets::new(), Vec::new());
+        let mut topology = Topology { cluster_domain: DEFAULT_DOMAIN.into(), ..Topology::default() };
+        let (mut secrets, mut runs) = (Secrets::new(), Vec::new());
         let mut policies = BTreeMap::<ServiceName, CircuitPolicySpec>::new();
         let mut namespaces = BTreeSet::from(["default".to_owned()]);
         for Resource { namespace, name, content, .. } in resources {
@@ -179,13 +183,7 @@ impl Local {
                     policy: policy.clone(),
                 };
                 topology.served.entry(pod.clone()).or_default().push(served);
-                let destination = Destination {
-                    port: port.clone(),
-                    pinned: None,
-                    protocol: Protocol::Http,
-                    endpoints: Vec::new(),
-                    policy,
-                };
+                let destination = Destination::new(port.clone(), Protocol::Http, Vec::new(), policy);
                 let service = topology
                     .services
                     .entry(port.service)

@@ -90,9 +90,7 @@ impl Destinations {
         }
         let upstream = self.link.watch(&target(namespace, &origin)?).await.upstream();
         let view = upstream.ok_or_else(|| Error::UnknownHost(origin.authority()))?.view();
-        let attempt = view
-            .pick(&Rules::NONE, Want { avoid: &[], sidecar: false })
-            .map_err(|rejection| failed(&rejection.detail))?;
+        let attempt = view.pick(&Rules::NONE, Want::default()).map_err(|rejection| failed(&rejection.detail))?;
         // To the engine every port is HTTP, unless it asks for bytes.
         let dial = Dial::reaching(attempt.endpoint(), &view.destination.port, Protocol::Tcp, &self.link.credentials);
         dial.connect().await.map_err(|error| failed(&error))
@@ -142,7 +140,7 @@ fn select_pod(view: &View, wanted: &Wanted<'_>, permit: OwnedSemaphorePermit) ->
     let rules = view.rules(wanted.method, wanted.path);
     let is_ledgered = wanted.method != Method::GET && view.has_ledger();
     let attempt = view
-        .pick(rules, Want { avoid: &[], sidecar: is_ledgered })
+        .pick(rules, Want { sidecar: is_ledgered, ..Want::default() })
         .map_err(|rejection| Error::Unavailable(rejection.detail))?;
     if wanted.needs_sidecar && !is_ledgered {
         return Err(Error::PodsWithoutSidecar);

@@ -133,8 +133,11 @@ impl Runs {
 
         let size = input.text().len() + enqueued.as_ref().map_or(0, |enqueued| enqueued.sealed.len());
         let (name, _memory) = (Arc::new(name.clone()), self.histories.budget.admit(size).ok_or(Error::Memory)?);
-        let permit =
-            self.drivers.backlog.admit(&name).filter(|_| !self.drivers.drain.has_begun()).ok_or(Error::Backlog)?;
+        let stopping = || store::Error::Disconnected("the engine is stopping".into());
+        if self.drivers.drain.has_begun() {
+            return Err(stopping().into());
+        }
+        let permit = self.drivers.backlog.admit(&name).ok_or(Error::Backlog)?;
         let start = Start {
             id: name.name.clone(),
             uid: self.clock.new_uid().simple().to_string(),
@@ -146,7 +149,7 @@ impl Runs {
         };
         let run = Run::new(plan.clone(), start, self.clock.now());
         let begun = self.drivers.begin(name, self.histories.plans.define(plan), run, permit).await;
-        Ok(begun.unwrap_or_else(|_| Err(store::Error::Disconnected("the engine is stopping".into())))?)
+        Ok(begun.unwrap_or_else(|_| Err(stopping()))?)
     }
 
     /// A client's credentials are stored only as a keyed hash.

@@ -1,9 +1,9 @@
 //! Keeps one sidecar's certificate and configuration current. It is sent only what it uses, and only when that changes.
 
-use std::{collections::HashMap, convert::Infallible, io, sync::Arc};
+use std::{collections::HashMap, convert::Infallible, io, sync::Arc, time::Duration};
 
 use sagamesh_wire::{Destination, Policy, Served, Target, ToSidecar};
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{sync::mpsc, time::MissedTickBehavior};
 
 use super::{Interest, Session};
 use crate::authority;
@@ -11,6 +11,8 @@ use crate::authority;
 /// More than a sidecar keeps, even with a connection open to each.
 const MAX_TARGETS: usize = 32_768;
 const MAX_HOST: usize = 253;
+/// Certificates expire by the wall clock, which jumps when a machine wakes from sleep. A timer would not notice.
+const LOOK_AT_CLOCK: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Told {
@@ -27,15 +29,22 @@ impl Session {
         let (mut topology, mut authority) = (self.server.topology.clone(), self.server.authority.clone());
         let mut told = Told::default();
         topology.mark_changed();
+        // So that a pod can tell an absent operator from a broken network, also on its first call.
+        for target in self.server.topology().run_api.clone() {
+            self.send_destination(target.clone(), self.server.topology().resolve(&self.workload.identity, &target))
+                .await?;
+        }
+        let mut looks = tokio::time::interval(LOOK_AT_CLOCK);
+        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let issued =
-                authority.borrow_and_update().issue(&self.workload.identity, signing_request, authority::now());
+            let now = authority::now();
+            let issued = authority.borrow_and_update().issue(&self.workload.identity, signing_request, now);
             let (certificate, renew_in) = issued.map_err(io::Error::other)?;
             self.send(ToSidecar::Certificate(certificate)).await?;
-            let renew_at = Instant::now() + renew_in;
+            let fresh = now..now + renew_in.as_secs();
             loop {
                 tokio::select! {
-                    () = tokio::time::sleep_until(renew_at) => break,
+                    _ = looks.tick() => if !fresh.contains(&authority::now()) { break },
                     Ok(()) = authority.changed() => break,
                     Ok(()) = topology.changed() => self.tell_changes(&mut told).await?,
                     Some(interest) = interests.recv() => self.note(interest, &mut told).await?,

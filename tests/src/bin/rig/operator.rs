@@ -74,7 +74,7 @@ fn topology(layout: &Layout) -> Topology {
             let sidecar = Sidecar { address: (address.ip(), MESH_PORT).into(), identity: identity() };
             endpoints.push(Endpoint { address, pod: None, sidecar: service.has_sidecars.then_some(sidecar) });
         }
-        let destination = Destination { port: port.clone(), pinned: None, protocol: Protocol::Http, endpoints, policy };
+        let destination = Destination::new(port.clone(), Protocol::Http, endpoints, policy);
         topology.services.insert(port.service, Service { ports: vec![destination], ..Service::default() });
     }
     topology.served.extend(layout.callers.iter().map(|pod| (pod.to_string(), Vec::new())));

@@ -83,6 +83,34 @@ async fn a_start_without_the_setting_ends_its_pause_and_not_a_persons() {
     );
 }
 
+/// Its wall clock is off by what the file says, and its monotonic one is left alone.
+fn with_clock(setup: sagamesh_tests::dev::Setup, offset: &tempfile::NamedTempFile) -> sagamesh_tests::dev::Setup {
+    set_clock(offset, "+0");
+    let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
+    let setup = setup.env("LD_PRELOAD", &library).env("FAKETIME_TIMESTAMP_FILE", &offset.path().display().to_string());
+    setup
+        .env("FAKETIME_NO_CACHE", "1")
+        .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+        .env("FAKETIME_FORCE_MONOTONIC_FIX", "0")
+}
+
+fn set_clock(offset: &tempfile::NamedTempFile, text: &str) {
+    let draft = offset.path().with_extension("draft");
+    std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, offset)).unwrap();
+}
+
+#[tokio::test]
+async fn certificates_are_renewed_when_a_laptop_wakes_after_a_weekend() {
+    let (svc, offset) = (Mock::start().await, tempfile::NamedTempFile::new().unwrap());
+    let steps = "steps: [{name: a, kind: retriable, action: {url: 'http://svc/a'}}]";
+    let dev = with_clock(dev(saga("s", steps)).service("svc", &svc), &offset).start().await;
+    let expiry = async || dev.metric("sagamesh_certificate_expiry_timestamp_seconds").await;
+    let before = expiry().await;
+    set_clock(&offset, "+3d");
+    sagamesh_tests::until("there are new certificates", async || expiry().await > before + 86_400.0).await;
+    assert_eq!((phase(&dev.run("s/1", "{}").await).as_str(), svc.all("POST /a").len()), ("Completed", 1));
+}
+
 #[tokio::test]
 async fn retries_go_on_when_the_clock_is_set_back_an_hour() {
     let (svc, offset) = (Mock::start().await, tempfile::NamedTempFile::new().unwrap());
@@ -95,19 +123,14 @@ async fn retries_go_on_when_the_clock_is_set_back_an_hour() {
             ),
         )
     };
-    let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
-    std::fs::write(&offset, "+0").unwrap();
-    let setup = dev(retries("quick", "200ms") + &retries("slow", "6s")).plain("svc", &svc).env("LD_PRELOAD", &library);
-    let setup =
-        setup.env("FAKETIME_TIMESTAMP_FILE", &offset.path().display().to_string()).env("FAKETIME_NO_CACHE", "1");
-    let dev = setup.env("FAKETIME_DONT_FAKE_MONOTONIC", "1").env("FAKETIME_FORCE_MONOTONIC_FIX", "0").start().await;
+    let dev =
+        with_clock(dev(retries("quick", "200ms") + &retries("slow", "6s")).plain("svc", &svc), &offset).start().await;
     for name in ["quick", "slow"] {
         svc.on(&format!("POST /{name}"), [reply(429)]);
         dev.begin(&format!("{name}/1"), "{}").await;
         dev.when(&format!("{name}/1"), |run| tells(run, "declined")).await;
     }
-    let draft = offset.path().with_extension("draft");
-    std::fs::write(&draft, "-3600").and_then(|()| std::fs::rename(&draft, &offset)).unwrap();
+    set_clock(&offset, "-3600");
     for name in ["quick", "slow"] {
         dev.when(&format!("{name}/1"), |run| tells(run, "the clock was set back")).await;
         svc.on(&format!("POST /{name}"), [reply(200)]);

@@ -80,7 +80,7 @@ fn to_sidecar() -> Vec<ToSidecar> {
     let identity = Identity::account("shop", "payments");
     let sidecar = Some(Sidecar { address: ([192, 0, 2, 3], 7411).into(), identity: identity.clone() });
     let endpoints = vec![Endpoint { address: ([192, 0, 2, 3], 8080).into(), pod: Some("uid".into()), sidecar }];
-    let destination = Destination { port: port(), pinned: None, protocol: Protocol::Http, endpoints, policy: policy() };
+    let destination = Destination::new(port(), Protocol::Http, endpoints, policy());
     let decisions = [
         Decision::Deliver,
         Decision::Running,
