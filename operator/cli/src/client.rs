@@ -61,23 +61,25 @@ pub struct Client {
 
 impl Target {
     pub async fn connect(self) -> Result<Client, Error> {
-        let (dial, host, namespace) = match &self.server {
-            Some(url) => {
-                let authority = url.authority().filter(|_| url.scheme_str().is_none_or(|scheme| scheme == "http"));
-                let authority = authority
-                    .ok_or_else(|| Error::Usage("--server takes a URL such as http://127.0.0.1:7400".into()))?;
-                let target = sagamesh_wire::Target::new(authority.host(), authority.port_u16().unwrap_or(80));
-                (Dial::direct(target), authority.to_string(), "default".into())
-            }
-            None => {
-                let config = self.kubeconfig().await.map_err(Error::Kubeconfig)?;
-                let namespace = config.default_namespace.clone();
-                let client = config.try_into().map_err(|error: kube::Error| Error::Kubeconfig(error.to_string()))?;
-                let forward = Forward { client, namespace: self.operator_namespace };
-                (Dial::new(move || forward.clone().open()), format!("localhost:{ADMIN_PORT}"), namespace)
-            }
+        let Some(url) = &self.server else {
+            let client =
+                Client::forwarded(Forward { client: self.cluster().await?, namespace: self.operator_namespace });
+            return Ok(Client { namespace: self.namespace.unwrap_or(client.namespace), ..client });
         };
-        Ok(Client { namespace: self.namespace.unwrap_or(namespace), host, pool: Pool::new(dial, IDLE_AT_SERVICE) })
+        let authority = url.authority().filter(|_| url.scheme_str().is_none_or(|scheme| scheme == "http"));
+        let authority =
+            authority.ok_or_else(|| Error::Usage("--server takes a URL such as http://127.0.0.1:7400".into()))?;
+        let target = sagamesh_wire::Target::new(authority.host(), authority.port_u16().unwrap_or(80));
+        Ok(Client {
+            namespace: self.namespace.unwrap_or("default".into()),
+            host: authority.to_string(),
+            pool: Pool::new(Dial::direct(target), IDLE_AT_SERVICE),
+        })
+    }
+
+    pub async fn cluster(&self) -> Result<kube::Client, Error> {
+        let config = self.kubeconfig().await.map_err(Error::Kubeconfig)?;
+        config.try_into().map_err(|error: kube::Error| Error::Kubeconfig(error.to_string()))
     }
 
     async fn kubeconfig(&self) -> Result<Config, String> {
@@ -90,6 +92,14 @@ impl Target {
 }
 
 impl Client {
+    pub fn forwarded(forward: Forward) -> Self {
+        Self {
+            namespace: forward.client.default_namespace().into(),
+            host: format!("localhost:{ADMIN_PORT}"),
+            pool: Pool::new(Dial::new(move || forward.clone().open()), IDLE_AT_SERVICE),
+        }
+    }
+
     pub fn dial(&self) -> &Dial {
         self.pool.dial()
     }

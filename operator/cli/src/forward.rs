@@ -13,6 +13,7 @@ use kube::{
 use sagamesh_net::dial::Stream;
 
 pub const ADMIN_PORT: u16 = 7400;
+pub const OPERATORS: &str = "app.kubernetes.io/name=sagamesh-operator";
 /// Verbs and subresources of pods. The API server asks for `create` too from version 1.35.
 const NEEDED: [(&str, &str); 3] = [("list", ""), ("get", "portforward"), ("create", "portforward")];
 
@@ -28,8 +29,7 @@ impl Forward {
     pub async fn open(self) -> io::Result<Stream> {
         let pods = Api::<Pod>::namespaced(self.client.clone(), &self.namespace);
         let opening = async {
-            let operators =
-                pods.list(&ListParams::default().labels("app.kubernetes.io/name=sagamesh-operator")).await?;
+            let operators = pods.list(&ListParams::default().labels(OPERATORS)).await?;
             let Some(pod) = operators.into_iter().find(is_ready) else { return Ok(None) };
             Ok(pods.portforward(&pod.name_any(), &[ADMIN_PORT]).await?.take_stream(ADMIN_PORT))
         };
@@ -71,7 +71,7 @@ impl Forward {
     }
 }
 
-fn is_ready(pod: &Pod) -> bool {
+pub fn is_ready(pod: &Pod) -> bool {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     pod.metadata.deletion_timestamp.is_none()
         && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")

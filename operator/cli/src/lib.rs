@@ -3,6 +3,7 @@
 pub mod client;
 pub mod commands;
 pub mod dev;
+pub mod doctor;
 pub mod drill;
 mod files;
 mod forward;

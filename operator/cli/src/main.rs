@@ -6,7 +6,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use sagamesh_cli::{
     client::Target,
     commands::{self, check, dashboard, describe, events, explain, graph, pause, repair, runs, start, store},
-    dev, drill,
+    dev, doctor, drill,
 };
 use sagamesh_net::{
     drain::termination,
@@ -36,6 +36,8 @@ enum Command {
     Graph(graph::Options),
     /// Try a Saga against local services with a fault at each step, and check what each run leaves behind.
     Drill(drill::Options),
+    /// Check a cluster, before or after an install, and name the remedy for each finding. It changes nothing.
+    Doctor,
     /// Say what an error code or an alert means, and what to do about it.
     Explain(explain::Options),
     /// Work on a store directly.
@@ -99,6 +101,7 @@ async fn run(Arguments { target, command }: Arguments) -> anyhow::Result<command
         Command::Graph(options) => return Ok(graph::run(&options, target.namespace.as_deref())?),
         Command::Drill(options) => return drill::run(options, target.namespace.as_deref()).await,
         Command::Explain(options) => return Ok(explain::run(options)?),
+        Command::Doctor => return Ok(doctor::run(target).await?),
         Command::Store(command) => return store::run(command).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();
