@@ -1,36 +1,61 @@
 # Build with --target operator and --target sidecar. The other targets are the examples.
-FROM rust:1.95-bookworm AS build
+# With --build-arg BUILD=quick the programs are not optimized, which is enough for trying them.
+ARG BUILD=release
+
+FROM rust:1.95-bookworm AS source
 WORKDIR /source
 COPY . .
-# By itself, since a workspace build would give the sidecar the operator's features.
-RUN cargo build --locked --profile sidecar --package sagamesh-sidecar
-RUN cargo build --locked --profile sidecar --package sagamesh-gateway
-RUN cargo build --locked --release --package sagamesh-operator \
-  --package checkout-services --package bank-services --package delivery-services
+
+FROM source AS release
+# Each of the first two by itself, since a workspace build would give them the operator's features.
+RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
+  cargo build --locked --profile sidecar --package sagamesh-sidecar && \
+  cargo build --locked --profile sidecar --package sagamesh-gateway && \
+  cargo build --locked --release --package sagamesh-operator && \
+  install -D -t /built target/sidecar/sagamesh-sidecar target/sidecar/sagamesh-gateway target/release/sagamesh-operator
+
+FROM source AS quick
+RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
+  cargo build --locked --profile quick --package sagamesh-sidecar --package sagamesh-gateway --package sagamesh-operator && \
+  install -D -t /built target/quick/sagamesh-sidecar target/quick/sagamesh-gateway target/quick/sagamesh-operator
+
+FROM ${BUILD} AS built
 
 FROM debian:bookworm-slim AS operator
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -rf /var/lib/apt/lists
-COPY --from=build /source/target/release/sagamesh-operator /source/target/sidecar/sagamesh-gateway /usr/local/bin/
+COPY --from=built /built/sagamesh-operator /built/sagamesh-gateway /usr/local/bin/
 USER 7400:7400
 ENTRYPOINT ["/usr/local/bin/sagamesh-operator"]
 
 FROM debian:bookworm-slim AS sidecar
-RUN apt-get update && apt-get install -y --no-install-recommends nftables && rm -rf /var/lib/apt/lists
-COPY --from=build /source/target/sidecar/sagamesh-sidecar /usr/local/bin/
+RUN apt-get update && apt-get install -y --no-install-recommends iptables nftables && rm -rf /var/lib/apt/lists
+COPY --from=built /built/sagamesh-sidecar /usr/local/bin/
 USER 7400:7400
 ENTRYPOINT ["/usr/local/bin/sagamesh-sidecar"]
 
+FROM source AS build-checkout
+RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
+  cargo build --locked --profile quick --package checkout-services && cp target/quick/checkout-services /
+
 FROM debian:bookworm-slim AS checkout
-COPY --from=build /source/target/release/checkout-services /usr/local/bin/
+COPY --from=build-checkout /checkout-services /usr/local/bin/
 USER 65534:65534
 ENTRYPOINT ["/usr/local/bin/checkout-services"]
 
+FROM source AS build-bank
+RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
+  cargo build --locked --profile quick --package bank-services && cp target/quick/bank-services /
+
 FROM debian:bookworm-slim AS bank
-COPY --from=build /source/target/release/bank-services /usr/local/bin/
+COPY --from=build-bank /bank-services /usr/local/bin/
 USER 65534:65534
 ENTRYPOINT ["/usr/local/bin/bank-services"]
 
+FROM source AS build-delivery
+RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
+  cargo build --locked --profile quick --package delivery-services && cp target/quick/delivery-services /
+
 FROM debian:bookworm-slim AS delivery
-COPY --from=build /source/target/release/delivery-services /usr/local/bin/
+COPY --from=build-delivery /delivery-services /usr/local/bin/
 USER 65534:65534
 ENTRYPOINT ["/usr/local/bin/delivery-services"]
