@@ -11,9 +11,8 @@ use crate::{
 
 pub const TOOLS: &str = "localhost/sagamesh-tools:1";
 
-fn cluster(verb: &str) -> Command {
-    let mut cluster =
-        command(std::env::var_os("CLUSTER").expect("CLUSTER names the test cluster's script; run tests/run"));
+pub fn cluster(verb: &str) -> Command {
+    let mut cluster = command(repository().join("tests/cluster/local"));
     cluster.arg(verb).current_dir(repository());
     cluster
 }
@@ -27,13 +26,13 @@ pub async fn sh(script: &str) -> String {
     try_sh(script).await.unwrap_or_else(|output| panic!("{script}\n{output}"))
 }
 
-/// Runs a command on the node, with `$id` set to the one process of this program in this pod.
+/// Runs a command, with `$id` set to the one process of this program in this pod.
 async fn on_process(pod: &str, program: &str, action: &str) -> String {
     let script = format!(
         "for id in $(pgrep -f ^/usr/local/bin/{program}); do grep -qxz HOSTNAME={pod} /proc/$id/environ \
          && exec {action}; done; false"
     );
-    succeed(cluster("on-node").args(["bash", "-c", &script])).await
+    succeed(cluster("run").args(["bash", "-c", &script])).await
 }
 
 pub async fn kill(pod: &str, program: &str) {
@@ -47,7 +46,8 @@ pub async fn private_mib(pod: &str, program: &str) -> f64 {
 }
 
 pub async fn helm(chart: &str, settings: &str) {
-    sh(&format!("helm upgrade --install sagamesh {chart} -n sagamesh --reset-values --wait {settings}")).await;
+    let values = format!("--reset-values --set gateway.enabled=false {settings}");
+    sh(&format!("helm upgrade --install sagamesh {chart} -n sagamesh --wait {values}")).await;
     operator_is_ready().await;
 }
 
@@ -216,8 +216,29 @@ pub fn echo(name: &str, replicas: u32) -> String {
     workload(name, replicas, json!({}), json!({}))
 }
 
+/// On another node than what it calls.
 pub fn client() -> String {
-    echo("client", 1)
+    workload("client", 1, json!({}), on_node("worker"))
+}
+
+/// The worker is cordoned, so only such pods go there.
+pub fn on_node(name: &str) -> Value {
+    let tolerations = [json!({"key": "node.kubernetes.io/unschedulable"})];
+    json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": name}, "tolerations": tolerations}})
+}
+
+/// `power-off`, `power-on`, `cut` or `heal`.
+pub async fn worker(action: &str) {
+    succeed(cluster("worker").arg(action)).await;
+}
+
+pub fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap()
+}
+
+/// What `sagamesh doctor` prints, as an error if it found a problem.
+pub async fn doctor(arguments: &str) -> Result<String, String> {
+    try_sh(&format!("{} doctor {arguments}", crate::binary("sagamesh").display())).await
 }
 
 pub fn without_sidecar() -> Value {

@@ -1,14 +1,25 @@
 //! The checkout example, as `scripts/install` put it in the cluster.
 
-use sagamesh_tests::kubernetes::{Namespace, client};
+use sagamesh_tests::kubernetes::{Namespace, client, on_node, workload};
 use serde_json::{Value, json};
 
 pub const SHOP: Namespace = Namespace("shop");
 pub const RUNS: &str = "http://sagas.sagamesh/v1/namespaces/shop/sagas/checkout/runs";
 
 pub async fn add_client() {
+    place(&client()).await;
+}
+
+/// For a test that takes the worker away.
+pub async fn add_client_on_the_first_node() {
+    place(&workload("client", 1, json!({}), on_node("node"))).await;
+    let is_alone = async || SHOP.kubectl("get pods -l app=client -o name").await.lines().count() == 1;
+    sagamesh_tests::until("the worker's has gone", is_alone).await;
+}
+
+async fn place(client: &str) {
     // Tests that run side by side may both find it missing.
-    sagamesh_tests::until("the client is there", async || SHOP.try_apply(&client()).await.is_ok()).await;
+    sagamesh_tests::until("the client is there", async || SHOP.try_apply(client).await.is_ok()).await;
     SHOP.kubectl("rollout status deployment --timeout=150s").await;
 }
 

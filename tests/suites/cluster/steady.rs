@@ -1,13 +1,17 @@
 //! With the operator up.
 
 mod bank;
+mod chart;
 mod checkout;
 mod command_line;
 mod delivery;
 mod destinations;
+mod doctor;
 mod evidence;
 mod load;
 mod monitoring;
+mod namespaces;
+mod networks;
 mod pods;
 mod trust;
 

@@ -1,8 +1,11 @@
 //! With the operator killed, away, upgraded or replaced.
 
+mod installs;
+mod nodes;
+mod outage;
 mod stores;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures::future::join_all;
 use sagamesh_tests::{
@@ -20,8 +23,33 @@ const OPERATOR: Namespace = Namespace("sagamesh");
 const OPERATORS: &str = "app.kubernetes.io/name=sagamesh-operator";
 
 async fn scale_operator(replicas: usize) {
-    OPERATOR.kubectl(&format!("scale statefulset sagamesh-operator --replicas={replicas}")).await;
-    until("it has scaled", async || OPERATOR.kubectl("get pods -o name").await.lines().count() == replicas).await;
+    OPERATOR.kubectl(&format!("scale deployment sagamesh-operator --replicas={replicas}")).await;
+    until("it has scaled", async || operators().await.len() == replicas).await;
+}
+
+/// With those that are stopping.
+async fn operators() -> Vec<Value> {
+    OPERATOR.get(&format!("pods -l {OPERATORS}")).await["items"].as_array().unwrap().clone()
+}
+
+async fn the_operator() -> String {
+    eventually("there is one operator", async || {
+        <[_; 1]>::try_from(operators().await).ok().map(|[pod]| name(&pod).to_owned())
+    })
+    .await
+}
+
+/// After a change of stores.
+async fn resume() {
+    let command = format!("{} resume", sagamesh_tests::binary("sagamesh").display());
+    until("it has resumed", async || try_sh(&command).await.is_ok()).await;
+}
+
+async fn until_draining(pod: &str) {
+    until("it is draining", async || {
+        OPERATOR.kubectl(&format!("logs {pod} --tail=20")).await.contains("stopping once")
+    })
+    .await;
 }
 
 /// A step whose call is out until its run's id is released at the [`gate`].
@@ -29,10 +57,6 @@ const HELD: &str = "{name: a, kind: pivot, action: {url: 'http://gate/held/${run
 
 fn gate() -> String {
     echo("gate", 1) + &service("gate", "gate", json!({}))
-}
-
-fn name(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap()
 }
 
 #[tokio::test]
@@ -64,17 +88,18 @@ async fn killing_or_rolling_the_operator_mid_run_loses_no_run_and_repeats_no_cha
             charges > 0
         })
         .await;
+        let operator = the_operator().await;
         if way == "killed" {
-            kill("sagamesh-operator-0", "sagamesh-operator").await;
+            kill(&operator, "sagamesh-operator").await;
         }
         let drain = async {
             if way == "rolled" {
-                let log = "logs sagamesh-operator-0 --tail=20";
-                until("it is draining", async || OPERATOR.kubectl(log).await.contains("stopping once")).await;
+                until_draining(&operator).await;
             }
             gated.curl(&format!("http://gate/release/{way}")).await;
         };
-        tokio::join!(OPERATOR.kubectl("delete pod sagamesh-operator-0"), drain);
+        let delete = format!("delete pod {operator}");
+        tokio::join!(OPERATOR.kubectl(&delete), drain);
         gated.until_status(&held, "200").await;
         let run = gated.curl(&format!("-H 'Prefer: wait=50' {held}")).await;
         let (was_cut_off, calls) =
@@ -244,7 +269,7 @@ async fn reinstall(secret: Option<Value>, settings: &str) {
 }
 
 #[tokio::test]
-async fn certificates_and_roots_with_short_lifetimes_are_renewed_under_load() {
+async fn certificates_and_roots_with_short_lifetimes_are_renewed_under_load_and_survive_a_reboot() {
     let trusted_by_the_shop = OPERATOR.get("secret sagamesh-operator").await;
     reinstall(None, "--set certificates.lifetime=10s,certificates.rootLifetime=50s").await;
     let namespace = Namespace::injected("rotation").await;
@@ -279,11 +304,24 @@ async fn certificates_and_roots_with_short_lifetimes_are_renewed_under_load() {
     }
     assert_eq!(namespace.sidecars().await, containers);
 
-    OPERATOR.kubectl("delete pod sagamesh-operator-0").await;
+    OPERATOR.kubectl(&format!("delete pod -l {OPERATORS}")).await;
     namespace.until_status("-X POST -H 'Idempotency-Key: last' http://web/", "200").await;
     operator_is_ready().await;
     namespace.apply(&[echo("newcomer", 1)]).await;
     assert_eq!(namespace.status_from("deploy/newcomer", "http://web/").await, "200");
+
+    // A reboot empties the memory in which a sidecar keeps what it has learned. The roots are not to change meanwhile.
+    helm(CHART, "").await;
+    let lasting = "tac | sed -n '1,/BEGIN/p' | tac | openssl x509 -checkend 3600";
+    let saved = format!(
+        "kubectl -n rotation exec deploy/client -c sagamesh -- cat /var/run/sagamesh/disk/roots.pem | {lasting}"
+    );
+    until("the client knows a root that lasts", async || try_sh(&saved).await.is_ok()).await;
+    let (pod, before) = (name(&namespace.pods("app=client").await[0]).to_owned(), namespace.sidecars().await);
+    worker("power-off").await;
+    worker("power-on").await;
+    until("the pod is back", async || namespace.try_exec(&pod, "curl -sf http://web/").await.is_ok()).await;
+    assert_ne!(namespace.sidecars().await, before);
     namespace.delete().await;
     reinstall(Some(trusted_by_the_shop), "").await;
 }

@@ -20,9 +20,9 @@ const SERVICES: usize = 2000;
 const CALLED: [&str; 3] = ["one", "two", "three"];
 
 pub async fn measure(stage: &Stage) {
-    let Some(script) = std::env::var_os("CLUSTER").filter(|script| !script.is_empty()) else {
+    if attempt(&mut kubernetes::cluster("possible"), "").await.is_err() {
         return stage.note_missing("the test cluster");
-    };
+    }
     let built = std::env::current_exe().unwrap().with_file_name("");
     attempt(command(repository().join("tests/cluster/start")).arg(built), "").await.unwrap();
     kubernetes::helm("charts/sagamesh", "--create-namespace").await;
@@ -37,7 +37,7 @@ pub async fn measure(stage: &Stage) {
     }
     sidecar_size(stage, &namespace, MANY).await;
     streams(stage, &namespace).await;
-    attempt(command(script).arg("down"), "").await.unwrap();
+    attempt(&mut kubernetes::cluster("down"), "").await.unwrap();
 }
 
 /// With three endpoints, at addresses that are set aside for benchmarks and that nothing dials.

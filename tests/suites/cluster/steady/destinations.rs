@@ -8,7 +8,7 @@ async fn one_pod_by_name_or_address_an_external_name_and_ipv6() {
     let spec = json!({"serviceName": "db", "replicas": 2, "podManagementPolicy": "Parallel",
         "selector": {"matchLabels": {"app": "db"}}, "template": template("db", json!({}), json!({}))});
     let alias =
-        json!({"type": "ExternalName", "externalName": "db-1.db.destinations.svc.cluster.local", "selector": null});
+        json!({"type": "ExternalName", "externalName": "db-1.db.destinations.svc.cluster.test", "selector": null});
     namespace
         .apply(&[
             document(json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db"}, "spec": spec})),

@@ -56,3 +56,44 @@ async fn a_saga_run_that_is_made_again_never_runs_twice_and_a_wrong_probe_is_nam
     .await;
     namespace.delete().await;
 }
+
+#[tokio::test]
+async fn a_finished_saga_run_is_deleted_in_the_end_and_one_that_needs_a_person_is_not() {
+    let namespace = with_bank("tidy").await;
+    let call = |path| {
+        format!(
+            "{{retention: 1s, inputSchema: {{required: [a]}}, steps: [{{name: a, kind: retriable, action: {{url: 'http://bank/{path}'}}}}]}}"
+        )
+    };
+    let run = |name, spec| resource("SagaRun", name, spec);
+    let done = run("done", "{saga: good, input: {a: 1}}");
+    let others = [
+        run("young", "{saga: good, input: {a: 1}}"),
+        run("stuck", "{saga: bad, input: {a: 1}}"),
+        run("refused", "{saga: good}"),
+    ];
+    namespace.apply(&[saga("good", &call("")), saga("bad", &call("missing")), others.concat(), done.clone()]).await;
+    for (name, condition, reason) in [
+        ("young", "Complete", "Completed"),
+        ("stuck", "Stuck", "Stuck"),
+        ("refused", "Failed", "InvalidInput"),
+        ("done", "Complete", "Completed"),
+    ] {
+        namespace.condition(&format!("sagarun/{name}"), condition, reason).await;
+        let long_ago = r#"[{"op": "replace", "path": "/status/conditions/1/lastTransitionTime", "value": "2020-01-01T00:00:00Z"}]"#;
+        let describe = format!("{} describe good {name} -n tidy", binary("sagamesh").display());
+        until("its run has expired", async || try_sh(&describe).await.is_err()).await;
+        if name != "young" {
+            namespace.kubectl(&format!("patch sagarun {name} --subresource=status --type=json -p '{long_ago}'")).await;
+        }
+    }
+    let left = async || namespace.kubectl("get sagaruns -o jsonpath='{.items[*].metadata.name}'").await;
+    until("the old one is gone", async || left().await == "refused stuck young").await;
+    namespace.apply(&[done]).await;
+    namespace.condition("sagarun/done", "Complete", "Completed").await;
+    assert_eq!(
+        (namespace.curl("http://bank/count").await, left().await.as_str()),
+        (json!(2), "done refused stuck young")
+    );
+    namespace.delete().await;
+}

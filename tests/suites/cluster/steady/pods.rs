@@ -83,7 +83,6 @@ async fn a_namespace_or_a_pod_opts_in_and_a_pod_opts_out() {
             "{manifest}"
         );
     }
-    sh("kubectl apply --dry-run=server -f examples/checkout/network-policy.yaml").await;
     tokio::join!(inside.delete(), outside.delete());
 }
 
@@ -128,7 +127,7 @@ async fn explicit_mode_runs_in_a_restricted_namespace() {
         ])
         .await;
     namespace.condition("circuitpolicy/web", "Enforced", "ExplicitMode").await;
-    for host in ["web", "web.restricted.svc.cluster.local"] {
+    for host in ["web", "web.restricted.svc.cluster.test"] {
         assert_eq!(namespace.curl(&format!("-X POST -H 'Idempotency-Key: k' http://{host}/")).await["count"], 1);
     }
     assert_eq!(namespace.curl("http://sagas.sagamesh/v1/namespaces/restricted/runs").await["items"], json!([]));

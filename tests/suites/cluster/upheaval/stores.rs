@@ -25,10 +25,6 @@ async fn follow(heading: &str, directory: &TempDir, before: &str) -> String {
     sh(&format!("PATH={programs}:$PATH; cd {}; {before}\n{}", directory.path().display(), commands.concat())).await
 }
 
-async fn cli(arguments: &str) -> String {
-    eventually(arguments, async || try_sh(&format!("{} {arguments}", binary("sagamesh").display())).await.ok()).await
-}
-
 async fn arrivals(name: &str) -> Value {
     MOVING.curl(&format!("http://gate/arrived/{name}")).await
 }
@@ -91,11 +87,9 @@ async fn carry_over() {
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "moved"},
         "stringData": {"url": "postgres://postgres@postgres.moving/postgres"}});
     OPERATOR.apply(&[document(secret)]).await;
+    let operator = the_operator().await;
     let release_the_rest = async {
-        until("it is draining", async || {
-            OPERATOR.kubectl("logs sagamesh-operator-0 --tail=20").await.contains("stopping once")
-        })
-        .await;
+        until_draining(&operator).await;
         MOVING.exec("deploy/client", &format!("curl -s 'gate/release/event-[2-{EVENTS}]'")).await;
     };
     let settings = format!("{WITH_BROKER} --set store.postgres.urlFrom.name=moved --wait-for-jobs");
@@ -117,7 +111,7 @@ async fn carry_over() {
 #[tokio::test]
 async fn the_store_is_restored_as_the_manual_says_and_moves_to_postgres_whole() {
     helm(CHART, WITH_BROKER).await;
-    cli("resume").await;
+    resume().await;
     let namespace = Namespace::injected(MOVING.0).await;
     let publish = "{publish: {topic: news, type: News, key: k, data: '${item}'}}";
     namespace
@@ -160,5 +154,5 @@ async fn the_store_is_restored_as_the_manual_says_and_moves_to_postgres_whole() 
 
     namespace.delete().await;
     helm(CHART, "").await;
-    cli("resume").await;
+    resume().await;
 }
