@@ -35,7 +35,7 @@ pub fn crashes(found: &Found) -> i64 {
 
 /// Its history is not read again, not even to show it.
 pub fn check_not_set_aside(found: &Found) -> Result<(), Unreadable> {
-    if found.crashes >= Found::SET_ASIDE { Err(set_aside()) } else { Ok(()) }
+    if found.is_set_aside() { Err(set_aside()) } else { Ok(()) }
 }
 
 pub fn set_aside() -> Unreadable {

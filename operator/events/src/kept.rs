@@ -1,4 +1,4 @@
-//! Awaited events that came before their run, and are kept for it.
+//! Awaited events that came before their run, or while it was set aside, and are kept for it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -53,7 +53,7 @@ impl<'a> Kept<'a> {
         for run in
             self.store.runs_with_kept_events(namespace.clone(), name.clone(), self.listener.clone(), now()).await?
         {
-            if let Some(found) = self.runs.find(&run).await? {
+            if let Some(found) = self.runs.find(&run).await?.filter(|found| !found.is_set_aside()) {
                 self.hand_over(&found).await?;
             }
         }

@@ -84,6 +84,7 @@ impl Listener<'_> {
         }
         match (found, &self.kept) {
             (None, Some(kept)) => kept.keep(run, event).await,
+            (Some(found), Some(kept)) if found.is_set_aside() => kept.keep(run, event).await,
             (None, None) => Err(Error::NotFound),
             (Some(found), kept) => {
                 if let Some(kept) = kept {

@@ -115,6 +115,11 @@ impl Found {
     pub const SUSPECT: i64 = 2;
     /// The only one that a sleep does not reset.
     pub const SET_ASIDE: i64 = 6;
+
+    /// Its history is not read until a person retries it.
+    pub fn is_set_aside(&self) -> bool {
+        self.crashes >= Self::SET_ASIDE
+    }
 }
 
 pub struct History {

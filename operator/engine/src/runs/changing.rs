@@ -14,7 +14,7 @@ use crate::{Error, histories::unreadable_view};
 impl Runs {
     pub async fn command(&self, name: &RunName, command: Command) -> Result<RunView, Error> {
         let found = self.find(name).await?.ok_or(Error::NotFound)?;
-        let is_set_aside = found.crashes >= Found::SET_ASIDE;
+        let is_set_aside = found.is_set_aside();
         match self.histories.amend(&found, |run| run.obey(command.clone(), self.clock.now())).await? {
             Ok(view) => Ok(view),
             Err(unreadable) if matches!(command, Command::Abandon { .. }) => {
@@ -57,7 +57,12 @@ impl Runs {
                 run.report(&key, &reading, effect, self.clock.now());
                 Ok(())
             };
-            drop(Box::pin(self.histories.amend(&found, report)).await?);
+            if let Err(unreadable) = Box::pin(self.histories.amend(&found, report)).await?
+                && found.is_set_aside()
+                && unreadable_view(&found, &unreadable).phase != Phase::Abandoned
+            {
+                return Err(Error::Conflict(unreadable.to_string()));
+            }
         }
         Ok(recorded.replays)
     }

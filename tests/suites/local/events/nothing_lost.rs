@@ -75,6 +75,27 @@ async fn an_event_that_comes_before_its_run_is_taken_when_that_starts() {
 }
 
 #[tokio::test]
+async fn an_event_is_kept_for_a_run_that_was_set_aside() {
+    let nats = Nats::start(&[]).await;
+    let dev = on(&nats, saga("s", &format!("steps: [{{name: pay, {AWAITS_PAID}}}]"))).start().await;
+    for id in ["s/aside", "s/other"] {
+        dev.run(id, "{}").await;
+    }
+    until("both sleep", async || dev.store.sql("SELECT name FROM runs WHERE owner IS NULL").await.len() == 2).await;
+    dev.store.sql("UPDATE runs SET crashes = 6 WHERE name = 'aside'").await;
+    publish(&nats, "Paid", "aside").await;
+    publish(&nats, "Paid", "other").await;
+    dev.ended("s/other").await;
+    until("the cursor has passed both", async || {
+        dev.store.sql("SELECT place FROM cursors").await.concat().contains("[2,")
+    })
+    .await;
+    assert_eq!(skipped(&dev).await, 0.0);
+    assert_eq!(dev.post("s/aside", "retry", "").await, "202");
+    assert_eq!(phase(&dev.ended("s/aside").await), "Completed");
+}
+
+#[tokio::test]
 async fn what_is_passed_over_is_counted_and_shown_with_its_reason() {
     let nats = Nats::start(&[]).await;
     let setup = on(&nats, saga("s", &format!("steps: [{{name: pay, {AWAITS_PAID}}}]")));

@@ -112,6 +112,23 @@ async fn an_unknown_pivot_is_never_compensated_and_a_late_response_frees_it() {
 }
 
 #[tokio::test]
+async fn a_late_effect_reaches_a_run_that_was_set_aside_once_it_is_retried() {
+    let (dev, _svc, slow) = held_up("", &[step("a", "timeout: 1s", "settleTimeout: 1ms")], "POST /a", reply(200)).await;
+    dev.ended("s/1").await;
+    sagamesh_tests::until("it rests", async || {
+        dev.store.sql("SELECT name FROM runs WHERE owner IS NULL").await == ["1"]
+    })
+    .await;
+    dev.store.sql("UPDATE runs SET crashes = 6").await;
+    let entries = async || dev.store.sql("SELECT state FROM ledger ORDER BY key").await;
+    let before = entries().await;
+    slow.open();
+    sagamesh_tests::until("the ledger has the response", async || entries().await != before).await;
+    assert_eq!(dev.post("s/1", "retry", "").await, "202");
+    dev.when("s/1", |run| tells(run, "took effect after the run had gone on")).await;
+}
+
+#[tokio::test]
 async fn a_cancel_or_the_deadline_in_the_middle_of_a_step_undoes_that_step_too() {
     for (fields, reason) in [("", "cancelled"), ("timeout: 1s", "timed out")] {
         let (dev, svc, slow) = held_up(fields, &[simple("a"), simple("b"), simple("c")], "POST /b", reply(200)).await;
