@@ -1,25 +1,23 @@
 # Build with --target operator and --target sidecar. The other targets are the examples.
 # With --build-arg BUILD=quick the programs are not optimized, which is enough for trying them.
-ARG BUILD=release
 
 FROM rust:1.95-bookworm AS source
 WORKDIR /source
 COPY . .
 
-FROM source AS release
-# Each of the first two by itself, since a workspace build would give them the operator's features.
+FROM source AS built
+ARG BUILD=release
+# A release builds the first two each by itself, since a workspace build would give them the operator's features.
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
-  cargo build --locked --profile sidecar --package sagamesh-sidecar && \
-  cargo build --locked --profile sidecar --package sagamesh-gateway && \
-  cargo build --locked --release --package sagamesh-operator && \
-  install -D -t /built target/sidecar/sagamesh-sidecar target/sidecar/sagamesh-gateway target/release/sagamesh-operator
-
-FROM source AS quick
-RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
-  cargo build --locked --profile quick --package sagamesh-sidecar --package sagamesh-gateway --package sagamesh-operator && \
-  install -D -t /built target/quick/sagamesh-sidecar target/quick/sagamesh-gateway target/quick/sagamesh-operator
-
-FROM ${BUILD} AS built
+  if [ "$BUILD" = quick ]; then \
+    cargo build --locked --profile quick --package sagamesh-sidecar --package sagamesh-gateway --package sagamesh-operator && \
+    install -D -t /built target/quick/sagamesh-sidecar target/quick/sagamesh-gateway target/quick/sagamesh-operator; \
+  else \
+    cargo build --locked --profile sidecar --package sagamesh-sidecar && \
+    cargo build --locked --profile sidecar --package sagamesh-gateway && \
+    cargo build --locked --release --package sagamesh-operator && \
+    install -D -t /built target/sidecar/sagamesh-sidecar target/sidecar/sagamesh-gateway target/release/sagamesh-operator; \
+  fi
 
 FROM debian:bookworm-slim AS operator
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -rf /var/lib/apt/lists
