@@ -9,7 +9,8 @@ fn as_user(user: &str) -> String {
     format!(
         r#"dir=$(mktemp -d); trap 'rm -r $dir; jobs -p | xargs -r kill' EXIT
         request=$(openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -keyout $dir/key -subj /CN={user} 2>/dev/null | base64 -w0)
-        name=$(kubectl create -o name -f - <<<"{{apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest,
+        name=$(kubectl create -o name -f - <<<"---
+          {{apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest,
           metadata: {{generateName: user-}}, spec: {{request: $request, usages: [client auth],
           signerName: kubernetes.io/kube-apiserver-client}}}}")
         kubectl certificate approve $name >/dev/null
