@@ -18,7 +18,10 @@ impl Session {
                 "this pod does not serve the Service, or its policy does not provide for this".into(),
             );
         }
+        let is_record = matches!(request, OperatorRequest::Record { .. });
         self.carry_out(request).await.unwrap_or_else(|error| match error {
+            // Its run is set aside, and will want it once it is retried.
+            Error::Conflict(why) if is_record => OperatorReply::Unavailable(why),
             Error::Store(error) => OperatorReply::Unavailable(format!("the store failed: {error}")),
             Error::Memory => OperatorReply::Unavailable(error.to_string()),
             refusal => OperatorReply::Forbidden(refusal.to_string()),

@@ -79,7 +79,7 @@ async fn an_event_is_kept_for_a_run_that_was_set_aside() {
     let nats = Nats::start(&[]).await;
     let dev = on(&nats, saga("s", &format!("steps: [{{name: pay, {AWAITS_PAID}}}]"))).start().await;
     for id in ["s/aside", "s/other"] {
-        dev.run(id, "{}").await;
+        dev.begin(id, "{}").await;
     }
     until("both sleep", async || dev.store.sql("SELECT name FROM runs WHERE owner IS NULL").await.len() == 2).await;
     dev.store.sql("UPDATE runs SET crashes = 6 WHERE name = 'aside'").await;

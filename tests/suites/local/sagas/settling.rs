@@ -124,7 +124,7 @@ async fn a_late_effect_reaches_a_run_that_was_set_aside_once_it_is_retried() {
     let before = entries().await;
     slow.open();
     sagamesh_tests::until("the ledger has the response", async || entries().await != before).await;
-    assert_eq!(dev.post("s/1", "retry", "").await, "202");
+    assert_eq!(dev.post("s/1", "retry", "").await, "200");
     dev.when("s/1", |run| tells(run, "took effect after the run had gone on")).await;
 }
 
