@@ -231,7 +231,11 @@ impl View {
         if !self.peers.is_empty() && self.peers.iter().all(|peer| is_vouched_for(peer)) {
             return None;
         }
-        let plain = self.plain.as_ref().filter(|plain| is_untried(plain) && plain.load(rule, now).is_some());
+        // It leads to another pod each time. The lost ones get one attempt a call, by which their return is noticed.
+        let is_worth_another =
+            self.peers.iter().all(|peer| peer.is_lost(outage)) && !self.peers.iter().all(|peer| is_untried(peer));
+        let plain = self.plain.as_ref();
+        let plain = plain.filter(|plain| (is_untried(plain) || is_worth_another) && plain.load(rule, now).is_some());
         plain
             .filter(|plain| !plain.is_lost(outage))
             // A NetworkPolicy may admit only calls to sidecars.

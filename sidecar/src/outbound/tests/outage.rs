@@ -72,6 +72,13 @@ async fn where_the_plain_address_is_closed_the_other_pods_go_on_serving() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_plain_address_is_tried_again_after_it_led_to_a_pod_that_had_gone() {
+    let plain = [Respond(200), RefuseConnection, Respond(200)];
+    let orphan = Orphan::new(true, Rules::NONE, &[RefuseConnection], &plain);
+    assert_eq!(orphan.call_thrice().await, ([200; 3], 2, 4));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_call_that_needs_a_key_or_an_identity_never_goes_to_the_plain_address() {
     let allowed = Allowed { namespace: "shop".into(), service_account: None, saga: None };
     for rules in [

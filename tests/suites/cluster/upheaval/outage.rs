@@ -22,7 +22,7 @@ async fn roll_under_load(namespace: &Namespace, deployment: &str, services: &[&s
 async fn a_rollout_fails_no_request_with_the_operator_gone_or_uninstalled() {
     let namespace = Namespace::injected("orphans").await;
     // As any pod needs, to be rolled behind kube-proxy without a failure.
-    let lingers = || json!({"lifecycle": {"preStop": {"sleep": {"seconds": 3}}}});
+    let lingers = || json!({"lifecycle": {"preStop": {"sleep": {"seconds": 5}}}});
     let raw = json!({"ports": [{"name": "raw", "port": 80, "targetPort": "app"}]});
     namespace
         .apply(&[
