@@ -63,6 +63,8 @@ nats:
   url: ""
   # A Secret in this namespace with user and password, or token, or creds; and ca.crt for a private CA.
   secret: ""
+  # Begins the names of subjects and streams. Installations that share a NATS account each need their own.
+  prefix: sagamesh
   # One server for trying events out, in place of the above. Its token is in the Secret sagamesh-nats.
   trial: {enabled: false, image: "nats:2.9-alpine", size: 5Gi}
 

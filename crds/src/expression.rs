@@ -8,6 +8,7 @@ mod budget;
 pub(crate) mod number;
 mod path;
 mod stored;
+mod time;
 mod values;
 
 use std::{
@@ -188,6 +189,12 @@ impl Expression {
             let args = vec![argument.clone()];
             argument.expr = Expr::Call(CallExpr { func_name: adapter.into(), target: None, args });
             self.functions.insert(adapter);
+        } else if let (Some(target), []) =
+            (call.target.as_mut().filter(|_| time::GETTERS.contains(&name)), &call.args[..])
+        {
+            let args = vec![IdedExpr::clone(target)];
+            target.expr = Expr::Call(CallExpr { func_name: time::IN_UTC.into(), target: None, args });
+            self.functions.insert(time::IN_UTC);
         } else if name == "round" {
             return Err("round takes a number and its places, as in round(input.price, 2)".into());
         } else if name.starts_with(|c: char| c.is_ascii_alphabetic()) && ENV.function(name).is_none() {

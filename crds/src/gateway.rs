@@ -83,13 +83,15 @@ pub struct Cors {
 pub struct Jwt {
     /// What `iss` must be.
     pub issuer: String,
-    /// `aud` must have one of these.
+    /// The audience claim must have one of these.
     pub audiences: Vec<String>,
+    /// Default aud. For an issuer that names the client in its place, such as client_id or azp.
+    pub audience_claim: Option<String>,
     /// An https URL, or an http one of a Service.
     pub jwks_url: String,
     /// Default RS256 and ES256.
     pub algorithms: Option<Vec<Algorithm>>,
-    /// Headers for backends, each with the name of the claim that fills it. A client cannot set them.
+    /// Headers for backends, each with the claim that fills it, such as sub or realm_access.roles. A client cannot set them.
     pub claim_headers: Option<BTreeMap<String, String>>,
 }
 
@@ -154,6 +156,8 @@ pub struct Match {
     pub path: Option<String>,
     /// Whole segments at the start of the path.
     pub path_prefix: Option<String>,
+    /// Whether a segment such as {id} may hold %2F. Only for backends that do not decode a path before they route it.
+    pub escaped_slashes: Option<bool>,
     /// Each must be there, with just this value.
     pub headers: Option<BTreeMap<String, String>>,
 }

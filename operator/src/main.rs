@@ -19,7 +19,7 @@ use std::{net::Ipv4Addr, num::NonZeroUsize, sync::Arc, time::Duration};
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 use sagamesh_engine::{Collector, Settings, egress::Egress};
-use sagamesh_events::Nats;
+use sagamesh_events::{Nats, NatsOptions};
 use sagamesh_ledger::OperatorKey;
 use sagamesh_net::{
     drain::{Drain, termination},
@@ -76,12 +76,8 @@ struct Arguments {
     certificate_lifetime: sagamesh_crds::Duration,
     #[arg(long, default_value = "8760h")]
     root_lifetime: sagamesh_crds::Duration,
-    /// The broker: a NATS server with JetStream, or several with commas between.
-    #[arg(long, value_name = "URL", env = "SAGAMESH_NATS", hide_env_values = true)]
-    nats: Option<String>,
-    /// A directory with the broker's credentials: user and password, token, or creds; and ca.crt.
-    #[arg(long, value_name = "DIRECTORY", requires = "nats")]
-    nats_secret: Option<std::path::PathBuf>,
+    #[command(flatten)]
+    broker: NatsOptions,
     /// The Secret with the trial broker's token, which is made up if it has none.
     #[arg(long, value_name = "NAME", requires = "nats", conflicts_with = "nats_secret")]
     trial_nats_secret: Option<String>,
@@ -139,8 +135,11 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain, Arc<
     let cluster_domain = cluster::domain(&resolver).to_owned();
     // In full, for pods that have no search domains.
     let operator = format!("{NAME}.{namespace}.svc.{cluster_domain}.:{SIDECARS_PORT}");
-    let installation =
-        discovery::Installation { namespace: namespace.clone(), cluster_domain, has_broker: arguments.nats.is_some() };
+    let installation = discovery::Installation {
+        namespace: namespace.clone(),
+        cluster_domain,
+        has_broker: arguments.broker.nats.is_some(),
+    };
     let watched = watching::spawn(&client, installation).await;
     let cluster = Arc::new(cluster::Cluster { client: client.clone(), ended_pods: watched.ended_pods });
 
@@ -155,15 +154,13 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain, Arc<
         collector: arguments.otlp.clone(),
     };
     let api_url = format!("http://{API_SERVICE}.{namespace}");
-    let nats = match arguments.nats.as_ref().zip(arguments.trial_nats_secret.as_ref()) {
-        Some((url, secret)) => {
-            Some(trial_broker::with_token(url, &kube::Api::namespaced(client.clone(), namespace), secret).await?)
-        }
-        None => arguments.nats.clone(),
-    };
+    let mut broker = arguments.broker.clone();
+    if let Some((url, secret)) = broker.nats.as_mut().zip(arguments.trial_nats_secret.as_ref()) {
+        *url = trial_broker::with_token(url, &kube::Api::namespaced(client.clone(), namespace), secret).await?;
+    }
     let settings = sagamesh_server::Settings {
         engine,
-        broker: Nats::connect(nats.as_deref(), arguments.nats_secret.as_deref()).await?,
+        broker: Nats::connect(broker).await?,
         is_lasting: true,
         topology: watched.topology.clone(),
         authority: authority.clone(),

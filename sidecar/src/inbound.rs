@@ -3,6 +3,7 @@
 mod access;
 mod claim;
 mod delivery;
+mod flow;
 mod keyed;
 
 use std::{

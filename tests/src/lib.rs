@@ -10,6 +10,7 @@ pub mod kubernetes;
 pub mod layout;
 pub mod mock;
 pub mod nats;
+pub mod nats_account;
 pub mod outbox;
 pub mod postgres;
 pub mod process;

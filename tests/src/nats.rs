@@ -21,7 +21,11 @@ pub struct Nats {
 
 impl Nats {
     pub async fn start(arguments: &[&str]) -> Self {
-        let (host, directory) = (private_address(), tempfile::tempdir().unwrap());
+        Self::start_at(private_address(), arguments).await
+    }
+
+    pub async fn start_at(host: IpAddr, arguments: &[&str]) -> Self {
+        let directory = tempfile::tempdir().unwrap();
         let mut all =
             vec!["--jetstream".into(), format!("--addr={host}"), format!("--store_dir={}", directory.path().display())];
         all.extend(arguments.iter().map(|argument| argument.to_string()));
@@ -42,23 +46,34 @@ impl Nats {
         format!("nats://{}:4222", self.host)
     }
 
+    pub async fn context(&self) -> jetstream::Context {
+        jetstream::new(async_nats::connect(self.url()).await.unwrap())
+    }
+
     /// The stream of one of the default namespace's topics, once Sagamesh has made it.
-    async fn stream(&self, topic: &str) -> (jetstream::Context, Stream) {
-        let context = jetstream::new(async_nats::connect(self.url()).await.unwrap());
+    pub async fn stream(&self, topic: &str) -> (jetstream::Context, Stream) {
+        let context = self.context().await;
         let name = format!("sagamesh_default_{topic}");
         let stream = eventually("the topic exists", async || context.get_stream(&name).await.ok()).await;
         (context, stream)
     }
 
+    /// Makes a topic's stream by hand.
+    pub async fn make(&self, topic: &str, mut config: jetstream::stream::Config) -> Stream {
+        config.name = format!("sagamesh_default_{topic}");
+        if config.subjects.is_empty() {
+            config.subjects.push(format!("sagamesh.default.{topic}"));
+        }
+        self.context().await.create_stream(config).await.unwrap()
+    }
+
     /// Makes a topic whose first messages are gone.
     pub async fn make_with_gap(&self, topic: &str, gone: usize) {
-        let context = jetstream::new(async_nats::connect(self.url()).await.unwrap());
-        let (name, subjects) = (format!("sagamesh_default_{topic}"), vec![format!("sagamesh.default.{topic}")]);
-        let stream = context.create_stream(jetstream::stream::Config { name, subjects, ..Default::default() }).await;
+        let stream = self.make(topic, Default::default()).await;
         for _ in 0..gone {
             self.publish(topic, "").await;
         }
-        stream.unwrap().purge().await.unwrap();
+        stream.purge().await.unwrap();
     }
 
     /// As a service would that has a NATS client, and gives the broker no id to know a repeat by.

@@ -82,8 +82,14 @@ spec:
                       type: string
                     nullable: true
                     type: array
+                  audienceClaim:
+                    description: >-
+                      Default aud. For an issuer that names the client in its place, such as
+                      client_id or azp.
+                    nullable: true
+                    type: string
                   audiences:
-                    description: "`aud` must have one of these."
+                    description: The audience claim must have one of these.
                     items:
                       type: string
                     type: array
@@ -91,8 +97,8 @@ spec:
                     additionalProperties:
                       type: string
                     description: >-
-                      Headers for backends, each with the name of the claim that fills it. A client
-                      cannot set them.
+                      Headers for backends, each with the claim that fills it, such as sub or
+                      realm_access.roles. A client cannot set them.
                     nullable: true
                     type: object
                   issuer:
@@ -204,6 +210,12 @@ spec:
                       description: By default, any request.
                       nullable: true
                       properties:
+                        escapedSlashes:
+                          description: >-
+                            Whether a segment such as {id} may hold %2F. Only for backends that do not
+                            decode a path before they route it.
+                          nullable: true
+                          type: boolean
                         headers:
                           additionalProperties:
                             type: string

@@ -50,8 +50,8 @@ spec:
                     type: string
                   id:
                     description: >-
-                      The event's id. It needs a unique index of its own, and a value must never be
-                      used again. Default id.
+                      The event's id. It needs a unique index, which in a partitioned table may have
+                      further columns. A value must never be used again. Default id.
                     type: string
                   key:
                     description: >-
@@ -59,10 +59,16 @@ spec:
                       aggregateid.
                     type: string
                   order:
-                    description: Rises with each row. Default seq.
+                    description: A number that rises with each row. Default seq.
                     type: string
                   sentAt:
                     description: A timestamp that is null until the row has been published. Default sent_at.
+                    type: string
+                  traceparent:
+                    description: >-
+                      A W3C traceparent, for the trace to go on. By default the column traceparent,
+                      if the table has one.
+                    nullable: true
                     type: string
                   type:
                     description: The event's type. Default type.

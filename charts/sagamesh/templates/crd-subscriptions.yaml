@@ -242,7 +242,7 @@ spec:
                     nullable: true
                     type: string
                   input:
-                    description: Default "${event.data}".
+                    description: By default the event's data, or {} if it has none.
                     x-kubernetes-preserve-unknown-fields: true
                   saga:
                     description: A Saga of this namespace.

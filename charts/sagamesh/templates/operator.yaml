@@ -80,6 +80,7 @@ spec:
             {{- end }}
             {{- with $nats.url }}
             - {{ print "--nats=" . | quote }}
+            - --nats-prefix={{ $.Values.nats.prefix | default "sagamesh" }}
             {{- end }}
             {{- if $nats.secret }}
             - --nats-secret=/etc/nats

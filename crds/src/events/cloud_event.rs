@@ -1,5 +1,6 @@
 //! A CloudEvent 1.0, in its JSON format.
 
+use base64::prelude::*;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::Json;
@@ -33,8 +34,23 @@ impl CloudEvent {
         let event = Self(Json::parse(text)?);
         match ["specversion", "source", "id", "type"].into_iter().find(|name| event.attribute(name).is_none()) {
             Some(missing) => Err(format!("it has no {missing}")),
-            None => Ok(event),
+            None => Ok(event.with_data_decoded().unwrap_or(event)),
         }
+    }
+
+    /// Some SDKs put any data that they are given as bytes in `data_base64`, JSON and text included.
+    fn with_data_decoded(&self) -> Option<Self> {
+        let bytes = BASE64_STANDARD.decode(self.attribute("data_base64")?).ok()?;
+        let data = match self.attribute("datacontenttype").map(str::to_ascii_lowercase) {
+            Some(kind) if kind.contains("json") => Json::parse(&bytes).ok()?,
+            Some(kind) if kind.starts_with("text/") => Json::of(&str::from_utf8(&bytes).ok()?),
+            Some(_) => return None,
+            None => Json::parse(&bytes).ok().filter(|json| json.as_scalar().is_none())?,
+        };
+        let mut fields = self.0.as_object()?.clone();
+        fields.remove("data_base64");
+        fields.entry("data".into()).or_insert(data);
+        Some(Self(Json::object(fields)))
     }
 
     pub fn json(&self) -> &Json {

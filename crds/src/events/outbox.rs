@@ -54,7 +54,7 @@ fn default_table() -> String {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Columns {
-    /// The event's id. It needs a unique index of its own, and a value must never be used again.
+    /// The event's id. It needs a unique index, which in a partitioned table may have further columns. A value must never be used again.
     pub id: String,
     /// The event's type.
     #[serde(rename = "type")]
@@ -63,17 +63,19 @@ pub struct Columns {
     pub key: String,
     /// The event's data: json, jsonb or text.
     pub data: String,
-    /// Rises with each row.
+    /// A number that rises with each row.
     pub order: String,
     /// A timestamp that is null until the row has been published.
     pub sent_at: String,
+    /// A W3C traceparent, for the trace to go on. By default the column traceparent, if the table has one.
+    pub traceparent: Option<String>,
 }
 
 impl Default for Columns {
     fn default() -> Self {
         let [id, kind, key, data, order, sent_at] =
             ["id", "type", "aggregateid", "payload", "seq", "sent_at"].map(String::from);
-        Self { id, kind, key, data, order, sent_at }
+        Self { id, kind, key, data, order, sent_at, traceparent: None }
     }
 }
 
@@ -111,7 +113,9 @@ impl OutboxSpec {
         let is_name = |name: &str| (1..=63).contains(&name.len()) && !name.contains('\0');
         let rule = "a name in PostgreSQL has from 1 to 63 bytes";
         errors.require(spec.postgres.table.splitn(2, '.').all(is_name), "spec.postgres.table", rule);
-        errors.require(spec.columns.by_field().into_iter().all(|(_, name)| is_name(name)), "spec.columns", rule);
+        let columns = spec.columns.by_field().map(|(_, name)| name);
+        let are_names = columns.into_iter().chain(&spec.columns.traceparent).all(|name| is_name(name));
+        errors.require(are_names, "spec.columns", rule);
         errors.or(spec)
     }
 

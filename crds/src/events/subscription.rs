@@ -60,7 +60,7 @@ pub struct StartSpec {
     pub saga: String,
     /// The run's id. Default "${event.id}@${event.source}".
     pub id: Option<String>,
-    /// Default "${event.data}".
+    /// By default the event's data, or {} if it has none.
     pub input: Option<FreeForm>,
 }
 

@@ -6,7 +6,7 @@ use cel::{Context, ExecutionError, ResolveResult, Value, common::ast::operators}
 use num_rational::BigRational;
 use num_traits::Zero;
 
-use super::number;
+use super::{number, time};
 
 const MAX_PLACES: i64 = 100;
 
@@ -32,8 +32,13 @@ const BINARY: [(&str, &str, Binary); 11] = [
 const UNARY: [(&str, &str, Unary); 3] =
     [(operators::NEGATE, "#negate", negate), ("int", "#int", int), ("double", "#double", double)];
 /// CEL's functions that stay, each with what its argument goes through first.
-const ADAPTERS: [(&str, &str, Unary); 3] =
-    [("string", "#digits", digits), ("uint", "#whole", whole), ("type", "#kind", kind)];
+const ADAPTERS: [(&str, &str, Unary); 5] = [
+    ("string", "#digits", digits),
+    ("uint", "#whole", whole),
+    ("type", "#kind", kind),
+    ("duration", "#whole duration", time::whole_duration),
+    ("the target of a getter", time::IN_UTC, time::in_utc),
+];
 
 /// What a function is called by here, if it is one of ours.
 pub fn replacement(function: &str, arguments: usize) -> Option<&'static str> {

@@ -173,3 +173,23 @@ fn a_pattern_is_compiled_once_and_a_value_converted_once() {
     assert_eq!(Expression::compile("matches('a-', '^a$')").unwrap().holds(&scope), Ok(false));
     assert!(scope.get("skus").unwrap().converted(|_| panic!("it is converted again")).is_some());
 }
+
+#[test]
+fn times_and_durations_are_as_the_language_defines_them() {
+    let value =
+        |source: &str| Expression::compile(source).unwrap().evaluate(&Json::null()).map(|json| json.text().to_owned());
+    for (source, expected) in [
+        ("timestamp('2027-01-01T01:15:00+05:30').getHours()", "19"),
+        ("timestamp('2027-01-01T01:15:00+05:30').getMinutes()", "45"),
+        ("timestamp('2027-01-01T01:15:00+05:30').getFullYear()", "2026"),
+        ("(timestamp('2027-01-01T01:15:00+05:30') + duration('1h')).getDate()", "31"),
+        ("timestamp('2027-01-01T01:15:00Z').getHours('+02:00')", "3"),
+        ("duration('1h30m').getMinutes()", "90"),
+        ("duration('+1s5µs') == duration('1.000005s') && duration('-0') == duration('0s')", "true"),
+    ] {
+        assert_eq!(value(source).unwrap(), expected, "{source}");
+    }
+    for text in ["1h30", "1h 30m", "1d", "1m-5s", "1e3s", "01", ""] {
+        assert!(value(&format!("duration('{text}').getSeconds()")).unwrap_err().contains("one of the units"), "{text}");
+    }
+}

@@ -10,7 +10,7 @@ use super::{
     references::{Visible, condition},
 };
 use crate::{
-    Backoff, ValidationErrors, defaults,
+    Backoff, Json, ValidationErrors, defaults,
     events::{CloudEvent, TopicRef},
     expression::{Expression, Scope},
     template::{Document, Origin, Template, Url},
@@ -47,6 +47,8 @@ pub(super) enum Payload {
     None,
     /// The event that is being delivered.
     Event,
+    /// An empty object for an event that has none.
+    EventData,
     Json(Document),
     Form(Vec<(String, Template)>),
 }
@@ -227,7 +229,7 @@ impl CallPlan {
         };
         all.extend(self.headers.iter().flat_map(|(_, value)| value.expressions()));
         match &self.payload {
-            Payload::None | Payload::Event => {}
+            Payload::None | Payload::Event | Payload::EventData => {}
             Payload::Json(document) => all.extend(document.expressions()),
             Payload::Form(fields) => all.extend(fields.iter().flat_map(|(_, value)| value.expressions())),
         }
@@ -254,6 +256,10 @@ impl CallPlan {
                 headers.extend(Vec::from_iter(own.into_iter().filter(is_free)));
                 (body, None)
             }
+            Payload::EventData => (
+                scope.get("event").and_then(|event| event.get("data")).map_or("{}", Json::text).into(),
+                Some("application/json"),
+            ),
             Payload::Json(document) => (document.render(scope)?.text().to_owned(), Some("application/json")),
             Payload::Form(fields) => {
                 let fields = fields.iter().map(|(name, template)| template.form_field(name, scope));

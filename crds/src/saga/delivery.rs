@@ -8,7 +8,7 @@ use super::{
     references::Visible,
 };
 use crate::{
-    FreeForm, ValidationErrors, defaults,
+    ValidationErrors, defaults,
     events::{OnFailure, SubscriptionSpec},
     template::Template,
 };
@@ -34,8 +34,11 @@ impl Plan {
         let start = spec.start.as_ref().and_then(|start| {
             let id = Template::compile(start.id.as_deref().unwrap_or("${event.id}@${event.source}"));
             let id = errors.note("spec.start.id", id.and_then(|id| sees.check(id.expressions()).map(|()| id)));
-            let input = sees.document(start.input.as_ref().unwrap_or(&FreeForm("${event.data}".into())));
-            let (payload, name) = (Payload::Json(errors.note("spec.start.input", input)?), start.saga.clone());
+            let payload = match &start.input {
+                Some(input) => Payload::Json(errors.note("spec.start.input", sees.document(input))?),
+                None => Payload::EventData,
+            };
+            let name = start.saga.clone();
             Some(CallPlan {
                 attempts: defaults::DELIVERY_ATTEMPTS,
                 ..CallPlan::internal(Recipient::Saga { name, id: id? }, payload)

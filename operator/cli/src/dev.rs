@@ -78,7 +78,7 @@ impl Dev {
         let api = admin.address()?;
         let settings = sagamesh_server::Settings {
             engine,
-            broker: Nats::connect(options.nats.as_deref(), options.nats_secret.as_deref()).await?,
+            broker: Nats::connect(options.broker.clone()).await?,
             is_lasting: scratch.is_none(),
             topology: local.topology.subscribe(),
             authority,

@@ -16,7 +16,7 @@ pub const RETENTION: Duration = Duration::from_hours(7 * 24);
 #[async_trait]
 pub trait Broker: Publisher {
     /// Makes sure that the topic can take events.
-    async fn prepare(&self, topic: &TopicName) -> Result<(), FlowError>;
+    async fn prepare(&self, topic: &TopicName) -> Result<Extent, FlowError>;
 
     async fn read(&self, topic: &TopicName, after: Offset) -> Result<Box<dyn TopicReader>, FlowError>;
 
@@ -42,17 +42,38 @@ pub enum Offset {
     Time(Millis),
     /// With the time of storing, in nanoseconds, which tells whether the number still means the same event.
     After(u64, i64),
+    /// The same where that event is not at hand, with the time at which the topic was made.
+    Past(u64, i64),
+}
+
+/// How far a topic has come.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Extent {
+    /// In nanoseconds. It changes when the topic is made anew.
+    pub created: i64,
+    pub last: u64,
+}
+
+#[derive(Default)]
+pub struct Loss {
+    /// How many events the broker dropped before they were read.
+    pub dropped: u64,
+    /// The broker has lost the reader's own offset, and with it whatever came after.
+    pub is_uncounted: bool,
 }
 
 pub struct Batch {
     /// Or why a message is no event.
     pub events: Vec<Result<CloudEvent, String>>,
     pub remaining: u64,
-    /// How many the broker dropped before they were read.
-    pub missed: u64,
+    pub loss: Loss,
 }
 
 impl Offset {
+    pub fn sequence(self) -> Option<u64> {
+        if let Self::After(sequence, _) | Self::Past(sequence, _) = self { Some(sequence) } else { None }
+    }
+
     pub fn time(self) -> Option<Millis> {
         if let Self::After(_, nanos) = self { Some(nanos / 1_000_000) } else { None }
     }

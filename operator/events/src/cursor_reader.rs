@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use sagamesh_crds::events::{CloudEvent, TopicName};
 use sagamesh_saga::to_text;
 use sagamesh_store::{Mark, Pauses, Store};
-use sagamesh_wire::{Digest, time::now};
+use sagamesh_wire::time::now;
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
@@ -34,7 +34,7 @@ pub struct CursorReader<'a> {
 }
 
 impl<'a> CursorReader<'a> {
-    /// `purpose` tells a resource's readers of one topic apart. A new reader starts at `first`. Waits while it is paused.
+    /// A new reader starts at `first`. Waits while it is paused.
     pub async fn open(
         flow: &'a Flow,
         topics: &'a Topics,
@@ -42,9 +42,7 @@ impl<'a> CursorReader<'a> {
         purpose: &str,
         first: Offset,
     ) -> Result<Self, FlowError> {
-        let Flow { kind, namespace, name, topic, .. } = flow;
-        let cursor =
-            format!("{} {namespace}/{name} {} {}", kind.name(), topic.seen_from(namespace), Digest::of([purpose]).0);
+        let cursor = flow.cursor(purpose);
         let (broker, topic) = topics.reach(flow, false)?;
         let mark = if topics.keeps_marks { first_mark(broker, &topic, store, &cursor).await? } else { None };
         let mut pauses = store.watch_pauses();
@@ -76,7 +74,7 @@ impl<'a> CursorReader<'a> {
             self.save().await?;
         }
         let (was_behind, asked_at) = (self.remaining > 0, now());
-        let Batch { events, remaining, missed } = self.reader.next().await?;
+        let Batch { events, remaining, loss } = self.reader.next().await?;
         self.topics.reach(flow, false)?;
         self.check()?;
         self.remaining = remaining;
@@ -84,8 +82,11 @@ impl<'a> CursorReader<'a> {
         flow.report(|status| {
             (status.error, status.backlog, status.current_to) = (None, Some(remaining as i64), current_to)
         });
-        if missed > 0 {
-            flow.skip_many(missed as usize, "the broker dropped them before they were read");
+        if loss.is_uncounted {
+            flow.skip("the broker has lost events of this topic, and any that had not been read are gone");
+        }
+        if loss.dropped > 0 {
+            flow.skip_many(loss.dropped as usize, "the broker dropped them before they were read");
         }
         Ok(events.into_iter().filter_map(|event| event.inspect_err(|why| flow.skip(why)).ok()).collect())
     }

@@ -6,7 +6,7 @@ use sagamesh_crds::{
     template::without_controls,
 };
 use sagamesh_store::{Skipped, Store};
-use sagamesh_wire::time::now;
+use sagamesh_wire::{Digest, time::now};
 
 use crate::{Kind, Status, metrics};
 
@@ -31,6 +31,7 @@ impl Flow {
             backlog: None,
             current_to: now(),
             delivering_from: None,
+            missing_indexes: Vec::new(),
         });
         Self { kind, namespace, name, topic, status, skipped: Mutex::default() }
     }
@@ -38,6 +39,12 @@ impl Flow {
     /// Of the runs that its events go to.
     pub fn saga(&self) -> String {
         if self.kind == Kind::Subscription { deliveries_of(&self.name) } else { self.name.clone() }
+    }
+
+    /// The name under which the store keeps how far it has come. `purpose` tells a resource's readers of one topic apart.
+    pub fn cursor(&self, purpose: &str) -> String {
+        let Self { kind, namespace, name, topic, .. } = self;
+        format!("{} {namespace}/{name} {} {}", kind.name(), topic.seen_from(namespace), Digest::of([purpose]).0)
     }
 
     pub fn status(&self) -> Status {

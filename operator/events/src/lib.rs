@@ -19,6 +19,6 @@ mod supervisor;
 mod topics;
 
 pub use broker::Broker;
-pub use nats::Nats;
+pub use nats::{Nats, NatsOptions};
 pub use status::{FlowError, Kind, Status};
 pub use supervisor::{Dependencies, launch};

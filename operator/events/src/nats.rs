@@ -3,20 +3,25 @@
 mod connection;
 mod marks;
 mod reader;
+mod streams;
 
-use std::{io, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    error::Error,
+    io,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_nats::{
-    Client, HeaderMap,
-    connection::State,
-    header::NATS_MESSAGE_ID,
-    jetstream::{
-        self,
-        context::{self, PublishErrorKind},
-        stream,
-    },
+    HeaderMap,
+    header::{NATS_EXPECTED_STREAM, NATS_MESSAGE_ID},
+    jetstream::{self, ErrorCode, context::PublishErrorKind, stream},
 };
 use async_trait::async_trait;
+use connection::Connection;
+use parking_lot::Mutex;
 use reader::Reader;
 use sagamesh_crds::events::{CloudEvent, TopicName};
 use sagamesh_engine::{PublishError, Publisher};
@@ -25,58 +30,67 @@ use sagamesh_wire::Digest;
 
 use crate::{
     FlowError,
-    broker::{Broker, Offset, RETENTION, TopicReader},
+    broker::{Broker, Extent, Offset, RETENTION, TopicReader},
 };
 
-pub struct Nats {
-    client: Client,
-    jetstream: jetstream::Context,
+/// For how long a stream that was found fit is published to without another look.
+const TRUSTED: Duration = Duration::from_secs(5);
+
+#[derive(Clone, clap::Args)]
+pub struct NatsOptions {
+    /// The broker: a NATS server with JetStream, or several with commas between.
+    #[arg(long, value_name = "URL", env = "SAGAMESH_NATS", hide_env_values = true)]
+    pub nats: Option<String>,
+    /// A directory with the broker's credentials: user and password, token, or creds; and ca.crt.
+    #[arg(long, value_name = "DIRECTORY", requires = "nats")]
+    pub nats_secret: Option<PathBuf>,
+    /// Begins the names of its subjects and streams. Installations that share an account each need their own.
+    #[arg(long, value_name = "WORD", default_value = "sagamesh", value_parser = read_prefix)]
+    pub nats_prefix: String,
 }
 
-fn subject(TopicName { namespace, name }: &TopicName) -> String {
-    format!("sagamesh.{namespace}.{name}")
+/// An underscore or a dot could make the names of two installations meet.
+fn read_prefix(text: &str) -> Result<String, &'static str> {
+    let is_fit =
+        (1..=63).contains(&text.len()) && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    is_fit.then(|| text.into()).ok_or("it takes up to 63 lower-case letters, digits and hyphens")
+}
+
+pub struct Nats {
+    connection: Arc<Connection>,
+    prefix: String,
+    /// When each topic's stream was last found fit.
+    checked: Mutex<HashMap<TopicName, Instant>>,
+}
+
+fn stream_name(subject: &str) -> String {
+    subject.replace('.', "_")
 }
 
 impl Nats {
-    /// The server need not be up. `secret` is a directory with any of `user`, `password`, `token`, `creds`, `ca.crt`.
-    pub async fn connect(urls: Option<&str>, secret: Option<&Path>) -> io::Result<Option<Arc<dyn Broker>>> {
-        let Some(urls) = urls else { return Ok(None) };
-        let client = connection::open(urls, secret).await?;
-        // Or every start would begin with warnings.
-        drop(tokio::time::timeout(Duration::from_millis(500), client.flush()).await);
-        Ok(Some(Arc::new(Self { jetstream: jetstream::new(client.clone()), client })))
+    /// The server need not be up.
+    pub async fn connect(options: NatsOptions) -> io::Result<Option<Arc<dyn Broker>>> {
+        let Some(urls) = options.nats else { return Ok(None) };
+        let connection = Connection::open(urls, options.nats_secret).await?;
+        Ok(Some(Arc::new(Self { connection, prefix: options.nats_prefix, checked: Mutex::default() })))
     }
 
-    fn connected(&self) -> Result<(), FlowError> {
-        match self.client.connection_state() {
-            State::Connected => Ok(()),
-            _ => Err(FlowError::broker("it cannot be reached, or refuses the credentials")),
-        }
+    fn subject(&self, TopicName { namespace, name }: &TopicName) -> String {
+        format!("{}.{namespace}.{name}", self.prefix)
     }
 
-    /// A stream that someone has made beforehand keeps its own settings.
     async fn stream(&self, topic: &TopicName) -> Result<stream::Stream, FlowError> {
+        let subject = self.subject(topic);
         let config = stream::Config {
-            name: subject(topic).replace('.', "_"),
-            subjects: vec![subject(topic)],
+            name: stream_name(&subject),
+            subjects: vec![subject],
             max_age: RETENTION,
             ..stream::Config::default()
         };
-        self.make_stream(config).await
-    }
-
-    async fn make_stream(&self, config: stream::Config) -> Result<stream::Stream, FlowError> {
-        self.connected()?;
-        let num_replicas = if self.client.server_info().cluster.is_some() { 3 } else { 1 };
-        self.jetstream.get_or_create_stream(stream::Config { num_replicas, ..config }).await.map_err(FlowError::broker)
-    }
-
-    async fn send(&self, topic: &TopicName, event: &CloudEvent) -> Result<(), context::PublishError> {
-        let mut headers = HeaderMap::new();
-        headers.insert(NATS_MESSAGE_ID, Digest::of(event.identity()).0);
-        headers.insert("Content-Type", "application/cloudevents+json");
-        let payload = event.json().text().to_owned().into();
-        self.jetstream.publish_with_headers(subject(topic), headers, payload).await?.await.map(drop)
+        let stream = streams::get_or_create(&self.connection.jetstream()?, config).await?;
+        streams::check_fit(&stream)?;
+        self.checked.lock().insert(topic.clone(), Instant::now());
+        Ok(stream)
     }
 }
 
@@ -84,14 +98,26 @@ impl Nats {
 impl Publisher for Nats {
     async fn publish(&self, topic: &TopicName, event: &CloudEvent) -> Result<(), PublishError> {
         let unsent = |error: FlowError| PublishError::Unsent(error.message);
-        self.connected().map_err(unsent)?;
-        let mut sent = self.send(topic, event).await;
-        if sent.as_ref().is_err_and(|error| error.kind() == PublishErrorKind::StreamNotFound) {
-            self.prepare(topic).await.map_err(unsent)?;
-            sent = self.send(topic, event).await;
+        let (jetstream, subject) = (self.connection.jetstream().map_err(unsent)?, self.subject(topic));
+        if self.checked.lock().get(topic).is_none_or(|checked| checked.elapsed() > TRUSTED) {
+            self.stream(topic).await.map_err(unsent)?;
         }
-        sent.map_err(|error| match error.kind() {
-            PublishErrorKind::MaxPayloadExceeded => PublishError::TooLarge,
+        let (mut headers, text) = (HeaderMap::new(), event.json().text());
+        // Not the event's id. Another event with the same one must reach the readers, which count it.
+        headers.insert(NATS_MESSAGE_ID, Digest::of([text]).0);
+        headers.insert(NATS_EXPECTED_STREAM, stream_name(&subject));
+        headers.insert("Content-Type", "application/cloudevents+json");
+        let stored = async { jetstream.publish_with_headers(subject, headers, text.to_owned().into()).await?.await };
+        let Err(error) = stored.await else { return Ok(()) };
+        let code = error.source().and_then(|cause| Some(cause.downcast_ref::<jetstream::Error>()?.error_code()));
+        Err(match (error.kind(), code) {
+            (PublishErrorKind::MaxPayloadExceeded, _) | (_, Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)) => {
+                PublishError::TooLarge
+            }
+            (PublishErrorKind::StreamNotFound, _) | (_, Some(ErrorCode::STREAM_NOT_MATCH)) => {
+                self.checked.lock().remove(topic);
+                unsent(FlowError::broker(format!("the stream of {topic} does not take its subject")))
+            }
             _ => PublishError::InDoubt(FlowError::broker(error).message),
         })
     }
@@ -99,12 +125,12 @@ impl Publisher for Nats {
 
 #[async_trait]
 impl Broker for Nats {
-    async fn prepare(&self, topic: &TopicName) -> Result<(), FlowError> {
-        self.stream(topic).await.map(drop)
+    async fn prepare(&self, topic: &TopicName) -> Result<Extent, FlowError> {
+        Ok(streams::extent(&self.stream(topic).await?))
     }
 
     async fn read(&self, topic: &TopicName, after: Offset) -> Result<Box<dyn TopicReader>, FlowError> {
-        Ok(Box::new(Reader::open(self.stream(topic).await?, after).await?))
+        Ok(Box::new(Reader::open(self.stream(topic).await?, self.subject(topic), after).await?))
     }
 
     async fn mark(&self, reader: &str) -> Result<Option<Mark>, FlowError> {

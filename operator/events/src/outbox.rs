@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 pub use postgres::Postgres;
 use sagamesh_crds::events::OutboxSpec;
-pub use sagamesh_store::outbox::{Held, Row};
+pub use sagamesh_store::outbox::{Held, Row, RowName, Survey};
 
 use crate::FlowError;
 
@@ -25,10 +25,12 @@ pub trait OutboxTable: Send + Sync {
     /// In order, and whether there may be more.
     async fn unsent(&self, limit: usize, held: &Held) -> Result<(Vec<Row>, bool), FlowError>;
 
-    async fn mark_sent(&self, ids: &[String]) -> Result<(), FlowError>;
+    async fn mark_sent(&self, rows: &[RowName]) -> Result<(), FlowError>;
 
-    /// How many rows are unsent.
-    async fn backlog(&self) -> Result<i64, FlowError>;
+    /// Makes every row unsent. Returns how many had been sent.
+    async fn mark_all_unsent(&self) -> Result<u64, FlowError>;
+
+    async fn survey(&self) -> Result<Survey, FlowError>;
 
     /// Deletes up to `limit` of the rows that were sent longer ago than `retention`.
     async fn clean(&self, retention: Duration, limit: usize) -> Result<(), FlowError>;

@@ -1,18 +1,21 @@
 //! An Outbox: from its table to its topic. A row is marked only once the broker has it.
 
+mod losses;
 mod publisher;
 
 use std::{convert::Infallible, time::Duration};
 
+use losses::Losses;
 use publisher::{RowPublisher, Stop};
 use sagamesh_crds::{defaults, events::OutboxSpec};
+use sagamesh_store::Store;
 use sagamesh_wire::{Backoff, time::now};
 use tokio::time::Instant;
 
 use crate::{
     FlowError,
     flow::Flow,
-    outbox::{Held, OutboxDatabases, Row},
+    outbox::{Held, OutboxDatabases, Row, RowName, Survey},
     topics::Topics,
 };
 
@@ -26,18 +29,21 @@ pub async fn run(
     flow: &Flow,
     spec: &OutboxSpec,
     topics: &Topics,
+    store: &Store,
     databases: &dyn OutboxDatabases,
 ) -> Result<Infallible, FlowError> {
     topics.reach(flow, true)?;
     let table = databases.open(&flow.namespace, spec).await?;
+    let mut losses = Losses::new(flow, store, &*table).await?;
     let (mut held, mut refusal, mut limit) = (Held::default(), None, *BATCH.start());
     let (mut next_chores, mut published, mut idle, mut is_behind) = (Instant::now(), 0, 0, false);
     loop {
         let (broker, topic) = topics.reach(flow, true)?;
         if Instant::now() >= next_chores {
-            let backlog = table.backlog().await?;
-            flow.report(|status| status.backlog = Some(backlog));
-            broker.prepare(&topic).await?;
+            let Survey { backlog, missing_indexes } = table.survey().await?;
+            flow.report(|status| (status.backlog, status.missing_indexes) = (Some(backlog), missing_indexes));
+            losses.make_good(broker.prepare(&topic).await?).await?;
+            losses.save().await?;
             // Cleaning keeps pace with publishing, whatever that pace is.
             if let Err(why) =
                 table.clean(spec.retention.unwrap_or(defaults::OUTBOX_RETENTION).0, 10_000 + published).await
@@ -53,6 +59,10 @@ pub async fn run(
 
         let asked_at = now();
         let (rows, is_full) = table.unsent(limit, &held).await?;
+        // Before a batch, which would overtake the rows that are to be sent again; and after one, to know its end.
+        if (!rows.is_empty() || idle == 0) && losses.make_good(broker.prepare(&topic).await?).await? {
+            continue;
+        }
         (limit, is_behind) = ((2 * rows.len()).clamp(*BATCH.start(), *BATCH.end()), is_full);
         let source = format!("{}/outboxes/{}", flow.namespace, flow.name);
         let (sent, stops) =
@@ -61,7 +71,7 @@ pub async fn run(
             table.mark_sent(&sent).await?;
             flow.count("published", sent.len());
         }
-        for (Row { id, key, .. }, stop) in stops {
+        for (Row { name: RowName { id, .. }, key, .. }, stop) in stops {
             let why = match stop {
                 Stop::Broker(error) => return Err(error),
                 Stop::Row(why) => why,

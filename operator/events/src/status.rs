@@ -45,6 +45,9 @@ pub struct Status {
     pub current_to: Millis,
     /// When the oldest event that is being delivered was read.
     pub delivering_from: Option<Millis>,
+    /// Of an Outbox: the statements that would make them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_indexes: Vec<String>,
 }
 
 impl Status {

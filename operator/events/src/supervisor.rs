@@ -166,7 +166,7 @@ impl Supervisor {
     async fn attempt(&self, flow: &Flow, work: &Work) -> Result<Infallible, FlowError> {
         let Self { store, runs, quota, outboxes, topics } = self;
         match work {
-            Work::Relay(spec) => relay::run(flow, spec, topics, &**outboxes).await,
+            Work::Relay(spec) => relay::run(flow, spec, topics, store, &**outboxes).await,
             Work::Intake(subscription) => intake::run(flow, subscription, topics, store, runs).await,
             Work::Listen { listen, tracks } => {
                 let kept = (!tracks).then(|| kept::Kept::new(flow, listen, store, runs, quota));

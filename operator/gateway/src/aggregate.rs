@@ -9,11 +9,11 @@ use sagamesh_crds::{
     gateway::{Aggregate, Fetch},
 };
 use sagamesh_net::{
-    body::{Body, Buffered},
+    body::{Body, read_text},
     memory::Lease,
     rejection::Rejection,
 };
-use sagamesh_wire::{Code, content, headers::FALLBACK};
+use sagamesh_wire::{Code, headers::FALLBACK};
 use tokio::time::timeout;
 
 use crate::exchange::{Exchange, RouteResult, json_response};
@@ -119,11 +119,7 @@ impl Exchange<'_> {
             _ => return Err(failed(Code::UpstreamFailed)),
         }
         let mut lease = self.mesh.memory.lease();
-        let data = Buffered::read(body, MAX_RESPONSE, &mut lease).await.map_err(|_| failed(Code::UpstreamFailed))?.data;
-        let text = content::text(&head.headers, &data, MAX_RESPONSE).ok_or_else(|| failed(Code::UpstreamFailed))?;
-        if !lease.grow(text.len().saturating_sub(data.len())) {
-            return Err(failed(Code::Overloaded));
-        }
+        let text = read_text(&head.headers, body, MAX_RESPONSE, &mut lease).await.map_err(|why| failed(why.code))?;
         let value = result(head.status.as_u16(), Json::of_body(&text));
         Ok(Fetched { value, lease, fallback: head.headers.get(FALLBACK).cloned() })
     }

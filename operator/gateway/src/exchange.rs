@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use http::{HeaderValue, Response, StatusCode, header, request::Parts};
 use sagamesh_crds::{Json, gateway::Route, template::Template};
 use sagamesh_net::{body::Body, rejection::Rejection};
+use sagamesh_wire::path;
 
-use crate::{Mesh, path, site::Site};
+use crate::{Mesh, site::Site};
 
 pub type RouteResult = Result<Response<Body>, Rejection>;
 
@@ -50,14 +51,23 @@ impl<'a> Exchange<'a> {
 /// The variables that expressions see.
 pub fn variables(route: &Route, head: &Parts, claims: Option<&Json>, body: Option<Json>) -> Vec<(&'static str, Json)> {
     let Parts { method, uri, headers, .. } = head;
-    let query = BTreeMap::from_iter(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()));
-    let headers = BTreeMap::from_iter(
-        headers.iter().map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes()))),
-    );
+    let mut query = BTreeMap::<_, Vec<_>>::new();
+    for (name, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
+        query.entry(name).or_default().push(value);
+    }
+    // A name that is given twice is a list, which is an error wherever one value is needed.
+    let query = query
+        .into_iter()
+        .map(|(name, values)| (name, if let [only] = &values[..] { Json::of(only) } else { Json::of(&values) }));
+    let joined = |name| {
+        let values = headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
+        Vec::from_iter(values).join(if name == header::COOKIE { "; " } else { ", " })
+    };
+    let headers = BTreeMap::from_iter(headers.keys().map(|name| (name.as_str(), joined(name))));
     let request = [
         ("method", Json::of(&method.as_str())),
         ("path", Json::of(&uri.path())),
-        ("query", Json::of(&query)),
+        ("query", Json::object(query)),
         ("headers", Json::of(&headers)),
     ];
     let params = route

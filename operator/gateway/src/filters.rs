@@ -90,6 +90,9 @@ async fn respond(request: Box<Incoming>, next: impl Next<Box<Incoming>, Handled>
     } else {
         Handled { route: None, outcome: Err(Rejection::new(Code::Busy, "the gateway has too many requests in flight")) }
     };
+    if let (None, Err(rejection)) = (route, &outcome) {
+        rejection.note_unrouted();
+    }
     let mut response = outcome.unwrap_or_else(|rejection| rejection.to_response(as_grpc));
     if response.body().size_hint().upper().is_none_or(|bytes| bytes > ONE_READ) {
         response.body_mut().hold(Arc::new(memory));

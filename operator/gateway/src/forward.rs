@@ -6,12 +6,12 @@ use http::{Request, Response, Version, header, request::Parts};
 use sagamesh_crds::{gateway::RouteSpec, template::Template};
 use sagamesh_net::{body::Body, http::key};
 use sagamesh_sidecar::link::WatchedTarget;
-use sagamesh_wire::Digest;
+use sagamesh_wire::{Digest, path};
 
 use crate::{
     Mesh,
     exchange::{Exchange, RouteResult},
-    headers, path,
+    headers,
 };
 
 #[derive(Clone)]
@@ -61,10 +61,15 @@ impl Backends {
 impl Backend {
     /// `matched` is how many segments the route's prefix has.
     pub fn rewrite(&self, head: &mut Parts, matched: usize) {
-        let path = self.replace_prefix.as_ref().map(|prefix| path::replace_prefix(head.uri.path(), matched, prefix));
-        if let Some(uri) = path.and_then(|path| headers::with_path(&head.uri, &path)) {
-            head.uri = uri;
+        let Some(prefix) = &self.replace_prefix else { return };
+        let Some(uri) = headers::with_path(&head.uri, &path::replace_prefix(head.uri.path(), matched, prefix)) else {
+            return;
+        };
+        let (replaced, _) = path::split_prefix(head.uri.path(), matched);
+        if let Some(Ok(replaced)) = (matched > 0).then(|| replaced.try_into()) {
+            head.headers.insert(headers::PREFIX, replaced);
         }
+        head.uri = uri;
     }
 
     pub async fn send(&self, mesh: &Mesh, mut head: Parts, body: Body, matched: usize) -> Response<Body> {

@@ -8,6 +8,7 @@ use sagamesh_wire::{grpc, headers::tokens};
 
 const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+pub const PREFIX: HeaderName = HeaderName::from_static("x-forwarded-prefix");
 const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 /// Frameworks take these for the client's address, or for the request's real method or path.
 const BELIEVED: [&str; 9] = [
@@ -27,20 +28,31 @@ pub struct Client {
     pub address: IpAddr,
     pub is_secure: bool,
     text: HeaderValue,
+    /// The one that it asked a trusted proxy for.
+    host: Option<HeaderValue>,
 }
 
 impl Client {
     pub fn new(address: IpAddr, is_secure: bool) -> Self {
-        Self { address, is_secure, text: address.to_string().try_into().expect("an address is ASCII") }
+        let address = address.to_canonical();
+        Self { address, is_secure, text: address.to_string().try_into().expect("an address is ASCII"), host: None }
     }
 
     /// The client as the outermost of this many proxies saw it. Whatever stands before that, anyone may have written.
     pub fn behind(&self, hops: usize, headers: &HeaderMap) -> Self {
         let seen = Vec::from_iter(tokens(headers, FOR)).into_iter().nth_back(hops - 1);
         let address = seen.and_then(|text| {
-            text.parse().or_else(|_| text.parse().map(|socket: std::net::SocketAddr| socket.ip())).ok()
+            text.trim_matches(['[', ']'])
+                .parse()
+                .or_else(|_| text.parse().map(|socket: std::net::SocketAddr| socket.ip()))
+                .ok()
         });
-        Self::new(address.unwrap_or(self.address), self.is_secure || tokens(headers, PROTO).last() == Some("https"))
+        // A proxy either adds to this one or replaces it.
+        let hosts = Vec::from_iter(tokens(headers, HOST));
+        let host =
+            hosts.get(hosts.len().saturating_sub(hops)).filter(|host| is_host(host)).and_then(|host| host.parse().ok());
+        let is_secure = self.is_secure || tokens(headers, PROTO).last() == Some("https");
+        Self { host, ..Self::new(address.unwrap_or(self.address), is_secure) }
     }
 
     /// Replaces all that the request says of its own origin. `reserved` are further names that only the gateway sets.
@@ -55,7 +67,7 @@ impl Client {
         for name in Vec::from_iter(headers.keys().filter(is_forged).cloned()) {
             headers.remove(name);
         }
-        if let Some(host) = headers.get(header::HOST).cloned() {
+        if let Some(host) = self.host.as_ref().or(headers.get(header::HOST)).cloned() {
             headers.insert(HOST, host);
         }
         headers.insert(FOR, self.text.clone());
@@ -96,7 +108,10 @@ pub fn level(head: &mut Parts) {
 
 /// `None` for one that a backend might read as another.
 pub fn host(headers: &HeaderMap) -> Option<&str> {
-    let host = headers.get(header::HOST).map_or(Some(""), |host| host.to_str().ok())?;
+    headers.get(header::HOST).map_or(Some(""), |host| host.to_str().ok()).filter(|host| is_host(host))
+}
+
+fn is_host(host: &str) -> bool {
     let name = host
         .rsplit_once(':')
         .filter(|(_, port)| port.bytes().all(|b| b.is_ascii_digit()))
@@ -106,7 +121,7 @@ pub fn host(headers: &HeaderMap) -> Option<&str> {
             .and_then(|inner| inner.strip_suffix(']'))
             .is_some_and(|inner| inner.parse::<IpAddr>().is_ok())
     };
-    (name.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'.' | b'-' | b'_')) || is_address()).then_some(host)
+    name.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'.' | b'-' | b'_')) || is_address()
 }
 
 pub fn with_path(uri: &Uri, path: &str) -> Option<Uri> {

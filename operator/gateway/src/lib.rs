@@ -13,7 +13,6 @@ mod layer;
 mod limiter;
 mod metrics;
 mod mirror;
-mod path;
 mod routing;
 mod site;
 mod start;

@@ -3,9 +3,12 @@
 use http::{HeaderMap, Method};
 use sagamesh_crds::gateway::{Action, Part, Route};
 use sagamesh_net::rejection::Rejection;
-use sagamesh_wire::Code;
+use sagamesh_wire::{
+    Code,
+    path::{self, Lenient},
+};
 
-use crate::{path, start::is_run_id};
+use crate::start::is_run_id;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Choice {
@@ -72,7 +75,7 @@ impl RouteQuery<'_> {
         segments.clone().last().filter(|last| is_run_id(last)).and_then(|_| find(true)).or_else(|| find(false))
     }
 
-    /// Also gives the path's normal form, where that is another.
+    /// Also gives the path for the backend, where that is another.
     pub fn choose(&self, routes: &[Route], spelled: &str) -> Result<(Choice, Option<String>), Rejection> {
         let unclear = || Rejection::new(Code::BadRequest, "servers differ on what this path means; spell it plainly");
         let is_plain = path::is_plain(spelled);
@@ -86,13 +89,32 @@ impl RouteQuery<'_> {
         let agrees = |other: Option<Choice>| {
             other == Some(choice) || (!is_passed_on && other.is_none_or(|second| second.route >= choice.route))
         };
-        let is_clear = if is_plain {
-            agrees(self.first(&routes[..=choice.route], path::segments(path), true))
-        } else {
-            let readings = path::readings(path).ok_or_else(unclear)?;
-            readings.iter().all(|reading| agrees(self.first(routes, reading.iter().map(String::as_str), true)))
-        };
-        if is_clear { Ok((choice, normal)) } else { Err(unclear()) }
+        if is_plain {
+            let is_clear = agrees(self.first(&routes[..=choice.route], path::segments(path), true));
+            return if is_clear { Ok((choice, None)) } else { Err(unclear()) };
+        }
+        let (whole, split) = (Lenient::new(path, false), Lenient::new(path, true));
+        let if_split = self.first(routes, split.segments(), true);
+        let is_clear = agrees(self.first(routes, whole.segments(), true)) && (if_split.is_none() || agrees(if_split));
+        if !is_clear || whole.is_treacherous() || split.is_treacherous() {
+            return Err(unclear());
+        }
+        // Some backends decode an escaped slash before they route, and would serve a path that no route offers.
+        if !agrees(if_split) && routes[choice.route].matches.escaped_slashes != Some(true) {
+            return Err(Rejection::new(
+                Code::BadRequest,
+                "this route takes no %2F; it would need match.escapedSlashes",
+            ));
+        }
+        // So may empty segments after the route's own, as in a key in base64.
+        let with_empty = path::normalize_escapes(spelled).filter(|with_empty| {
+            let own = routes[choice.route].pattern.parts.len().max(1);
+            path::segments(with_empty).eq(path::segments(path))
+                && path::split_prefix(with_empty, own).0 == path::split_prefix(path, own).0
+                && !with_empty.starts_with("//")
+                && self.first(routes, with_empty.split('/').skip(1), true) == Some(choice)
+        });
+        Ok((choice, with_empty.or(normal)))
     }
 }
 

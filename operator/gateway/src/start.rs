@@ -12,14 +12,11 @@ use sagamesh_net::{
     rejection::Rejection,
 };
 use sagamesh_wire::{
-    Code, Digest, Headers, Idempotency, OperatorReply, OperatorRequest, StoredRequest, headers::CLIENT,
+    Code, Digest, Headers, Idempotency, OperatorReply, OperatorRequest, StoredRequest, headers::CLIENT, path,
 };
 use tokio::time::Instant;
 
-use crate::{
-    exchange::{Exchange, RouteResult, json_response},
-    path,
-};
+use crate::exchange::{Exchange, RouteResult, json_response};
 
 /// Within the time for which one question to the operator stays open.
 const LONGEST_WAIT_PER_REQUEST: u64 = 3;

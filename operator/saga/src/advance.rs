@@ -100,8 +100,7 @@ impl Run {
         let is_cut_off = |run: &Self, id| run[id].in_flight.is_some() && !pass.busy.contains(&id);
         for id in Vec::from_iter(self.call_ids().filter(|&id| is_cut_off(self, id) || self[id].is_unknown())) {
             if is_cut_off(self, id) {
-                let outcome =
-                    Outcome::Unknown { why: "the engine stopped during the call".into(), kind: Doubt::Interrupted };
+                let outcome = Outcome::unknown("the engine stopped during the call".into(), Doubt::Interrupted);
                 self.record(Event::Ended { call: id, outcome }, pass.now);
             } else {
                 self.reconsider(id, pass.now);

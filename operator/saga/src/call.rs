@@ -196,7 +196,7 @@ impl CallState {
             Outcome::Succeeded(response) => self.response = Some(response.clone()),
             Outcome::Unsent { .. } => {}
             Outcome::Rejected(_) | Outcome::Declined { .. } => {}
-            Outcome::Unknown { why, kind } => {
+            Outcome::Unknown { why, kind, .. } => {
                 let doubts = self.doubts.get_or_insert_with(|| Doubts { why: why.clone(), ..Doubts::default() });
                 doubts.timed_out |= *kind == Doubt::TimedOut;
                 let unledgered = endpoint.ledger.is_none() || *kind == Doubt::Continuing;

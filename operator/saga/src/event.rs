@@ -259,9 +259,25 @@ pub struct Response {
 pub enum Outcome {
     Succeeded(Response),
     Rejected(Response),
-    Declined { why: String, retry_after: Option<Millis> },
-    Unsent { why: String },
-    Unknown { why: String, kind: Doubt },
+    Declined {
+        why: String,
+        retry_after: Option<Millis>,
+    },
+    Unsent {
+        why: String,
+    },
+    Unknown {
+        why: String,
+        kind: Doubt,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        retry_after: Option<Millis>,
+    },
+}
+
+impl Outcome {
+    pub(crate) fn unknown(why: String, kind: Doubt) -> Self {
+        Self::Unknown { why, kind, retry_after: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -23,7 +23,7 @@ fn is_in_progress(response: &Response) -> bool {
 impl Run {
     fn judge(&self, id: CallId, response: Response, declines: bool) -> Outcome {
         let status = response.status;
-        let unknown = |why: &str, kind| Outcome::Unknown { why: format!("answered {status}{why}"), kind };
+        let unknown = |why: &str, kind| Outcome::unknown(format!("answered {status}{why}"), kind);
         let undoes_unknown =
             id.undo && matches!(self[id.action()].verdict, Some(Verdict::Unknown(_) | Verdict::Rejected(_)));
         let meaning = id.spec(&self.plan).map_or(Meaning::Unstated, |spec| {
@@ -49,9 +49,9 @@ impl Run {
     pub(super) fn judge_reply(&self, id: CallId, reply: Reply) -> Outcome {
         let (response, declines, retry_after) = match reply {
             Reply::NotDelivered(why) => return Outcome::Unsent { why },
-            Reply::Lost(why) => return Outcome::Unknown { why, kind: Doubt::Lost },
-            Reply::Spent(why) => return Outcome::Unknown { why, kind: Doubt::Spent },
-            Reply::TimedOut(why) => return Outcome::Unknown { why, kind: Doubt::TimedOut },
+            Reply::Lost(why) => return Outcome::unknown(why, Doubt::Lost),
+            Reply::Spent(why) => return Outcome::unknown(why, Doubt::Spent),
+            Reply::TimedOut(why) => return Outcome::unknown(why, Doubt::TimedOut),
             Reply::Response { response, declines, retry_after } => (response, declines, retry_after),
         };
         // A replay is the first delivery's own result, and asking again would only get it again.
@@ -61,12 +61,15 @@ impl Run {
         let is_resend = self[id].is_in_doubt() && is_idempotent;
         match self.judge(id, response, declines) {
             Outcome::Declined { why, .. } => Outcome::Declined { why, retry_after },
-            Outcome::Rejected(_) | Outcome::Unknown { .. } if is_conflict && is_resend => {
-                Outcome::Unknown { why: "answered 409, so it is still working on it".into(), kind: Doubt::StillWorking }
+            Outcome::Rejected(_) | Outcome::Unknown { .. } if is_conflict && is_resend => Outcome::Unknown {
+                why: "answered 409, so it is still working on it".into(),
+                kind: Doubt::StillWorking,
+                retry_after,
+            },
+            Outcome::Unknown { why, kind, .. } if is_replay && !is_idempotent && kind != Doubt::Continuing => {
+                Outcome::unknown(why, Doubt::Spent)
             }
-            Outcome::Unknown { why, kind } if is_replay && !is_idempotent && kind != Doubt::Continuing => {
-                Outcome::Unknown { why, kind: Doubt::Spent }
-            }
+            Outcome::Unknown { why, kind, .. } => Outcome::Unknown { why, kind, retry_after },
             outcome => outcome,
         }
     }

@@ -70,6 +70,14 @@ fn of_flow(report: &Report, flows: &[Status], counts: &RunCounts, topology: &Top
         None => backlog.map(|_| Condition::new("Ready", true, "Flowing", "events are moving"))?,
     });
     if status.kind == Kind::Outbox {
+        conditions.extend(backlog.map(|_| match status.missing_indexes.join("; ") {
+            none if none.is_empty() => {
+                Condition::new("Indexed", true, "Indexed", "the table has the indexes that it needs")
+            }
+            missing => {
+                Condition::new("Indexed", false, "IndexMissing", format!("each look scans the table; run {missing}"))
+            }
+        }));
         let oldest = backlog.filter(|&rows| rows > 0).map(|_| format!("{}s", status.lag_seconds()));
         return Some(Report::new::<Outbox>(
             object,

@@ -3,6 +3,7 @@
 mod buffer;
 mod json;
 mod replay;
+mod text;
 
 use std::{
     pin::Pin,
@@ -19,6 +20,7 @@ use hyper::body::Incoming;
 pub use json::read_json;
 pub use replay::Replay;
 use sagamesh_wire::{Headers, StoredResponse};
+pub use text::read_text;
 
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;

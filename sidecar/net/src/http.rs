@@ -2,11 +2,14 @@
 
 mod connection;
 pub mod credentials;
+mod early;
 pub mod hop;
 pub mod key;
 mod metered;
 pub mod server;
+mod target;
 
+pub(crate) use early::ReadFirst;
 pub(crate) use metered::Metered;
 pub use metered::count_buffers_in;
 

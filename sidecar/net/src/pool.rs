@@ -24,7 +24,7 @@ use tower::Service;
 use crate::{
     body::{Body, Replay},
     dial::{Dial, Stream, within},
-    http::{CONNECTION_WINDOW, MAX_BUFFER, MAX_HEAD_BYTES, MAX_HEADERS, Metered, STREAM_WINDOW},
+    http::{CONNECTION_WINDOW, MAX_BUFFER, MAX_HEAD_BYTES, MAX_HEADERS, Metered, ReadFirst, STREAM_WINDOW},
     memory::Memory,
     rejection::Rejection,
 };
@@ -254,7 +254,7 @@ impl Pool {
             .max_headers(MAX_HEADERS)
             .max_header_size(MAX_HEAD_BYTES)
             .max_buf_size(MAX_BUFFER)
-            .handshake(TokioIo::new(Metered::new(self.connect(opening).await?)))
+            .handshake(TokioIo::new(ReadFirst::new(Metered::new(self.connect(opening).await?))))
             .await
             .map_err(io::Error::other)?;
         tokio::spawn(connection.with_upgrades());

@@ -1,10 +1,16 @@
 //! What Sagamesh responds with in a service's place.
 
-use http::{HeaderValue, Response, StatusCode, header};
+use std::sync::LazyLock;
+
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use prometheus::IntCounterVec;
 use sagamesh_wire::{Code, ServicePort, grpc, headers};
 
-use crate::body::Body;
+use crate::{
+    body::Body,
+    telemetry::{Throttle, counter},
+};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}: {detail}", code.name())]
@@ -34,9 +40,25 @@ impl Rejection {
         )
     }
 
+    /// For a request that is refused before it has a destination or a route to be counted under.
+    pub fn note_unrouted(&self) -> &Self {
+        static REFUSED: LazyLock<IntCounterVec> = LazyLock::new(|| {
+            counter("sagamesh_unrouted_requests_total", "Requests that were refused before routing.", &["code"])
+        });
+        static LOG: Throttle = Throttle::new();
+        REFUSED.with_label_values(&[self.code.name()]).inc();
+        if let Some(unlogged) = LOG.admit() {
+            tracing::warn!(code = self.code.name(), unlogged, "refused a request: {:.300}", self.detail);
+        }
+        self
+    }
+
     pub fn to_response(&self, as_grpc: bool) -> Response<Body> {
-        let mut response = if as_grpc { self.grpc() } else { self.problem() };
-        let headers = response.headers_mut();
+        let status = StatusCode::from_u16(self.code.status()).unwrap_or(StatusCode::BAD_GATEWAY);
+        if as_grpc { self.grpc() } else { self.problem(status).map(Body::from) }
+    }
+
+    fn mark(&self, headers: &mut HeaderMap) {
         headers.insert(headers::ERROR, HeaderValue::from_static(self.code.name()));
         if !self.in_doubt {
             headers.insert(headers::EFFECT, HeaderValue::from_static("none"));
@@ -52,20 +74,19 @@ impl Rejection {
         {
             headers.insert(headers::DIVERTED, to);
         }
-        response
     }
 
-    fn problem(&self) -> Response<Body> {
-        let status = self.code.status();
+    pub(crate) fn problem(&self, status: StatusCode) -> Response<String> {
         let problem = serde_json::json!({
             "type": self.code.problem_type(),
             "title": self.code.title(),
-            "status": status,
+            "status": status.as_u16(),
             "detail": self.detail,
             "help": format!("sagamesh explain {}", self.code.name()),
         });
-        let mut response = Response::new(Body::from(format!("{problem}\n")));
-        *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+        let mut response = Response::new(format!("{problem}\n"));
+        *response.status_mut() = status;
+        self.mark(response.headers_mut());
         response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         response
     }
@@ -74,6 +95,7 @@ impl Rejection {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
         let mut response = Response::new(Body::empty());
         let headers = response.headers_mut();
+        self.mark(headers);
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
         headers.insert(grpc::STATUS, u16::from(self.code.grpc_status()).into());
         if let Ok(message) = utf8_percent_encode(&self.to_string(), ESCAPED).to_string().try_into() {

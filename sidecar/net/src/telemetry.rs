@@ -1,6 +1,10 @@
 //! Logs and the metrics page, the same for every binary.
 
-use std::{collections::HashMap, str::FromStr};
+use std::{
+    collections::HashMap,
+    str::FromStr,
+    time::{Duration, Instant},
+};
 
 use http::{HeaderValue, Response, header::CONTENT_TYPE};
 use parking_lot::Mutex;
@@ -52,6 +56,27 @@ pub fn log(LogFilter(filter): LogFilter, format: LogFormat) {
     match format {
         LogFormat::Json => registry.with(lines.json().flatten_event(true).with_span_list(false)).init(),
         LogFormat::Text => registry.with(lines.with_target(false)).init(),
+    }
+}
+
+/// Keeps a line that others can cause to one a second.
+#[derive(Default)]
+pub struct Throttle(Mutex<(Option<Instant>, u64)>);
+
+impl Throttle {
+    pub const fn new() -> Self {
+        Self(Mutex::new((None, 0)))
+    }
+
+    /// If the line may be logged, how many were not since the last.
+    pub fn admit(&self) -> Option<u64> {
+        let (last, unlogged) = &mut *self.0.lock();
+        if last.is_some_and(|last| last.elapsed() < Duration::from_secs(1)) {
+            *unlogged += 1;
+            return None;
+        }
+        *last = Some(Instant::now());
+        Some(std::mem::take(unlogged))
     }
 }
 

@@ -1,8 +1,8 @@
-//! Delivering a claimed call, and recording its response before the caller sees it.
+//! Delivering a claimed call, and recording its response before the caller sees it, unless that is a stream.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use http::{Response, header};
+use http::{HeaderMap, Response, StatusCode};
 use sagamesh_net::{
     body::{Body, Buffered, Shortfall},
     http::hop,
@@ -16,10 +16,10 @@ use sagamesh_wire::{
 };
 use tokio::{
     sync::oneshot,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{Inbound, claim, keyed::Keyed};
+use super::{Inbound, claim, flow, keyed::Keyed};
 
 /// Well within the ten seconds after which the ledger takes a sidecar for silent.
 const RENEW: Duration = Duration::from_secs(2);
@@ -66,40 +66,48 @@ impl Delivery {
         mut caller: oneshot::Sender<DeliveryResult>,
     ) {
         let (began, link) = (Instant::now(), self.inbound.link.clone());
-        let (mut outcome, ending) = {
-            let exchange = exchange(&self.keyed, forwarder, outgoing, &mut self.lease);
-            let vigil = async {
-                let renewals = async {
-                    loop {
-                        sleep(RENEW).await;
-                        drop(
-                            link.request(OperatorRequest::Renew { entry: self.keyed.entry.clone(), claim: self.id })
-                                .await,
-                        );
-                    }
-                };
-                let _ = timeout(self.keyed.rule.max_run, renewals).await;
-                claim::record(&link, self.keyed.record(self.id, Ending::Overran)).await;
-                sleep(LATE_RESPONSE).await;
-                caller.closed().await;
-            };
-            tokio::select! {
-                ended = exchange => ended,
-                () = vigil => return,
+        let max_run = self.keyed.rule.max_run;
+        let renewals = async || {
+            loop {
+                sleep(RENEW).await;
+                drop(link.request(OperatorRequest::Renew { entry: self.keyed.entry.clone(), claim: self.id }).await);
+            }
+        };
+        let vigil = async {
+            let _ = timeout(max_run, renewals()).await;
+            claim::record(&link, self.keyed.record(self.id, Ending::Overran)).await;
+            sleep(LATE_RESPONSE).await;
+            caller.closed().await;
+        };
+        let exchanged = tokio::select! {
+            exchanged = exchange(&self.keyed, forwarder, outgoing, &mut self.lease) => exchanged,
+            () = vigil => return,
+        };
+        let (mut waiting, ending) = match exchanged {
+            Exchanged::Whole(outcome, ending) => (Some((caller, outcome)), ending),
+            Exchanged::Flowing { response, copy } => {
+                drop(caller.send(Ok(response)));
+                let unkept = unkept(copy.status(), copy.headers());
+                tokio::select! {
+                    (_, ending) = keep(&self.keyed, copy, &mut self.lease) => (None, ending),
+                    _ = timeout_at(began + max_run, renewals()) => (None, unkept),
+                }
             }
         };
 
         let stored = if let Ending::Responded { response, .. } = &ending { response.clone() } else { None };
         let mut recording = pin!(claim::record(&link, self.keyed.record(self.id, ending)));
         let recorded = timeout(RECORD_TIMEOUT, &mut recording).await;
-        if let Ok(response) = &mut outcome
+        if let Some((_, Ok(response))) = &mut waiting
             && recorded.is_err()
             && self.keyed.from_engine
             && let Ok(id) = self.id.0.to_string().try_into()
         {
             response.headers_mut().insert(headers::CLAIM, id);
         }
-        drop(caller.send(outcome));
+        if let Some((caller, outcome)) = waiting {
+            drop(caller.send(outcome));
+        }
         let replays = match recorded {
             Ok(replays) => replays,
             Err(_) => recording.await,
@@ -114,41 +122,64 @@ impl Delivery {
     }
 }
 
-/// What the caller gets, and what the ledger does.
-async fn exchange(
-    keyed: &Keyed,
-    forwarder: &impl Forwarder,
-    mut outgoing: Outgoing,
-    lease: &mut Lease,
-) -> (DeliveryResult, Ending) {
+enum Exchanged {
+    /// What the caller gets, and what the ledger does.
+    Whole(DeliveryResult, Ending),
+    /// The caller gets the response as it comes, and the ledger goes by a copy.
+    Flowing { response: Response<Body>, copy: Response<Body> },
+}
+
+async fn exchange(keyed: &Keyed, forwarder: &impl Forwarder, mut outgoing: Outgoing, lease: &mut Lease) -> Exchanged {
     let mut response = match forwarder.carry(&mut outgoing).await {
         Ok(response) => response,
-        Err(no_response) => return no_response,
+        Err((outcome, ending)) => return Exchanged::Whole(outcome, ending),
     };
     hop::respond(&mut response, outgoing.head.version);
     drop(outgoing);
-    let mut status = status::of(&response);
-    if status::declines(status, response.headers(), &keyed.rule.declined_statuses) {
-        return (Ok(response), Ending::Released);
+    if status::declines(status::of(&response), response.headers(), &keyed.rule.declined_statuses) {
+        return Exchanged::Whole(Ok(response), Ending::Released);
     }
-    status = status::for_ledger(status, response.headers());
+    if flow::is_event_stream(response.headers()) {
+        let ending = unkept(response.status(), response.headers());
+        return Exchanged::Whole(Ok(response), ending);
+    }
+    // The engine reads every response whole.
+    if !keyed.from_engine && flow::goes_on(response.body_mut()).await {
+        let (response, copy) = flow::copied(response);
+        return Exchanged::Flowing { response, copy };
+    }
+    let (outcome, ending) = keep(keyed, response, lease).await;
+    Exchanged::Whole(outcome, ending)
+}
 
-    let (head, body) = response.into_parts();
-    let is_stream =
-        head.headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-    let read = if is_stream {
-        Err(Shortfall::TooLarge(body))
+/// Until its trailers, a gRPC response's 200 means nothing.
+fn status_follows(headers: &HeaderMap) -> bool {
+    grpc::is_grpc(headers) && !headers.contains_key(grpc::STATUS)
+}
+
+fn for_ledger(status: StatusCode, headers: &HeaderMap) -> u16 {
+    status::for_ledger(grpc::status(headers).unwrap_or(status.as_u16()), headers)
+}
+
+/// What the ledger learns from the head alone.
+fn unkept(status: StatusCode, headers: &HeaderMap) -> Ending {
+    if status_follows(headers) {
+        Ending::Overran
     } else {
-        Buffered::read(body, StoredResponse::MAX_BODY, lease).await
-    };
-    // Until its trailers, a gRPC response's 200 means nothing.
-    let status_follows = grpc::is_grpc(&head.headers) && !head.headers.contains_key(grpc::STATUS);
-    let unkept = if status_follows { Ending::Overran } else { Ending::Responded { status, response: None } };
-    match read {
+        Ending::Responded { status: for_ledger(status, headers), response: None }
+    }
+}
+
+/// Reads the response for the ledger, and gives it back.
+async fn keep(keyed: &Keyed, response: Response<Body>, lease: &mut Lease) -> (DeliveryResult, Ending) {
+    let (head, body) = response.into_parts();
+    let unkept = unkept(head.status, &head.headers);
+    match Buffered::read(body, StoredResponse::MAX_BODY, lease).await {
         Ok(whole) => {
-            if status_follows {
-                status = whole.trailers.as_ref().and_then(grpc::status).unwrap_or(500);
-            }
+            let status = match status_follows(&head.headers) {
+                true => whole.trailers.as_ref().and_then(grpc::status).unwrap_or(500),
+                false => for_ledger(head.status, &head.headers),
+            };
             let mut stored = StoredResponse {
                 status: head.status.as_u16(),
                 headers: Headers::from(&head.headers),

@@ -10,9 +10,7 @@ use sagamesh_net::{
     pool::Outgoing,
     rejection::Rejection,
 };
-use sagamesh_wire::{
-    Code, Digest, EntryId, EntryKey, Fingerprint, Idempotency, Keys, Rules, Served, StoredResponse, headers,
-};
+use sagamesh_wire::{Code, EntryId, EntryKey, Fingerprint, Idempotency, Keys, Rules, Served, StoredResponse, headers};
 use tokio::{sync::oneshot, time::timeout};
 
 use super::{
@@ -105,9 +103,8 @@ impl Keyed {
         head.headers.remove(header::CONNECTION);
         let body = read(body, &mut lease).await?;
 
-        let path = head.uri.path_and_query().map_or("", |path| path.as_str());
         let fingerprint = Fingerprint {
-            request: Digest::of([head.method.as_str().as_bytes(), path.as_bytes(), &body.data]),
+            request: key::of_request(&head, &body.data),
             credential: self.credentials.as_ref().map(|credentials| credentials.named.clone()),
             context: self.credentials.as_ref().and_then(|credentials| credentials.guessed.clone()),
         };

@@ -81,10 +81,13 @@ impl Attempt {
         let mut sent = false;
         let result = {
             let sending = pin!(self.peer.send(EndpointRequest { outgoing, sent: &mut sent }));
-            match deadline {
+            let waiting = Waiting { health: &mut self.health, outgoing, began: self.began };
+            let result = match deadline {
                 Some(deadline) => timeout_at(deadline, sending).await,
                 None => Ok(sending.await),
-            }
+            };
+            std::mem::forget(waiting);
+            result
         };
         let mut response = match result {
             Ok(Ok(response)) => response,
@@ -127,6 +130,22 @@ impl Attempt {
     fn see(&mut self, frame: Option<&Frame<bytes::Bytes>>) {
         if frame.and_then(Frame::trailers_ref).and_then(grpc::status).is_some_and(|status| status >= 500) {
             (self.health, self.began) = (Health::Bad, Instant::now());
+        }
+    }
+}
+
+/// Leaves its mark on an attempt whose caller gives up before there is a result.
+struct Waiting<'a> {
+    health: &'a mut Health,
+    outgoing: &'a Outgoing,
+    began: Instant,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        // An endpoint that still waits for the request's body is not the slow one.
+        if self.outgoing.body.has_ended() {
+            *self.health = Health::Abandoned { took: self.began.elapsed() };
         }
     }
 }

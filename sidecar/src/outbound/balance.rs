@@ -11,6 +11,7 @@ use std::{
     future::poll_fn,
     net::SocketAddr,
     sync::{Arc, atomic::AtomicBool},
+    time::Duration,
 };
 
 use http::Response;
@@ -37,6 +38,8 @@ const LEAST_CHANCE: f64 = 0.05;
 /// The weight of the newest call in an endpoint's latency.
 const SMOOTHING: f64 = 0.2;
 const WORST_LATENCY: f64 = 10.0;
+/// A caller that gives up sooner has changed its mind, and has not been kept waiting.
+const LEAST_HANG: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Default)]
 pub struct Want<'a> {
@@ -80,10 +83,19 @@ struct Condition {
     in_flight: u32,
     /// In seconds; `None` until a call has ended.
     latency: Option<f64>,
+    /// When the last good response came, and how long it had taken.
+    last_response: Option<(Instant, Duration)>,
     /// By scope.
     breakers: Vec<Breaker>,
     /// Set if its last attempt, during this outage, did not reach the application.
     lost_in: Option<Outage>,
+}
+
+impl Condition {
+    /// Whether a call has run far longer than the last one took, while no other call got a response either.
+    fn seems_hung(&self, began: Instant, took: Duration) -> bool {
+        took >= LEAST_HANG && self.last_response.is_none_or(|(at, usual)| at <= began && took > 2 * usual)
+    }
 }
 
 impl Peer {
@@ -102,7 +114,13 @@ impl Peer {
             is_mediated,
             speaks_http2: false.into(),
             service: destination.port.service.clone(),
-            condition: Mutex::new(Condition { in_flight: 0, latency: None, breakers, lost_in: None }),
+            condition: Mutex::new(Condition {
+                in_flight: 0,
+                latency: None,
+                last_response: None,
+                breakers,
+                lost_in: None,
+            }),
             open_breakers: traffic.open_breakers(),
         }
     }
@@ -150,8 +168,18 @@ impl Peer {
         let now = Instant::now();
         let mut condition = self.condition.lock();
         condition.in_flight -= 1;
+        let health = match health {
+            Health::Abandoned { took } if condition.seems_hung(began, took) => Health::Bad,
+            other => other,
+        };
         let sample = match health {
-            Health::Good { took } => Some(took.as_secs_f64()),
+            Health::Good { took } => {
+                condition.last_response = Some((now, took));
+                Some(took.as_secs_f64())
+            }
+            Health::Abandoned { took } => {
+                Some(took.as_secs_f64()).filter(|&at_least| Some(at_least) > condition.latency)
+            }
             // A failure is quick, and must not look attractive for it.
             Health::Bad => Some((now - began).as_secs_f64().max(condition.latency.unwrap_or(0.0)) * 3.0),
             Health::Untold => None,
@@ -261,8 +289,6 @@ impl View {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::outbound::Upstream;
     use sagamesh_wire::ServicePort;

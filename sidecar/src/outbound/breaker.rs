@@ -45,7 +45,11 @@ pub enum Health {
         took: Duration,
     },
     Bad,
-    /// The call says nothing about the endpoint: its caller hung up, or the ledger answered it.
+    /// Its caller gave up after this long, which the endpoint would have exceeded.
+    Abandoned {
+        took: Duration,
+    },
+    /// The call says nothing about the endpoint: it was never sent whole, or the ledger answered it.
     Untold,
 }
 
@@ -85,10 +89,12 @@ impl Breaker {
         if ticket.era != self.era {
             return;
         }
+        let is_slow = |took| rule.slow_call.is_some_and(|slow| took > slow.longer_than);
         let (failed, slow) = match health {
-            Health::Good { took } => (false, rule.slow_call.is_some_and(|slow| took > slow.longer_than)),
+            Health::Good { took } => (false, is_slow(took)),
             Health::Bad => (true, false),
-            Health::Untold => {
+            Health::Abandoned { took } if is_slow(took) => (false, true),
+            Health::Abandoned { .. } | Health::Untold => {
                 if let State::HalfOpen { out, .. } = &mut self.state {
                     *out = out.saturating_sub(1);
                 }

@@ -15,6 +15,11 @@ const SHORT_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) type CallResult = Result<Response<Body>, Rejection>;
 
+/// In the extensions of a gRPC request, so that a fallback is told of the time that is left too. Only the caller enforces
+/// it: as a timeout of ours, a short one would count against the endpoint.
+#[derive(Clone, Copy)]
+struct CallersDeadline(Instant);
+
 pub(super) struct Call<'a> {
     pub outgoing: &'a mut Outgoing,
     pub rules: &'a Rules,
@@ -36,6 +41,9 @@ impl Outbound {
         let (began, view) = (Instant::now(), upstream.view());
         let as_grpc = grpc::is_grpc(request.headers());
         let mut outgoing = Outgoing::new(request, false, &self.memory);
+        if as_grpc && let Some(timeout) = grpc::timeout(&outgoing.head.headers) {
+            outgoing.head.extensions.insert(CallersDeadline(began + timeout));
+        }
 
         let outcome = match Call::new(&mut outgoing, &self.link, upstream, &view) {
             Ok(mut call) => match call.run().await {
@@ -146,6 +154,9 @@ impl<'a> Call<'a> {
             self.outgoing.connect_timeout = has_alternative.then(|| {
                 deadline.map_or(SHORT_CONNECT_TIMEOUT, |end| SHORT_CONNECT_TIMEOUT.min((end - Instant::now()) / 2))
             });
+            if let Some(end) = self.callers_deadline() {
+                grpc::set_timeout(&mut self.outgoing.head.headers, end - Instant::now());
+            }
             let outcome = attempt.send(self.outgoing, deadline).await;
             if outcome.as_ref().is_ok_and(|response| status::of(response) < 400) {
                 return outcome;
@@ -175,6 +186,10 @@ impl<'a> Call<'a> {
         }
     }
 
+    fn callers_deadline(&self) -> Option<Instant> {
+        self.outgoing.head.extensions.get().map(|CallersDeadline(end)| *end)
+    }
+
     /// The operator's outage, unless this call is of no use without a sidecar at both ends.
     fn outage(&self) -> Option<Outage> {
         let head = &self.outgoing.head;
@@ -193,8 +208,8 @@ impl<'a> Call<'a> {
         let wait = retry.backoff.delay(attempts, fastrand::f64()).max(asked.unwrap_or_default());
         let now = Instant::now();
         // A service that asks for a longer pause than the policy allows gets it: the caller is told, and decides.
-        if attempts >= retry.attempts || wait > retry.backoff.max || self.deadline.is_some_and(|end| now + wait >= end)
-        {
+        let is_too_late = self.deadline.into_iter().chain(self.callers_deadline()).any(|end| now + wait >= end);
+        if attempts >= retry.attempts || wait > retry.backoff.max || is_too_late {
             return None;
         }
         let granted = self.view.limits.budgets[retry.scope].lock().withdraw(retry.budget, now);

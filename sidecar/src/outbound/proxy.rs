@@ -42,7 +42,7 @@ impl Proxy {
                 response.extensions_mut().insert(target);
                 response
             }
-            Err(rejection) => rejection.to_response(grpc::is_grpc(request.headers())),
+            Err(rejection) => rejection.note_unrouted().to_response(grpc::is_grpc(request.headers())),
         }
     }
 }

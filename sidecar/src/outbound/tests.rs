@@ -21,9 +21,9 @@ use sagamesh_net::{
 };
 use sagamesh_wire::{
     Backoff, BreakerRule, BudgetRule, BulkheadRule, Destination, Endpoint, Fallback, Headers, Policy, Protocol,
-    RetryRule, Rules, ServiceName, ServicePort, StoredResponse, Target, headers,
+    RetryRule, Rules, ServiceName, ServicePort, StoredResponse, Target, grpc, headers,
 };
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tower::Service;
 
 use super::{Connector, Outbound};
@@ -33,7 +33,7 @@ use crate::link::{Configuration, Link};
 enum Act {
     Respond(u16),
     /// 503, with this `Retry-After`.
-    Decline(u32),
+    Decline(&'static str),
     RespondAfter(Duration),
     RefuseConnection,
 }
@@ -47,6 +47,8 @@ const SECOND: Duration = Duration::from_secs(1);
 struct Script {
     acts: Arc<Mutex<VecDeque<Act>>>,
     attempts: Arc<Mutex<Vec<Instant>>>,
+    /// What each attempt was told of a gRPC caller's deadline.
+    timeouts: Arc<Mutex<Vec<Duration>>>,
 }
 
 impl<'a> Service<EndpointRequest<'a>> for Script {
@@ -60,6 +62,7 @@ impl<'a> Service<EndpointRequest<'a>> for Script {
 
     fn call(&mut self, request: EndpointRequest<'a>) -> Sending<'a> {
         self.attempts.lock().push(Instant::now());
+        self.timeouts.lock().extend(grpc::timeout(&request.outgoing.head.headers));
         let mut acts = self.acts.lock();
         let act = if acts.len() > 1 { acts.pop_front().unwrap() } else { acts[0] };
         *request.sent = !matches!(act, RefuseConnection);
@@ -171,8 +174,8 @@ async fn the_wait_between_retries_doubles_up_to_its_maximum_less_jitter() {
 
 #[tokio::test(start_paused = true)]
 async fn retry_after_is_waited_for_unless_it_is_longer_than_the_policy_allows() {
-    let caller = Caller::new(retrying(retry(5)), &[Decline(3), Decline(5)]);
-    assert_eq!((caller.call("GET").await.as_str(), caller.waits()), ("503", vec![3000]));
+    let caller = Caller::new(retrying(retry(5)), &[Decline("3"), Decline("2.0"), Decline("5")]);
+    assert_eq!((caller.call("GET").await.as_str(), caller.waits()), ("503", vec![3000, 2000]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -254,4 +257,42 @@ async fn the_last_good_response_is_served_until_it_is_too_old() {
 async fn a_fallback_of_a_newer_version_is_no_fallback() {
     let fallback = serde_json::from_str(r#"{"Hedge": {"after": 1}}"#).unwrap();
     assert_eq!(Caller::new(Rules { fallback, ..Rules::NONE }, &[Respond(500)]).call("GET").await, "500");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endpoint_that_hangs_opens_its_breaker_though_its_callers_give_up_first() {
+    let give_up = async |caller: &Caller, after| {
+        for _ in 0..2 {
+            assert!(timeout(after, caller.call("GET")).await.is_err());
+        }
+    };
+    let caller = Caller::new(breaking(), &[RespondAfter(3 * SECOND), RespondAfter(HOUR)]);
+    assert_eq!(caller.call("GET").await, "200");
+    // Impatience, since a response takes longer than that.
+    give_up(&caller, 2 * SECOND).await;
+    give_up(&caller, 7 * SECOND).await;
+    assert_eq!((caller.call("GET").await.as_str(), caller.attempts()), ("503 circuit-open", 5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn long_polls_that_are_given_up_open_nothing_while_other_calls_get_responses() {
+    let caller = Caller::new(breaking(), &[RespondAfter(HOUR), RespondAfter(HOUR), Respond(200)]);
+    let poll = async || timeout(30 * SECOND, caller.call("GET")).await.is_err();
+    let other = async {
+        sleep(SECOND).await;
+        caller.call("GET").await
+    };
+    assert_eq!(tokio::join!(poll(), poll(), other), (true, true, "200".into()));
+    assert_eq!(caller.call("GET").await, "200");
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_attempt_is_told_what_is_left_of_a_grpc_deadline_and_none_comes_after_it() {
+    let rule = RetryRule { per_try_timeout: Some(SECOND), backoff: Backoff::from_millis(1, 1), ..retry(9) };
+    let caller = Caller::new(Rules { idempotent: Some(true), ..retrying(rule) }, &[RespondAfter(HOUR)]);
+    let request = Request::post("/").header("content-type", "application/grpc").header("grpc-timeout", "4S");
+    let watched = caller.outbound.link.watch(&Target::new("svc", 80)).await;
+    caller.outbound.send(&watched, request.body(Body::empty()).unwrap()).await;
+    let told = Vec::from_iter(caller.script.timeouts.lock().iter().map(|left| left.as_secs_f64().round()));
+    assert_eq!(told, [4.0, 3.0, 2.0, 1.0]);
 }

@@ -12,6 +12,7 @@ pub mod headers;
 mod ledger;
 mod messages;
 mod names;
+pub mod path;
 mod policy;
 pub mod status;
 mod stored;

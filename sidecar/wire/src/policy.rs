@@ -1,9 +1,9 @@
 //! A CircuitPolicy as sidecars apply it: defaults filled in, and each route complete in itself.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use crate::path;
 use http::Method;
-use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
 use super::{ServicePort, StoredResponse};
@@ -204,21 +204,24 @@ impl Policy {
         if self.routes.is_empty() {
             return &self.otherwise;
         }
-        let path = normalize(path, true);
+        let path = path::meaning(path);
         self.first(method, |prefix| is_under(&path, prefix))
     }
 
     /// The rules under each way in which a server might read the path. A caller must be allowed by all of them, or
     /// `/public/../admin` and `/ADMIN` would get round a protected route.
-    pub fn readings(&self, method: &Method, path: &str) -> [&Rules; 4] {
+    pub fn readings(&self, method: &Method, spelled: &str) -> [&Rules; 5] {
         if self.routes.is_empty() {
-            return [&self.otherwise; 4];
+            return [&self.otherwise; 5];
         }
-        let folded = |resolve_dots| {
-            let path = normalize(path, resolve_dots).to_lowercase();
-            self.first(method, |prefix| is_under(&path, &prefix.to_lowercase()))
-        };
-        [self.rules(method, path), self.first(method, |prefix| is_under(path, prefix)), folded(true), folded(false)]
+        let folded = |path: &str| self.first(method, |prefix| is_under(path, &prefix.to_lowercase()));
+        let literal = self.first(method, |prefix| is_under(spelled, prefix));
+        if path::is_plain(spelled) {
+            let folded = folded(spelled);
+            return [literal, literal, folded, folded, folded];
+        }
+        let [resolved, unresolved] = path::Lenient::new(spelled, true).paths().map(|path| folded(&path));
+        [literal, self.rules(method, spelled), folded(&path::meaning(spelled).to_lowercase()), resolved, unresolved]
     }
 
     pub fn all_rules(&self) -> impl Iterator<Item = &Rules> {
@@ -237,22 +240,6 @@ impl Policy {
 fn is_under(path: &str, prefix: &str) -> bool {
     let prefix = prefix.trim_end_matches('/');
     prefix.is_empty() || path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-}
-
-fn normalize(path: &str, resolve_dots: bool) -> Cow<'_, str> {
-    if !path.contains(['%', '\\', ';']) && !path.contains("//") && !path.contains("/.") {
-        return path.into();
-    }
-    let decoded = percent_decode_str(path).decode_utf8_lossy();
-    let mut segments = Vec::new();
-    for segment in decoded.split(['/', '\\']) {
-        match segment.split_once(';').map_or(segment, |(name, _parameters)| name) {
-            "" | "." => {}
-            ".." if resolve_dots => drop(segments.pop()),
-            name => segments.push(name),
-        }
-    }
-    format!("/{}", segments.join("/")).into()
 }
 
 #[cfg(test)]
@@ -286,6 +273,9 @@ mod tests {
             "/x\\..\\admin",
             "/admin%2fusers",
             "/ADMIN",
+            "/admin.",
+            "/%2561dmin",
+            "/x/../ADMIN/%252e%252e",
             "/admin/../x",
             "/ADMIN/files/..%2f..%2fx",
             "/%61dmin/files/..%2f..%2fx",

@@ -51,10 +51,12 @@ pub fn hides_doubt<B>(method: &Method, response: &Response<B>) -> bool {
     is_refusal && !method.is_safe()
 }
 
+/// Seconds, also with the fraction that some servers add, or a date.
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?;
-    match text.parse::<u32>() {
-        Ok(seconds) => Some(Duration::from_secs(seconds.into())),
+    match text.parse::<f64>() {
+        Ok(seconds) if seconds.is_finite() => Duration::try_from_secs_f64(seconds.min(u32::MAX.into())).ok(),
+        Ok(_) => None,
         Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok(),
     }
 }

@@ -1,10 +1,13 @@
 //! Events, on a real broker and a real database.
 
+mod brokers;
 mod choreography;
 mod nothing_lost;
 mod relay;
 mod sagas;
+mod streams;
 mod subscriptions;
+mod tables;
 
 use sagamesh_tests::{
     dev::{Dev, Setup, dev, phase, resource, saga, states, tells},

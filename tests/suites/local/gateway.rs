@@ -2,6 +2,7 @@
 
 mod clients;
 mod composing;
+mod quirks;
 mod requests;
 mod strangling;
 mod tokens;

@@ -5,6 +5,7 @@ mod differential;
 mod doubt;
 mod policy;
 mod protocols;
+mod quirks;
 
 use sagamesh_tests::{
     client::{open, read_until},

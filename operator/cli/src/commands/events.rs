@@ -69,6 +69,9 @@ fn flows(all: &[FlowView], namespace: &str) -> String {
     let rows = all.iter().map(|FlowView { status, failed }| {
         let state = match &status.error {
             Some(error) => format!("{}: {error}", error.reason),
+            None if !status.missing_indexes.is_empty() => {
+                format!("Ready, but slow until: {}", status.missing_indexes.join("; "))
+            }
             None => if status.backlog.is_some() { "Ready" } else { "Starting" }.into(),
         };
         [

@@ -50,12 +50,8 @@ pub struct Options {
     /// How much of the store each namespace's idempotency keys may take.
     #[arg(long, default_value_t = Settings::QUOTA >> 20)]
     pub ledger_quota_mib: i64,
-    /// The broker: a NATS server with JetStream, or several with commas between.
-    #[arg(long, value_name = "URL", env = "SAGAMESH_NATS", hide_env_values = true)]
-    pub nats: Option<String>,
-    /// A directory with the broker's credentials: user and password, token, or creds; and ca.crt.
-    #[arg(long, value_name = "DIRECTORY", requires = "nats")]
-    pub nats_secret: Option<PathBuf>,
+    #[command(flatten)]
+    pub broker: sagamesh_events::NatsOptions,
     /// Where to export the spans of runs, as OTLP over HTTP.
     #[arg(long, value_name = "URL")]
     pub otlp: Option<Collector>,

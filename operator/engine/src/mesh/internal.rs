@@ -46,9 +46,10 @@ impl MeshTransport {
             };
         match broker.publish(&topic, &event).await {
             Ok(()) => respond(200, None),
-            Err(PublishError::TooLarge) => {
-                respond(413, Some("the event is larger than the broker's max_payload".into()))
-            }
+            Err(PublishError::TooLarge) => respond(
+                413,
+                Some("the event is larger than the broker's max_payload, or its stream's max_msg_size".into()),
+            ),
             Err(PublishError::Unsent(why)) => Reply::NotDelivered(why),
             Err(PublishError::InDoubt(why)) => Reply::Lost(why),
         }

@@ -11,9 +11,10 @@ use futures::StreamExt;
 use sagamesh_crds::events::CloudEvent;
 use tokio::time::timeout;
 
+use super::streams::extent;
 use crate::{
     FlowError,
-    broker::{Batch, Offset, TopicReader},
+    broker::{Batch, Extent, Loss, Offset, TopicReader},
 };
 
 const BATCH: usize = 256;
@@ -25,14 +26,23 @@ pub struct Reader {
     offset: Offset,
     consumer: PullConsumer,
     received: u64,
+    /// A stream that was made by hand may hold other subjects too.
+    subject: String,
+    /// Not told yet.
+    loss: Loss,
 }
 
 impl Offset {
     /// A broker that lost its last writes, or its disk, gives their numbers to other events.
     async fn is_in(self, stream: &Stream) -> Result<bool, FlowError> {
-        let Self::After(sequence, nanos) = self else { return Ok(true) };
+        let Extent { created, last } = extent(stream);
+        let (sequence, nanos) = match self {
+            Self::After(sequence, nanos) => (sequence, nanos),
+            Self::Past(sequence, made) => return Ok(made == created && sequence <= last),
+            Self::Oldest | Self::Time(_) => return Ok(true),
+        };
         if sequence < stream.cached_info().state.first_sequence {
-            return Ok(true);
+            return Ok(nanos >= created);
         }
         match stream.get_raw_message(sequence).await {
             Ok(message) => Ok(message.time.unix_timestamp_nanos() == nanos.into()),
@@ -55,20 +65,25 @@ impl TopicReader for Reader {
 }
 
 impl Reader {
-    pub(super) async fn open(stream: Stream, mut offset: Offset) -> Result<Self, FlowError> {
-        if !offset.is_in(&stream).await? {
-            tracing::warn!(
-                stream = stream.cached_info().config.name,
-                "the broker has lost events; reading the rest anew"
-            );
+    pub(super) async fn open(stream: Stream, subject: String, mut offset: Offset) -> Result<Self, FlowError> {
+        let mut loss = Loss { is_uncounted: !offset.is_in(&stream).await?, dropped: 0 };
+        if loss.is_uncounted {
             offset = Offset::Oldest;
+        }
+        // With no event to come, no gap before one would show what is gone, now or later.
+        if stream.cached_info().state.messages == 0 {
+            let Extent { created, last } = extent(&stream);
+            loss.dropped = offset.sequence().map_or(0, |read| last.saturating_sub(read));
+            offset = Offset::Past(last, created);
         }
         let deliver_policy = match offset {
             Offset::Oldest => DeliverPolicy::All,
             Offset::Time(at) => DeliverPolicy::ByStartTime {
                 start_time: (SystemTime::UNIX_EPOCH + Duration::from_millis(at as u64)).into(),
             },
-            Offset::After(sequence, _) => DeliverPolicy::ByStartSequence { start_sequence: sequence + 1 },
+            Offset::After(sequence, _) | Offset::Past(sequence, _) => {
+                DeliverPolicy::ByStartSequence { start_sequence: sequence + 1 }
+            }
         };
         let config = pull::Config {
             deliver_policy,
@@ -78,29 +93,32 @@ impl Reader {
             num_replicas: 1,
             ..pull::Config::default()
         };
-        Ok(Self { offset, consumer: stream.create_consumer(config).await.map_err(FlowError::broker)?, received: 0 })
+        let consumer = stream.create_consumer(config).await.map_err(FlowError::broker)?;
+        Ok(Self { offset, consumer, received: 0, subject, loss })
     }
 
     async fn pull(&mut self) -> Result<Batch, async_nats::Error> {
-        let mut batch = Batch { events: Vec::new(), remaining: 0, missed: 0 };
+        let mut batch = Batch { events: Vec::new(), remaining: 0, loss: std::mem::take(&mut self.loss) };
+        let received = self.received;
         let waiting = self.consumer.fetch().max_messages(BATCH).max_bytes(BATCH_BYTES).messages().await?;
         self.receive(waiting, &mut batch).await?;
-        if batch.events.is_empty() {
+        if self.received == received {
             let coming = self.consumer.batch().max_messages(1).expires(LONG_POLL).messages().await?;
             self.receive(coming, &mut batch).await?;
         }
         // A last message that was lost on its way would leave no gap to be seen.
-        if batch.events.is_empty() && self.consumer.info().await?.delivered.consumer_sequence != self.received {
+        if self.received == received && self.consumer.info().await?.delivered.consumer_sequence != self.received {
             return Err("a message was lost on its way".into());
         }
         Ok(batch)
     }
 
     async fn receive(&mut self, mut messages: pull::Batch, batch: &mut Batch) -> Result<(), async_nats::Error> {
+        let received = self.received;
         while let Some(message) = messages.next().await {
             let message = match message {
                 // This is also how the server says that the batch has its bytes.
-                Err(_) if !batch.events.is_empty() => break,
+                Err(_) if self.received > received => break,
                 message => message?,
             };
             let info = message.info()?;
@@ -108,11 +126,14 @@ impl Reader {
             if info.consumer_sequence != self.received {
                 return Err("a message was lost on its way".into());
             }
-            if let Offset::After(last, _) = self.offset {
-                batch.missed += info.stream_sequence.saturating_sub(last + 1);
+            if let Some(last) = self.offset.sequence() {
+                batch.loss.dropped += info.stream_sequence.saturating_sub(last + 1);
             }
             self.offset = Offset::After(info.stream_sequence, info.published.unix_timestamp_nanos() as i64);
             batch.remaining = info.pending;
+            if *message.subject != *self.subject {
+                continue;
+            }
             let refusal = |why| format!("message {} is not a CloudEvent in JSON: {why}", info.stream_sequence);
             batch.events.push(CloudEvent::parse(&message.payload).map_err(refusal));
         }

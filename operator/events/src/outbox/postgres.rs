@@ -9,7 +9,7 @@ use sagamesh_crds::{
     template::Origin,
 };
 use sagamesh_engine::{Destinations, Platform};
-use sagamesh_store::outbox::{Error, Held, Row, Source, Table};
+use sagamesh_store::outbox::{Error, Held, Row, RowName, Source, Survey, Table};
 use tokio::time::timeout;
 
 use super::{OutboxDatabases, OutboxTable};
@@ -41,19 +41,27 @@ impl OutboxDatabases for Postgres {
 #[async_trait]
 impl OutboxTable for Table {
     fn holds_json(&self) -> bool {
-        self.holds_json
+        Table::holds_json(self)
     }
 
     async fn unsent(&self, limit: usize, held: &Held) -> Result<(Vec<Row>, bool), FlowError> {
         in_time(Table::unsent(self, limit, CloudEvent::MAX_BYTES, held)).await
     }
 
-    async fn mark_sent(&self, ids: &[String]) -> Result<(), FlowError> {
-        in_time(Table::mark_sent(self, ids)).await
+    async fn mark_sent(&self, rows: &[RowName]) -> Result<(), FlowError> {
+        in_time(Table::mark_sent(self, rows)).await
     }
 
-    async fn backlog(&self) -> Result<i64, FlowError> {
-        in_time(Table::backlog(self)).await
+    async fn mark_all_unsent(&self) -> Result<u64, FlowError> {
+        let mut total = 0;
+        while let rows @ 1.. = in_time(self.mark_unsent()).await? {
+            total += rows;
+        }
+        Ok(total)
+    }
+
+    async fn survey(&self) -> Result<Survey, FlowError> {
+        in_time(Table::survey(self)).await
     }
 
     async fn clean(&self, retention: Duration, limit: usize) -> Result<(), FlowError> {
@@ -75,6 +83,7 @@ async fn in_time<T>(query: impl Future<Output = Result<T, Error>>) -> Result<T, 
         Error::Database(_) => unavailable(error),
         Error::NoTable(_) => FlowError::new("TableNotFound", error),
         Error::Column(_) => FlowError::new("ColumnUnfit", error),
+        Error::RowsHidden(_) => FlowError::new("RowsHidden", error),
         Error::Taken => FlowError::new("TableTaken", error),
     })
 }

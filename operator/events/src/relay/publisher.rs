@@ -6,8 +6,13 @@ use sagamesh_crds::{
     events::{CloudEvent, TopicName},
 };
 use sagamesh_engine::PublishError;
+use sagamesh_saga::Parent;
 
-use crate::{Broker, FlowError, chains::chains, outbox::Row};
+use crate::{
+    Broker, FlowError,
+    chains::chains,
+    outbox::{Row, RowName},
+};
 
 pub struct RowPublisher<'a> {
     pub broker: &'a dyn Broker,
@@ -22,19 +27,19 @@ pub enum Stop {
 }
 
 impl RowPublisher<'_> {
-    /// Returns the ids of the rows that the broker has, and each row at which a key stopped.
-    pub async fn publish_all(self, rows: Vec<Row>) -> (Vec<String>, Vec<(Row, Stop)>) {
+    /// Returns the rows that the broker has, and each row at which a key stopped.
+    pub async fn publish_all(self, rows: Vec<Row>) -> (Vec<RowName>, Vec<(Row, Stop)>) {
         let chains = chains(rows, |row| row.key.clone()).into_iter().map(|chain| self.publish_in_order(chain));
         let (sent, stops): (Vec<_>, Vec<_>) = join_all(chains).await.into_iter().unzip();
         (sent.into_iter().flatten().collect(), stops.into_iter().flatten().collect())
     }
 
     /// Each row goes only once the broker has the one before.
-    async fn publish_in_order(&self, rows: Vec<Row>) -> (Vec<String>, Option<(Row, Stop)>) {
+    async fn publish_in_order(&self, rows: Vec<Row>) -> (Vec<RowName>, Option<(Row, Stop)>) {
         let mut sent = Vec::new();
         for row in rows {
             match self.publish(&row).await {
-                Ok(()) => sent.push(row.id),
+                Ok(()) => sent.push(row.name),
                 Err(stop) => return (sent, Some((row, stop))),
             }
         }
@@ -51,13 +56,17 @@ impl RowPublisher<'_> {
         })
     }
 
-    fn event(&self, Row { id, kind, key, data }: &Row) -> Result<CloudEvent, String> {
+    fn event(&self, Row { name, kind, key, data, traceparent }: &Row) -> Result<CloudEvent, String> {
         let (data, content_type) = match data.as_ref().map(|text| (text, Json::parse(text.as_bytes()))) {
             None => (None, None),
             Some((_, Ok(json))) => (Some(json), None),
             Some((text, Err(why))) if self.holds_json && text.len() <= CloudEvent::MAX_BYTES => return Err(why),
             Some((text, Err(_))) => (Some(Json::of(text)), Some(("datacontenttype", "text/plain; charset=utf-8"))),
         };
-        CloudEvent::new([&self.source, id, kind], key.as_deref(), data, content_type)
+        let trace = traceparent
+            .as_deref()
+            .filter(|text| Parent::parse(text, None).is_some())
+            .map(|text| ("traceparent", text.trim()));
+        CloudEvent::new([&self.source, &name.id, kind], key.as_deref(), data, content_type.into_iter().chain(trace))
     }
 }

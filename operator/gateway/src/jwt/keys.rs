@@ -2,17 +2,15 @@
 
 use std::{io, sync::Arc, time::Duration};
 
+use base64::prelude::*;
 use http::{Request, header};
-use jsonwebtoken::{
-    DecodingKey,
-    jwk::{Jwk, PublicKeyUse},
-};
+use jsonwebtoken::DecodingKey;
 use sagamesh_crds::{
     Json,
     template::{Origin, Url},
 };
 use sagamesh_net::{
-    body::{Body, Buffered},
+    body::{Body, read_text},
     dial::{self, Dial, Stream},
     pool::{IDLE_AT_SERVICE, Outgoing, Pool},
     rejection::Rejection,
@@ -20,7 +18,7 @@ use sagamesh_net::{
     tls,
 };
 use sagamesh_sidecar::link::WatchedTarget;
-use sagamesh_wire::{Code, content};
+use sagamesh_wire::Code;
 use tokio::{
     sync::{Notify, watch},
     time::{sleep, timeout},
@@ -121,19 +119,37 @@ impl Source {
             return Err(format!("it answered {}", response.status()));
         }
         let (head, body) = response.into_parts();
-        let body = Buffered::read(body, MAX_BYTES, &mut self.mesh.memory.lease()).await.ok();
-        let text = body.and_then(|body| content::text(&head.headers, &body.data, MAX_BYTES));
-        let set = Json::parse(text.ok_or("the response broke off, cannot be decoded, or is over 1 MiB")?.as_bytes())?;
-        // A set may have keys of other kinds and uses, beside those that sign tokens.
-        let read = |key: &Json| {
-            let key = serde_json::from_str::<Jwk>(key.text())
-                .ok()
-                .filter(|key| key.common.public_key_use != Some(PublicKeyUse::Encryption))?;
-            Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?))
-        };
-        let keys = Vec::from_iter(set.get("keys").and_then(Json::as_list).into_iter().flatten().filter_map(read));
+        let text = read_text(&head.headers, body, MAX_BYTES, &mut self.mesh.memory.lease()).await;
+        let set = Json::parse(text.map_err(|why| why.detail)?.as_bytes())?;
+        let keys = Vec::from_iter(set.get("keys").and_then(Json::as_list).into_iter().flatten().filter_map(read_key));
         if keys.is_empty() { Err("the response has no key that could sign".into()) } else { Ok(keys) }
     }
+}
+
+/// `None` for a key of another kind or use than signing tokens.
+fn read_key(key: &Json) -> Option<(Option<String>, DecodingKey)> {
+    let text = |name| key.get(name).and_then(Json::as_scalar);
+    // Issuers write these with padding, in either alphabet, and with a sign's zero in front or their own zeros left off.
+    let bytes = |name| {
+        BASE64_URL_SAFE_NO_PAD.decode(text(name)?.trim_end_matches('=').replace('+', "-").replace('/', "_")).ok()
+    };
+    let number = |name| Some(Vec::from_iter(bytes(name)?.into_iter().skip_while(|&byte| byte == 0)));
+    let coordinate = |name, width: usize| {
+        let digits = number(name)?;
+        Some(BASE64_URL_SAFE_NO_PAD.encode([vec![0; width.checked_sub(digits.len())?], digits].concat()))
+    };
+    let on_curve = |width| DecodingKey::from_ec_components(&coordinate("x", width)?, &coordinate("y", width)?).ok();
+    let decoding = match (text("kty")?, text("crv")) {
+        _ if text("use") == Some("enc") => return None,
+        ("RSA", _) => DecodingKey::from_rsa_raw_components(&number("n")?, &number("e")?),
+        ("EC", Some("P-256")) => on_curve(32)?,
+        ("EC", Some("P-384")) => on_curve(48)?,
+        ("OKP", Some("Ed25519")) => {
+            DecodingKey::from_ed_components(&BASE64_URL_SAFE_NO_PAD.encode(bytes("x")?)).ok()?
+        }
+        _ => return None,
+    };
+    Some((text("kid").map(String::from), decoding))
 }
 
 async fn connect(origin: Origin) -> io::Result<Stream> {

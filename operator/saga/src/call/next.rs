@@ -111,7 +111,12 @@ impl CallState {
 
     fn due(&self, terms: &Terms<'_>) -> Millis {
         let (initial, max) = terms.spec.backoff;
-        let asked = if let Some(Outcome::Declined { retry_after: Some(pause), .. }) = self.last { pause } else { 0 };
+        let asked = match self.last {
+            Some(Outcome::Declined { retry_after, .. } | Outcome::Unknown { retry_after, .. }) => {
+                retry_after.unwrap_or(0)
+            }
+            _ => 0,
+        };
         let pause = millis(Backoff { initial, max }.delay(self.counters.tries, terms.jitter))
             .max(asked.clamp(1, LONGEST_PAUSE));
         // The last try of a streak falls on its deadline, and not a whole backoff later.

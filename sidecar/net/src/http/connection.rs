@@ -1,6 +1,6 @@
 //! An HTTP/1 client's connection, for what hyper does not do: time a head without timing an idle connection, notice a
-//! length beside a chunked body, send interim responses, hold a body back from a client that does not read, and close
-//! gently.
+//! length beside a chunked body, say why a head is refused, send interim responses, hold a body back from a client that
+//! does not read, and close gently.
 
 use std::{
     io::{self, IoSlice},
@@ -15,15 +15,19 @@ use std::{
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures::task::AtomicWaker;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Request, StatusCode, header};
 use parking_lot::Mutex;
+use sagamesh_wire::Code;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     time::{Instant, Sleep, sleep},
 };
 
-use super::{MAX_HEAD_BYTES, Metered};
-use crate::dial::{Stream, gather};
+use super::{MAX_HEAD_BYTES, MAX_HEADERS, Metered, target::Masking};
+use crate::{
+    dial::{Stream, gather},
+    rejection::Rejection,
+};
 
 /// How long a head may take from its first byte to its last.
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -40,25 +44,58 @@ pub struct Shared {
     task: AtomicWaker,
     /// Whether the socket has taken nothing of the last write.
     is_blocked: AtomicBool,
+    /// From a request's beginning until its response has been flushed. What hyper writes at other times is its own.
+    is_responding: AtomicBool,
 }
 
 #[derive(Default)]
 struct Head {
     bytes: Vec<u8>,
+    masking: Masking,
     deadline: Option<Pin<Box<Sleep>>>,
 }
 
 impl Shared {
-    /// Starts an exchange. Tells whether the head of a chunked request also gave a length, which hyper drops.
-    pub fn begin(&self, chunked: bool) -> (Arc<()>, bool) {
+    /// Starts an exchange, and checks what only the head's own bytes can tell.
+    pub fn begin<B>(&self, request: &mut Request<B>) -> (Arc<()>, Result<(), &'static str>) {
         let mut head = self.head.lock();
+        let restored = std::mem::take(&mut head.masking).restore(&head.bytes, request.uri_mut());
+        // hyper drops the length of a chunked request.
         let is_length = |line: &[u8]| line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"));
         let lines = head.bytes.trim_ascii_start().split(|&byte| byte == b'\n');
-        let ambiguous = chunked && lines.take_while(|line| !line.trim_ascii().is_empty()).any(is_length);
+        let is_ambiguous = request.headers().contains_key(header::TRANSFER_ENCODING)
+            && lines.take_while(|line| !line.trim_ascii().is_empty()).any(is_length);
         head.bytes.clear();
         head.bytes.shrink_to(2 << 10);
         head.deadline = None;
-        (self.exchange.clone(), ambiguous)
+        self.is_responding.store(true, Relaxed);
+        let checked = match is_ambiguous {
+            true => Err("the request has both Transfer-Encoding and Content-Length"),
+            false => restored.map_err(|_| "the URL is not valid"),
+        };
+        (self.exchange.clone(), checked)
+    }
+
+    /// hyper refuses a head that it cannot parse with a bare status. Returns whether this is that, and a problem goes in its place.
+    fn replaces_refusal(&self, written: &[u8]) -> bool {
+        if self.is_responding.load(Relaxed) {
+            return false;
+        }
+        let too_large = |what| Rejection::new(Code::TooLarge, what);
+        let (rejection, status) = match written.get(b"HTTP/1.1 ".len()..).and_then(|rest| rest.get(..3)) {
+            Some(b"400") => (
+                Rejection::new(Code::BadRequest, "the request line or a header is not valid HTTP/1.1"),
+                StatusCode::BAD_REQUEST,
+            ),
+            Some(b"414") => (too_large("the URL may be 64 KiB at most".into()), StatusCode::URI_TOO_LONG),
+            Some(b"431") => (
+                too_large(format!("a request may have {MAX_HEADERS} headers, of {} KiB in all", MAX_HEAD_BYTES >> 10)),
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            ),
+            _ => return false,
+        };
+        self.interim.lock().extend_from_slice(&last_response(&rejection, status));
+        true
     }
 
     pub fn send_interim(&self, status: StatusCode, headers: &HeaderMap) {
@@ -66,12 +103,7 @@ impl Shared {
         if queue.len() > MAX_HEAD_BYTES {
             return;
         }
-        let reason = status.canonical_reason().unwrap_or_default();
-        queue.extend_from_slice(format!("HTTP/1.1 {} {reason}\r\n", status.as_u16()).as_bytes());
-        for (name, value) in headers {
-            queue.extend_from_slice(&[name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
-        }
-        queue.extend_from_slice(b"\r\n");
+        queue.extend_from_slice(&encode_head(status, headers));
         self.task.wake();
     }
 
@@ -85,6 +117,24 @@ impl Shared {
     pub async fn interim_sent(&self) {
         std::future::poll_fn(|_| if self.interim.lock().is_empty() { Poll::Ready(()) } else { Poll::Pending }).await;
     }
+}
+
+fn encode_head(status: StatusCode, headers: &HeaderMap) -> Vec<u8> {
+    let mut head =
+        format!("HTTP/1.1 {} {}\r\n", status.as_u16(), status.canonical_reason().unwrap_or_default()).into_bytes();
+    for (name, value) in headers {
+        head.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
+    }
+    [&head[..], b"\r\n"].concat()
+}
+
+/// For a request that hyper has not handed over.
+fn last_response(rejection: &Rejection, status: StatusCode) -> Vec<u8> {
+    rejection.note_unrouted();
+    let (mut head, problem) = rejection.problem(status).into_parts();
+    head.headers.insert(header::CONNECTION, header::HeaderValue::from_static("close"));
+    head.headers.insert(header::CONTENT_LENGTH, problem.len().into());
+    [encode_head(status, &head.headers), problem.into_bytes()].concat()
 }
 
 pub struct Connection {
@@ -135,11 +185,13 @@ impl AsyncRead for Connection {
         let mut head = shared.head.lock();
         if head.bytes.len() < MAX_HEAD_BYTES {
             head.bytes.extend_from_slice(&buf.filled()[before..]);
+            head.masking.apply(&mut buf.filled_mut()[before..]);
         }
         if polled.is_pending() && !head.bytes.trim_ascii_start().is_empty() {
             ready!(head.deadline.get_or_insert_with(|| Box::pin(sleep(HEAD_TIMEOUT))).as_mut().poll(cx));
-            const TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
-            let _ = Pin::new(&mut this.stream).poll_write(cx, TOO_SLOW);
+            let too_slow =
+                Rejection::new(Code::TooSlow, format!("a request's head must arrive within {HEAD_TIMEOUT:?}"));
+            let _ = Pin::new(&mut this.stream).poll_write(cx, &last_response(&too_slow, StatusCode::REQUEST_TIMEOUT));
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         }
         polled
@@ -148,8 +200,7 @@ impl AsyncRead for Connection {
 
 impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write(cx, buf);
-        self.note_write(written, cx)
+        self.as_mut().poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
 
     fn poll_write_vectored(
@@ -157,6 +208,11 @@ impl AsyncWrite for Connection {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if let ([only], Some(shared)) = (bufs, &self.shared)
+            && shared.replaces_refusal(only)
+        {
+            return Poll::Ready(Ok(only.len()));
+        }
         let written = gather::poll_write(&mut self.stream.stream, cx, bufs);
         self.note_write(written, cx)
     }
@@ -170,6 +226,9 @@ impl AsyncWrite for Connection {
         let this = self.get_mut();
         if let Some(shared) = &this.shared {
             shared.task.register(cx.waker());
+            if Arc::strong_count(&shared.exchange) == 1 {
+                shared.is_responding.store(false, Relaxed);
+            }
             let mut queue = shared.interim.lock();
             while !queue.is_empty() {
                 let written = ready!(Pin::new(&mut this.stream).poll_write(cx, &queue))?;

@@ -40,6 +40,18 @@ fn strip(headers: &mut HeaderMap, upgrading: bool) {
     }
 }
 
+/// hyper takes one chunking off and puts one on, so the message must name just one, and on one line.
+fn name_chunking_once(headers: &mut HeaderMap) {
+    let codings = Vec::from_iter(tokens(headers, header::TRANSFER_ENCODING));
+    let is_chunked = |coding: &&str| coding.eq_ignore_ascii_case("chunked");
+    if codings.len() > 1 && codings.last().is_some_and(is_chunked) {
+        let others = codings.into_iter().filter(|coding| !is_chunked(coding));
+        if let Ok(once) = HeaderValue::try_from(Vec::from_iter(others.chain(["chunked"])).join(", ")) {
+            headers.insert(header::TRANSFER_ENCODING, once);
+        }
+    }
+}
+
 /// Checks a request as it arrives, and removes what was meant for this hop.
 pub fn receive(request: &mut Request<Body>) -> Result<(), Rejection> {
     let version = request.version();
@@ -56,6 +68,7 @@ pub fn receive(request: &mut Request<Body>) -> Result<(), Rejection> {
         && has_token(headers, header::CONNECTION, "upgrade")
         && !has_token(headers, header::UPGRADE, "h2c");
     strip(headers, upgrading);
+    name_chunking_once(headers);
     match (headers.get_all(header::HOST).iter().count(), version) {
         (1, _) | (0, Version::HTTP_10) => {}
         _ => return Err(Rejection::new(Code::BadRequest, "an HTTP/1.1 request needs exactly one Host header")),
@@ -73,6 +86,7 @@ pub fn respond(response: &mut Response<Body>, client: Version) {
     strip(headers, upgrading);
     if headers.contains_key(header::TRANSFER_ENCODING) {
         headers.remove(header::CONTENT_LENGTH);
+        name_chunking_once(headers);
         if client != Version::HTTP_11 {
             headers.remove(header::TRANSFER_ENCODING);
         }

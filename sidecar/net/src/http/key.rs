@@ -1,6 +1,6 @@
 //! Reading an `Idempotency-Key`, the same way at both ends of a call.
 
-use http::{HeaderMap, HeaderValue, Method};
+use http::{HeaderMap, HeaderValue, Method, header, request::Parts};
 use sagamesh_wire::{Code, Digest, Idempotency, headers::IDEMPOTENCY_KEY};
 
 use crate::rejection::Rejection;
@@ -47,6 +47,27 @@ fn unquote(after_quote: &str) -> Option<String> {
 /// The request's key within its scope, as the ledger knows it.
 pub fn scoped(headers: &HeaderMap, rule: &Idempotency) -> Result<Option<Digest>, Rejection> {
     Ok(read(headers)?.map(|key| Digest::of([key, digest(headers, &rule.scope_headers).0])))
+}
+
+/// What a repeat must share with the first request. A client draws a new multipart boundary for each, so that is left out.
+pub fn of_request(head: &Parts, body: &[u8]) -> Digest {
+    let path = head.uri.path_and_query().map_or("", |path| path.as_str());
+    let (mut pieces, mut from) = (vec![head.method.as_str().as_bytes(), path.as_bytes()], 0);
+    if let Some(delimiter) = multipart_delimiter(&head.headers) {
+        for at in memchr::memmem::find_iter(body, &delimiter) {
+            pieces.push(&body[from..at]);
+            from = at + delimiter.len();
+        }
+    }
+    pieces.push(&body[from..]);
+    Digest::of(pieces)
+}
+
+fn multipart_delimiter(headers: &HeaderMap) -> Option<String> {
+    let text = headers.get(header::CONTENT_TYPE)?.to_str().ok()?;
+    text.get(..10).filter(|kind| kind.eq_ignore_ascii_case("multipart/"))?;
+    let kind = text.parse::<mime::Mime>().ok()?;
+    Some(format!("--{}", kind.get_param(mime::BOUNDARY).filter(|boundary| !boundary.as_str().is_empty())?))
 }
 
 /// Digests the values of the named headers.

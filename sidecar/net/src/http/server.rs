@@ -134,9 +134,9 @@ async fn serve_http1(mut client: Connection, handler: impl HttpService, drain: &
     let shared = Arc::new(Shared::default());
     client.shared = Some(shared.clone());
     let upgrade = Mutex::new(None);
-    let service = service_fn(|request: Request<Incoming>| {
+    let service = service_fn(|mut request: Request<Incoming>| {
         // Before hyper reads again, or the head would seem to be still on its way.
-        let begun = shared.begin(request.headers().contains_key(header::TRANSFER_ENCODING));
+        let begun = shared.begin(&mut request);
         exchange_http1(handler.clone(), request, begun, &shared, &upgrade)
     });
     let connection = http1::Builder::new()
@@ -195,7 +195,7 @@ async fn exchange(handler: impl HttpService, mut request: Request<Body>) -> Resp
             let Ok(response) = handler.oneshot(request).instrument(span).await;
             response
         }
-        Err(rejection) => rejection.to_response(false),
+        Err(rejection) => rejection.note_unrouted().to_response(false),
     };
     hop::respond(&mut response, version);
     // hyper sees to this only in HTTP/1.
@@ -212,13 +212,15 @@ fn host(request: &Request<Body>) -> Option<&str> {
 async fn exchange_http1(
     handler: impl HttpService,
     request: Request<Incoming>,
-    (token, ambiguous): (Arc<()>, bool),
+    (token, checked): (Arc<()>, Result<(), &'static str>),
     shared: &Arc<Shared>,
     upgrade: &Mutex<Option<Upgrade>>,
 ) -> Result<Response<Body>, Infallible> {
-    if ambiguous {
-        let detail = "the request has both Transfer-Encoding and Content-Length";
-        return Ok(Rejection::new(Code::BadRequest, detail).to_response(false));
+    if let Err(why) = checked {
+        return Ok(Rejection::new(Code::BadRequest, why)
+            .note_unrouted()
+            .to_response(false)
+            .map(|body| body.holding(token)));
     }
     let mut request = request.map(Body::from);
     request.body_mut().hold(token.clone());

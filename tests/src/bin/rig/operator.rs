@@ -104,7 +104,13 @@ pub async fn run(Options { layout, address }: Options) {
             egress: Egress { hosts: Vec::new(), loopback: true },
             ..Settings::new(OperatorKey::new(b"rig"))
         },
-        broker: Nats::connect(layout.broker.as_deref(), None).await.unwrap(),
+        broker: Nats::connect(sagamesh_events::NatsOptions {
+            nats: layout.broker.clone(),
+            nats_secret: None,
+            nats_prefix: "sagamesh".into(),
+        })
+        .await
+        .unwrap(),
         is_lasting: true,
         topology: watch::channel(topology(&layout).into()).1,
         authority: watch::channel(authority.into()).1,

@@ -8,26 +8,26 @@ use tokio_postgres::{Client, GenericClient};
 
 use super::*;
 
-struct Scene {
-    dev: Dev,
-    svc: Mock,
-    nats: Nats,
-    database: Client,
-    postgres: Postgres,
+pub struct Scene {
+    pub dev: Dev,
+    pub svc: Mock,
+    pub nats: Nats,
+    pub database: Client,
+    pub postgres: Postgres,
 }
 
-fn manifests(postgres: &Postgres, spec: &Value) -> String {
+pub fn manifests(postgres: &Postgres, spec: &Value) -> String {
     secret("db", &postgres.url()) + &resource("Outbox", "out", &spec.to_string()) + &subscription("")
 }
 
-async fn scene() -> Scene {
+pub async fn scene() -> Scene {
     let ((postgres, database), nats, svc) = (outbox::database().await, Nats::start(&[]).await, Mock::start().await);
     let dev = on(&nats, manifests(&postgres, &outbox::spec())).service("svc", &svc).start().await;
     flow(&dev, "default", "out", "Ready").await;
     Scene { dev, svc, nats, database, postgres }
 }
 
-async fn insert(database: &impl GenericClient, key: &str, data: &str) {
+pub async fn insert(database: &impl GenericClient, key: &str, data: &str) {
     database.execute(INSERT, &[&"Told", &key, &data]).await.unwrap();
 }
 
@@ -110,7 +110,7 @@ async fn a_row_that_is_too_large_holds_its_own_key_until_it_is_mended() {
     svc.gets("POST /events", 1).await;
     let status = flow(dev, "default", "out", "RowRefused").await;
     assert!(status["trouble"]["message"].as_str().unwrap().contains("over the limit"), "{status}");
-    database.batch_execute("UPDATE outbox SET payload = '1' WHERE seq = 1").await.unwrap();
+    database.batch_execute("UPDATE outbox SET payload = '1' WHERE length(payload::text) > 9").await.unwrap();
     svc.gets("POST /events", 3).await;
     assert_eq!(bodies(svc), ["3", "1", "2"]);
 }

@@ -1,7 +1,8 @@
 //! Generated exchanges, sent directly and through two sidecars, must look the same from both ends.
 //!
 //! What may differ: `Via` and `Date` are added, the fields of one connection are not passed on, a body may be framed
-//! anew, a response with no body announces no `Trailer`, and an HTTP/1.0 request goes on as HTTP/1.1.
+//! anew, a response with no body announces no `Trailer`, an HTTP/1.0 request goes on as HTTP/1.1, and a URL that is not
+//! escaped may be.
 //! Both ends here are written by hand, so that they share no code
 //! with the proxy.
 
@@ -15,6 +16,12 @@ use proptest::{
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::*;
+
+mod http2;
+
+/// A policy that is in force, and changes nothing.
+const INERT: &str = "timeout: 100s, retry: {statuses: []}, bulkhead: {}, idempotency: {}, breaker: \
+    {consecutiveFailures: 1000, failureRate: 100}";
 
 type Headers = Vec<(String, Vec<u8>)>;
 
@@ -40,6 +47,8 @@ struct Exchange {
     request: (Message, Framing),
     response: (Message, Framing),
     is_old_client: bool,
+    /// The service responds and closes when it has read the request's head.
+    is_early: bool,
 }
 
 fn message(start: impl Strategy<Value = String>) -> impl Strategy<Value = (Message, Framing)> {
@@ -64,11 +73,21 @@ fn message(start: impl Strategy<Value = String>) -> impl Strategy<Value = (Messa
 
 fn exchange() -> impl Strategy<Value = Exchange> {
     let request = "(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|PROPFIND) \
-        /(([a-zA-Z0-9._~;=@:,+-]|%2F|%20|%c3%A9|/|/\\.\\./){0,12})(\\?[a-z0-9=&%/?+]{0,12})?";
+        /(([a-zA-Z0-9._~;=@:,+-]|%2F|%20|%c3%A9|[<>`\"{}|^é]|/|/\\.\\./){0,12})(\\?[a-z0-9=&%/?+<>`\"{}|é]{0,12})?";
     let response = "(200 OK|200 Fine By Me|201 Created|204 No Content|206 Partial Content|302 Found|304 \
         Not Modified|404 Not Found|418 Teapot|429 Slow|500 Oops|503 Service Unavailable|599 Other)";
-    (message(request.prop_map(String::from)), message(response.prop_map(String::from)), prop::bool::weighted(0.15))
-        .prop_map(|(mut request, mut response, is_old_client)| {
+    (
+        message(request.prop_map(String::from)),
+        message(response.prop_map(String::from)),
+        prop::bool::weighted(0.15),
+        prop::bool::weighted(0.15),
+    )
+        .prop_map(|(mut request, mut response, is_old_client, is_early)| {
+            // A close with unread data is a reset, which drops what is unsent, and cannot mark a body's end.
+            if is_early {
+                response.0.body.truncate(1000);
+                response.1 = Framing::Length;
+            }
             if matches!(request.1, Framing::UntilClose) {
                 request.0.body.clear();
             }
@@ -88,7 +107,7 @@ fn exchange() -> impl Strategy<Value = Exchange> {
                 .0
                 .fields
                 .extend([("Host", "svc"), ("TE", "trailers")].map(|(name, value)| (name.into(), value.into())));
-            Exchange { request, response, is_old_client }
+            Exchange { request, response, is_old_client, is_early }
         })
 }
 
@@ -140,7 +159,7 @@ async fn fields(stream: &mut BufReader<TcpStream>) -> Headers {
 }
 
 /// `method` is that of the request, when reading its response.
-async fn decode(stream: &mut BufReader<TcpStream>, method: Option<&str>) -> Message {
+async fn decode(stream: &mut BufReader<TcpStream>, method: Option<&str>, is_head_only: bool) -> Message {
     let start = String::from_utf8(line(stream).await)
         .unwrap()
         .replace("HTTP/1.1", "")
@@ -157,7 +176,9 @@ async fn decode(stream: &mut BufReader<TcpStream>, method: Option<&str>) -> Mess
     };
     let (is_chunked, length) =
         (field("transfer-encoding").is_some(), field("content-length").map(|length| length.parse().unwrap()));
-    if method == Some("HEAD") || message.start.starts_with("204") || message.start.starts_with("304") {
+    if is_head_only {
+        message.fields.retain(|(name, _)| name != "Trailer");
+    } else if method == Some("HEAD") || message.start.starts_with("204") || message.start.starts_with("304") {
         message.body = length.map(|length: u64| length.to_string().into()).unwrap_or_default();
         message.fields.retain(|(name, _)| name != "Trailer");
     } else if is_chunked {
@@ -183,12 +204,17 @@ async fn play(exchange: &Exchange, entrance: SocketAddr, service: &TcpListener) 
     let method = exchange.request.0.start.split(' ').next().unwrap();
     let client = async {
         let first_line = format!("{} HTTP/1.{}", exchange.request.0.start, u8::from(!exchange.is_old_client));
-        decode(&mut BufReader::new(open(entrance, encode(first_line, &exchange.request, true)).await), Some(method))
-            .await
+        decode(
+            &mut BufReader::new(open(entrance, encode(first_line, &exchange.request, true)).await),
+            Some(method),
+            false,
+        )
+        .await
     };
     let server = async {
         let mut stream = BufReader::new(service.accept().await.unwrap().0);
-        let request = decode(&mut stream, None).await;
+        stream.get_ref().set_nodelay(true).unwrap();
+        let request = decode(&mut stream, None, exchange.is_early).await;
         let first_line = format!("HTTP/1.1 {}\r\nConnection: close", exchange.response.0.start);
         stream.write_all(&encode(first_line, &exchange.response, method != "HEAD")).await.unwrap();
         request
@@ -196,11 +222,14 @@ async fn play(exchange: &Exchange, entrance: SocketAddr, service: &TcpListener) 
     tokio::time::timeout(sagamesh_tests::TIMEOUT, async { tokio::join!(server, client) }).await.unwrap()
 }
 
+fn unescaped(line: &str) -> String {
+    let escapes = [("%22", "\""), ("%3C", "<"), ("%3E", ">"), ("%60", "`"), ("%C3%A9", "é")];
+    escapes.iter().fold(line.into(), |line, (escape, plain)| line.replace(escape, plain))
+}
+
 #[tokio::test]
 async fn the_sidecars_change_nothing_but_what_is_documented() {
-    let inert = "timeout: 100s, retry: {statuses: []}, bulkhead: {}, idempotency: {}, breaker: \
-        {consecutiveFailures: 1000, failureRate: 100}";
-    for (seed, sections) in [(1, ""), (2, inert)] {
+    for (seed, sections) in [(1, ""), (2, INERT)] {
         let (dev, service) = by_hand(sections).await;
         let mut runner = TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
         let strategy = exchange();
@@ -212,7 +241,7 @@ async fn the_sidecars_change_nothing_but_what_is_documented() {
             );
             for (direct, meshed) in [(direct.0, meshed.0), (direct.1, meshed.1)] {
                 let parts = |message: &Message| {
-                    (message.start.clone(), message.fields.clone(), message.body.len(), message.trailers.clone())
+                    (unescaped(&message.start), message.fields.clone(), message.body.len(), message.trailers.clone())
                 };
                 assert_eq!(parts(&direct), parts(&meshed), "seed {seed}, case {case}: {}", exchange.request.0.start);
                 assert!(direct.body == meshed.body, "seed {seed}, case {case}");
