@@ -95,7 +95,7 @@ impl Entry {
     pub fn claim(&mut self, claim: &Claim, moment: Moment) -> Decision {
         let reading = self.read(moment);
         if let Some(first) = &self.fingerprint {
-            if first.request != claim.fingerprint.request {
+            if !first.is_of_same_request(&claim.fingerprint) {
                 return Decision::KeyReused;
             }
             if !first.is_by_same_caller(&claim.fingerprint) && !reading.shows_no_delivery() {

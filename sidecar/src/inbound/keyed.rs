@@ -103,8 +103,10 @@ impl Keyed {
         head.headers.remove(header::CONNECTION);
         let body = read(body, &mut lease).await?;
 
+        let (request, parts) = key::of_request(&head, &body.data);
         let fingerprint = Fingerprint {
-            request: key::of_request(&head, &body.data),
+            request,
+            parts,
             credential: self.credentials.as_ref().map(|credentials| credentials.named.clone()),
             context: self.credentials.as_ref().and_then(|credentials| credentials.guessed.clone()),
         };

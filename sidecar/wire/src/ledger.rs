@@ -54,6 +54,9 @@ impl Digest {
 pub struct Fingerprint {
     /// The method, the path with its query, and the body.
     pub request: Digest,
+    /// The same without the boundary of a multipart body, which a client draws anew for each repeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parts: Option<Digest>,
     /// Absent for a saga's call, whose Secret may change between attempts.
     pub credential: Option<Digest>,
     /// Whatever else may tell who is asking. It is compared where both requests have it.
@@ -62,6 +65,10 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
+    pub fn is_of_same_request(&self, other: &Self) -> bool {
+        self.request == other.request || (self.parts.is_some() && self.parts == other.parts)
+    }
+
     pub fn is_by_same_caller(&self, other: &Self) -> bool {
         let contexts = self.context.as_ref().zip(other.context.as_ref());
         self.credential == other.credential && contexts.is_none_or(|(ours, theirs)| ours == theirs)

@@ -183,7 +183,7 @@ impl Delivery {
     }
 
     async fn claim(&self, call: CallId) -> Option<Decision> {
-        let fingerprint = Fingerprint { request: Digest(String::new()), credential: None, context: None };
+        let fingerprint = Fingerprint { request: Digest(String::new()), parts: None, credential: None, context: None };
         let idempotent = call.spec(&self.world.plan).unwrap().idempotent;
         let claim = Claim { id: self.claim, fingerprint, idempotent, ttl: Duration::ZERO };
         let asked = self.world.request(|replica| async move { Ok(replica.ledger.claim(&self.entry, claim).await?) });

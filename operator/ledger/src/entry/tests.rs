@@ -14,8 +14,12 @@ fn id(number: usize) -> ClaimId {
 }
 
 fn claim(number: usize, idempotent: bool) -> Claim {
-    let fingerprint =
-        Fingerprint { request: Digest("request".into()), credential: Some(Digest("first".into())), context: None };
+    let fingerprint = Fingerprint {
+        request: Digest("request".into()),
+        parts: None,
+        credential: Some(Digest("first".into())),
+        context: None,
+    };
     Claim { id: id(number), fingerprint, idempotent, ttl: Duration::from_secs(1) }
 }
 
@@ -80,6 +84,28 @@ fn another_request_or_credential_sees_nothing() {
     assert_eq!(after(Some(responded(200))).claim(&request, at(0)), Decision::KeyReused);
     assert_eq!(after(Some(responded(200))).claim(&credential, at(0)), Decision::CredentialChanged);
     assert_eq!(after(Some(Ending::Released)).claim(&credential, at(0)), Decision::Deliver);
+}
+
+#[test]
+fn an_upload_is_known_by_its_bytes_or_by_its_parts() {
+    let upload = |number, request: &str, parts: Option<&str>| {
+        let mut claim = claim(number, false);
+        claim.fingerprint.request = Digest(request.into());
+        claim.fingerprint.parts = parts.map(|parts| Digest(parts.into()));
+        claim
+    };
+    // The entries and the sidecars of 0.1.0 have no digest of the parts.
+    for (first, (request, parts), expected) in [
+        (None, ("a", Some("p")), Decision::Running),
+        (Some("p"), ("a", None), Decision::Running),
+        (Some("p"), ("b", Some("p")), Decision::Running),
+        (Some("p"), ("b", Some("q")), Decision::KeyReused),
+        (None, ("b", None), Decision::KeyReused),
+    ] {
+        let mut entry = Entry::default();
+        entry.claim(&upload(0, "a", first), at(0));
+        assert_eq!(entry.claim(&upload(1, request, parts), at(0)), expected, "{first:?} {request} {parts:?}");
+    }
 }
 
 #[test]

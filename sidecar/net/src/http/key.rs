@@ -49,18 +49,17 @@ pub fn scoped(headers: &HeaderMap, rule: &Idempotency) -> Result<Option<Digest>,
     Ok(read(headers)?.map(|key| Digest::of([key, digest(headers, &rule.scope_headers).0])))
 }
 
-/// What a repeat must share with the first request. A client draws a new multipart boundary for each, so that is left out.
-pub fn of_request(head: &Parts, body: &[u8]) -> Digest {
-    let path = head.uri.path_and_query().map_or("", |path| path.as_str());
-    let (mut pieces, mut from) = (vec![head.method.as_str().as_bytes(), path.as_bytes()], 0);
-    if let Some(delimiter) = multipart_delimiter(&head.headers) {
-        for at in memchr::memmem::find_iter(body, &delimiter) {
-            pieces.push(&body[from..at]);
-            from = at + delimiter.len();
-        }
-    }
-    pieces.push(&body[from..]);
-    Digest::of(pieces)
+/// The digest of the request, and for a multipart body one that leaves out its boundary.
+pub fn of_request(head: &Parts, body: &[u8]) -> (Digest, Option<Digest>) {
+    let line = [head.method.as_str(), head.uri.path_and_query().map_or("", |path| path.as_str())].map(str::as_bytes);
+    let parts = multipart_delimiter(&head.headers).map(|delimiter| {
+        let begins_line = |&at: &usize| at == 0 || body[at - 1] == b'\n';
+        let (ends, mut from) = (memchr::memmem::find_iter(body, &delimiter).filter(begins_line).chain([body.len()]), 0);
+        Digest::of(
+            line.into_iter().chain(ends.map(|end| &body[std::mem::replace(&mut from, end + delimiter.len())..end])),
+        )
+    });
+    (Digest::of(line.into_iter().chain([body])), parts)
 }
 
 fn multipart_delimiter(headers: &HeaderMap) -> Option<String> {
@@ -99,5 +98,16 @@ mod tests {
         for values in [&[""][..], &["\"\""], &["\"a"], &["\"a\"b\""], &["a", "b"], &[&"k".repeat(256)]] {
             assert_eq!(key(values), None, "{values:?}");
         }
+    }
+
+    #[test]
+    fn only_a_boundary_that_begins_a_line_is_left_out() {
+        let parts = |boundary: &str, content: &str| {
+            let kind = format!("multipart/form-data; boundary={boundary}");
+            let (head, ()) = http::Request::post("/").header(header::CONTENT_TYPE, kind).body(()).unwrap().into_parts();
+            of_request(&head, format!("--{boundary}\r\n\r\n{content}\r\n--{boundary}--").as_bytes()).1.unwrap()
+        };
+        assert_eq!(parts("A", "1 --A 2"), parts("B", "1 --A 2"));
+        assert_ne!(parts("A", "1 --A 2"), parts("B", "1 --B 2"));
     }
 }

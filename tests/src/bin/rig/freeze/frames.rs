@@ -34,6 +34,7 @@ fn to_operator() -> Vec<ToOperator> {
     let entry = EntryId { service: service.clone(), key: EntryKey::Client { caller, key: key.clone() } };
     let fingerprint = Fingerprint {
         request: Digest::of(["request"]),
+        parts: Some(Digest::of(["parts"])),
         credential: Some(Digest::of(["credential"])),
         context: Some(Digest::of(["context"])),
     };
