@@ -79,3 +79,43 @@ impl AsyncWrite for ReadFirst {
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::{Read, Write},
+        net::TcpListener,
+    };
+
+    use bytes::Bytes;
+    use futures::{StreamExt, stream};
+    use http::Request;
+    use http_body::Frame;
+    use http_body_util::StreamBody;
+
+    use super::*;
+    use crate::{
+        body::Body,
+        dial::Dial,
+        memory::Memory,
+        pool::{IDLE_AT_SERVICE, Outgoing, Pool},
+    };
+
+    #[tokio::test]
+    async fn a_response_is_heard_although_the_write_after_it_fails() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let pool = Pool::new(Dial::endpoint(listener.local_addr().unwrap()), IDLE_AT_SERVICE);
+        let piece = || Ok::<_, io::Error>(Frame::data(Bytes::from_static(&[0; 1000])));
+        // The server acts while hyper fetches the second piece: after it has looked for a response, and before it writes.
+        let second = async move {
+            tokio::task::yield_now().await;
+            let (mut server, _) = listener.accept().unwrap();
+            server.read_exact(&mut [0; 500]).unwrap();
+            server.write_all(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n").unwrap();
+            piece()
+        };
+        let body = Body::wrap(StreamBody::new(stream::iter([piece()]).chain(stream::once(second))));
+        let outgoing = Outgoing::new(Request::post("/").body(body).unwrap(), false, &Memory::default());
+        assert_eq!(pool.send(&outgoing, &mut false).await.unwrap().status(), 413);
+    }
+}
