@@ -37,7 +37,7 @@ pub trait Publisher: Send + Sync {
 #[derive(Debug, thiserror::Error)]
 pub enum PublishError {
     /// No other attempt could succeed.
-    #[error("it is larger than the broker's max_payload")]
+    #[error("it is larger than the broker's max_payload, or its stream's max_msg_size")]
     TooLarge,
     #[error("{0}")]
     Unsent(String),

@@ -13,14 +13,15 @@ impl Nats {
         format!("{}._marks", self.prefix)
     }
 
+    /// It has a word more than a topic's subject, so that a user's stream on `sagamesh.*.news` does not overlap.
     fn mark_of(&self, reader: &str) -> String {
-        format!("{}.{}", self.marks(), Digest::of([reader]).0)
+        format!("{}.of.{}", self.marks(), Digest::of([reader]).0)
     }
 
     pub(super) async fn read_mark(&self, reader: &str) -> Result<Option<Mark>, FlowError> {
         let config = stream::Config {
             name: stream_name(&self.marks()),
-            subjects: vec![self.marks() + ".*"],
+            subjects: vec![self.marks() + ".of.*"],
             max_messages_per_subject: 1,
             max_bytes: 16 << 20,
             ..stream::Config::default()

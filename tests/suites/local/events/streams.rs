@@ -82,6 +82,7 @@ async fn a_wide_stream_gives_only_its_own_topic_and_a_small_one_holds_only_one_k
     flow(&dev, "default", "out", "RowRefused").await;
     svc.gets("POST /events", 1).await;
     assert_eq!((bodies(&svc).concat(), skipped(&dev).await), ("3".into(), 0.0));
+    context.get_stream("sagamesh__marks").await.expect("the wide stream leaves room for the marks");
 }
 
 #[tokio::test]

@@ -59,6 +59,18 @@ async fn the_manuals_table_keeps_the_order_of_commits_where_the_event_is_inserte
 }
 
 #[tokio::test]
+async fn the_manuals_trigger_refuses_a_row_that_it_cannot_renumber() {
+    let (_postgres, database) = outbox::database().await;
+    let inserts_only =
+        "CREATE ROLE writer; GRANT ALL ON outbox TO writer; ALTER TABLE outbox ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY writer ON outbox FOR INSERT WITH CHECK (true); SET ROLE writer";
+    database.batch_execute(inserts_only).await.unwrap();
+    let refusal =
+        database.batch_execute("INSERT INTO outbox (type, aggregateid) VALUES ('Told', 'a')").await.unwrap_err();
+    assert!(refusal.as_db_error().unwrap().message().contains("cannot renumber"), "{refusal:?}");
+}
+
+#[tokio::test]
 async fn a_column_that_keeps_no_order_is_refused_and_a_missing_index_is_named() {
     let Scene { dev, database, postgres, .. } = &mut scene().await;
     assert!(flow(dev, "default", "out", "Ready").await["missingIndexes"].is_null());
