@@ -36,15 +36,17 @@ impl FromStr for Duration {
     fn from_str(text: &str) -> Result<Self, String> {
         let malformed = || format!("{text:?} is not a duration; the units are ms, s, m and h, as in 1m30s or 48h");
         let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-        let (mut rest, mut nanos) = (text, 0.0);
+        let (mut rest, mut nanos) = (text, 0u64);
         while !rest.is_empty() {
             let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c)).ok_or_else(malformed)?);
             let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
             let (_, scale) = UNITS.iter().find(|(name, _)| *name == unit).ok_or_else(malformed)?;
-            nanos += number.parse::<f64>().map_err(|_| malformed())? * *scale as f64;
+            let number = number.parse::<f64>().map_err(|_| malformed())?;
+            let fraction = (number.fract() * *scale as f64).round() as u64;
+            nanos = nanos.saturating_add((number as u64).saturating_mul(*scale)).saturating_add(fraction);
             rest = tail;
         }
-        match time::Duration::from_nanos(nanos.round() as u64) {
+        match time::Duration::from_nanos(nanos) {
             time::Duration::ZERO => Err(format!("the duration {text:?} must be above zero")),
             duration if duration > LONGEST => Err(format!("the duration {text} is over the limit of 87600h")),
             duration => Ok(Self(duration)),
@@ -106,6 +108,7 @@ mod tests {
         {
             assert_eq!(text.parse::<Duration>().unwrap().to_string(), canonical);
         }
+        assert_eq!("27777h1ns".parse::<Duration>().unwrap().to_string(), "27777h1ns");
     }
 
     #[test]
