@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::{DefaultBodyLimit, State},
+    middleware::map_response,
+    response::Response,
     routing::post,
 };
 use kube::{
@@ -16,7 +18,7 @@ use kube::{
 };
 use sagamesh_crds::{ValidationErrors, manifest::Content};
 use sagamesh_engine::egress::Egress;
-use sagamesh_net::{drain::Drain, listener::Listener, tls::Credentials};
+use sagamesh_net::{drain::Drain, http::server::LastResponse, listener::Listener, tls::Credentials};
 use sagamesh_server::{Topology, api::Site, authority::Authority};
 use sagamesh_wire::{ServiceName, ServicePort};
 use serde_json::{Value, json};
@@ -83,6 +85,8 @@ async fn validate(State(webhooks): State<Arc<Webhooks>>, review: Review) -> Revi
 impl Webhooks {
     pub fn serve(self, listener: Listener, credentials: Arc<Credentials>, drain: &Drain) {
         let router = Router::new().route("/inject", post(inject)).route("/validate", post(validate));
+        // Each connection that the API server kept to a lost node would cost one request its whole timeout.
+        let router = router.layer(map_response(async |response: Response| (Extension(LastResponse), response)));
         let (router, shared) =
             (router.layer(DefaultBodyLimit::max(MAX_REVIEW)).with_state(Arc::new(self)), drain.clone());
         listener.limit(1024).spawn(drain, move |tcp, _| {

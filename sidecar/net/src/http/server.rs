@@ -71,6 +71,10 @@ where
     tower::service_fn(move |request| method(state.clone(), request).never_error())
 }
 
+/// In the extensions of a response after which an HTTP/1 connection is closed.
+#[derive(Clone)]
+pub struct LastResponse;
+
 /// A connection that has more to carry than HTTP.
 pub enum Remainder {
     /// The application speaks TLS itself.
@@ -198,6 +202,9 @@ async fn exchange(handler: impl HttpService, mut request: Request<Body>) -> Resp
         Err(rejection) => rejection.note_unrouted().to_response(false),
     };
     hop::respond(&mut response, version);
+    if response.extensions().get::<LastResponse>().is_some() {
+        response.headers_mut().insert(header::CONNECTION, header::HeaderValue::from_static("close"));
+    }
     // hyper sees to this only in HTTP/1.
     if is_head && version == Version::HTTP_2 {
         *response.body_mut() = Body::empty();

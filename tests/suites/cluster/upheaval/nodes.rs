@@ -31,15 +31,21 @@ async fn lose_worker(how: &str, replicas: usize) {
 async fn on_sqlite_the_operator_comes_back_on_another_node_without_a_person() {
     shop::add_client_on_the_first_node().await;
     move_to_worker(&OPERATOR, OPERATORS, "sagamesh-operator").await;
+    SHOP.apply(&[policy("nothing", "timeout: 2s")]).await;
     let power_cut = async {
         let outcomes = SHOP.under_load(&["inventory 'GET /stock/any'"], lose_worker("power-off", 1)).await;
         assert_eq!(kinds(&outcomes[0]), ["200"], "calls that never needed the operator: {outcomes:?}");
+        // A connection to the lost pod would not be refused, but hang.
+        if let Err(refusal) = SHOP.try_apply(&policy("nothing", "timeout: 1s")).await {
+            assert!(!refusal.contains("deadline exceeded"), "{refusal}");
+        }
         // Its old pod is still Terminating.
         operator_is_ready().await;
         SHOP.kubectl("rollout restart deployment payments; kubectl -n shop rollout status deployment payments").await;
     };
     assert_eq!(orders::during("power-sqlite", power_cut).await, Vec::<Value>::new());
     worker("power-on").await;
+    SHOP.kubectl("delete circuitpolicy nothing").await;
 }
 
 #[tokio::test]
