@@ -87,7 +87,12 @@ impl Doctor {
     pub async fn namespaces(&self) -> Findings {
         let api = Api::<Namespace>::all(self.client.clone());
         let namespaces = match &self.namespace {
-            Some(name) => vec![api.get(name).await?],
+            Some(name) => match api.get_opt(name).await? {
+                Some(namespace) => vec![namespace],
+                None => {
+                    return Ok(vec![Finding::problem(format!("there is no {name}"), "create it, and run this again")]);
+                }
+            },
             None => list(&api, &format!("{INJECT_LABEL}=enabled")).await?,
         };
         let (is_serving, mut findings, mut tried) = (self.is_serving().await?, Vec::new(), 0);
