@@ -90,7 +90,13 @@ async fn reconcile(object: Arc<DynamicObject>, context: Arc<Context>) -> Result<
         Err(Error::NotFound) if status.phase.is_none() => {
             (vec![Condition::not_ready("SagaNotFound", "waiting for the Saga")], SagaRunStatus::default())
         }
-        Err(Error::NotFound | Error::Expired(None)) => {
+        // A restore may bring it back. Until then its phase stays, which keeps it from being started again.
+        Err(Error::NotFound) => {
+            let message = "the store has lost the run; it is not started again";
+            let last_known = SagaRunStatus { conditions: Vec::new(), reason: Some(message.into()), ..status };
+            (vec![Condition::not_ready("RunNotFound", message)], last_known)
+        }
+        Err(Error::Expired(None)) => {
             refused("RunNotFound", "the run is no longer in the store, and is not started again".into())
         }
         Err(error @ Error::Invalid(_)) => refused("InvalidInput", error.to_string()),

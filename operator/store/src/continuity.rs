@@ -25,7 +25,7 @@ use crate::{
     Error, Result, Store, copy,
     database::{Database, params},
     migrations, ownership,
-    pauses::{self, Cause, Pauses},
+    pauses::{self, Pauses},
 };
 
 const WRITER: &str = "writer ";
@@ -211,7 +211,8 @@ async fn look(database: &Database, marks: &Marks, known: &Pauses) -> Result<Look
     }
     if latest_lost > pauses.went_back_at() {
         pauses::add_lost(database, &mut pauses, known).await?;
-        pauses::add_own(database, &mut pauses, Cause::WentBack, latest_lost).await?;
+        let is_another = marks.values().any(|mark| mark.store != store && mark.counter == latest_lost);
+        pauses::add_went_back(database, &mut pauses, latest_lost, is_another).await?;
         ownership::interrupt_all(database)?;
         tracing::error!("the store has gone back, or is another one; see `sagamesh explain SagameshStoreWentBack`");
     }

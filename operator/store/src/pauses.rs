@@ -124,11 +124,14 @@ pub struct Pause {
     pub since: jiff::Timestamp,
     /// Its parts that have been resumed.
     pub except: Vec<Scope>,
+    /// Whether the runs that started after it go on.
+    #[serde(default)]
+    pub spares_new_runs: bool,
 }
 
 impl fmt::Display for Pause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let older = if self.cause == Cause::WentBack { "the readers of events and the older runs of " } else { "" };
+        let older = if self.spares_new_runs { "the readers of events and the older runs of " } else { "" };
         write!(f, "a pause of {older}{}", self.scope)?;
         self.except.iter().try_for_each(|part| write!(f, ", but not of {part}"))?;
         write!(f, ", {}", self.cause.explain())
@@ -186,6 +189,7 @@ impl Pauses {
             scope: switch.scope.clone(),
             since: jiff::Timestamp::from_second(switch.revision / 1_000_000).unwrap_or_default(),
             except,
+            spares_new_runs: switch.last_run.is_some(),
         };
         open.into_iter().map(pause).collect()
     }
@@ -209,18 +213,22 @@ fn add(database: &Database, log: &mut Pauses, mut switch: Switch) -> Result<()> 
 
 /// A pause that no person asked for. It counts from the last moment that the store knows of, so that the age of a
 /// backup counts against no timeout.
-pub async fn add_own(database: &Database, log: &mut Pauses, cause: Cause, least_revision: i64) -> Result<()> {
-    let sql = "SELECT seen_at, (SELECT coalesce(max(id), 0) FROM runs) FROM identity";
-    let (at, last_run) = database.first(sql, &[]).await?.unwrap_or_default();
-    let last_run = (cause == Cause::WentBack).then_some(last_run);
-    add(database, log, Switch { revision: least_revision, pauses: true, cause, scope: Scope::default(), last_run, at })
+async fn own(database: &Database, cause: Cause) -> Result<Switch> {
+    let at = database.first("SELECT seen_at FROM identity", &[]).await?.unwrap_or(0);
+    Ok(Switch { at, ..switch(true, cause, Scope::default()) })
+}
+
+/// Another store altogether knows no earlier run, so in it any new run may be a repeat, and none is spared.
+pub async fn add_went_back(database: &Database, log: &mut Pauses, least_revision: i64, is_another: bool) -> Result<()> {
+    let last_run = database.first("SELECT coalesce(max(id), 0) FROM runs", &[]).await?.filter(|_| !is_another);
+    add(database, log, Switch { revision: least_revision, last_run, ..own(database, Cause::WentBack).await? })
 }
 
 pub async fn apply_setting(database: &Database, log: &mut Pauses, paused: bool) -> Result<()> {
     let current = log.in_force().into_iter().find(|pause| pause.cause == Cause::Setting);
     match (current, paused) {
         (Some(whole), true) if whole.except.is_empty() => Ok(()),
-        (_, true) => add_own(database, log, Cause::Setting, 0).await,
+        (_, true) => add(database, log, own(database, Cause::Setting).await?),
         (Some(_), false) => add(database, log, switch(false, Cause::Setting, Scope::default())),
         (None, false) => Ok(()),
     }

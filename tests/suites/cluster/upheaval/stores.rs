@@ -72,6 +72,31 @@ async fn back_up_and_restore(kind: &str, before: &str) {
     }
 }
 
+/// Between the loss of the volume and the restore, the operator runs on an empty store while clients repeat their starts.
+async fn lose_the_volume_and_restore() {
+    let directory = tempfile::tempdir().unwrap();
+    begin_order("repeated", "repeated", "Awaiting").await;
+    finish_order("repeated").await;
+    MOVING.exec("deploy/client", "curl -s gate/release/charge-declared gate/release/ship-declared").await;
+    MOVING.apply(&[resource("SagaRun", "declared", "{saga: order, input: declared}")]).await;
+    when("order/runs/declared", |run| run["steps"][1]["state"] == "Awaiting").await;
+    MOVING.condition("sagarun/declared", "Ready", "Started").await;
+    follow("Back up SQLite", &directory, "").await;
+
+    let volume = OPERATOR.get("pvc store-sagamesh-operator-0").await["spec"]["volumeName"].as_str().unwrap().to_owned();
+    follow("Replace the volume", &directory, &format!("cp -r {} .", repository().join("charts").display())).await;
+    MOVING.until_status(&format!(r#"-X PUT -d '"repeated"' {SAGAS}/order/runs/repeated"#), "202").await;
+    when("order/runs/repeated", |run| run["paused"] == "because the store has gone back").await;
+    MOVING.condition("sagarun/declared", "Ready", "RunNotFound").await;
+
+    follow("Restore SQLite", &directory, "").await;
+    resume().await;
+    finish_order("declared").await;
+    MOVING.kubectl("wait sagarun/declared --for=condition=Complete --timeout=60s").await;
+    assert_eq!([arrivals("charge-repeated").await, arrivals("charge-declared").await], [1, 1]);
+    sh(&format!("kubectl delete pv {volume}")).await;
+}
+
 async fn carry_over() {
     begin_order("awaiting", "shared", "Awaiting").await;
     begin_order("queued", "shared", "Pending").await;
@@ -134,6 +159,7 @@ async fn the_store_is_restored_as_the_manual_says_and_moves_to_postgres_whole() 
         ])
         .await;
     back_up_and_restore("SQLite", "").await;
+    lose_the_volume_and_restore().await;
     carry_over().await;
     let forward = "kubectl -n moving port-forward deploy/postgres :5432 >port & trap \"kill $!\" EXIT
         until port=$(grep -om1 '127.0.0.1:[0-9]*' port); do sleep 0.1; done

@@ -189,7 +189,8 @@ steps:
 #[tokio::test]
 async fn a_store_that_is_older_or_new_reads_no_event_again_before_a_person_resumes() {
     let (nats, svc) = (Nats::start(&[]).await, Mock::start().await);
-    let setup = || on(&nats, subscription("")).service("svc", &svc);
+    let waits = saga("s", "steps: [{name: w, await: {signal: go}}]");
+    let setup = || on(&nats, subscription("") + &waits).service("svc", &svc);
     let (mut first, backup) = (setup().start().await, Arc::new(TestStore::new().await));
     flow(&first, "default", "sub", "Ready").await;
     first.process.stop("TERM").await;
@@ -204,6 +205,12 @@ async fn a_store_that_is_older_or_new_reads_no_event_again_before_a_person_resum
         let status = flow(&dev, "default", "sub", "Paused").await;
         assert_eq!(status["trouble"]["message"], "it is paused because the store has gone back");
         assert_eq!(svc.seen().len(), deliveries);
+        dev.begin("s/1", "{}").await;
+        assert_eq!(
+            dev.get("s/1").await["paused"].is_string(),
+            deliveries == 2,
+            "only in a new store may it be a repeat"
+        );
         dev.cli(&["resume"]).await.unwrap();
         dev.ended("subscription:sub/1@test").await;
         dev.restart("TERM").await;
