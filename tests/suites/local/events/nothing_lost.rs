@@ -224,10 +224,16 @@ async fn a_new_run_does_not_time_out_on_an_event_whose_reader_is_paused() {
     let (nats, svc) = (Nats::start(&[]).await, Mock::start().await);
     let awaits = "await: {timeout: 3s, event: {topic: news, types: [Paid], runId: '${event.data.order}'}}";
     let setup = || on(&nats, saga("s", &format!("steps: [{{name: w, {awaits}}}]"))).service("svc", &svc);
-    let mut lost = setup().start().await;
+    let (mut lost, backup) = (setup().start().await, Arc::new(TestStore::new().await));
     flow(&lost, "default", "s", "Ready").await;
     lost.process.stop("TERM").await;
-    let dev = setup().start().await;
+    crate::stores::copying::copy(&lost.store.location(), &backup.location()).await.unwrap();
+    lost.start_again().await;
+    lost.begin("s/0", "{}").await;
+    nats.publish("news", event("0", "Paid", "k", json!({"order": "0"}))).await;
+    lost.ended("s/0").await;
+    lost.process.stop("TERM").await;
+    let dev = setup().store(&backup).start().await;
     flow(&dev, "default", "s", "Paused").await;
     dev.begin("s/1", "{}").await;
     nats.publish("news", event("1", "Paid", "k", json!({"order": "1"}))).await;
