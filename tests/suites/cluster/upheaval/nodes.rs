@@ -31,6 +31,7 @@ async fn lose_worker(how: &str, replicas: usize) {
 async fn on_sqlite_the_operator_comes_back_on_another_node_without_a_person() {
     shop::add_client_on_the_first_node().await;
     move_to_worker(&OPERATOR, OPERATORS, "sagamesh-operator").await;
+    operator_is_ready().await;
     SHOP.apply(&[policy("nothing", "timeout: 2s")]).await;
     let power_cut = async {
         let outcomes = SHOP.under_load(&["inventory 'GET /stock/any'"], lose_worker("power-off", 1)).await;
