@@ -151,14 +151,20 @@ async fn a_keyed_calls_stream_flows_and_is_replayed_once_it_has_ended() {
     }
 }
 
+/// The client's and the service's ends of a keyed call whose response has got as far as its first line.
+async fn begin_stream(dev: &Dev, listener: &TcpListener) -> (TcpStream, TcpStream) {
+    let mut client =
+        open(dev.proxy, "POST / HTTP/1.1\r\nHost: svc\r\nIdempotency-Key: k\r\nContent-Length: 0\r\n\r\n").await;
+    let (mut service, _) = accept(listener).await;
+    write(&mut service, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\n[1]\n\r\n").await;
+    read_until(&mut client, "[1]\n").await;
+    (client, service)
+}
+
 #[tokio::test]
 async fn a_stream_whose_caller_hangs_up_is_read_to_its_end_and_replayed() {
     let (dev, listener) = by_hand("idempotency: {}").await;
-    let mut client =
-        open(dev.proxy, "POST / HTTP/1.1\r\nHost: svc\r\nIdempotency-Key: k\r\nContent-Length: 0\r\n\r\n").await;
-    let (mut service, _) = accept(&listener).await;
-    write(&mut service, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\n[1]\n\r\n").await;
-    read_until(&mut client, "[1]\n").await;
+    let (mut client, mut service) = begin_stream(&dev, &listener).await;
     client.shutdown().await.unwrap();
     read_rest(&mut client).await;
     // A call of the same way, by whose end the hang-up has reached the callee's sidecar.
@@ -174,11 +180,7 @@ async fn a_stream_whose_caller_hangs_up_is_read_to_its_end_and_replayed() {
 #[tokio::test]
 async fn a_stream_that_breaks_off_is_never_replayed_as_whole() {
     let (dev, listener) = by_hand("idempotency: {}").await;
-    let mut client =
-        open(dev.proxy, "POST / HTTP/1.1\r\nHost: svc\r\nIdempotency-Key: k\r\nContent-Length: 0\r\n\r\n").await;
-    let (mut service, _) = accept(&listener).await;
-    write(&mut service, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\n[1]\n\r\n").await;
-    read_until(&mut client, "[1]\n").await;
+    let (mut client, service) = begin_stream(&dev, &listener).await;
     drop(service);
     assert!(!read_rest(&mut client).await.contains("0\r\n\r\n"));
     assert_eq!(dev.call("svc", "POST /").key("k").send().await.brief(), "502 answer-not-stored");
