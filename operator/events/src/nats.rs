@@ -17,7 +17,11 @@ use std::{
 use async_nats::{
     HeaderMap,
     header::{NATS_EXPECTED_STREAM, NATS_MESSAGE_ID},
-    jetstream::{self, ErrorCode, context::PublishErrorKind, stream},
+    jetstream::{
+        self, ErrorCode,
+        context::{GetStreamErrorKind, PublishErrorKind},
+        stream,
+    },
 };
 use async_trait::async_trait;
 use connection::Connection;
@@ -35,6 +39,8 @@ use crate::{
 
 /// For how long a stream that was found fit is published to without another look.
 const TRUSTED: Duration = Duration::from_secs(5);
+/// A server that is deleting a stream may delete the files of a new one of that name too, and go on taking its events.
+const AFTER_DELETION: Duration = Duration::from_secs(2);
 
 #[derive(Clone, clap::Args)]
 pub struct NatsOptions {
@@ -59,8 +65,8 @@ fn read_prefix(text: &str) -> Result<String, &'static str> {
 pub struct Nats {
     connection: Arc<Connection>,
     prefix: String,
-    /// When each topic's stream was last found fit.
-    checked: Mutex<HashMap<TopicName, Instant>>,
+    /// The streams that have been there, each with the time until which it counts as fit.
+    trusted: Mutex<HashMap<TopicName, Instant>>,
 }
 
 fn stream_name(subject: &str) -> String {
@@ -72,7 +78,7 @@ impl Nats {
     pub async fn connect(options: NatsOptions) -> io::Result<Option<Arc<dyn Broker>>> {
         let Some(urls) = options.nats else { return Ok(None) };
         let connection = Connection::open(urls, options.nats_secret).await?;
-        Ok(Some(Arc::new(Self { connection, prefix: options.nats_prefix, checked: Mutex::default() })))
+        Ok(Some(Arc::new(Self { connection, prefix: options.nats_prefix, trusted: Mutex::default() })))
     }
 
     fn subject(&self, TopicName { namespace, name }: &TopicName) -> String {
@@ -87,9 +93,19 @@ impl Nats {
             max_age: RETENTION,
             ..stream::Config::default()
         };
-        let stream = streams::get_or_create(&self.connection.jetstream()?, config).await?;
+        let jetstream = self.connection.jetstream()?;
+        let stream = match jetstream.get_stream(&config.name).await {
+            Ok(stream) => stream,
+            Err(error) if matches!(error.kind(), GetStreamErrorKind::JetStream(_)) => {
+                if self.trusted.lock().contains_key(topic) {
+                    tokio::time::sleep(AFTER_DELETION).await;
+                }
+                streams::get_or_create(&jetstream, config).await?
+            }
+            Err(error) => return Err(FlowError::broker(error)),
+        };
         streams::check_fit(&stream)?;
-        self.checked.lock().insert(topic.clone(), Instant::now());
+        self.trusted.lock().insert(topic.clone(), Instant::now() + TRUSTED);
         Ok(stream)
     }
 }
@@ -99,7 +115,7 @@ impl Publisher for Nats {
     async fn publish(&self, topic: &TopicName, event: &CloudEvent) -> Result<(), PublishError> {
         let unsent = |error: FlowError| PublishError::Unsent(error.message);
         let (jetstream, subject) = (self.connection.jetstream().map_err(unsent)?, self.subject(topic));
-        if self.checked.lock().get(topic).is_none_or(|checked| checked.elapsed() > TRUSTED) {
+        if self.trusted.lock().get(topic).is_none_or(|&until| Instant::now() >= until) {
             self.stream(topic).await.map_err(unsent)?;
         }
         let (mut headers, text) = (HeaderMap::new(), event.json().text());
@@ -115,7 +131,7 @@ impl Publisher for Nats {
                 PublishError::TooLarge
             }
             (PublishErrorKind::StreamNotFound, _) | (_, Some(ErrorCode::STREAM_NOT_MATCH)) => {
-                self.checked.lock().remove(topic);
+                self.trusted.lock().insert(topic.clone(), Instant::now());
                 unsent(FlowError::broker(format!("the stream of {topic} does not take its subject")))
             }
             _ => PublishError::InDoubt(FlowError::broker(error).message),

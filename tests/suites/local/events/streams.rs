@@ -30,7 +30,10 @@ async fn a_stream_that_is_deleted_is_counted_and_its_rows_are_sent_again_in_orde
     flow(dev, "default", "sub", "Paused").await;
     insert(database, "a", "2").await;
     until("both are sent", async || outbox::count(database, "sent_at IS NULL").await == 0).await;
+    // However long the server takes over it, the stream is not made anew meanwhile.
+    dev.process.signal("STOP");
     nats.context().await.delete_stream("sagamesh_default_news").await.unwrap();
+    dev.process.signal("CONT");
     insert(database, "a", "3").await;
     dev.cli(&["resume", "subscription:sub"]).await.unwrap();
     svc.gets("POST /events", 3).await;
