@@ -68,9 +68,19 @@ nats:
   # One server for trying events out, in place of the above. Its token is in the Secret sagamesh-nats.
   trial: {enabled: false, image: "nats:2.9-alpine", size: 5Gi}
 
-# The outside hosts that steps may call and that Outboxes may read, such as api.example.com or *.example.com.
 egress:
+  # The outside hosts that steps may call and that Outboxes may read, such as api.example.com or *.example.com.
   allow: []
+  # An HTTP proxy through which steps call those hosts, such as http://proxy.corp.example:3128.
+  proxy: ""
+  # The same from a Secret in the operator's namespace, for a URL with a user and a password.
+  proxyFrom: {name: "", key: url}
+  # The hosts that are called without the proxy.
+  noProxy: []
+  # A Secret there with certificates that those hosts may be signed by, beside the system's.
+  caFrom: {name: "", key: ca.crt}
+  # A Secret there with tls.crt and tls.key. Every host that asks for a client's certificate is shown this one.
+  clientCertificateFrom: {name: ""}
 
 secrets:
   # Steps read only Secrets labelled sagamesh.io/readable, but RBAC cannot select by label. With false, the operator

@@ -10,6 +10,8 @@ pub const CALL_LONGEST_BACKOFF: Duration = Duration::seconds(60);
 pub const SETTLE_TIMEOUT: Duration = Duration::seconds(60);
 pub const STUCK_AFTER: Duration = Duration::seconds(600);
 pub const LOCKS_TIMEOUT: Duration = Duration::seconds(600);
+pub const POLL_EVERY: Duration = Duration::seconds(5);
+pub const POLL_TIMEOUT: Duration = Duration::seconds(3600);
 pub const RETENTION: Duration = Duration::seconds(168 * 3600);
 /// With the default backoff, these ride out about ten minutes.
 pub const DELIVERY_ATTEMPTS: u32 = 20;

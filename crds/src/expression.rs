@@ -89,6 +89,11 @@ impl Expression {
         Ok(expression)
     }
 
+    /// A condition is a bare expression. One that is wrapped in `${...}` means the same.
+    pub fn condition(source: &str) -> Result<Self, String> {
+        Self::compile(source.trim().strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).unwrap_or(source))
+    }
+
     fn parse(&mut self) -> Result<(), String> {
         let first_error =
             |errors: cel::ParseErrors| errors.errors.into_iter().next().map(|error| error.msg).unwrap_or_default();
@@ -221,8 +226,13 @@ impl Expression {
         self.paths.iter().map(|(Use::Value(path) | Use::Presence(path))| path)
     }
 
+    /// If it is nothing but a path.
+    pub fn as_path(&self) -> Option<&Path> {
+        if let (Expr::Ident(_), [Use::Value(path)]) = (&self.tree.expr, &self.paths[..]) { Some(path) } else { None }
+    }
+
     pub fn evaluate(&self, scope: &Scope) -> Result<Json, String> {
-        if let (Expr::Ident(_), [Use::Value(path)]) = (&self.tree.expr, &self.paths[..]) {
+        if let Some(path) = self.as_path() {
             return path.resolve(scope).cloned().ok_or_else(|| format!("{path} is missing"));
         }
         let (budget, mut variables) = (Budget::new(), values::Variables::default());

@@ -4,6 +4,7 @@ mod compile;
 mod pattern;
 mod references;
 mod route;
+mod signal;
 
 use std::collections::BTreeMap;
 
@@ -13,6 +14,7 @@ pub use pattern::{Part, Pattern};
 pub use route::{Action, Aggregate, Fetch, Limit, Route, Start};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use signal::{Scheme, Signal, SignalSpec, Verify};
 
 use crate::{Duration, FreeForm, Status};
 
@@ -143,6 +145,10 @@ pub struct RouteSpec {
     pub aggregate: Option<AggregateSpec>,
     /// Starts a run. Its starter alone can follow it, with a GET of this path and the run's id.
     pub start: Option<StartSpec>,
+    /// Gives a run a signal. On a route that needs no token, it needs verify.
+    pub signal: Option<SignalSpec>,
+    /// Takes only webhooks with a valid signature. Goes with signal.
+    pub verify: Option<Verify>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ mod outline;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use outline::Outline;
 use serde_json::Value;
 use serde_saphyr::Spanned;
@@ -40,6 +40,8 @@ pub enum Content {
     ApiGateway(Arc<Gateway>),
     /// Only those that are labelled readable.
     Secret(BTreeMap<String, Vec<u8>>),
+    /// Only its binary data, which may be a gRPC call's descriptors.
+    ConfigMap(BTreeMap<String, Vec<u8>>),
 }
 
 impl Content {
@@ -72,6 +74,7 @@ impl Content {
             Self::Topic(_) => "Topic",
             Self::ApiGateway(_) => "ApiGateway",
             Self::Secret(_) => "Secret",
+            Self::ConfigMap(_) => "ConfigMap",
         }
     }
 }
@@ -86,7 +89,7 @@ fn error(path: &str, message: impl Into<String>) -> ValidationErrors {
     ValidationErrors(vec![ValidationError { path: path.into(), message: message.into() }])
 }
 
-/// Other kinds than ours and Secrets are passed over.
+/// Other kinds than ours, Secrets and ConfigMaps are passed over.
 pub fn read(file: &[u8]) -> Result<Vec<Resource>, Vec<Problem>> {
     let (text, _, garbled) = encoding_rs::UTF_8.decode(file);
     if garbled {
@@ -150,6 +153,7 @@ fn resource(object: &Value, line: usize) -> Result<Option<Resource>, ValidationE
         _ if version == "v1" && kind != "Secret" && !metadata["labels"][READABLE_LABEL].is_null() => {
             return Err(error("kind", format!("must be Secret, since only a Secret can be {READABLE_LABEL}")));
         }
+        ("v1", "ConfigMap") if !object["binaryData"].is_null() => config_map(object)?,
         _ if version.starts_with("sagamesh") || (KINDS.contains(&kind) && !version.contains('.')) => {
             return Err(error("apiVersion", format!("must be {API_VERSION}")));
         }
@@ -177,6 +181,12 @@ fn secret(object: &Value) -> Result<Content, ValidationErrors> {
     Ok(Content::Secret(
         data.chain(secret.string_data.into_iter().flatten().map(|(key, text)| (key, text.into()))).collect(),
     ))
+}
+
+fn config_map(object: &Value) -> Result<Content, ValidationErrors> {
+    let map: ConfigMap =
+        serde_json::from_value(object.clone()).map_err(|cause| error("binaryData", cause.to_string()))?;
+    Ok(Content::ConfigMap(map.binary_data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect()))
 }
 
 #[cfg(test)]

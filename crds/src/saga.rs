@@ -2,18 +2,23 @@
 
 mod applying;
 mod call;
+mod call_spec;
 mod delivery;
 mod listening;
 mod locks;
 mod order;
+mod payload;
 mod plan;
 mod references;
+mod shape;
 mod step;
-
-use std::collections::BTreeMap;
+mod waiting;
 
 pub(crate) use call::check_header_name;
-pub use call::{CallPlan, Recipient, Rendered};
+pub use call::{CallPlan, OAuth2, Recipient, Rendered};
+pub use call_spec::{
+    CallSpec, CredentialsIn, DescriptorsRef, Method, OAuth2Spec, ProbeSpec, PublishSpec, RetrySpec, SecretRef,
+};
 use kube::CustomResource;
 pub use listening::{AwaitedSpec, Listen, StepEvents, TrackSpec, Tracked, TrackedOutcome};
 pub use locks::{Lock, Locks};
@@ -21,9 +26,11 @@ pub use order::StepSet;
 pub use plan::{MAX_ITEMS, Mode, Plan};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use step::{Await, ForEach, Step, Work};
+pub use step::{Alternative, ForEach, Step, Work};
+pub(crate) use step::{NAME_RULE, is_name};
+pub use waiting::{Await, AwaitSpec, Awaited, Period, PollSpec, RemindSpec, Repeated, SleepSpec};
 
-use crate::{Allowed, Backoff, Duration, FreeForm, Status};
+use crate::{Allowed, Duration, FreeForm, Status};
 
 /// The steps of a business operation, and how to undo each. A run keeps the definition that it started with.
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -37,7 +44,7 @@ pub struct SagaSpec {
     pub input_schema: Option<FreeForm>,
     /// A run that has not passed its point of no return by then is compensated.
     pub timeout: Option<Duration>,
-    /// A run that makes no progress for this long, outside an `await`, is flagged as stuck. Default 10m.
+    /// A run that makes no progress for this long, outside a wait, is flagged as stuck. Default 10m.
     pub stuck_after: Option<Duration>,
     /// How long an ended run, and so its id, is kept. A flagged one is kept until it is repaired. Default 168h.
     pub retention: Option<Duration>,
@@ -45,12 +52,18 @@ pub struct SagaSpec {
     pub allow: Option<Vec<Allowed>>,
     /// Taken all at once before the first step, and shared by all Sagas of the namespace.
     pub locks: Option<LocksSpec>,
+    /// Further runs wait as Pending, in the order of their starts. Up to 10,000.
+    pub max_concurrent_runs: Option<u32>,
     /// Makes it a choreography: it sends nothing, and follows the services' own events.
     pub track: Option<TrackSpec>,
     /// Up to 100.
     pub steps: Vec<StepSpec>,
     /// What a completed run gives its caller. Strings may hold `${...}`.
     pub output: Option<FreeForm>,
+    /// The same of a compensated run. It may read `run.error`.
+    pub output_on_failure: Option<FreeForm>,
+    /// A call after any end, retried as a retriable step is. It sees `run.phase`, `run.output` and every step.
+    pub on_end: Option<CallSpec>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -87,7 +100,7 @@ pub enum OnConflict {
     Reject,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct StepSpec {
     /// Later steps read this one's response as `steps.<name>`.
@@ -112,6 +125,12 @@ pub struct StepSpec {
     /// Waits for a signal or an event, after the action if there is one.
     #[serde(rename = "await")]
     pub awaits: Option<AwaitSpec>,
+    /// Repeats a GET, after the action if there is one, until a condition holds.
+    pub poll: Option<PollSpec>,
+    /// Waits for a time, and does nothing else.
+    pub sleep: Option<SleepSpec>,
+    /// From 2 to 10 alternatives, in place of an action. The next is tried only on proof that the last had no effect.
+    pub first_of: Option<Vec<AlternativeSpec>>,
     /// The call that undoes the step, or `none` with the reason why there is none.
     pub compensate: Option<CallSpec>,
     /// With `track`: the events that tell of this step.
@@ -138,108 +157,16 @@ pub struct ForEachSpec {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct AwaitSpec {
-    /// The signal's name, which no other step may await. One that comes early is kept.
-    pub signal: Option<String>,
-    /// An event, in place of a signal. After a publish, it counts from before that is sent.
-    pub event: Option<AwaitedSpec>,
-    /// After this long the step fails, and its action is undone. By default it waits without end.
-    pub timeout: Option<Duration>,
-    /// A condition on `signal` or `event`. Where it is true the step is rejected, and its action is undone,
-    /// unless this is the reply to a publish or to a call that got 202.
-    pub reject_when: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct CallSpec {
-    /// Default POST.
-    pub method: Option<Method>,
-    /// Its host is fixed text: a Service, or an outside host in the chart's `egress.allow`.
-    pub url: Option<String>,
-    /// Values may hold `${...}`. An Idempotency-Key here is what the service sees in place of Sagamesh's.
-    pub headers: Option<BTreeMap<String, String>>,
-    /// Headers read, for each attempt, from Secrets labelled sagamesh.io/readable: "true".
-    pub secret_headers: Option<BTreeMap<String, SecretRef>>,
-    /// Sent as JSON. A string that is only `${...}` keeps its value's type.
-    pub body: Option<FreeForm>,
-    /// Sent as application/x-www-form-urlencoded, in place of a body.
-    pub form: Option<BTreeMap<String, String>>,
-    /// A condition on `response` that tells success. Beyond a 2xx, it counts only where it turns on `response.status`.
-    pub succeed_when: Option<String>,
-    /// A condition on `response` that tells rejection. Beyond a 2xx, it counts only where it turns on `response.status`.
-    pub reject_when: Option<String>,
-    /// Whether the service may safely get the call twice. True for GET, PUT and DELETE. A POST or PATCH
-    /// compensation must state it.
-    pub idempotent: Option<bool>,
-    /// For each attempt. Default 30s.
-    pub timeout: Option<Duration>,
-    /// How often, and how soon, the call is sent again.
-    pub retry: Option<RetrySpec>,
-    /// Only in `compensate`, and alone: why this step needs no undoing.
-    pub none: Option<String>,
-    /// Publishes an event, in place of a request. It is resent until the broker has it, and before any compensation.
-    pub publish: Option<PublishSpec>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct PublishSpec {
-    /// NAME, or NAME.NAMESPACE for one that another namespace's Topic shares.
-    pub topic: String,
-    /// The event's type.
-    #[serde(rename = "type")]
-    pub kind: String,
-    /// Events with the same key keep their order. Default "${run.id}", and in a compensation its action's.
-    pub key: Option<String>,
-    /// Strings may hold `${...}`.
-    pub data: Option<FreeForm>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Method {
-    Get,
-    Post,
-    Put,
-    Patch,
-    Delete,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct ProbeSpec {
-    /// As in an action.
-    pub url: String,
-    /// As in an action.
-    pub headers: Option<BTreeMap<String, String>>,
-    /// As in an action.
-    pub secret_headers: Option<BTreeMap<String, SecretRef>>,
-    /// A condition on `response` that tells that the action happened.
-    pub succeed_when: Option<String>,
-    /// A condition on `response` that tells that it did not.
-    pub reject_when: Option<String>,
-    /// For each poll. Default 30s.
-    pub timeout: Option<Duration>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct RetrySpec {
-    /// Deliveries, including the first. Default 3. Compensations and retriable steps that are safe to resend never run out.
-    pub attempts: Option<u32>,
-    /// The wait between attempts.
-    pub backoff: Option<Backoff>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SecretRef {
-    /// A Secret in the Saga's namespace.
+pub struct AlternativeSpec {
+    /// Later steps read the name of the one that succeeded as `steps.<step>.chosen`.
     pub name: String,
-    /// The key in it whose value is the header's.
-    pub key: String,
+    /// As in a step.
+    pub action: CallSpec,
+    /// As in a step.
+    pub probe: Option<ProbeSpec>,
+    /// As in a step.
+    pub compensate: Option<CallSpec>,
 }
 
 #[cfg(test)]

@@ -3,6 +3,8 @@
 mod document;
 mod url;
 
+use std::borrow::Cow;
+
 pub use document::Document;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 pub use url::{Origin, Url};
@@ -22,6 +24,39 @@ pub struct Template(Vec<Piece>);
 enum Piece {
     Fixed(String),
     Value(Expression),
+}
+
+/// How a value is kept from being read as part of the text around it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Escape {
+    None,
+    Form,
+    Xml,
+}
+
+impl Escape {
+    pub fn apply(self, text: &str) -> Result<Cow<'_, str>, String> {
+        Ok(match self {
+            Self::None => text.into(),
+            Self::Form => utf8_percent_encode(text, RESERVED).into(),
+            Self::Xml => {
+                let mut escaped = String::new();
+                for c in text.chars() {
+                    match c {
+                        '&' => escaped.push_str("&amp;"),
+                        '<' => escaped.push_str("&lt;"),
+                        '>' => escaped.push_str("&gt;"),
+                        '"' => escaped.push_str("&quot;"),
+                        // A parser would change the last three, in an attribute or at a line's end.
+                        '\'' | '\t' | '\n' | '\r' => escaped.push_str(&format!("&#{};", c as u8)),
+                        ..' ' | '\u{fffe}' | '\u{ffff}' => return Err(format!("XML cannot hold the character {c:?}")),
+                        _ => escaped.push(c),
+                    }
+                }
+                escaped.into()
+            }
+        })
+    }
 }
 
 impl Template {
@@ -50,10 +85,14 @@ impl Template {
     }
 
     pub fn text(&self, scope: &Scope) -> Result<String, String> {
+        self.escaped(scope, Escape::None)
+    }
+
+    pub fn escaped(&self, scope: &Scope, escape: Escape) -> Result<String, String> {
         self.0.iter().try_fold(String::new(), |text, piece| match piece {
             Piece::Fixed(fixed) => Ok(text + fixed),
             Piece::Value(expression) => {
-                let text = text + scalar(expression, &expression.evaluate(scope)?)?;
+                let text = text + &*escape.apply(scalar(expression, &expression.evaluate(scope)?)?)?;
                 check_size(text.len()).map(|()| text)
             }
         })
@@ -61,11 +100,6 @@ impl Template {
 
     pub fn header(&self, scope: &Scope) -> Result<String, String> {
         Ok(without_controls(&self.text(scope)?))
-    }
-
-    /// One `name=value` of a form.
-    pub fn form_field(&self, name: &str, scope: &Scope) -> Result<String, String> {
-        Ok(format!("{}={}", utf8_percent_encode(name, RESERVED), utf8_percent_encode(&self.text(scope)?, RESERVED)))
     }
 
     /// One text for each element, where a value is a list. Equal numbers give the same text.

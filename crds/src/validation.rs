@@ -67,6 +67,7 @@ fn in_plain_words(message: &str) -> String {
         "struct CallSpec" => "a call such as {url: ...}, or for a compensation {none: \"the reason why\"}",
         "struct ForEachSpec" => "{items: ...}",
         "struct AwaitSpec" => "{signal: ...} or {event: ...}",
+        "struct SleepSpec" => "{for: ...} or {until: ...}",
         "struct Backoff" => "{initial: ..., max: ...}",
         "struct Fallback" => "one kind with its settings, such as {lastGood: {}}",
         other if other.starts_with("struct ") => "a section with fields, or {} for its defaults",
@@ -83,7 +84,8 @@ pub fn refuse_nulls(spec: &Value) -> Result<(), ValidationErrors> {
 }
 
 fn find_nulls(value: &Value, path: &str, errors: &mut ValidationErrors) {
-    const FREE_FORM: [&str; 7] = ["body", "data", "default", "input", "inputSchema", "items", "output"];
+    const FREE_FORM: [&str; 8] =
+        ["body", "data", "default", "input", "inputSchema", "items", "output", "outputOnFailure"];
     match value {
         Value::Null => errors.add(path, "is empty; give it a value ({} for a section's defaults), or remove it"),
         Value::Array(items) => {

@@ -6,14 +6,18 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use k8s_openapi::api::{
     authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
-    core::v1::{ContainerStatus, Pod, Secret},
+    core::v1::{ConfigMap, ContainerStatus, Pod, Secret},
 };
 use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, PostParams},
 };
 use parking_lot::Mutex;
-use sagamesh_crds::{READABLE_LABEL, namespace::NamespaceRules, saga::SecretRef};
+use sagamesh_crds::{
+    READABLE_LABEL,
+    namespace::NamespaceRules,
+    saga::{DescriptorsRef, SecretRef},
+};
 use sagamesh_engine::{Platform, SecretError};
 use sagamesh_server::{Authenticator, Unauthenticated, Workload, topology::DEFAULT_DOMAIN};
 use sagamesh_wire::Identity;
@@ -114,6 +118,13 @@ impl Platform for Cluster {
         let readable = found.filter(|secret| secret.labels().get(READABLE_LABEL).is_some_and(|value| value == "true"));
         let mut data = readable.ok_or_else(|| SecretError::NotReadable(wanted.name.clone()))?.data.unwrap_or_default();
         data.remove(&wanted.key).map(|value| value.0).ok_or_else(|| SecretError::NoKey(wanted.clone()))
+    }
+
+    async fn descriptors(&self, namespace: &str, wanted: &DescriptorsRef) -> Result<Vec<u8>, String> {
+        let found =
+            in_time(Api::<ConfigMap>::namespaced(self.client.clone(), namespace).get_opt(&wanted.config_map)).await;
+        let data = found.map_err(|error| error.to_string())?.and_then(|map| map.binary_data?.remove(&wanted.key));
+        data.map(|bytes| bytes.0).ok_or_else(|| wanted.missing())
     }
 
     fn pod_has_ended(&self, uid: &str) -> bool {

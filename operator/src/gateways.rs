@@ -145,9 +145,14 @@ impl Reconciler {
         }
 
         let certificate = self.server.certificate(&namespace, gateway).await;
-        let usable = certificate.map_err(|error| error.to_string()).and_then(|pems| {
+        let mut usable = certificate.map_err(|error| error.to_string()).and_then(|pems| {
             pems.as_ref().map(sagamesh_gateway::acceptor).transpose().map_err(|error| error.to_string())
         });
+        for route in &gateway.spec.routes {
+            if let Err(error) = self.server.signing_secret(&namespace, route).await {
+                usable = Err(error.to_string());
+            }
+        }
         let ready = match (usable, applied[2]["status"]["availableReplicas"].as_u64()) {
             (Err(why), _) => Condition::not_ready("SecretUnfit", why),
             (_, Some(1..)) => Condition::new("Ready", true, "Serving", "its pods are serving"),

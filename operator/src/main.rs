@@ -57,9 +57,8 @@ struct Arguments {
     /// The image, pull policy and resources of gateways' pods, as JSON. Without it, no gateway gets pods.
     #[arg(long, value_parser = |json: &str| serde_json::from_str::<gateways::Pods>(json))]
     gateway: Option<gateways::Pods>,
-    /// An outside host that steps may call. May be repeated.
-    #[arg(long)]
-    egress: Vec<String>,
+    #[command(flatten)]
+    egress: Egress,
     /// Starts get 429 while this many runs are in flight.
     #[arg(long, default_value_t = Settings::BACKLOG)]
     backlog: usize,
@@ -143,7 +142,8 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain, Arc<
     let watched = watching::spawn(&client, installation).await;
     let cluster = Arc::new(cluster::Cluster { client: client.clone(), ended_pods: watched.ended_pods });
 
-    let egress = Egress { hosts: arguments.egress.clone(), loopback: false };
+    let egress = arguments.egress.clone();
+    egress.trust.check()?;
     let engine = Settings {
         backlog: arguments.backlog,
         memory: arguments.memory_limit,

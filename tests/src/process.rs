@@ -30,6 +30,11 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+/// With the packages that the tests need.
+pub fn python() -> Command {
+    command(crate::repository().join("tests/python"))
+}
+
 pub async fn finish(command: &mut Command, input: &[u8]) -> Output {
     let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = spawned.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; run tests/run"));
@@ -99,8 +104,17 @@ impl Process {
 
     /// The most memory that it has had resident, in KiB.
     pub fn peak_memory(&self) -> u64 {
+        self.memory("VmHWM:")
+    }
+
+    /// What it has resident now, without the program's own pages and other files, in KiB.
+    pub fn private_memory(&self) -> u64 {
+        self.memory("RssAnon:")
+    }
+
+    fn memory(&self, field: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok()).unwrap()
+        status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse().ok()).unwrap()
     }
 }
 

@@ -310,6 +310,33 @@ spec:
                       - per
                       - requests
                       type: object
+                    signal:
+                      description: Gives a run a signal. On a route that needs no token, it needs verify.
+                      nullable: true
+                      properties:
+                        body:
+                          description: Default "${request.body}".
+                          x-kubernetes-preserve-unknown-fields: true
+                        id:
+                          description: The run's id, such as "${request.body.order}".
+                          type: string
+                        name:
+                          description: The signal that a step of the Saga awaits.
+                          type: string
+                        saga:
+                          description: A Saga of this namespace.
+                          type: string
+                        when:
+                          description: >-
+                            A condition. Where it is false, a webhook gets 204 and is passed over, and any
+                            other request gets 403.
+                          nullable: true
+                          type: string
+                      required:
+                      - id
+                      - name
+                      - saga
+                      type: object
                     start:
                       description: >-
                         Starts a run. Its starter alone can follow it, with a GET of this path and the
@@ -339,6 +366,36 @@ spec:
                       description: Requests with the same value, such as "${jwt.sub}", go to the same backend.
                       nullable: true
                       type: string
+                    verify:
+                      description: Takes only webhooks with a valid signature. Goes with signal.
+                      nullable: true
+                      properties:
+                        scheme:
+                          description: How the sender signs.
+                          enum:
+                          - stripe
+                          - standard-webhooks
+                          - github
+                          type: string
+                        secret:
+                          description: >-
+                            The signing secret, as the sender shows it. While it is being replaced, it may
+                            have one on each line.
+                          properties:
+                            key:
+                              description: The key in it.
+                              type: string
+                            name:
+                              description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                      required:
+                      - scheme
+                      - secret
+                      type: object
                   type: object
                 type: array
               serviceType:

@@ -84,10 +84,10 @@ spec:
                     nullable: true
                     properties:
                       key:
-                        description: The key in it whose value is the header's.
+                        description: The key in it.
                         type: string
                       name:
-                        description: A Secret in the Saga's namespace.
+                        description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
                         type: string
                     required:
                     - key
@@ -100,10 +100,10 @@ spec:
                     description: "A postgres:// URL, in a Secret labelled sagamesh.io/readable: \"true\". Its host is a Service, or an outside host in the chart's `egress.allow`."
                     properties:
                       key:
-                        description: The key in it whose value is the header's.
+                        description: The key in it.
                         type: string
                       name:
-                        description: A Secret in the Saga's namespace.
+                        description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
                         type: string
                     required:
                     - key

@@ -101,8 +101,212 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              maxConcurrentRuns:
+                description: Further runs wait as Pending, in the order of their starts. Up to 10,000.
+                minimum: 0.0
+                nullable: true
+                type: integer
+              onEnd:
+                description: >-
+                  A call after any end, retried as a retriable step is. It sees `run.phase`,
+                  `run.output` and every step.
+                nullable: true
+                properties:
+                  body:
+                    description: >-
+                      Sent as JSON. A string that is only `${...}` keeps its value's type. Under a
+                      Content-Type that is not JSON, a string is sent as it is.
+                    x-kubernetes-preserve-unknown-fields: true
+                  descriptors:
+                    description: For a grpc:// URL whose server has no reflection.
+                    nullable: true
+                    properties:
+                      configMap:
+                        description: A ConfigMap in the Saga's namespace.
+                        type: string
+                      key:
+                        description: The key of what `protoc --include_imports --descriptor_set_out` wrote.
+                        type: string
+                    required:
+                    - configMap
+                    - key
+                    type: object
+                  form:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: >-
+                      Sent as application/x-www-form-urlencoded, in place of a body. Nested values
+                      are named as in a[b][0].
+                    nullable: true
+                    type: object
+                  headers:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      Values may hold `${...}`. An Idempotency-Key here is what the service sees in
+                      place of Sagamesh's.
+                    nullable: true
+                    type: object
+                  idempotent:
+                    description: >-
+                      Whether the service may safely get the call twice. True for GET, PUT and
+                      DELETE. A POST or PATCH compensation must state it.
+                    nullable: true
+                    type: boolean
+                  input:
+                    description: The child's input. Strings may hold `${...}`. Default {}.
+                    x-kubernetes-preserve-unknown-fields: true
+                  method:
+                    description: Default POST.
+                    enum:
+                    - GET
+                    - POST
+                    - PUT
+                    - PATCH
+                    - DELETE
+                    - null
+                    nullable: true
+                    type: string
+                  none:
+                    description: "Only in `compensate`, and alone: why this step needs no undoing."
+                    nullable: true
+                    type: string
+                  oauth2:
+                    description: Gets a token by client credentials, and sends it as Authorization.
+                    nullable: true
+                    properties:
+                      credentialsIn:
+                        description: "header (the default): HTTP Basic. body: as fields of the request for a token."
+                        enum:
+                        - header
+                        - body
+                        - null
+                        nullable: true
+                        type: string
+                      params:
+                        additionalProperties:
+                          type: string
+                        description: Further fields of the request for a token, such as audience.
+                        nullable: true
+                        type: object
+                      scopes:
+                        description: By default, none is asked for.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      secret:
+                        description: "A Secret labelled sagamesh.io/readable: \"true\", with the keys client_id and client_secret."
+                        type: string
+                      tokenUrl:
+                        description: >-
+                          Fixed text. Its host is a Service, or an outside host in the chart's
+                          `egress.allow`.
+                        type: string
+                    required:
+                    - secret
+                    - tokenUrl
+                    type: object
+                  publish:
+                    description: >-
+                      Publishes an event, in place of a request. It is resent until the broker has
+                      it, and before any compensation.
+                    nullable: true
+                    properties:
+                      data:
+                        description: Strings may hold `${...}`.
+                        x-kubernetes-preserve-unknown-fields: true
+                      key:
+                        description: >-
+                          Events with the same key keep their order. Default "${run.id}", and in a
+                          compensation its action's.
+                        nullable: true
+                        type: string
+                      topic:
+                        description: NAME, or NAME.NAMESPACE for one that another namespace's Topic shares.
+                        type: string
+                      type:
+                        description: The event's type.
+                        type: string
+                    required:
+                    - topic
+                    - type
+                    type: object
+                  rejectWhen:
+                    description: >-
+                      A condition on `response` that tells rejection. Beyond a 2xx, it counts only
+                      where it turns on `response.status`.
+                    nullable: true
+                    type: string
+                  retry:
+                    description: How often, and how soon, the call is sent again.
+                    nullable: true
+                    properties:
+                      attempts:
+                        description: >-
+                          Deliveries, including the first. Default 3. Compensations and retriable steps
+                          that are safe to resend never run out.
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      backoff:
+                        description: The wait between attempts.
+                        nullable: true
+                        properties:
+                          initial:
+                            description: >-
+                              The wait before the first retry. It doubles each time, less up to half at
+                              random. Default 100ms.
+                            nullable: true
+                            type: string
+                          max:
+                            description: The longest wait. Default 5s in a CircuitPolicy, and 1m in a Saga.
+                            nullable: true
+                            type: string
+                        type: object
+                    type: object
+                  saga:
+                    description: >-
+                      Runs this Saga of the same namespace as a child, in place of a request. Its
+                      output is the response's body.
+                    nullable: true
+                    type: string
+                  secretHeaders:
+                    additionalProperties:
+                      properties:
+                        key:
+                          description: The key in it.
+                          type: string
+                        name:
+                          description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
+                          type: string
+                      required:
+                      - key
+                      - name
+                      type: object
+                    description: "Headers read, for each attempt, from Secrets labelled sagamesh.io/readable: \"true\"."
+                    nullable: true
+                    type: object
+                  succeedWhen:
+                    description: >-
+                      A condition on `response` that tells success. Beyond a 2xx, it counts only
+                      where it turns on `response.status`.
+                    nullable: true
+                    type: string
+                  timeout:
+                    description: For each attempt. Default 30s.
+                    nullable: true
+                    type: string
+                  url:
+                    description: "http, https, grpc or grpcs. Its host is fixed text: a Service, or an outside host in the chart's `egress.allow`."
+                    nullable: true
+                    type: string
+                type: object
               output:
                 description: What a completed run gives its caller. Strings may hold `${...}`.
+                x-kubernetes-preserve-unknown-fields: true
+              outputOnFailure:
+                description: The same of a compensated run. It may read `run.error`.
                 x-kubernetes-preserve-unknown-fields: true
               retention:
                 description: >-
@@ -119,12 +323,30 @@ spec:
                       nullable: true
                       properties:
                         body:
-                          description: Sent as JSON. A string that is only `${...}` keeps its value's type.
+                          description: >-
+                            Sent as JSON. A string that is only `${...}` keeps its value's type. Under a
+                            Content-Type that is not JSON, a string is sent as it is.
                           x-kubernetes-preserve-unknown-fields: true
+                        descriptors:
+                          description: For a grpc:// URL whose server has no reflection.
+                          nullable: true
+                          properties:
+                            configMap:
+                              description: A ConfigMap in the Saga's namespace.
+                              type: string
+                            key:
+                              description: The key of what `protoc --include_imports --descriptor_set_out` wrote.
+                              type: string
+                          required:
+                          - configMap
+                          - key
+                          type: object
                         form:
                           additionalProperties:
-                            type: string
-                          description: Sent as application/x-www-form-urlencoded, in place of a body.
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: >-
+                            Sent as application/x-www-form-urlencoded, in place of a body. Nested values
+                            are named as in a[b][0].
                           nullable: true
                           type: object
                         headers:
@@ -141,6 +363,9 @@ spec:
                             DELETE. A POST or PATCH compensation must state it.
                           nullable: true
                           type: boolean
+                        input:
+                          description: The child's input. Strings may hold `${...}`. Default {}.
+                          x-kubernetes-preserve-unknown-fields: true
                         method:
                           description: Default POST.
                           enum:
@@ -156,6 +381,42 @@ spec:
                           description: "Only in `compensate`, and alone: why this step needs no undoing."
                           nullable: true
                           type: string
+                        oauth2:
+                          description: Gets a token by client credentials, and sends it as Authorization.
+                          nullable: true
+                          properties:
+                            credentialsIn:
+                              description: "header (the default): HTTP Basic. body: as fields of the request for a token."
+                              enum:
+                              - header
+                              - body
+                              - null
+                              nullable: true
+                              type: string
+                            params:
+                              additionalProperties:
+                                type: string
+                              description: Further fields of the request for a token, such as audience.
+                              nullable: true
+                              type: object
+                            scopes:
+                              description: By default, none is asked for.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                            secret:
+                              description: "A Secret labelled sagamesh.io/readable: \"true\", with the keys client_id and client_secret."
+                              type: string
+                            tokenUrl:
+                              description: >-
+                                Fixed text. Its host is a Service, or an outside host in the chart's
+                                `egress.allow`.
+                              type: string
+                          required:
+                          - secret
+                          - tokenUrl
+                          type: object
                         publish:
                           description: >-
                             Publishes an event, in place of a request. It is resent until the broker has
@@ -214,14 +475,20 @@ spec:
                                   type: string
                               type: object
                           type: object
+                        saga:
+                          description: >-
+                            Runs this Saga of the same namespace as a child, in place of a request. Its
+                            output is the response's body.
+                          nullable: true
+                          type: string
                         secretHeaders:
                           additionalProperties:
                             properties:
                               key:
-                                description: The key in it whose value is the header's.
+                                description: The key in it.
                                 type: string
                               name:
-                                description: A Secret in the Saga's namespace.
+                                description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
                                 type: string
                             required:
                             - key
@@ -241,7 +508,7 @@ spec:
                           nullable: true
                           type: string
                         url:
-                          description: "Its host is fixed text: a Service, or an outside host in the chart's `egress.allow`."
+                          description: "http, https, grpc or grpcs. Its host is fixed text: a Service, or an outside host in the chart's `egress.allow`."
                           nullable: true
                           type: string
                       type: object
@@ -284,14 +551,122 @@ spec:
                             202.
                           nullable: true
                           type: string
+                        remind:
+                          description: >-
+                            A call that is sent again and again while the wait lasts. Its failure fails
+                            nothing.
+                          nullable: true
+                          properties:
+                            body:
+                              description: As in an action.
+                              x-kubernetes-preserve-unknown-fields: true
+                            descriptors:
+                              description: As in an action.
+                              nullable: true
+                              properties:
+                                configMap:
+                                  description: A ConfigMap in the Saga's namespace.
+                                  type: string
+                                key:
+                                  description: The key of what `protoc --include_imports --descriptor_set_out` wrote.
+                                  type: string
+                              required:
+                              - configMap
+                              - key
+                              type: object
+                            every:
+                              description: Before the first, and between two. A wait sends up to 1,000.
+                              type: string
+                            form:
+                              additionalProperties:
+                                x-kubernetes-preserve-unknown-fields: true
+                              description: As in an action.
+                              nullable: true
+                              type: object
+                            headers:
+                              additionalProperties:
+                                type: string
+                              description: As in an action.
+                              nullable: true
+                              type: object
+                            method:
+                              description: Default POST.
+                              enum:
+                              - GET
+                              - POST
+                              - PUT
+                              - PATCH
+                              - DELETE
+                              - null
+                              nullable: true
+                              type: string
+                            oauth2:
+                              description: As in an action.
+                              nullable: true
+                              properties:
+                                credentialsIn:
+                                  description: "header (the default): HTTP Basic. body: as fields of the request for a token."
+                                  enum:
+                                  - header
+                                  - body
+                                  - null
+                                  nullable: true
+                                  type: string
+                                params:
+                                  additionalProperties:
+                                    type: string
+                                  description: Further fields of the request for a token, such as audience.
+                                  nullable: true
+                                  type: object
+                                scopes:
+                                  description: By default, none is asked for.
+                                  items:
+                                    type: string
+                                  nullable: true
+                                  type: array
+                                secret:
+                                  description: "A Secret labelled sagamesh.io/readable: \"true\", with the keys client_id and client_secret."
+                                  type: string
+                                tokenUrl:
+                                  description: >-
+                                    Fixed text. Its host is a Service, or an outside host in the chart's
+                                    `egress.allow`.
+                                  type: string
+                              required:
+                              - secret
+                              - tokenUrl
+                              type: object
+                            secretHeaders:
+                              additionalProperties:
+                                properties:
+                                  key:
+                                    description: The key in it.
+                                    type: string
+                                  name:
+                                    description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              description: As in an action.
+                              nullable: true
+                              type: object
+                            url:
+                              description: As in an action.
+                              type: string
+                          required:
+                          - every
+                          - url
+                          type: object
                         signal:
                           description: The signal's name, which no other step may await. One that comes early is kept.
                           nullable: true
                           type: string
                         timeout:
                           description: >-
-                            After this long the step fails, and its action is undone. By default it waits
-                            without end.
+                            After this long the step fails, and its action is undone. May hold `${...}`. By
+                            default it waits without end.
                           nullable: true
                           type: string
                       type: object
@@ -300,12 +675,30 @@ spec:
                       nullable: true
                       properties:
                         body:
-                          description: Sent as JSON. A string that is only `${...}` keeps its value's type.
+                          description: >-
+                            Sent as JSON. A string that is only `${...}` keeps its value's type. Under a
+                            Content-Type that is not JSON, a string is sent as it is.
                           x-kubernetes-preserve-unknown-fields: true
+                        descriptors:
+                          description: For a grpc:// URL whose server has no reflection.
+                          nullable: true
+                          properties:
+                            configMap:
+                              description: A ConfigMap in the Saga's namespace.
+                              type: string
+                            key:
+                              description: The key of what `protoc --include_imports --descriptor_set_out` wrote.
+                              type: string
+                          required:
+                          - configMap
+                          - key
+                          type: object
                         form:
                           additionalProperties:
-                            type: string
-                          description: Sent as application/x-www-form-urlencoded, in place of a body.
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: >-
+                            Sent as application/x-www-form-urlencoded, in place of a body. Nested values
+                            are named as in a[b][0].
                           nullable: true
                           type: object
                         headers:
@@ -322,6 +715,9 @@ spec:
                             DELETE. A POST or PATCH compensation must state it.
                           nullable: true
                           type: boolean
+                        input:
+                          description: The child's input. Strings may hold `${...}`. Default {}.
+                          x-kubernetes-preserve-unknown-fields: true
                         method:
                           description: Default POST.
                           enum:
@@ -337,6 +733,42 @@ spec:
                           description: "Only in `compensate`, and alone: why this step needs no undoing."
                           nullable: true
                           type: string
+                        oauth2:
+                          description: Gets a token by client credentials, and sends it as Authorization.
+                          nullable: true
+                          properties:
+                            credentialsIn:
+                              description: "header (the default): HTTP Basic. body: as fields of the request for a token."
+                              enum:
+                              - header
+                              - body
+                              - null
+                              nullable: true
+                              type: string
+                            params:
+                              additionalProperties:
+                                type: string
+                              description: Further fields of the request for a token, such as audience.
+                              nullable: true
+                              type: object
+                            scopes:
+                              description: By default, none is asked for.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                            secret:
+                              description: "A Secret labelled sagamesh.io/readable: \"true\", with the keys client_id and client_secret."
+                              type: string
+                            tokenUrl:
+                              description: >-
+                                Fixed text. Its host is a Service, or an outside host in the chart's
+                                `egress.allow`.
+                              type: string
+                          required:
+                          - secret
+                          - tokenUrl
+                          type: object
                         publish:
                           description: >-
                             Publishes an event, in place of a request. It is resent until the broker has
@@ -395,14 +827,20 @@ spec:
                                   type: string
                               type: object
                           type: object
+                        saga:
+                          description: >-
+                            Runs this Saga of the same namespace as a child, in place of a request. Its
+                            output is the response's body.
+                          nullable: true
+                          type: string
                         secretHeaders:
                           additionalProperties:
                             properties:
                               key:
-                                description: The key in it whose value is the header's.
+                                description: The key in it.
                                 type: string
                               name:
-                                description: A Secret in the Saga's namespace.
+                                description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
                                 type: string
                             required:
                             - key
@@ -422,7 +860,7 @@ spec:
                           nullable: true
                           type: string
                         url:
-                          description: "Its host is fixed text: a Service, or an outside host in the chart's `egress.allow`."
+                          description: "http, https, grpc or grpcs. Its host is fixed text: a Service, or an outside host in the chart's `egress.allow`."
                           nullable: true
                           type: string
                       type: object
@@ -444,6 +882,507 @@ spec:
                       required:
                       - succeeded
                       type: object
+                    firstOf:
+                      description: >-
+                        From 2 to 10 alternatives, in place of an action. The next is tried only on
+                        proof that the last had no effect.
+                      items:
+                        properties:
+                          action:
+                            description: As in a step.
+                            properties:
+                              body:
+                                description: >-
+                                  Sent as JSON. A string that is only `${...}` keeps its value's type. Under a
+                                  Content-Type that is not JSON, a string is sent as it is.
+                                x-kubernetes-preserve-unknown-fields: true
+                              descriptors:
+                                description: For a grpc:// URL whose server has no reflection.
+                                nullable: true
+                                properties:
+                                  configMap:
+                                    description: A ConfigMap in the Saga's namespace.
+                                    type: string
+                                  key:
+                                    description: The key of what `protoc --include_imports --descriptor_set_out` wrote.
+                                    type: string
+                                required:
+                                - configMap
+                                - key
+                                type: object
+                              form:
+                                additionalProperties:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                description: >-
+                                  Sent as application/x-www-form-urlencoded, in place of a body. Nested values
+                                  are named as in a[b][0].
+                                nullable: true
+                                type: object
+                              headers:
+                                additionalProperties:
+                                  type: string
+                                description: >-
+                                  Values may hold `${...}`. An Idempotency-Key here is what the service sees in
+                                  place of Sagamesh's.
+                                nullable: true
+                                type: object
+                              idempotent:
+                                description: >-
+                                  Whether the service may safely get the call twice. True for GET, PUT and
+                                  DELETE. A POST or PATCH compensation must state it.
+                                nullable: true
+                                type: boolean
+                              input:
+                                description: The child's input. Strings may hold `${...}`. Default {}.
+                                x-kubernetes-preserve-unknown-fields: true
+                              method:
+                                description: Default POST.
+                                enum:
+                                - GET
+                                - POST
+                                - PUT
+                                - PATCH
+                                - DELETE
+                                - null
+                                nullable: true
+                                type: string
+                              none:
+                                description: "Only in `compensate`, and alone: why this step needs no undoing."
+                                nullable: true
+                                type: string
+                              oauth2:
+                                description: Gets a token by client credentials, and sends it as Authorization.
+                                nullable: true
+                                properties:
+                                  credentialsIn:
+                                    description: "header (the default): HTTP Basic. body: as fields of the request for a token."
+                                    enum:
+                                    - header
+                                    - body
+                                    - null
+                                    nullable: true
+                                    type: string
+                                  params:
+                                    additionalProperties:
+                                      type: string
+                                    description: Further fields of the request for a token, such as audience.
+                                    nullable: true
+                                    type: object
+                                  scopes:
+                                    description: By default, none is asked for.
+                                    items:
+                                      type: string
+                                    nullable: true
+                                    type: array
+                                  secret:
+                                    description: "A Secret labelled sagamesh.io/readable: \"true\", with the keys client_id and client_secret."
+                                    type: string
+                                  tokenUrl:
+                                    description: >-
+                                      Fixed text. Its host is a Service, or an outside host in the chart's
+                                      `egress.allow`.
+                                    type: string
+                                required:
+                                - secret
+                                - tokenUrl
+                                type: object
+                              publish:
+                                description: >-
+                                  Publishes an event, in place of a request. It is resent until the broker has
+                                  it, and before any compensation.
+                                nullable: true
+                                properties:
+                                  data:
+                                    description: Strings may hold `${...}`.
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  key:
+                                    description: >-
+                                      Events with the same key keep their order. Default "${run.id}", and in a
+                                      compensation its action's.
+                                    nullable: true
+                                    type: string
+                                  topic:
+                                    description: NAME, or NAME.NAMESPACE for one that another namespace's Topic shares.
+                                    type: string
+                                  type:
+                                    description: The event's type.
+                                    type: string
+                                required:
+                                - topic
+                                - type
+                                type: object
+                              rejectWhen:
+                                description: >-
+                                  A condition on `response` that tells rejection. Beyond a 2xx, it counts only
+                                  where it turns on `response.status`.
+                                nullable: true
+                                type: string
+                              retry:
+                                description: How often, and how soon, the call is sent again.
+                                nullable: true
+                                properties:
+                                  attempts:
+                                    description: >-
+                                      Deliveries, including the first. Default 3. Compensations and retriable steps
+                                      that are safe to resend never run out.
+                                    minimum: 0.0
+                                    nullable: true
+                                    type: integer
+                                  backoff:
+                                    description: The wait between attempts.
+                                    nullable: true
+                                    properties:
+                                      initial:
+                                        description: >-
+                                          The wait before the first retry. It doubles each time, less up to half at
+                                          random. Default 100ms.
+                                        nullable: true
+                                        type: string
+                                      max:
+                                        description: The longest wait. Default 5s in a CircuitPolicy, and 1m in a Saga.
+                                        nullable: true
+                                        type: string
+                                    type: object
+                                type: object
+                              saga:
+                                description: >-
+                                  Runs this Saga of the same namespace as a child, in place of a request. Its
+                                  output is the response's body.
+                                nullable: true
+                                type: string
+                              secretHeaders:
+                                additionalProperties:
+                                  properties:
+                                    key:
+                                      description: The key in it.
+                                      type: string
+                                    name:
+                                      description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                                description: "Headers read, for each attempt, from Secrets labelled sagamesh.io/readable: \"true\"."
+                                nullable: true
+                                type: object
+                              succeedWhen:
+                                description: >-
+                                  A condition on `response` that tells success. Beyond a 2xx, it counts only
+                                  where it turns on `response.status`.
+                                nullable: true
+                                type: string
+                              timeout:
+                                description: For each attempt. Default 30s.
+                                nullable: true
+                                type: string
+                              url:
+                                description: "http, https, grpc or grpcs. Its host is fixed text: a Service, or an outside host in the chart's `egress.allow`."
+                                nullable: true
+                                type: string
+                            type: object
+                          compensate:
+                            description: As in a step.
+                            nullable: true
+                            properties:
+                              body:
+                                description: >-
+                                  Sent as JSON. A string that is only `${...}` keeps its value's type. Under a
+                                  Content-Type that is not JSON, a string is sent as it is.
+                                x-kubernetes-preserve-unknown-fields: true
+                              descriptors:
+                                description: For a grpc:// URL whose server has no reflection.
+                                nullable: true
+                                properties:
+                                  configMap:
+                                    description: A ConfigMap in the Saga's namespace.
+                                    type: string
+                                  key:
+                                    description: The key of what `protoc --include_imports --descriptor_set_out` wrote.
+                                    type: string
+                                required:
+                                - configMap
+                                - key
+                                type: object
+                              form:
+                                additionalProperties:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                description: >-
+                                  Sent as application/x-www-form-urlencoded, in place of a body. Nested values
+                                  are named as in a[b][0].
+                                nullable: true
+                                type: object
+                              headers:
+                                additionalProperties:
+                                  type: string
+                                description: >-
+                                  Values may hold `${...}`. An Idempotency-Key here is what the service sees in
+                                  place of Sagamesh's.
+                                nullable: true
+                                type: object
+                              idempotent:
+                                description: >-
+                                  Whether the service may safely get the call twice. True for GET, PUT and
+                                  DELETE. A POST or PATCH compensation must state it.
+                                nullable: true
+                                type: boolean
+                              input:
+                                description: The child's input. Strings may hold `${...}`. Default {}.
+                                x-kubernetes-preserve-unknown-fields: true
+                              method:
+                                description: Default POST.
+                                enum:
+                                - GET
+                                - POST
+                                - PUT
+                                - PATCH
+                                - DELETE
+                                - null
+                                nullable: true
+                                type: string
+                              none:
+                                description: "Only in `compensate`, and alone: why this step needs no undoing."
+                                nullable: true
+                                type: string
+                              oauth2:
+                                description: Gets a token by client credentials, and sends it as Authorization.
+                                nullable: true
+                                properties:
+                                  credentialsIn:
+                                    description: "header (the default): HTTP Basic. body: as fields of the request for a token."
+                                    enum:
+                                    - header
+                                    - body
+                                    - null
+                                    nullable: true
+                                    type: string
+                                  params:
+                                    additionalProperties:
+                                      type: string
+                                    description: Further fields of the request for a token, such as audience.
+                                    nullable: true
+                                    type: object
+                                  scopes:
+                                    description: By default, none is asked for.
+                                    items:
+                                      type: string
+                                    nullable: true
+                                    type: array
+                                  secret:
+                                    description: "A Secret labelled sagamesh.io/readable: \"true\", with the keys client_id and client_secret."
+                                    type: string
+                                  tokenUrl:
+                                    description: >-
+                                      Fixed text. Its host is a Service, or an outside host in the chart's
+                                      `egress.allow`.
+                                    type: string
+                                required:
+                                - secret
+                                - tokenUrl
+                                type: object
+                              publish:
+                                description: >-
+                                  Publishes an event, in place of a request. It is resent until the broker has
+                                  it, and before any compensation.
+                                nullable: true
+                                properties:
+                                  data:
+                                    description: Strings may hold `${...}`.
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  key:
+                                    description: >-
+                                      Events with the same key keep their order. Default "${run.id}", and in a
+                                      compensation its action's.
+                                    nullable: true
+                                    type: string
+                                  topic:
+                                    description: NAME, or NAME.NAMESPACE for one that another namespace's Topic shares.
+                                    type: string
+                                  type:
+                                    description: The event's type.
+                                    type: string
+                                required:
+                                - topic
+                                - type
+                                type: object
+                              rejectWhen:
+                                description: >-
+                                  A condition on `response` that tells rejection. Beyond a 2xx, it counts only
+                                  where it turns on `response.status`.
+                                nullable: true
+                                type: string
+                              retry:
+                                description: How often, and how soon, the call is sent again.
+                                nullable: true
+                                properties:
+                                  attempts:
+                                    description: >-
+                                      Deliveries, including the first. Default 3. Compensations and retriable steps
+                                      that are safe to resend never run out.
+                                    minimum: 0.0
+                                    nullable: true
+                                    type: integer
+                                  backoff:
+                                    description: The wait between attempts.
+                                    nullable: true
+                                    properties:
+                                      initial:
+                                        description: >-
+                                          The wait before the first retry. It doubles each time, less up to half at
+                                          random. Default 100ms.
+                                        nullable: true
+                                        type: string
+                                      max:
+                                        description: The longest wait. Default 5s in a CircuitPolicy, and 1m in a Saga.
+                                        nullable: true
+                                        type: string
+                                    type: object
+                                type: object
+                              saga:
+                                description: >-
+                                  Runs this Saga of the same namespace as a child, in place of a request. Its
+                                  output is the response's body.
+                                nullable: true
+                                type: string
+                              secretHeaders:
+                                additionalProperties:
+                                  properties:
+                                    key:
+                                      description: The key in it.
+                                      type: string
+                                    name:
+                                      description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                                description: "Headers read, for each attempt, from Secrets labelled sagamesh.io/readable: \"true\"."
+                                nullable: true
+                                type: object
+                              succeedWhen:
+                                description: >-
+                                  A condition on `response` that tells success. Beyond a 2xx, it counts only
+                                  where it turns on `response.status`.
+                                nullable: true
+                                type: string
+                              timeout:
+                                description: For each attempt. Default 30s.
+                                nullable: true
+                                type: string
+                              url:
+                                description: "http, https, grpc or grpcs. Its host is fixed text: a Service, or an outside host in the chart's `egress.allow`."
+                                nullable: true
+                                type: string
+                            type: object
+                          name:
+                            description: Later steps read the name of the one that succeeded as `steps.<step>.chosen`.
+                            type: string
+                          probe:
+                            description: As in a step.
+                            nullable: true
+                            properties:
+                              body:
+                                description: >-
+                                  Makes it a POST, or is the message of a gRPC call. That call must change
+                                  nothing.
+                                x-kubernetes-preserve-unknown-fields: true
+                              descriptors:
+                                description: As in an action.
+                                nullable: true
+                                properties:
+                                  configMap:
+                                    description: A ConfigMap in the Saga's namespace.
+                                    type: string
+                                  key:
+                                    description: The key of what `protoc --include_imports --descriptor_set_out` wrote.
+                                    type: string
+                                required:
+                                - configMap
+                                - key
+                                type: object
+                              headers:
+                                additionalProperties:
+                                  type: string
+                                description: As in an action.
+                                nullable: true
+                                type: object
+                              oauth2:
+                                description: As in an action.
+                                nullable: true
+                                properties:
+                                  credentialsIn:
+                                    description: "header (the default): HTTP Basic. body: as fields of the request for a token."
+                                    enum:
+                                    - header
+                                    - body
+                                    - null
+                                    nullable: true
+                                    type: string
+                                  params:
+                                    additionalProperties:
+                                      type: string
+                                    description: Further fields of the request for a token, such as audience.
+                                    nullable: true
+                                    type: object
+                                  scopes:
+                                    description: By default, none is asked for.
+                                    items:
+                                      type: string
+                                    nullable: true
+                                    type: array
+                                  secret:
+                                    description: "A Secret labelled sagamesh.io/readable: \"true\", with the keys client_id and client_secret."
+                                    type: string
+                                  tokenUrl:
+                                    description: >-
+                                      Fixed text. Its host is a Service, or an outside host in the chart's
+                                      `egress.allow`.
+                                    type: string
+                                required:
+                                - secret
+                                - tokenUrl
+                                type: object
+                              rejectWhen:
+                                description: A condition on `response` that tells that it did not.
+                                nullable: true
+                                type: string
+                              secretHeaders:
+                                additionalProperties:
+                                  properties:
+                                    key:
+                                      description: The key in it.
+                                      type: string
+                                    name:
+                                      description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                                description: As in an action.
+                                nullable: true
+                                type: object
+                              succeedWhen:
+                                description: A condition on `response` that tells that the action happened.
+                                nullable: true
+                                type: string
+                              timeout:
+                                description: For each poll. Default 30s.
+                                nullable: true
+                                type: string
+                              url:
+                                description: As in an action.
+                                type: string
+                            required:
+                            - url
+                            type: object
+                        required:
+                        - action
+                        - name
+                        type: object
+                      nullable: true
+                      type: array
                     forEach:
                       description: Runs the action once for each item, each with its own key and compensation.
                       nullable: true
@@ -478,15 +1417,177 @@ spec:
                       description: If the step fails, whatever it may have done is undone, and the run goes on.
                       nullable: true
                       type: boolean
-                    probe:
-                      description: "A GET that tells whether the action happened. A 2xx is read as the action's own response. 404: it did not."
+                    poll:
+                      description: Repeats a GET, after the action if there is one, until a condition holds.
                       nullable: true
                       properties:
+                        body:
+                          description: >-
+                            Makes it a POST, or is the message of a gRPC call. That call must change
+                            nothing.
+                          x-kubernetes-preserve-unknown-fields: true
+                        descriptors:
+                          description: As in an action.
+                          nullable: true
+                          properties:
+                            configMap:
+                              description: A ConfigMap in the Saga's namespace.
+                              type: string
+                            key:
+                              description: The key of what `protoc --include_imports --descriptor_set_out` wrote.
+                              type: string
+                          required:
+                          - configMap
+                          - key
+                          type: object
+                        every:
+                          description: From one response to the next request. Default 5s.
+                          nullable: true
+                          type: string
                         headers:
                           additionalProperties:
                             type: string
                           description: As in an action.
                           nullable: true
+                          type: object
+                        oauth2:
+                          description: As in an action.
+                          nullable: true
+                          properties:
+                            credentialsIn:
+                              description: "header (the default): HTTP Basic. body: as fields of the request for a token."
+                              enum:
+                              - header
+                              - body
+                              - null
+                              nullable: true
+                              type: string
+                            params:
+                              additionalProperties:
+                                type: string
+                              description: Further fields of the request for a token, such as audience.
+                              nullable: true
+                              type: object
+                            scopes:
+                              description: By default, none is asked for.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                            secret:
+                              description: "A Secret labelled sagamesh.io/readable: \"true\", with the keys client_id and client_secret."
+                              type: string
+                            tokenUrl:
+                              description: >-
+                                Fixed text. Its host is a Service, or an outside host in the chart's
+                                `egress.allow`.
+                              type: string
+                          required:
+                          - secret
+                          - tokenUrl
+                          type: object
+                        rejectWhen:
+                          description: A condition on `response` that tells that the action came to nothing.
+                          nullable: true
+                          type: string
+                        secretHeaders:
+                          additionalProperties:
+                            properties:
+                              key:
+                                description: The key in it.
+                                type: string
+                              name:
+                                description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          description: As in an action.
+                          nullable: true
+                          type: object
+                        succeedWhen:
+                          description: >-
+                            A condition on `response` that ends the wait. That response is then
+                            `steps.<name>.poll`.
+                          type: string
+                        timeout:
+                          description: >-
+                            After this long the step fails, and its action is undone. May hold `${...}`.
+                            Default 1h.
+                          nullable: true
+                          type: string
+                        url:
+                          description: As in an action. It may read this step's own response.
+                          type: string
+                      required:
+                      - succeedWhen
+                      - url
+                      type: object
+                    probe:
+                      description: "A GET that tells whether the action happened. A 2xx is read as the action's own response. 404: it did not."
+                      nullable: true
+                      properties:
+                        body:
+                          description: >-
+                            Makes it a POST, or is the message of a gRPC call. That call must change
+                            nothing.
+                          x-kubernetes-preserve-unknown-fields: true
+                        descriptors:
+                          description: As in an action.
+                          nullable: true
+                          properties:
+                            configMap:
+                              description: A ConfigMap in the Saga's namespace.
+                              type: string
+                            key:
+                              description: The key of what `protoc --include_imports --descriptor_set_out` wrote.
+                              type: string
+                          required:
+                          - configMap
+                          - key
+                          type: object
+                        headers:
+                          additionalProperties:
+                            type: string
+                          description: As in an action.
+                          nullable: true
+                          type: object
+                        oauth2:
+                          description: As in an action.
+                          nullable: true
+                          properties:
+                            credentialsIn:
+                              description: "header (the default): HTTP Basic. body: as fields of the request for a token."
+                              enum:
+                              - header
+                              - body
+                              - null
+                              nullable: true
+                              type: string
+                            params:
+                              additionalProperties:
+                                type: string
+                              description: Further fields of the request for a token, such as audience.
+                              nullable: true
+                              type: object
+                            scopes:
+                              description: By default, none is asked for.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                            secret:
+                              description: "A Secret labelled sagamesh.io/readable: \"true\", with the keys client_id and client_secret."
+                              type: string
+                            tokenUrl:
+                              description: >-
+                                Fixed text. Its host is a Service, or an outside host in the chart's
+                                `egress.allow`.
+                              type: string
+                          required:
+                          - secret
+                          - tokenUrl
                           type: object
                         rejectWhen:
                           description: A condition on `response` that tells that it did not.
@@ -496,10 +1597,10 @@ spec:
                           additionalProperties:
                             properties:
                               key:
-                                description: The key in it whose value is the header's.
+                                description: The key in it.
                                 type: string
                               name:
-                                description: A Secret in the Saga's namespace.
+                                description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
                                 type: string
                             required:
                             - key
@@ -528,6 +1629,19 @@ spec:
                         Default 1m.
                       nullable: true
                       type: string
+                    sleep:
+                      description: Waits for a time, and does nothing else.
+                      nullable: true
+                      properties:
+                        for:
+                          description: A duration, such as 30m. May hold `${...}`.
+                          nullable: true
+                          type: string
+                        until:
+                          description: A time with its offset, such as 2030-01-31T09:00:00Z. May hold `${...}`.
+                          nullable: true
+                          type: string
+                      type: object
                     when:
                       description: A condition. Where it is false, the step is skipped.
                       nullable: true
@@ -542,7 +1656,7 @@ spec:
                 type: array
               stuckAfter:
                 description: >-
-                  A run that makes no progress for this long, outside an `await`, is flagged as
+                  A run that makes no progress for this long, outside a wait, is flagged as
                   stuck. Default 10m.
                 nullable: true
                 type: string

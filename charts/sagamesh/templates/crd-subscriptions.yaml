@@ -51,12 +51,30 @@ spec:
                 nullable: true
                 properties:
                   body:
-                    description: Sent as JSON. A string that is only `${...}` keeps its value's type.
+                    description: >-
+                      Sent as JSON. A string that is only `${...}` keeps its value's type. Under a
+                      Content-Type that is not JSON, a string is sent as it is.
                     x-kubernetes-preserve-unknown-fields: true
+                  descriptors:
+                    description: For a grpc:// URL whose server has no reflection.
+                    nullable: true
+                    properties:
+                      configMap:
+                        description: A ConfigMap in the Saga's namespace.
+                        type: string
+                      key:
+                        description: The key of what `protoc --include_imports --descriptor_set_out` wrote.
+                        type: string
+                    required:
+                    - configMap
+                    - key
+                    type: object
                   form:
                     additionalProperties:
-                      type: string
-                    description: Sent as application/x-www-form-urlencoded, in place of a body.
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: >-
+                      Sent as application/x-www-form-urlencoded, in place of a body. Nested values
+                      are named as in a[b][0].
                     nullable: true
                     type: object
                   headers:
@@ -73,6 +91,9 @@ spec:
                       DELETE. A POST or PATCH compensation must state it.
                     nullable: true
                     type: boolean
+                  input:
+                    description: The child's input. Strings may hold `${...}`. Default {}.
+                    x-kubernetes-preserve-unknown-fields: true
                   method:
                     description: Default POST.
                     enum:
@@ -88,6 +109,42 @@ spec:
                     description: "Only in `compensate`, and alone: why this step needs no undoing."
                     nullable: true
                     type: string
+                  oauth2:
+                    description: Gets a token by client credentials, and sends it as Authorization.
+                    nullable: true
+                    properties:
+                      credentialsIn:
+                        description: "header (the default): HTTP Basic. body: as fields of the request for a token."
+                        enum:
+                        - header
+                        - body
+                        - null
+                        nullable: true
+                        type: string
+                      params:
+                        additionalProperties:
+                          type: string
+                        description: Further fields of the request for a token, such as audience.
+                        nullable: true
+                        type: object
+                      scopes:
+                        description: By default, none is asked for.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      secret:
+                        description: "A Secret labelled sagamesh.io/readable: \"true\", with the keys client_id and client_secret."
+                        type: string
+                      tokenUrl:
+                        description: >-
+                          Fixed text. Its host is a Service, or an outside host in the chart's
+                          `egress.allow`.
+                        type: string
+                    required:
+                    - secret
+                    - tokenUrl
+                    type: object
                   publish:
                     description: >-
                       Publishes an event, in place of a request. It is resent until the broker has
@@ -146,14 +203,20 @@ spec:
                             type: string
                         type: object
                     type: object
+                  saga:
+                    description: >-
+                      Runs this Saga of the same namespace as a child, in place of a request. Its
+                      output is the response's body.
+                    nullable: true
+                    type: string
                   secretHeaders:
                     additionalProperties:
                       properties:
                         key:
-                          description: The key in it whose value is the header's.
+                          description: The key in it.
                           type: string
                         name:
-                          description: A Secret in the Saga's namespace.
+                          description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
                           type: string
                       required:
                       - key
@@ -173,7 +236,7 @@ spec:
                     nullable: true
                     type: string
                   url:
-                    description: "Its host is fixed text: a Service, or an outside host in the chart's `egress.allow`."
+                    description: "http, https, grpc or grpcs. Its host is fixed text: a Service, or an outside host in the chart's `egress.allow`."
                     nullable: true
                     type: string
                 type: object
@@ -189,11 +252,66 @@ spec:
                 description: As in a step.
                 nullable: true
                 properties:
+                  body:
+                    description: >-
+                      Makes it a POST, or is the message of a gRPC call. That call must change
+                      nothing.
+                    x-kubernetes-preserve-unknown-fields: true
+                  descriptors:
+                    description: As in an action.
+                    nullable: true
+                    properties:
+                      configMap:
+                        description: A ConfigMap in the Saga's namespace.
+                        type: string
+                      key:
+                        description: The key of what `protoc --include_imports --descriptor_set_out` wrote.
+                        type: string
+                    required:
+                    - configMap
+                    - key
+                    type: object
                   headers:
                     additionalProperties:
                       type: string
                     description: As in an action.
                     nullable: true
+                    type: object
+                  oauth2:
+                    description: As in an action.
+                    nullable: true
+                    properties:
+                      credentialsIn:
+                        description: "header (the default): HTTP Basic. body: as fields of the request for a token."
+                        enum:
+                        - header
+                        - body
+                        - null
+                        nullable: true
+                        type: string
+                      params:
+                        additionalProperties:
+                          type: string
+                        description: Further fields of the request for a token, such as audience.
+                        nullable: true
+                        type: object
+                      scopes:
+                        description: By default, none is asked for.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      secret:
+                        description: "A Secret labelled sagamesh.io/readable: \"true\", with the keys client_id and client_secret."
+                        type: string
+                      tokenUrl:
+                        description: >-
+                          Fixed text. Its host is a Service, or an outside host in the chart's
+                          `egress.allow`.
+                        type: string
+                    required:
+                    - secret
+                    - tokenUrl
                     type: object
                   rejectWhen:
                     description: A condition on `response` that tells that it did not.
@@ -203,10 +321,10 @@ spec:
                     additionalProperties:
                       properties:
                         key:
-                          description: The key in it whose value is the header's.
+                          description: The key in it.
                           type: string
                         name:
-                          description: A Secret in the Saga's namespace.
+                          description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
                           type: string
                       required:
                       - key

@@ -1,3 +1,6 @@
+{{- $egress := .Values.egress }}
+{{- $egressCa := $egress.caFrom | default dict }}
+{{- $egressClient := $egress.clientCertificateFrom | default dict }}
 {{- $postgres := .Values.store.postgres }}
 {{- $shared := $postgres.urlFrom.name }}
 {{- $operator := .Values.operator }}
@@ -100,6 +103,18 @@ spec:
             {{- range .Values.egress.allow }}
             - --egress={{ . }}
             {{- end }}
+            {{- with $egress.proxy }}
+            - {{ print "--egress-proxy=" . | quote }}
+            {{- end }}
+            {{- range $egress.noProxy }}
+            - --egress-no-proxy={{ . }}
+            {{- end }}
+            {{- if $egressCa.name }}
+            - --egress-ca=/etc/egress/ca/ca.crt
+            {{- end }}
+            {{- if $egressClient.name }}
+            - --egress-client-certificate=/etc/egress/client
+            {{- end }}
           env:
             - name: SAGAMESH_STORE
               {{- if $shared }}
@@ -108,6 +123,9 @@ spec:
               value: /var/lib/sagamesh/sagamesh.db
               {{- end }}
             - {name: SAGAMESH_MEMORY_LIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory}}}
+            {{- if ($egress.proxyFrom).name }}
+            - {name: SAGAMESH_EGRESS_PROXY, valueFrom: {secretKeyRef: {{ toJson $egress.proxyFrom }}}}
+            {{- end }}
           ports:
             - {name: api, containerPort: 7402}
             - {name: mesh, containerPort: 7411}
@@ -130,6 +148,12 @@ spec:
             {{- if $nats.secret }}
             - {name: nats, mountPath: /etc/nats, readOnly: true}
             {{- end }}
+            {{- if $egressCa.name }}
+            - {name: egress-ca, mountPath: /etc/egress/ca, readOnly: true}
+            {{- end }}
+            {{- if $egressClient.name }}
+            - {name: egress-client, mountPath: /etc/egress/client, readOnly: true}
+            {{- end }}
       volumes:
         {{- if not $shared }}
         - {name: store, persistentVolumeClaim: {claimName: store-sagamesh-operator-0}}
@@ -137,6 +161,12 @@ spec:
         {{- include "sagamesh.postgresVolumes" . | nindent 8 }}
         {{- with $nats.secret }}
         - {name: nats, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- with $egressCa.name }}
+        - {name: egress-ca, secret: {secretName: {{ quote . }}, items: [{key: {{ quote $egressCa.key }}, path: ca.crt}]}}
+        {{- end }}
+        {{- with $egressClient.name }}
+        - {name: egress-client, secret: {secretName: {{ quote . }}}}
         {{- end }}
 {{- if $shared }}
 ---

@@ -55,7 +55,8 @@ metadata:
   name: sagamesh-secret-reader
   labels: {{- include "sagamesh.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  # ConfigMaps hold the descriptors of gRPC calls.
+  - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get]}
 {{- if .Values.secrets.clusterWide }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

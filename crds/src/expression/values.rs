@@ -79,6 +79,11 @@ pub fn to_json(value: &Value) -> Result<Json, String> {
         Value::Float(number) if number.is_finite() => Json::parse(number.to_string().as_bytes())?,
         Value::String(text) => Json::of(text),
         Value::Timestamp(time) => Json::of(&time.to_rfc3339()),
+        Value::Duration(length) => {
+            let sign = if length.num_seconds() < 0 || length.subsec_nanos() < 0 { "-" } else { "" };
+            let digits = format!("{}.{:09}", length.num_seconds().abs(), length.subsec_nanos().abs());
+            Json::of(&format!("{sign}{}s", digits.trim_end_matches('0').trim_end_matches('.')))
+        }
         Value::List(items) => Json::list(items.iter().map(to_json).collect::<Result<Vec<_>, _>>()?),
         Value::Map(map) => {
             let field = |(key, value): (&Key, &Value)| Ok((key.to_string(), to_json(value)?));

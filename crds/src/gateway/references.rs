@@ -10,6 +10,8 @@ use crate::{
 pub struct Sees<'a> {
     pub jwt: bool,
     pub body: bool,
+    /// A signature covers only the body, so whoever has seen one request could send it again with another path.
+    pub is_signed: bool,
     pub params: Vec<&'a str>,
     pub calls: Vec<&'a str>,
 }
@@ -23,6 +25,8 @@ impl Sees<'_> {
         match [0, 1, 2].map(|at| path.field(at)) {
             [Some("jwt"), ..] if self.jwt => Ok(()),
             [Some("jwt"), ..] => Err("there is no token here: the route is public, or spec.jwt is absent".into()),
+            [Some("request"), Some("body"), _] if self.is_signed => Ok(()),
+            _ if self.is_signed => Err("only request.body is signed, so take the value from that".into()),
             [Some("params"), ..] => among(1, &self.params, "name it in the route's path, as in /orders/{id}"),
             [Some("calls"), None, _] => Err("name one call, as in calls.order".into()),
             [Some("calls"), ..] => among(1, &self.calls, "a call sees those above it").and(among(
@@ -30,7 +34,9 @@ impl Sees<'_> {
                 &["status", "body"],
                 "a call has status and body",
             )),
-            [Some("request"), Some("body"), _] if !self.body => Err("only start reads the request's body".into()),
+            [Some("request"), Some("body"), _] if !self.body => {
+                Err("only start and signal read the request's body".into())
+            }
             [Some("request"), Some("headers"), Some(name)] if name != name.to_lowercase() => {
                 Err("headers are named in lower case".into())
             }

@@ -2,7 +2,9 @@
 
 use std::time;
 
-use super::{AggregateSpec, Match, Pattern, RateLimit, RouteSpec, StartSpec, pattern::is_plain, references::Sees};
+use super::{
+    AggregateSpec, Match, Pattern, RateLimit, RouteSpec, Signal, StartSpec, pattern::is_plain, references::Sees,
+};
 use crate::{
     Duration, FreeForm, Json, ValidationErrors, defaults,
     expression::Expression,
@@ -34,6 +36,7 @@ pub enum Action {
     Forward { sticky_by: Option<Template> },
     Aggregate(Aggregate),
     Start(Start),
+    Signal(Signal),
 }
 
 #[derive(Debug)]
@@ -106,14 +109,19 @@ pub(super) fn route(spec: &RouteSpec, has_jwt: bool, path: &str, errors: &mut Va
         Sees { jwt: needs_token, params: pattern.parameters().map(|(_, name)| name).collect(), ..Sees::default() };
     let forwards_only = spec.sticky_by.is_some() || spec.mirror.is_some();
     errors.require(spec.backends.is_some() || !forwards_only, path, "has stickyBy or mirror, which need backends");
-    let action = match (&spec.backends, &spec.aggregate, &spec.start) {
-        (Some(_), None, None) => {
+    errors.require(spec.verify.is_none() || spec.signal.is_some(), at("verify"), "goes only with signal");
+    let takes_a_body =
+        matches.path.is_some() && matches.method.as_deref().is_some_and(|method| !["GET", "HEAD"].contains(&method));
+    let needs_a_body = spec.start.is_some() || spec.signal.is_some();
+    errors.require(takes_a_body || !needs_a_body, at("match"), "needs a path, and a method such as POST");
+    let action = match (&spec.backends, &spec.aggregate, &spec.start, &spec.signal) {
+        (Some(_), None, None, None) => {
             check_backends(spec, &pattern, path, errors);
             Some(Action::Forward {
                 sticky_by: spec.sticky_by.as_ref().and_then(|sticky| errors.note(at("stickyBy"), sees.key(sticky))),
             })
         }
-        (None, Some(spec), None) => {
+        (None, Some(spec), None, None) => {
             errors.require(
                 matches.method.as_deref() == Some("GET"),
                 at("match"),
@@ -121,13 +129,19 @@ pub(super) fn route(spec: &RouteSpec, has_jwt: bool, path: &str, errors: &mut Va
             );
             aggregate(spec, sees.clone(), &at("aggregate"), errors).map(Action::Aggregate)
         }
-        (None, None, Some(spec)) => {
-            let is_fit = matches.path.is_some()
-                && matches.method.as_deref().is_some_and(|method| !["GET", "HEAD"].contains(&method));
-            errors.require(is_fit, at("match"), "needs a path, and a method such as POST");
+        (None, None, Some(spec), None) => {
             start(spec, &Sees { body: true, ..sees.clone() }, &at("start"), errors).map(Action::Start)
         }
-        _ => errors.note(path, Err("needs just one of backends, aggregate and start".into())),
+        (None, None, None, Some(signal)) => {
+            errors.require(
+                needs_token || spec.verify.is_some(),
+                at("signal"),
+                "would let anyone signal any run; add verify, or have the route need a token",
+            );
+            let sees = Sees { body: true, is_signed: spec.verify.is_some(), ..sees.clone() };
+            Signal::compile(signal, &sees, &at("signal"), errors).map(Action::Signal)
+        }
+        _ => errors.note(path, Err("needs just one of backends, aggregate, start and signal".into())),
     };
     let name =
         || Vec::from_iter(matches.method.as_deref().into_iter().chain(matches.host.as_deref()).chain([text])).join(" ");

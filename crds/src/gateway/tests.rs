@@ -6,7 +6,15 @@ fn what_would_be_unsafe_or_could_not_work_is_refused_with_its_remedy() {
     let get = |calls: &str| {
         format!("routes: [{{match: {{method: GET, path: '/{{id}}'}}, aggregate: {{calls: [{calls}], body: 1}}}}]")
     };
+    let webhook = |fields: &str| format!("routes: [{{match: {{method: POST, path: /hook}}, {fields}}}]");
+    let verify = "verify: {scheme: github, secret: {name: a, key: b}}";
     for (spec, words) in [
+        (webhook("signal: {saga: s, id: '${request.body.id}', name: paid}"), "add verify"),
+        (
+            webhook(&format!("{verify}, signal: {{saga: s, id: '${{request.query.id}}', name: paid}}")),
+            "only request.body is signed",
+        ),
+        (webhook(&format!("{verify}, start: {{saga: s}}")), "goes only with signal"),
         ("routes: [{}]".into(), "just one of"),
         ("routes: [{public: false, backends: [{name: a}]}]".into(), "no token is checked"),
         ("routes: [{match: {path: '/admin/*'}, backends: [{name: a}]}]".into(), "use pathPrefix"),

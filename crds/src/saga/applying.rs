@@ -1,6 +1,6 @@
 //! What is refused, or remarked on, when a definition is applied. A run that was stored before a rule is still read.
 
-use super::{Kind, Mode, Plan};
+use super::{Kind, Mode, Plan, Step};
 use crate::{ValidationError, ValidationErrors, expression::Expression};
 
 impl Plan {
@@ -26,18 +26,22 @@ impl Plan {
         if !matches!(self.mode, Mode::Orchestrated) {
             return Vec::new();
         }
-        let steps = self.spec().steps.into_iter().enumerate();
-        let unstated = steps.filter(|(_, step)| {
-            let action = step.action.as_ref().filter(|action| action.url.is_some());
-            step.kind == Some(Kind::Retriable)
-                && action.is_some_and(|action| action.idempotent.is_none() && !action.method().is_idempotent())
-        });
+        let (spec, mut retried) = (self.spec(), Vec::new());
+        for (index, step) in spec.steps.iter().enumerate().filter(|(_, step)| step.kind == Some(Kind::Retriable)) {
+            let alternatives = step.first_of.iter().flatten().enumerate();
+            let actions = alternatives.map(|(place, alternative)| (format!(".firstOf[{place}]"), &alternative.action));
+            for (place, action) in actions.chain(step.action.iter().map(|action| (String::new(), action))) {
+                retried.push((format!("spec.steps[{index}]{place}.action"), step.name.as_str(), action));
+            }
+        }
+        retried.extend(spec.on_end.iter().map(|call| ("spec.onEnd".into(), Step::ON_END, call)));
+        retried.retain(|(.., call)| call.url.is_some() && call.idempotent.is_none() && !call.method().is_idempotent());
         let remedy = "add idempotent: true if a repeat does nothing, or else idempotent: false";
-        let hint = |(index, step): (usize, super::StepSpec)| ValidationError {
-            path: format!("spec.steps[{index}].action"),
-            message: format!("step {:?}: after a 500 it is not sent again, and needs a person; {remedy}", step.name),
+        let hint = |(path, name, _)| ValidationError {
+            path,
+            message: format!("step {name:?}: after a 500 it is not sent again, and needs a person; {remedy}"),
         };
-        unstated.map(hint).collect()
+        retried.into_iter().map(hint).collect()
     }
 
     /// All of them, by where they stand.
@@ -46,10 +50,14 @@ impl Plan {
         let mut all = vec![
             ("spec.locks".into(), locks.collect()),
             ("spec.output".into(), self.output.iter().flat_map(|output| output.expressions()).collect()),
+            (
+                "spec.outputOnFailure".into(),
+                self.output_on_failure.iter().flat_map(|output| output.expressions()).collect(),
+            ),
             ("spec".into(), self.listens().flat_map(|listen| listen.run_id.expressions()).collect()),
         ];
         for (index, step) in self.steps.iter().enumerate() {
-            let awaited = step.awaits().into_iter().flat_map(|awaits| &awaits.reject_when);
+            let awaited = step.awaits().into_iter().flat_map(|awaits| awaits.expressions());
             all.push((format!("spec.steps[{index}]"), step.entry_expressions().into_iter().chain(awaited).collect()));
         }
         for (path, _, call) in self.calls() {

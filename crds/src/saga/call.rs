@@ -1,19 +1,21 @@
 //! A step's action, compensation or probe, compiled.
 
-use std::time;
+use std::{collections::BTreeMap, time};
 
 use http::HeaderName;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CallSpec, Method, ProbeSpec, PublishSpec, SecretRef,
+    CallSpec, DescriptorsRef, OAuth2Spec, PublishSpec, SecretRef,
+    payload::Payload,
     references::{Visible, condition},
 };
 use crate::{
-    Backoff, Json, ValidationErrors, defaults,
+    Backoff, FreeForm, ValidationErrors, defaults,
     events::{CloudEvent, TopicRef},
     expression::{Expression, Scope},
-    template::{Document, Origin, Template, Url},
+    sections::is_label,
+    template::{Origin, Template, Url},
 };
 
 const MAX_BODY: usize = 4 << 20;
@@ -25,6 +27,8 @@ pub struct CallPlan {
     pub recipient: Recipient,
     pub(super) headers: Vec<(String, Template)>,
     pub secret_headers: Vec<(String, SecretRef)>,
+    pub oauth2: Option<OAuth2>,
+    pub descriptors: Option<DescriptorsRef>,
     pub(super) payload: Payload,
     pub succeed_when: Option<Expression>,
     pub reject_when: Option<Expression>,
@@ -38,19 +42,36 @@ pub struct CallPlan {
 #[derive(Debug)]
 pub enum Recipient {
     Url(Url),
-    Topic { topic: TopicRef, kind: String, key: Template },
-    Saga { name: String, id: Template },
+    Topic {
+        topic: TopicRef,
+        kind: String,
+        key: Template,
+    },
+    /// A run that a Subscription starts, and leaves to itself.
+    Saga {
+        name: String,
+        id: Template,
+    },
+    /// A run of this Saga, whose end is the call's outcome.
+    Child(String),
 }
 
 #[derive(Debug)]
-pub(super) enum Payload {
-    None,
-    /// The event that is being delivered.
-    Event,
-    /// An empty object for an event that has none.
-    EventData,
-    Json(Document),
-    Form(Vec<(String, Template)>),
+pub struct OAuth2 {
+    pub origin: Origin,
+    /// With its query.
+    pub path: String,
+    pub spec: OAuth2Spec,
+}
+
+impl OAuth2 {
+    fn compile(spec: &OAuth2Spec) -> Result<Self, String> {
+        let url = Url::compile(&spec.token_url)?;
+        if url.expressions().next().is_some() {
+            return Err("must be fixed text".into());
+        }
+        Ok(Self { path: url.render(&Scope::null())?, origin: url.origin, spec: spec.clone() })
+    }
 }
 
 /// A request with its values filled in, and without its secrets.
@@ -71,14 +92,6 @@ pub fn check_header_name(name: &str) -> Result<(), String> {
     Ok(())
 }
 
-impl From<&ProbeSpec> for CallSpec {
-    fn from(probe: &ProbeSpec) -> Self {
-        let ProbeSpec { url, headers, secret_headers, succeed_when, reject_when, timeout } = probe.clone();
-        let method = Some(Method::Get);
-        Self { method, url: Some(url), headers, secret_headers, succeed_when, reject_when, timeout, ..Self::default() }
-    }
-}
-
 impl CallSpec {
     fn check_retry(&self, path: &str, errors: &mut ValidationErrors) {
         let (retry, path) = (self.retry.unwrap_or_default(), format!("{path}.retry"));
@@ -87,13 +100,33 @@ impl CallSpec {
         retry.backoff.unwrap_or_default().check(&path, errors);
     }
 
-    pub(super) fn method(&self) -> http::Method {
-        match self.method.unwrap_or(Method::Post) {
-            Method::Get => http::Method::GET,
-            Method::Post => http::Method::POST,
-            Method::Put => http::Method::PUT,
-            Method::Patch => http::Method::PATCH,
-            Method::Delete => http::Method::DELETE,
+    /// Which of a request's fields go together.
+    fn check_request(&self, is_grpc: bool, path: &str, errors: &mut ValidationErrors) {
+        let mut refuse =
+            |wrong: bool, field: &str, message: &str| errors.require(!wrong, format!("{path}{field}"), message);
+        let names =
+            || self.headers.iter().flat_map(BTreeMap::keys).chain(self.secret_headers.iter().flat_map(BTreeMap::keys));
+        let sets = |wanted: &str| names().any(|name| name.eq_ignore_ascii_case(wanted));
+        refuse(self.none.is_some(), ".none", "belongs in compensate, with nothing beside it");
+        refuse(self.input.is_some(), ".input", "goes with saga; a request has a body");
+        refuse(
+            self.method() == http::Method::GET && (self.body.is_some() || self.form.is_some()),
+            "",
+            "a GET has no body; put the values in its URL",
+        );
+        refuse(
+            self.oauth2.is_some() && sets("authorization"),
+            ".oauth2",
+            "sets Authorization itself; remove that header",
+        );
+        refuse(self.descriptors.is_some() && !is_grpc, ".descriptors", "goes only with a grpc:// URL");
+        refuse(
+            is_grpc && (self.method.is_some() || self.form.is_some() || sets("content-type")),
+            "",
+            "a gRPC call has no method, form or Content-Type; write its message as body",
+        );
+        for name in names() {
+            errors.note(format!("{path}.headers"), check_header_name(name));
         }
     }
 }
@@ -109,39 +142,19 @@ impl CallPlan {
         if let Some(publish) = &spec.publish {
             return Self::publishing(spec, publish, sees, path, errors);
         }
-        let method = spec.method();
-        errors.require(spec.none.is_none(), at("none"), "belongs in compensate, with nothing beside it");
-        errors.require(spec.body.is_none() || spec.form.is_none(), path, "has both body and form; keep one");
-        let has_payload = spec.body.is_some() || spec.form.is_some();
-        errors.require(
-            method != http::Method::GET || !has_payload,
-            path,
-            "a GET has no body; put the values in its URL",
-        );
-
-        let mut templates = |field: &str, texts: &Option<std::collections::BTreeMap<String, String>>| -> Vec<_> {
-            let compile = |text: &str| {
-                Template::compile(text).and_then(|template| sees.check(template.expressions()).map(|()| template))
-            };
-            let compiled = texts.iter().flatten().map(|(name, text)| (name.clone(), compile(text)));
-            compiled
-                .filter_map(|(name, template)| {
-                    Some((name.clone(), errors.note(at(&format!("{field}.{name}")), template)?))
-                })
-                .collect()
-        };
-        let (headers, form) = (templates("headers", &spec.headers), templates("form", &spec.form));
-        let secret_headers: Vec<_> = spec.secret_headers.clone().into_iter().flatten().collect();
-        for name in headers.iter().map(|(name, _)| name).chain(secret_headers.iter().map(|(name, _)| name)) {
-            errors.note(at("headers"), check_header_name(name));
+        if let Some(saga) = &spec.saga {
+            return Self::for_child(spec, saga, sees, path, errors);
         }
-        let payload = match (&spec.body, &spec.form) {
-            (Some(body), _) => errors.note(at("body"), sees.document(body)).map(Payload::Json),
-            (None, Some(_)) => Some(Payload::Form(form)),
-            (None, None) => Some(Payload::None),
-        };
-        let url = spec.url.as_deref().ok_or_else(|| "is missing".to_owned()).and_then(Url::compile);
+        let url = spec.url.as_deref().ok_or_else(|| "is missing".to_owned()).and_then(Url::of_call);
         let url = errors.note(at("url"), url.and_then(|url| sees.check(url.expressions()).map(|()| url)));
+        spec.check_request(url.as_ref().is_some_and(|url| url.origin.is_grpc), path, errors);
+        let header = |(name, text): (&String, &String)| {
+            Some((name.clone(), errors.note(at(&format!("headers.{name}")), sees.template(text))?))
+        };
+        let headers = spec.headers.iter().flatten().filter_map(header).collect();
+        let oauth2 =
+            spec.oauth2.as_ref().and_then(|oauth2| errors.note(at("oauth2.tokenUrl"), OAuth2::compile(oauth2)));
+        let (method, payload) = (spec.method(), Payload::compile(spec, sees, path, errors));
 
         let sees = sees.with("response");
         let mut judge = |field, source: &Option<String>| errors.note(at(field), condition(source.as_ref()?, &sees));
@@ -152,7 +165,9 @@ impl CallPlan {
             idempotent: spec.idempotent.unwrap_or(method.is_idempotent()),
             method,
             headers,
-            secret_headers,
+            secret_headers: spec.secret_headers.clone().into_iter().flatten().collect(),
+            oauth2,
+            descriptors: spec.descriptors.clone(),
             succeed_when,
             reject_when,
             ..Self::internal(Recipient::Url(url?), payload?).paced(spec)
@@ -173,11 +188,38 @@ impl CallPlan {
         spec.check_retry(path, errors);
         errors.require(!publish.kind.is_empty() && !publish.kind.contains("${"), at("type"), "must be fixed text");
         let topic = errors.note(at("topic"), TopicRef::parse(&publish.topic));
-        let key = Template::compile(publish.key.as_deref().unwrap_or("${run.id}"));
-        let key = errors.note(at("key"), key.and_then(|key| sees.check(key.expressions()).map(|()| key)));
+        let key = errors.note(at("key"), sees.template(publish.key.as_deref().unwrap_or("${run.id}")));
         let data = errors.note(at("data"), publish.data.as_ref().map(|data| sees.document(data)).transpose());
         let recipient = Recipient::Topic { topic: topic?, kind: publish.kind.clone(), key: key? };
         Some(Self::internal(recipient, data?.map_or(Payload::None, Payload::Json)).paced(spec))
+    }
+
+    fn for_child(
+        spec: &CallSpec,
+        saga: &str,
+        sees: &Visible<'_>,
+        path: &str,
+        errors: &mut ValidationErrors,
+    ) -> Option<Self> {
+        let bare = CallSpec { saga: spec.saga.clone(), input: spec.input.clone(), ..CallSpec::default() };
+        errors.require(*spec == bare, path, "takes only input beside saga; the child has its own timeout and retries");
+        errors.require(
+            saga.split('.').all(is_label),
+            format!("{path}.saga"),
+            "is the name of a Saga in this namespace",
+        );
+        let input = sees.document(spec.input.as_ref().unwrap_or(&FreeForm(serde_json::json!({}))));
+        let input = Payload::Json(errors.note(format!("{path}.input"), input)?);
+        // Its start is known for a repeat, but under a new key it would be another run.
+        Some(Self { idempotent: false, ..Self::internal(Recipient::Child(saga.into()), input) })
+    }
+
+    /// A path in its body that leads nowhere gives null.
+    pub(super) fn with_nulls(self) -> Self {
+        match self.payload {
+            Payload::Json(document) => Self { payload: Payload::Json(document.with_nulls()), ..self },
+            _ => self,
+        }
     }
 
     /// A call with the defaults, whose recipient knows a repeat when it sees one.
@@ -187,6 +229,8 @@ impl CallPlan {
             recipient,
             headers: Vec::new(),
             secret_headers: Vec::new(),
+            oauth2: None,
+            descriptors: None,
             payload,
             succeed_when: None,
             reject_when: None,
@@ -216,6 +260,15 @@ impl CallPlan {
         if let Recipient::Topic { topic, .. } = &self.recipient { Some(topic) } else { None }
     }
 
+    /// The Saga that it runs as a child.
+    pub fn child(&self) -> Option<&str> {
+        if let Recipient::Child(saga) = &self.recipient { Some(saga) } else { None }
+    }
+
+    pub fn is_grpc(&self) -> bool {
+        self.origin().is_some_and(|origin| origin.is_grpc)
+    }
+
     /// Whether it can have an effect that nothing but the service knows of. A repeat of an event or a start is caught.
     pub fn changes_a_service(&self) -> bool {
         self.origin().is_some() && self.method != http::Method::GET
@@ -226,13 +279,10 @@ impl CallPlan {
         let mut all = match &self.recipient {
             Recipient::Url(url) => Vec::from_iter(url.expressions()),
             Recipient::Topic { key: name, .. } | Recipient::Saga { id: name, .. } => Vec::from_iter(name.expressions()),
+            Recipient::Child(_) => Vec::new(),
         };
         all.extend(self.headers.iter().flat_map(|(_, value)| value.expressions()));
-        match &self.payload {
-            Payload::None | Payload::Event | Payload::EventData => {}
-            Payload::Json(document) => all.extend(document.expressions()),
-            Payload::Form(fields) => all.extend(fields.iter().flat_map(|(_, value)| value.expressions())),
-        }
+        all.extend(self.payload.expressions());
         all
     }
 
@@ -244,11 +294,11 @@ impl CallPlan {
         let path = match &self.recipient {
             Recipient::Url(url) => url.render(scope)?,
             Recipient::Topic { key: name, .. } | Recipient::Saga { id: name, .. } => name.text(scope)?,
+            Recipient::Child(_) => String::new(),
         };
         let header = |(name, template): &(String, Template)| Ok((name.clone(), template.header(scope)?));
         let mut headers = self.headers.iter().map(header).collect::<Result<Vec<_>, String>>()?;
         let (body, content_type) = match &self.payload {
-            Payload::None => (String::new(), None),
             Payload::Event => {
                 let (own, body) = CloudEvent::to_http(scope.get("event").ok_or("there is no event")?);
                 let is_free =
@@ -256,15 +306,7 @@ impl CallPlan {
                 headers.extend(Vec::from_iter(own.into_iter().filter(is_free)));
                 (body, None)
             }
-            Payload::EventData => (
-                scope.get("event").and_then(|event| event.get("data")).map_or("{}", Json::text).into(),
-                Some("application/json"),
-            ),
-            Payload::Json(document) => (document.render(scope)?.text().to_owned(), Some("application/json")),
-            Payload::Form(fields) => {
-                let fields = fields.iter().map(|(name, template)| template.form_field(name, scope));
-                (fields.collect::<Result<Vec<_>, _>>()?.join("&"), Some("application/x-www-form-urlencoded"))
-            }
+            payload => payload.render(scope, MAX_BODY)?,
         };
         if let Some(content_type) = content_type
             && !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-type"))

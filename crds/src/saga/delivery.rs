@@ -3,14 +3,12 @@
 use std::time;
 
 use super::{
-    CallPlan, CallSpec, Kind, Mode, Plan, RetrySpec, Step, StepSet, Work,
-    call::{Payload, Recipient},
+    CallPlan, CallSpec, Kind, Mode, Plan, RetrySpec, Step, StepSet, Work, call::Recipient, payload::Payload,
     references::Visible,
 };
 use crate::{
     ValidationErrors, defaults,
     events::{OnFailure, SubscriptionSpec},
-    template::Template,
 };
 
 /// An event's repeat is known by its delivery's run, which must outlast the week for which a topic keeps the event.
@@ -23,17 +21,18 @@ impl Plan {
         errors.require(spec.probe.is_none() || spec.start.is_none(), "spec.probe", "goes only with deliver");
         let call = spec.deliver.as_ref().and_then(|call| {
             errors.require(call.publish.is_none(), "spec.deliver.publish", "belongs in a Saga; use start");
+            errors.require(call.saga.is_none(), "spec.deliver.saga", "belongs in a Saga; use start");
             let retry = call.retry.unwrap_or_default();
             let retry = Some(RetrySpec { attempts: retry.attempts.or(Some(defaults::DELIVERY_ATTEMPTS)), ..retry });
             let mut call = CallPlan::compile(&CallSpec { retry, ..call.clone() }, &sees, "spec.deliver", errors)?;
-            if matches!(call.payload, Payload::None) && call.method != http::Method::GET {
+            if matches!(call.payload, Payload::None) && call.method != http::Method::GET && !call.is_grpc() {
                 call.payload = Payload::Event;
             }
             Some(call)
         });
         let start = spec.start.as_ref().and_then(|start| {
-            let id = Template::compile(start.id.as_deref().unwrap_or("${event.id}@${event.source}"));
-            let id = errors.note("spec.start.id", id.and_then(|id| sees.check(id.expressions()).map(|()| id)));
+            let id = sees.template(start.id.as_deref().unwrap_or("${event.id}@${event.source}"));
+            let id = errors.note("spec.start.id", id);
             let payload = match &start.input {
                 Some(input) => Payload::Json(errors.note("spec.start.input", sees.document(input))?),
                 None => Payload::EventData,
@@ -73,6 +72,10 @@ impl Plan {
             locks: None,
             steps: vec![step],
             output: None,
+            output_on_failure: None,
+            on_end: None,
+            reads_keys: false,
+            max_concurrent_runs: None,
         }
     }
 }

@@ -25,6 +25,18 @@ pub struct Locks {
 pub struct Lock {
     pub key: String,
     pub shared: bool,
+    /// Makes it a turn under `maxConcurrentRuns`, which this many runs may have at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capacity: Option<u32>,
+}
+
+impl Lock {
+    /// Begins the key of a turn. No other key has a control character.
+    pub const TURN: char = '\u{1}';
+
+    pub fn turn(saga: &str, capacity: u32) -> Self {
+        Self { key: format!("{}{saga}", Self::TURN), shared: true, capacity: Some(capacity) }
+    }
 }
 
 impl Locks {
@@ -38,8 +50,7 @@ impl Locks {
         );
         for (field, texts, shared) in [("keys", &spec.keys, false), ("shared", &spec.shared, true)] {
             for (index, text) in texts.iter().flatten().enumerate() {
-                let template = Template::compile(text)
-                    .and_then(|template| sees.check(template.expressions()).map(|()| (template, shared)));
+                let template = sees.template(text).map(|template| (template, shared));
                 keys.extend(errors.note(format!("spec.locks.{field}[{index}]"), template));
             }
         }
@@ -52,7 +63,7 @@ impl Locks {
         let mut locks = Vec::new();
         for (template, shared) in &self.keys {
             let keys = template.each(scope, MAX_ITEMS)?;
-            locks.extend(keys.iter().map(|key| Lock { key: without_controls(key), shared: *shared }));
+            locks.extend(keys.iter().map(|key| Lock { key: without_controls(key), shared: *shared, capacity: None }));
         }
         locks.sort();
         locks.dedup_by(|later, earlier| later.key == earlier.key);

@@ -5,7 +5,7 @@ use std::{sync::Arc, time};
 use serde_json::Value;
 
 use super::{
-    CallPlan, Locks, SagaSpec, Step,
+    CallPlan, Locks, SagaSpec, Step, Work,
     listening::{Listen, check_tracked},
     order,
     references::Visible,
@@ -13,12 +13,14 @@ use super::{
 use crate::{
     Allowed, Json, ValidationErrors, defaults,
     events::{Intake, OnFailure, TopicRef},
+    expression::Expression,
     template::{Document, Origin},
     validation::read_spec,
 };
 
 const MAX_SPEC: usize = 256 << 10;
 const MAX_STEPS: usize = 100;
+const MAX_CONCURRENT_RUNS: u32 = 10_000;
 /// Of a `forEach`, and of a run's locks.
 pub const MAX_ITEMS: usize = 1000;
 
@@ -33,8 +35,14 @@ pub struct Plan {
     pub retention: time::Duration,
     pub allow: Vec<Allowed>,
     pub locks: Option<Locks>,
+    pub max_concurrent_runs: Option<u32>,
     pub steps: Vec<Step>,
+    /// The place of the step that `onEnd` has become, which is the last.
+    pub on_end: Option<usize>,
     pub output: Option<Document>,
+    pub output_on_failure: Option<Document>,
+    /// Whether any expression reads `call.key`, which is otherwise not worked out.
+    pub reads_keys: bool,
 }
 
 #[derive(Debug)]
@@ -80,11 +88,14 @@ impl Plan {
         }
         errors.clone().or(())?;
         let ancestors = order::ancestors(&spec.steps, &mut errors);
-        let steps = ancestors
+        let mut steps: Vec<_> = ancestors
             .iter()
             .enumerate()
             .map(|(index, &after)| Step::compile(spec, index, after, &mut errors))
             .collect();
+        steps.extend(spec.on_end.as_ref().and_then(|call| Step::on_end(spec, call, &mut errors)));
+        let is_sensible = spec.max_concurrent_runs.is_none_or(|runs| (1..=MAX_CONCURRENT_RUNS).contains(&runs));
+        errors.require(is_sensible, "spec.maxConcurrentRuns", "must be from 1 to 10000");
 
         let allow = spec.allow.clone().unwrap_or_default();
         Allowed::check(&allow, "spec", &mut errors);
@@ -112,10 +123,18 @@ impl Plan {
             retention: spec.retention.unwrap_or(defaults::RETENTION).0,
             allow,
             locks: spec.locks.as_ref().map(|locks| Locks::compile(locks, &spec.steps, &mut errors)),
+            max_concurrent_runs: spec.max_concurrent_runs,
             steps,
+            reads_keys: false,
+            on_end: spec.on_end.as_ref().map(|_| spec.steps.len()),
+            output_on_failure: spec.output_on_failure.as_ref().and_then(|output| {
+                errors.note("spec.outputOnFailure", everything.document(output).map(Document::with_nulls))
+            }),
             output: spec.output.as_ref().and_then(|output| errors.note("spec.output", everything.document(output))),
         };
-        errors.or(plan)
+        let expressions = plan.calls().flat_map(|(.., call)| call.expressions().into_iter().chain(call.conditions()));
+        let reads_keys = expressions.flat_map(Expression::paths).any(|path| path.field(0) == Some("call"));
+        errors.or(Self { reads_keys, ..plan })
     }
 
     pub fn check_input(&self, input: &Json) -> Result<(), String> {
@@ -124,10 +143,34 @@ impl Plan {
         schema.validate(&input).map_err(|error| format!("input{}: {:.300}", error.instance_path(), error.to_string()))
     }
 
+    /// Its steps without `onEnd`.
+    pub fn flow(&self) -> &[Step] {
+        &self.steps[..self.on_end.unwrap_or(self.steps.len())]
+    }
+
     /// The steps that this one follows with none in between.
     pub fn nearest(&self, step: usize) -> impl Iterator<Item = usize> {
         let before = self.steps[step].after;
         before.iter().filter(move |&it| !before.iter().any(|later| self.steps[later].after.contains(it)))
+    }
+
+    /// Takes each probe for the same as the one of that step in another plan.
+    pub fn keep_probes_of(&mut self, other: &Self) {
+        let keep = |step: &mut Step| {
+            if let Some(original) =
+                other.steps.iter().flat_map(Step::variants).find(|original| original.name == step.name)
+            {
+                step.probe_source.clone_from(&original.probe_source);
+            }
+        };
+        for step in &mut self.steps {
+            match &mut step.work {
+                Work::FirstOf(alternatives) => {
+                    alternatives.iter_mut().for_each(|alternative| keep(&mut alternative.step))
+                }
+                _ => keep(step),
+            }
+        }
     }
 
     /// The Saga as it was written.
@@ -155,7 +198,7 @@ impl Plan {
 
     pub fn listens(&self) -> impl Iterator<Item = &Arc<Listen>> {
         let tracked = if let Mode::Tracked(listens) = &self.mode { &listens[..] } else { &[] };
-        tracked.iter().chain(self.steps.iter().filter_map(|step| step.awaits()?.event.as_ref()))
+        tracked.iter().chain(self.steps.iter().filter_map(|step| step.awaits()?.event()))
     }
 
     /// Each topic that it uses, and whether that use is to publish.
@@ -164,19 +207,39 @@ impl Plan {
         self.listens().map(|listen| (&listen.topic, false)).chain(written)
     }
 
-    /// Where each request over HTTP goes, with the path of its call.
+    /// The Sagas that it runs as children.
+    pub fn children(&self) -> impl Iterator<Item = &str> {
+        self.calls().filter_map(|(_, _, call)| call.child())
+    }
+
+    /// Where each request goes, with the path of its URL.
     pub fn origins(&self) -> impl Iterator<Item = (String, &Step, &Origin)> {
-        self.calls().filter_map(|(path, step, call)| Some((path, step, call.origin()?)))
+        self.calls().flat_map(|(path, step, call)| {
+            let issuer = call.oauth2.as_ref().map(|oauth2| (format!("{path}.oauth2.tokenUrl"), step, &oauth2.origin));
+            call.origin().map(|origin| (format!("{path}.url"), step, origin)).into_iter().chain(issuer)
+        })
     }
 
     pub(super) fn calls(&self) -> impl Iterator<Item = (String, &Step, &CallPlan)> {
-        self.steps.iter().enumerate().flat_map(move |(index, step)| {
-            let path = move |field| match (&self.mode, field) {
-                (Mode::Delivery(_), "action") => "spec.deliver".into(),
-                (Mode::Delivery(_), _) => format!("spec.{field}"),
+        let variants = self.steps.iter().enumerate().flat_map(|(index, step)| {
+            let place = move |place| (!step.alternatives().is_empty()).then_some(place);
+            step.variants().enumerate().map(move |(at, variant)| (index, place(at), variant))
+        });
+        variants.flat_map(move |(index, alternative, step)| {
+            let path = move |field| match (&self.mode, field, alternative) {
+                (Mode::Delivery(_), "action", _) => "spec.deliver".into(),
+                (Mode::Delivery(_), ..) => format!("spec.{field}"),
+                _ if self.on_end == Some(index) => "spec.onEnd".into(),
+                (.., Some(place)) => format!("spec.steps[{index}].firstOf[{place}].{field}"),
                 _ => format!("spec.steps[{index}].{field}"),
             };
-            let calls = [("action", step.action()), ("probe", step.probe()), ("compensate", step.compensate.as_ref())];
+            let calls = [
+                ("action", step.action()),
+                ("probe", step.probe()),
+                ("poll", step.poll()),
+                ("await.remind", step.reminder()),
+                ("compensate", step.compensate.as_ref()),
+            ];
             calls.into_iter().filter_map(move |(field, call)| Some((path(field), step, call?)))
         })
     }

@@ -4,7 +4,7 @@ use super::{StepSet, StepSpec};
 use crate::{
     FreeForm,
     expression::{Expression, Path, Segment},
-    template::Document,
+    template::{Document, Template},
 };
 
 #[derive(Clone)]
@@ -12,16 +12,17 @@ pub struct Visible<'a> {
     all: &'a [StepSpec],
     steps: StepSet,
     variables: Vec<&'static str>,
+    is_at_the_end: bool,
 }
 
 impl<'a> Visible<'a> {
     pub fn new(all: &'a [StepSpec], steps: StepSet) -> Self {
-        Self { all, steps, variables: vec!["input", "run", "steps"] }
+        Self { all, steps, variables: vec!["input", "run", "steps"], is_at_the_end: false }
     }
 
     /// Where there is an event, and no run.
     pub fn event() -> Self {
-        Self { all: &[], steps: StepSet::default(), variables: vec!["event"] }
+        Self { all: &[], steps: StepSet::default(), variables: vec!["event"], is_at_the_end: false }
     }
 
     pub fn with(&self, variable: &'static str) -> Self {
@@ -30,6 +31,16 @@ impl<'a> Visible<'a> {
 
     pub fn with_step(&self, step: usize) -> Self {
         Self { steps: self.steps.with(step), ..self.clone() }
+    }
+
+    pub fn at_the_end(self) -> Self {
+        Self { is_at_the_end: true, ..self }
+    }
+
+    pub fn template(&self, text: &str) -> Result<Template, String> {
+        let template = Template::compile(text)?;
+        self.check(template.expressions())?;
+        Ok(template)
     }
 
     pub fn document(&self, value: &FreeForm) -> Result<Document, String> {
@@ -70,7 +81,10 @@ impl<'a> Visible<'a> {
             _ => Ok(()),
         };
         match variable {
-            "run" => among(1, &["id", "reason", "failedStep"]),
+            "run" if path.field(1) == Some("error") => among(2, &["step", "status", "body"]),
+            "run" if self.is_at_the_end => among(1, &["id", "reason", "failedStep", "error", "phase", "output"]),
+            "run" => among(1, &["id", "reason", "failedStep", "error"]),
+            "call" => among(1, &["key"]),
             "response" => among(1, &["status", "headers", "body"]),
             "steps" => {
                 let name = path.field(1).ok_or("name one step, as in steps.charge")?;
@@ -85,17 +99,15 @@ impl<'a> Visible<'a> {
                         "step {name:?} has forEach, so it is a list; write steps.{name}[index] or [0]"
                     ));
                 }
-                among(2 + usize::from(is_list), &["status", "headers", "body", "signal", "event"])
+                among(2 + usize::from(is_list), &["status", "headers", "body", "signal", "event", "poll", "chosen"])
             }
             _ => Ok(()),
         }
     }
 }
 
-/// A condition is a bare expression. One that is wrapped in `${...}` means the same.
 pub fn condition(source: &str, sees: &Visible<'_>) -> Result<Expression, String> {
-    let bare = source.trim().strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).unwrap_or(source);
-    let expression = Expression::compile(bare)?;
+    let expression = Expression::condition(source)?;
     sees.check([&expression])?;
     Ok(expression)
 }

@@ -1,10 +1,11 @@
 //! One step of a Saga, compiled.
 
-use std::{sync::Arc, time};
+use std::time;
 
 use super::{
-    CallPlan, CallSpec, Kind, Listen, MAX_ITEMS, SagaSpec, StepSet, StepSpec, Tracked,
+    AlternativeSpec, Await, CallPlan, CallSpec, Kind, MAX_ITEMS, SagaSpec, StepSet, StepSpec, Tracked,
     references::{Visible, condition},
+    shape,
 };
 use crate::{ValidationErrors, defaults, expression::Expression, template::Document};
 
@@ -34,6 +35,8 @@ pub enum Work {
         awaits: Option<Await>,
     },
     Await(Await),
+    /// Makes the call of one alternative after another, until one has or may have an effect.
+    FirstOf(Vec<Alternative>),
     /// Nothing: it was made before the saga began, and is only there to be undone.
     CompensateOnly,
     /// The services do it among themselves, and the run follows their events.
@@ -47,41 +50,87 @@ pub struct ForEach {
 }
 
 #[derive(Debug)]
-pub struct Await {
-    /// An event is kept as a signal too, under a name that no other can have.
-    pub signal: String,
-    pub event: Option<Arc<Listen>>,
-    pub timeout: Option<time::Duration>,
-    pub reject_when: Option<Expression>,
+pub struct Alternative {
+    pub name: String,
+    /// With the kind and the settings of the step that it belongs to, and named as in `ship[air]`.
+    pub step: Step,
+}
+
+/// The step that is being compiled, and where it stands.
+pub(super) struct Context<'a> {
+    pub saga: &'a SagaSpec,
+    pub spec: &'a StepSpec,
+    pub index: usize,
+    path: String,
+    /// What its expressions may read.
+    pub sees: Visible<'a>,
+}
+
+impl Context<'_> {
+    pub fn at(&self, field: &str) -> String {
+        format!("{}.{field}", self.path)
+    }
+
+    /// What the expressions of its calls may read.
+    fn in_call(&self) -> Visible<'_> {
+        let sees = self.sees.with("call");
+        if self.spec.for_each.is_some() { sees.with("item").with("index") } else { sees }
+    }
 }
 
 /// Fit for a path segment, a label's value and a ledger key.
-fn is_name(name: &str) -> bool {
+pub fn is_name(name: &str) -> bool {
     name.len() <= 63
         && name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_')
 }
 
-const NAME_RULE: &str = "must start with a letter, and have up to 63 letters, digits, hyphens and underscores";
+pub const NAME_RULE: &str = "must start with a letter, and have up to 63 letters, digits, hyphens and underscores";
 
 impl Step {
-    pub(super) fn compile(saga: &SagaSpec, index: usize, after: StepSet, errors: &mut ValidationErrors) -> Self {
-        let spec = &saga.steps[index];
-        let path = format!("spec.steps[{index}]");
-        let at = |field: &str| format!("{path}.{field}");
-        let kind = spec.kind.unwrap_or(Kind::Compensable);
-        errors.require(is_name(&spec.name), at("name"), NAME_RULE);
-        errors.require(
-            saga.steps[..index].iter().all(|earlier| earlier.name != spec.name),
-            at("name"),
-            "another step has this name",
-        );
-        if saga.track.is_none() {
-            check_shape(spec, kind, &path, errors);
-        }
+    /// The name of the step that `onEnd` becomes.
+    pub const ON_END: &str = "onEnd";
 
-        let sees = Visible::new(&saga.steps, after);
-        let in_call = if spec.for_each.is_some() { sees.with("item").with("index") } else { sees.clone() };
+    pub(super) fn compile(saga: &SagaSpec, index: usize, after: StepSet, errors: &mut ValidationErrors) -> Self {
+        let (spec, sees) = (&saga.steps[index], Visible::new(&saga.steps, after));
+        let context = Context { saga, spec, index, path: format!("spec.steps[{index}]"), sees };
+        errors.require(is_name(&spec.name), context.at("name"), NAME_RULE);
+        let is_taken = saga.steps[..index].iter().any(|earlier| earlier.name == spec.name)
+            || (saga.on_end.is_some() && spec.name == Self::ON_END);
+        errors.require(!is_taken, context.at("name"), "another step has this name");
+        Self::within(&context, after, errors)
+    }
+
+    /// A retriable step after all others, which begins when the run ends.
+    pub(super) fn on_end(saga: &SagaSpec, call: &CallSpec, errors: &mut ValidationErrors) -> Option<Self> {
+        let after = (0..saga.steps.len()).collect();
+        errors.require(
+            call.saga.is_none(),
+            "spec.onEnd.saga",
+            "cannot outlive its parent; publish an event that starts it",
+        );
+        let sees = Visible::new(&saga.steps, after).at_the_end().with("call");
+        let action = CallPlan::compile(call, &sees, "spec.onEnd", errors)?.with_nulls().into();
+        Some(Self {
+            name: Self::ON_END.into(),
+            kind: Kind::Retriable,
+            after,
+            when: None,
+            for_each: None,
+            optional: false,
+            work: Work::Call { action, probe: None, awaits: None },
+            settle_timeout: defaults::SETTLE_TIMEOUT.0,
+            probe_source: String::new(),
+            compensate: None,
+        })
+    }
+
+    fn within(context: &Context<'_>, after: StepSet, errors: &mut ValidationErrors) -> Self {
+        let (Context { saga, spec, index, sees, .. }, at) = (context, |field| context.at(field));
+        let kind = spec.kind.unwrap_or(Kind::Compensable);
+        if saga.track.is_none() {
+            shape::check(spec, kind, &context.path, errors);
+        }
         let undo = spec
             .compensate
             .as_ref()
@@ -91,7 +140,7 @@ impl Step {
             name: spec.name.clone(),
             kind,
             after,
-            when: spec.when.as_ref().and_then(|source| errors.note(at("when"), condition(source, &sees))),
+            when: spec.when.as_ref().and_then(|source| errors.note(at("when"), condition(source, sees))),
             for_each: spec.for_each.as_ref().and_then(|each| {
                 let is_list =
                     each.items.0.is_array() || each.items.0.as_str().is_some_and(|text| text.starts_with("${"));
@@ -109,11 +158,12 @@ impl Step {
                 Some(ForEach { items: errors.note(at("forEach.items"), sees.document(&each.items))?, max_concurrent })
             }),
             optional: spec.optional.unwrap_or(false),
-            work: Work::compile(saga, index, &sees, &in_call, errors),
+            work: Work::compile(context, after, errors),
             settle_timeout: spec.settle_timeout.unwrap_or(defaults::SETTLE_TIMEOUT).0,
             probe_source: serde_json::json!((&spec.probe, &spec.action)).to_string(),
-            compensate: undo
-                .and_then(|call| CallPlan::compile(&call, &in_call.with_step(index), &at("compensate"), errors)),
+            compensate: undo.and_then(|call| {
+                CallPlan::compile(&call, &context.in_call().with_step(*index), &at("compensate"), errors)
+            }),
         }
     }
 
@@ -127,8 +177,36 @@ impl Step {
         matches!(self.work, Work::CompensateOnly)
     }
 
+    /// Empty unless it has `firstOf`.
+    pub fn alternatives(&self) -> &[Alternative] {
+        if let Work::FirstOf(alternatives) = &self.work { alternatives } else { &[] }
+    }
+
+    /// The step whose calls one of its items makes. The items of a `firstOf` are its alternatives.
+    pub fn of(&self, item: usize) -> &Self {
+        self.alternatives().get(item).map_or(self, |alternative| &alternative.step)
+    }
+
+    /// Each of its alternatives, or else itself.
+    pub fn variants(&self) -> impl Iterator<Item = &Self> {
+        (0..self.alternatives().len().max(1)).map(|item| self.of(item))
+    }
+
+    /// Whether it has an action, itself or in its alternatives.
+    pub fn acts(&self) -> bool {
+        self.of(0).action().is_some()
+    }
+
     pub fn action(&self) -> Option<&CallPlan> {
         if let Work::Call { action, .. } = &self.work { Some(action) } else { None }
+    }
+
+    pub fn poll(&self) -> Option<&CallPlan> {
+        Some(&self.awaits()?.poll()?.call)
+    }
+
+    pub fn reminder(&self) -> Option<&CallPlan> {
+        Some(&self.awaits()?.remind.as_ref()?.call)
     }
 
     pub fn probe(&self) -> Option<&CallPlan> {
@@ -139,7 +217,7 @@ impl Step {
         match &self.work {
             Work::Call { awaits, .. } => awaits.as_ref(),
             Work::Await(awaits) => Some(awaits),
-            Work::CompensateOnly | Work::Tracked(_) => None,
+            Work::FirstOf(_) | Work::CompensateOnly | Work::Tracked(_) => None,
         }
     }
 
@@ -149,46 +227,50 @@ impl Step {
 }
 
 impl Work {
-    /// `sees` is what the step's expressions may read, and `in_call` what those of its calls may.
-    fn compile(
-        saga: &SagaSpec,
-        index: usize,
-        sees: &Visible<'_>,
-        in_call: &Visible<'_>,
-        errors: &mut ValidationErrors,
-    ) -> Self {
-        let spec = &saga.steps[index];
-        let at = |field: &str| format!("spec.steps[{index}].{field}");
-        let action = spec.action.as_ref().and_then(|action| CallPlan::compile(action, in_call, &at("action"), errors));
-        let probe =
-            spec.probe.as_ref().and_then(|probe| CallPlan::compile(&probe.into(), in_call, &at("probe"), errors));
-        let awaits = spec.awaits.as_ref().map(|awaits| {
-            errors.require(
-                awaits.signal.is_some() != awaits.event.is_some(),
-                at("await"),
-                "needs either signal or event",
-            );
-            errors.require(awaits.signal.as_deref().is_none_or(is_name), at("await.signal"), NAME_RULE);
-            let event = awaits.event.as_ref().and_then(|event| Listen::awaited(event, &at("await.event"), errors));
-            let in_time = awaits.timeout.zip(saga.timeout).is_none_or(|(own, whole)| own <= whole);
-            errors.require(
-                in_time,
-                at("await.timeout"),
-                "is longer than the saga's timeout; shorten it, or raise that",
-            );
-            let sees = sees.with_step(index).with(if awaits.event.is_some() { "event" } else { "signal" });
-            let reject_when = awaits
-                .reject_when
-                .as_ref()
-                .and_then(|written| errors.note(at("await.rejectWhen"), condition(written, &sees)));
-            let signal = awaits.signal.clone().unwrap_or_else(|| format!("event:{}", spec.name));
-            Await { signal, event, timeout: awaits.timeout.map(|timeout| timeout.0), reject_when }
-        });
+    fn compile(context: &Context<'_>, after: StepSet, errors: &mut ValidationErrors) -> Self {
+        let (spec, in_call) = (context.spec, context.in_call());
+        if let Some(alternatives) = &spec.first_of {
+            let compile = |place| Alternative::compile(context, alternatives, place, after, errors);
+            return Self::FirstOf((0..alternatives.len()).map(compile).collect());
+        }
+        let mut call = |field, call: &CallSpec| CallPlan::compile(call, &in_call, &context.at(field), errors);
+        let action = spec.action.as_ref().and_then(|action| call("action", action));
+        let probe = spec.probe.as_ref().and_then(|probe| call("probe", &probe.into()));
+        let awaits = Await::compile(context, errors);
         match (action, awaits, spec.events.clone()) {
             (Some(action), awaits, _) => Self::Call { action: action.into(), probe: probe.map(Box::new), awaits },
             (None, Some(awaits), _) => Self::Await(awaits),
             (None, None, Some(events)) => Self::Tracked(Tracked { events, within: spec.within.map(|within| within.0) }),
             (None, None, None) => Self::CompensateOnly,
+        }
+    }
+}
+
+impl Alternative {
+    fn compile(
+        context: &Context<'_>,
+        all: &[AlternativeSpec],
+        place: usize,
+        after: StepSet,
+        errors: &mut ValidationErrors,
+    ) -> Self {
+        let (AlternativeSpec { name, action, probe, compensate }, path) =
+            (all[place].clone(), context.at(&format!("firstOf[{place}]")));
+        errors.require(is_name(&name), format!("{path}.name"), NAME_RULE);
+        let is_new = all[..place].iter().all(|earlier| earlier.name != name);
+        errors.require(is_new, format!("{path}.name"), "another alternative has this name");
+        let StepSpec { kind, optional, settle_timeout, .. } = *context.spec;
+        let settings = StepSpec { kind, optional, settle_timeout, ..StepSpec::default() };
+        let spec = &StepSpec {
+            name: format!("{}[{name}]", context.spec.name),
+            action: Some(action),
+            probe,
+            compensate,
+            ..settings
+        };
+        Self {
+            name,
+            step: Step::within(&Context { spec, path, sees: context.sees.clone(), ..*context }, after, errors),
         }
     }
 }
@@ -200,60 +282,4 @@ fn following(undo: &CallSpec, action: Option<&CallSpec>) -> CallSpec {
         publish.key = action.and_then(|action| action.publish.as_ref()?.key.clone());
     }
     undo
-}
-
-/// Which fields go together.
-fn check_shape(step: &StepSpec, kind: Kind, path: &str, errors: &mut ValidationErrors) {
-    let mut refuse =
-        |wrong: bool, field: &str, message: &str| errors.require(!wrong, format!("{path}{field}"), message);
-    let changes = step.action.as_ref().is_some_and(|action| action.method() != http::Method::GET);
-    refuse(
-        step.action.is_none() && step.awaits.is_none() && step.compensate.is_none(),
-        "",
-        "needs an action, an await or a compensate",
-    );
-    refuse(
-        kind == Kind::Compensable && changes && step.compensate.is_none(),
-        "",
-        "changes something and has no compensate; add one, or write compensate: {none: \"the reason why\"}",
-    );
-    if let Some(undo) = &step.compensate {
-        refuse(kind != Kind::Compensable, ".compensate", "is never run for a pivot or a retriable step; remove it");
-        refuse(
-            undo.url.is_none() && undo.publish.is_none() && undo.none.as_deref().is_none_or(str::is_empty),
-            ".compensate",
-            "needs a url or publish, or none with the reason why",
-        );
-        refuse(
-            undo.url.is_some() && !undo.method().is_idempotent() && undo.idempotent.is_none(),
-            ".compensate",
-            "a POST or PATCH compensation must say whether the service may get it twice; add idempotent: \
-             true or idempotent: false",
-        );
-    }
-    let is_request = step.action.as_ref().is_some_and(|action| action.publish.is_none());
-    refuse(step.probe.is_some() && !is_request, ".probe", "needs an action with a url to ask about");
-    refuse(step.events.is_some() || step.within.is_some(), "", "has events or within, which need spec.track");
-    refuse(
-        step.for_each.is_some() && step.awaits.is_some(),
-        ".await",
-        "cannot go with forEach; await in a step of its own",
-    );
-    refuse(
-        kind == Kind::Pivot && step.for_each.is_some(),
-        ".forEach",
-        "a pivot is one call: it cannot happen for some items only",
-    );
-    refuse(
-        kind == Kind::Pivot && step.optional == Some(true),
-        ".optional",
-        "a pivot decides the run, so it cannot be optional",
-    );
-}
-
-impl Await {
-    /// What it waits for, which is also the name under which expressions see that.
-    pub fn noun(&self) -> &'static str {
-        if self.event.is_some() { "event" } else { "signal" }
-    }
 }

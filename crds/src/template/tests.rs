@@ -48,7 +48,7 @@ fn the_host_is_fixed_text() {
 fn a_value_stays_inside_its_header_or_form_field() {
     let (template, scope) = (Template::compile("${input.v}").unwrap(), scope("a\r\nEvil: é&b=1".into()));
     assert_eq!(template.header(&scope).unwrap(), "a%0D%0AEvil: é&b=1");
-    assert_eq!(template.form_field("x[y]", &scope).unwrap(), "x%5By%5D=a%0D%0AEvil%3A%20%C3%A9%26b%3D1");
+    assert_eq!(template.escaped(&scope, Escape::Form).unwrap(), "a%0D%0AEvil%3A%20%C3%A9%26b%3D1");
 }
 
 #[test]

@@ -12,6 +12,7 @@ const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub tls: bool,
+    pub is_grpc: bool,
     /// In lower case.
     pub host: String,
     pub port: u16,
@@ -45,6 +46,21 @@ pub struct Url {
 }
 
 impl Url {
+    /// Also takes `grpc://` and `grpcs://`.
+    pub fn of_call(text: &str) -> Result<Self, String> {
+        let Some(rest) = text.trim().strip_prefix("grpc") else { return Self::compile(text) };
+        let mut url = Self::compile(&format!("http{rest}"))?;
+        let is_word =
+            |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c));
+        let names_a_method =
+            |path: &str| path[1..].split_once('/').is_some_and(|(service, method)| is_word(service) && is_word(method));
+        if !matches!(&url.rest.0[..], [Piece::Fixed(path)] if names_a_method(path)) {
+            return Err("must name a method in fixed text, as in grpc://fraud:50051/fraud.v1.Fraud/Check".into());
+        }
+        url.origin.is_grpc = true;
+        Ok(url)
+    }
+
     pub fn compile(text: &str) -> Result<Self, String> {
         let (tls, after_scheme) = match text.trim().split_once("://") {
             Some(("http", rest)) => (false, rest),
@@ -83,7 +99,7 @@ impl Url {
                 Piece::Value(_) => {}
             }
         }
-        Ok(Self { origin: Origin { tls, host: parsed.host().to_ascii_lowercase(), port }, rest })
+        Ok(Self { origin: Origin { tls, is_grpc: false, host: parsed.host().to_ascii_lowercase(), port }, rest })
     }
 
     pub fn expressions(&self) -> impl Iterator<Item = &Expression> {

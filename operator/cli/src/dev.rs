@@ -52,7 +52,8 @@ impl Dev {
         let resources = files.resources()?;
         let (admin, proxy) = (Listener::bind(options.listen)?, Listener::bind(options.proxy)?);
         let (processes, mesh_listeners) = Process::all(&options.services)?;
-        let egress = Egress { hosts: options.egress.clone(), loopback: true };
+        let egress = Egress { loopback: true, stand_ins: options.services.stand_ins(), ..options.egress.clone() };
+        egress.trust.check()?;
         let local = Arc::new(Local::new(processes, egress.clone()));
         let runs = local.load(resources);
 

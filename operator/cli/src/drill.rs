@@ -1,22 +1,33 @@
 //! `sagamesh drill`: runs a Saga against local services once for each step and fault, and lets the user's own command
 //! judge what each run left behind.
 
+mod broker;
 mod case;
 mod check;
+mod cues;
 mod rehearsal;
+mod rewrite;
 mod saboteur;
+mod stubs;
 
-use std::{path::PathBuf, time::Instant};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Instant};
 
 use anyhow::{Context, bail};
 use case::{Case, Fault};
-use rehearsal::Rehearsal;
-use sagamesh_crds::{Duration, Json, saga::Plan};
-use sagamesh_saga::{Phase, RunView};
+use cues::Cues;
+use rehearsal::{Played, Rehearsal};
+use sagamesh_crds::{
+    Duration, Json,
+    manifest::{Content, Resource},
+    saga::{Plan, Step},
+};
+use sagamesh_saga::{Phase, REMINDER_FAILED, RunView};
+use sagamesh_store::RunName;
+use stubs::{Log, Stubs};
 
 use crate::{
     commands::{Report, json_argument},
-    dev::Services,
+    dev::{LocalService, Services},
     files::{self, Files},
     show,
 };
@@ -30,19 +41,25 @@ pub struct Options {
     files: Vec<PathBuf>,
     #[command(flatten)]
     services: Services,
+    /// A file of stubs, which answer for the hosts that no --service or --plain names.
+    #[arg(long, value_name = "FILE")]
+    stubs: Option<PathBuf>,
     /// An input with which the saga completes: JSON, or @FILE. `{id}` in it stands for each run's id.
     #[arg(long, default_value = "{}")]
     input: String,
     /// A shell command that exits 0 if the services are as they should be after a run. It gets SAGAMESH_RUN_ID,
     /// SAGAMESH_PHASE, SAGAMESH_STEP and SAGAMESH_FAULT, and the run as JSON on standard input.
-    #[arg(long, value_name = "COMMAND")]
-    check: String,
+    #[arg(long, value_name = "COMMAND", required_unless_present = "stubs")]
+    check: Option<String>,
     /// A shell command to run before each run, with SAGAMESH_RUN_ID.
     #[arg(long, value_name = "COMMAND")]
     setup: Option<String>,
     /// A signal that each run is given. May be repeated.
     #[arg(long, value_name = "NAME[=JSON]", value_parser = signal)]
     signal: Vec<(String, Json)>,
+    /// An event that is published when a step awaits its type. `{id}` in its data stands for the run's id. May be repeated.
+    #[arg(long, value_name = "TYPE[=JSON]", value_parser = signal)]
+    event: Vec<(String, Json)>,
     /// Only these steps.
     #[arg(long, value_delimiter = ',')]
     step: Vec<String>,
@@ -71,17 +88,26 @@ enum CaseResult {
 }
 
 pub async fn run(options: Options, namespace: Option<&str>) -> anyhow::Result<Report> {
-    let resources = Files::read(&options.files)?.resources()?;
+    let mut resources = Files::read(&options.files)?.resources()?;
     let (saga, plan) = files::find_saga(&resources, namespace, options.saga.as_deref())?;
     let input = json_argument(&options.input)?;
     refuse_what_cannot_run(&options, &plan)?;
+    let mut stubs = options.stubs.as_deref().map(Stubs::read).transpose()?.unwrap_or_default();
+    stubs.leave_out(|host| options.services.has(host));
+    let stubs = Arc::new(stubs);
+    let family = prepare_family(&saga, &mut resources, &stubs, options.timeout)?;
+    let services = with_stubs(&options.services, &family, &stubs)?;
     let mut cases = Case::all(&plan);
     cases.retain(|case| {
-        let is_chosen = options.step.is_empty() || case.step.as_ref().is_some_and(|step| options.step.contains(step));
-        case.fault == Fault::None || (is_chosen && (options.fault.is_empty() || options.fault.contains(&case.fault)))
+        let is_chosen = options.step.is_empty()
+            || case.step.as_ref().is_some_and(|step| options.step.iter().any(|name| is_named(step, name)));
+        match case.fault {
+            Fault::None => is_chosen || case.step.is_none(),
+            fault => is_chosen && (options.fault.is_empty() || options.fault.contains(&fault)),
+        }
     });
 
-    let mut rehearsal = Rehearsal::start(saga, resources, &options.services).await?;
+    let mut rehearsal = Rehearsal::start(saga, resources, &services, &stubs).await?;
     let (began, series) = (Instant::now(), fastrand::u32(0x10_0000..0x100_0000));
     let (mut rows, mut stories, mut counts) =
         (vec![["STEP", "FAULT", "RUN", "RESULT"].map(String::from)], String::new(), [0; 3]);
@@ -89,7 +115,7 @@ pub async fn run(options: Options, namespace: Option<&str>) -> anyhow::Result<Re
         let id = format!("drill-{series:x}-{number}");
         eprint!("[{number}/{}] {case}: ", cases.len());
         let (run, outcome) =
-            try_case(&options, &mut rehearsal, &plan, case, &id, &input).await.context(case.to_string())?;
+            try_case(&options, &mut rehearsal, &stubs, &plan, case, &id, &input).await.context(case.to_string())?;
         let (count, result) = match &outcome {
             CaseResult::Passed => (0, "ok".into()),
             CaseResult::Tolerated(why) => (0, format!("ok, but {why}")),
@@ -103,7 +129,7 @@ pub async fn run(options: Options, namespace: Option<&str>) -> anyhow::Result<Re
             let why = Vec::from_iter(why.lines().map(show::printable)).join("\n  ");
             stories += &format!("\n{case}, in run {id}: {why}\n{}", show::history("  ", &run));
             // Where the saga does not work without a fault, no other result would mean anything.
-            if case.fault == Fault::None {
+            if case.fault == Fault::None && case.step.is_none() {
                 break;
             }
         }
@@ -114,31 +140,71 @@ pub async fn run(options: Options, namespace: Option<&str>) -> anyhow::Result<Re
     Ok(Report { text: format!("\n{}{stories}\n{summary}\n", show::table("", &rows)), succeeded: failed == 0 })
 }
 
+/// A step's name also stands for each of its alternatives.
+fn is_named(step: &str, name: &str) -> bool {
+    step == name || step.split('[').next() == Some(name)
+}
+
 fn refuse_what_cannot_run(options: &Options, plan: &Plan) -> anyhow::Result<()> {
-    if let Some(unknown) = options.step.iter().find(|name| plan.steps.iter().all(|step| step.name != **name)) {
+    let is_known = |name: &String| plan.steps.iter().flat_map(Step::variants).any(|step| is_named(&step.name, name));
+    if let Some(unknown) = options.step.iter().find(|name| !is_known(name)) {
         bail!("the Saga has no step {unknown:?}");
     }
-    if let Some((topic, _)) = plan.topics().next() {
-        bail!("the Saga uses the topic {topic}, and a drill can put faults only into requests");
-    }
-    for (_, step, origin) in plan.origins() {
-        let host = &origin.host;
-        let Some((service, _)) = origin.service() else {
-            bail!(
-                "step {} calls {host}, and a drill calls no outside host; drill a copy that calls a stand-in",
-                step.name
-            )
-        };
-        if !options.services.has(service) {
-            bail!("step {} calls {host}; say where that listens with --service {service}=127.0.0.1:PORT", step.name);
-        }
+    if plan.is_tracked() {
+        bail!("the Saga only tracks a choreography, so it sends nothing that a drill could put a fault into");
     }
     Ok(())
+}
+
+/// Shortens the waits of the Saga and of all that it may run as children, and returns those.
+fn prepare_family(
+    saga: &RunName,
+    resources: &mut [Resource],
+    stubs: &Stubs,
+    timeout: Duration,
+) -> anyhow::Result<Vec<Arc<Plan>>> {
+    let (mut family, mut seen, mut pending) = (Vec::new(), BTreeSet::new(), vec![saga.saga.clone()]);
+    while let Some(name) = pending.pop() {
+        if !seen.insert(name.clone()) {
+            continue;
+        }
+        let mut named =
+            resources.iter_mut().filter(|resource| resource.namespace == saga.namespace && resource.name == name);
+        let found =
+            named.find_map(|resource| if let Content::Saga(plan) = &mut resource.content { Some(plan) } else { None });
+        let plan = found.with_context(|| format!("a step runs the Saga {name}, which is not in these files"))?;
+        *plan = Case { step: None, fault: Fault::None }.rewrite(plan, stubs, timeout)?.into();
+        pending.extend(plan.children().map(String::from));
+        family.push(plan.clone());
+    }
+    Ok(family)
+}
+
+/// A stubbed Service gets a sidecar, as it would have in a cluster.
+fn with_stubs(given: &Services, family: &[Arc<Plan>], stubs: &Arc<Stubs>) -> anyhow::Result<Services> {
+    let (mut services, addresses) = (given.clone(), vec![stubs.listen()?]);
+    for (_, step, origin) in family.iter().flat_map(|plan| plan.origins()) {
+        let (host, step) = (&origin.host, &step.name);
+        match origin.service() {
+            Some((name, _)) if services.has(name) => {}
+            None if services.stand_ins().contains_key(host) => {}
+            Some((name, _)) if stubs.has(origin) => services.service.push(LocalService::plain(name, addresses.clone())),
+            None if stubs.has(origin) => services.plain.push(LocalService::plain(host, addresses.clone())),
+            Some((name, _)) => bail!(
+                "step {step} calls {host}; give it a stub, or say where it listens with --service {name}=127.0.0.1:PORT"
+            ),
+            None => bail!(
+                "step {step} calls {host}, and a drill calls no outside host; give it a stub, or a stand-in with --plain {host}=127.0.0.1:PORT"
+            ),
+        }
+    }
+    Ok(services)
 }
 
 async fn try_case(
     options: &Options,
     rehearsal: &mut Rehearsal,
+    stubs: &Stubs,
     plan: &Plan,
     case: &Case,
     id: &str,
@@ -149,27 +215,44 @@ async fn try_case(
     {
         bail!("--setup failed: {why}");
     }
-    let input = Json::parse(input.text().replace("{id}", id).as_bytes()).map_err(anyhow::Error::msg)?;
-    let plan = case.rewrite(plan, options.timeout)?;
-    let (run, struck) = rehearsal.play(id, plan.into(), input, &options.signal, case.fault, options.timeout.0).await?;
-    let awaited = run.remedies.as_ref().and_then(|remedies| remedies.signals.first());
-    let outcome = match (&run.stuck, awaited) {
+    let (input, cues) = (cues::for_run(input, id)?, Cues::new(&options.signal, &options.event));
+    let plan = case.rewrite(plan, stubs, options.timeout)?;
+    stubs.begin_run(id);
+    let Played { run, struck, missing } = rehearsal.play(id, plan.into(), input, cues, case, options.timeout.0).await?;
+    let log = stubs.end_run();
+    let reminder =
+        run.history.iter().find(|item| item.message.starts_with(REMINDER_FAILED)).filter(|_| case.fault == Fault::None);
+    let outcome = match (&run.stuck, missing) {
+        _ if let Some(failure) = &log.failure => CaseResult::Failed(failure.clone()),
+        _ if let Some(reminder) = reminder => CaseResult::Failed(reminder.message.clone()),
         _ if struck && let Some(failure) = case.probe_failure(&run) => CaseResult::Failed(failure.into()),
         (Some(stuck), _) if options.allow_stuck && case.fault != Fault::None => {
             CaseResult::Tolerated(stuck.reason.clone())
         }
         (Some(stuck), _) => CaseResult::Failed(format!("it needs a person: {}", stuck.reason)),
-        (None, Some(signal)) => CaseResult::Failed(format!("it awaits a signal; pass --signal {signal}=JSON")),
+        (None, Some(missing)) => CaseResult::Failed(missing),
         _ if !run.phase.is_end() => CaseResult::Failed("it does not end".into()),
         _ if case.must_complete() && run.phase != Phase::Completed => {
             CaseResult::Failed(format!("it should complete, but {}", run.why().unwrap_or_default()))
         }
-        _ => match check::run(&options.check, case, id, Some(&run)).await {
-            Err(why) => CaseResult::Failed(format!("the check says: {why}")),
+        _ => match judge(options, case, &run, &log).await {
+            Err(why) => CaseResult::Failed(why),
             Ok(()) if case.step.is_some() && !struck => CaseResult::Untried("the run did not make that call"),
             Ok(()) if run.unconfirmed => CaseResult::Tolerated("a person would have to confirm that".into()),
             Ok(()) => CaseResult::Passed,
         },
     };
     Ok((run, outcome))
+}
+
+async fn judge(options: &Options, case: &Case, run: &RunView, log: &Log) -> Result<(), String> {
+    if run.phase == Phase::Compensated && !run.unconfirmed && !log.records.is_empty() {
+        return Err(format!(
+            "it was undone, and the stubs still hold {}",
+            Vec::from_iter(log.records.iter().cloned()).join(", ")
+        ));
+    }
+    let Some(script) = &options.check else { return Ok(()) };
+    let checked = check::run(script, case, &run.id, Some(check::Evidence { run, requests: &log.requests })).await;
+    checked.map_err(|why| format!("the check says: {why}"))
 }

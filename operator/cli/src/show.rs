@@ -1,7 +1,7 @@
 //! Runs as text for a terminal.
 
 use sagamesh_crds::events::subscription_of;
-use sagamesh_saga::{HistoryItem, RunView, Tone};
+use sagamesh_saga::{HistoryItem, RunView, StepView, Tone};
 use sagamesh_server::pages::age;
 
 const LONGEST_BODY: usize = 80;
@@ -44,7 +44,8 @@ pub fn headline(run: &RunView) -> String {
 
 /// Its columns are as wide from the first line on as they will ever need to be, so that it can be shown as it grows.
 pub fn timeline(indent: &str, run: &RunView) -> Vec<String> {
-    let width = run.steps.iter().map(|step| step.name.len()).max().unwrap_or(0) + "[0]".len();
+    let longest = |step: &StepView| step.name.len() + step.alternative.as_ref().map_or(1, String::len) + "[]".len();
+    let width = run.steps.iter().map(longest).max().unwrap_or(0);
     let line = |item: &HistoryItem| {
         let body = item.body.as_ref().map_or("", |body| body.text());
         let body = if body.chars().count() > LONGEST_BODY { format!("{body:.LONGEST_BODY$}...") } else { body.into() };
@@ -109,14 +110,19 @@ pub fn description(run: &RunView, namespace: &str) -> String {
             run.stuck.as_ref().map(|stuck| format!("for {}: {}", age(stuck.since), stuck.reason)).unwrap_or_default(),
         ),
         ("Paused:", run.paused.clone().unwrap_or_default()),
+        ("Parent:", run.parent.as_ref().map(|parent| format!("{} {}", parent.saga, parent.id)).unwrap_or_default()),
         ("Started:", format!("{:.0}", run.started_at)),
         ("Trace:", run.trace_id.clone().unwrap_or_default()),
         ("Input:", json(&run.input)),
         ("Output:", json(&run.output)),
+        (
+            "Error:",
+            json(&run.error.clone().filter(|error| error.get("body").is_some_and(|body| body.text() != "null"))),
+        ),
     ];
     let facts: Vec<_> =
         facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| [name.into(), value]).collect();
-    let steps = run.steps.iter().map(|step| [step.name.clone(), step.state.clone(), step.attempts.to_string()]);
+    let steps = run.steps.iter().map(|step| [step.name.clone(), step.status(), step.attempts.to_string()]);
     let steps: Vec<_> = [["STEP", "STATE", "ATTEMPTS"].map(String::from)].into_iter().chain(steps).collect();
     format!("{}\n{}\n{}{}", table("", &facts), table("", &steps), history("", run), remedies(run, namespace))
 }

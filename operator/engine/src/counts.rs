@@ -58,6 +58,7 @@ impl Listings {
             if plan
                 .iter()
                 .flat_map(|plan| &plan.steps)
+                .flat_map(|step| step.variants())
                 .any(|step| probes::name(&probe.namespace, &probe.saga, step) == probe)
             {
                 run_counts.entry((probe.namespace, probe.saga)).or_default().distrusted_probes.push(probe.step);

@@ -1,5 +1,6 @@
 //! Drives one run: save, then act, until there is nothing to wait for but a time or a signal.
 
+mod acting;
 mod relisting;
 mod saving;
 
@@ -9,7 +10,7 @@ use futures::FutureExt;
 use relisting::Relisting;
 use sagamesh_crds::saga::Rendered;
 use sagamesh_net::{backoff::BackoffExt, memory::Lease};
-use sagamesh_saga::{CallId, Effect, Input, Record, Reply, Run, Ticket};
+use sagamesh_saga::{CallId, Effect, Input, Next, Record, Reply, Run, Ticket};
 use sagamesh_store::{Pauses, RunId, RunName, RunPauses, Sleep, Version};
 use sagamesh_wire::time::Millis;
 use tokio::task::JoinSet;
@@ -23,7 +24,7 @@ use crate::{
     evidence::probe_name,
     metrics::{self, STORE_RETRY},
     suspects::Suspect,
-    transport::{OutgoingCall, PrepareError, Prepared},
+    transport::{OutgoingCall, PrepareError, Prepared, Role},
 };
 
 /// A run with nothing to do for longer than this leaves memory.
@@ -60,6 +61,8 @@ pub struct Driver {
     /// To be carried out once the run is saved.
     sends: Vec<(Ticket, Prepared)>,
     effects: Vec<(Ticket, Effect)>,
+    /// Each with its key.
+    reminders: Vec<(Ticket, String, Rendered)>,
     wake_at: Option<Millis>,
     /// Why it begins nothing for now, and how it sleeps once its calls are back.
     hold: Option<Sleep>,
@@ -87,6 +90,7 @@ impl Driver {
             unsaved: Vec::new(),
             sends: Vec::new(),
             effects: Vec::new(),
+            reminders: Vec::new(),
             wake_at: None,
             hold: None,
             row: i64::MAX,
@@ -136,11 +140,12 @@ impl Driver {
     /// Advances the run. Where an endpoint can be chosen at once, the intent to call it goes into the same commit.
     fn decide(&mut self) {
         self.hold = self.reason_to_hold();
-        if self.hold.is_some() {
-            self.wake_at = Some(self.now() + HELD_POLL);
-            return;
-        }
-        let next = self.run.advance(self.now(), &self.busy);
+        let next = match self.hold {
+            Some(_) => {
+                Next { wake_at: Some(self.now() + HELD_POLL), ..self.run.advance_while_held(self.now(), &self.busy) }
+            }
+            None => self.run.advance(self.now(), &self.busy),
+        };
         self.wake_at = next.wake_at;
         if self.drivers.drain.has_begun() {
             self.wake_at = if next.effects.is_empty() { next.wake_at } else { Some(0) };
@@ -148,15 +153,24 @@ impl Driver {
         }
         for (ticket, effect) in next.effects {
             self.busy.insert(ticket.call);
-            let Effect::SelectEndpoint { request, needs_sidecar } = effect else {
-                self.effects.push((ticket, effect));
-                continue;
+            let (request, needs_sidecar) = match effect {
+                Effect::SelectEndpoint { request, needs_sidecar } => (request, needs_sidecar),
+                Effect::Remind { request } => {
+                    let key = self.run.record_reminder(ticket, self.now());
+                    self.reminders.push((ticket, key, request));
+                    continue;
+                }
+                _ => {
+                    self.effects.push((ticket, effect));
+                    continue;
+                }
             };
             let (transport, call) = (self.drivers.transport.clone(), self.outgoing(ticket));
             let mut preparing = Box::pin(async move {
                 match transport.prepare(call, &request, needs_sidecar).await {
                     Ok(prepared) => Done::Prepared(ticket, request, prepared),
                     Err(PrepareError::Failed(why)) => Done::Input(ticket, Input::NoEndpoint(why)),
+                    Err(PrepareError::Unsendable(why)) => Done::Input(ticket, Input::Unsendable(why)),
                     Err(PrepareError::Unavailable(why)) => Done::Input(ticket, Input::Blocked { why, is_timed: true }),
                     Err(PrepareError::Busy(why)) => Done::Input(ticket, Input::Blocked { why, is_timed: false }),
                 }
@@ -184,7 +198,7 @@ impl Driver {
     fn reason_to_hold(&mut self) -> Option<Sleep> {
         let pauses = self.drivers.histories.pauses.borrow().clone();
         let own = self.own_pauses(&pauses);
-        if own.now.is_some() && !self.run.has_ended() {
+        if own.now.is_some() && self.run.is_active() {
             return Some(Sleep::Paused(pauses.revision()));
         }
         self.run.allow_for_pauses(&own.past, self.now());
@@ -200,9 +214,8 @@ impl Driver {
         self.own_pauses(&self.drivers.histories.pauses.borrow()).now.is_some()
     }
 
-    /// A run that awaits events waits with their readers, or it would time out on an event that has come.
     fn own_pauses(&self, pauses: &Pauses) -> RunPauses {
-        let row = if self.run.plan.listens().next().is_some() { Pauses::READER } else { self.row };
+        let row = if self.run.waits_with_older_runs() { Pauses::READER } else { self.row };
         pauses.of_run(&self.name.namespace, &self.name.saga, row)
     }
 
@@ -262,31 +275,11 @@ impl Driver {
 
     fn outgoing(&self, ticket: Ticket) -> OutgoingCall {
         let (run, plan, start) = (self.name.clone(), self.run.plan.clone(), self.run.start.clone());
-        OutgoingCall { run, plan, start, id: ticket.call, key: self.run.key(ticket), is_probe: false }
+        OutgoingCall { run, plan, start, id: ticket.call, key: self.run.key(ticket), role: Role::Own }
     }
 
     fn spawn(&mut self, task: impl Future<Output = Done> + Send + 'static) {
         self.work.spawn(task.in_current_span());
-    }
-
-    /// Carries out what was decided. Only once that is on disk.
-    pub fn act(&mut self) {
-        for (ticket, prepared) in std::mem::take(&mut self.sends) {
-            let withheld = || Box::pin(std::future::ready(Reply::NotDelivered("the run was paused".into())));
-            let send = if self.is_paused() { withheld() } else { prepared.send };
-            self.spawn(send.map(move |reply| Done::Input(ticket, Input::Replied(reply))));
-        }
-        for (ticket, effect) in std::mem::take(&mut self.effects) {
-            let (investigator, call) = (self.drivers.investigator.clone(), self.outgoing(ticket));
-            self.spawn(async move {
-                let input = match effect {
-                    Effect::Investigate { ledger, pods } => investigator.investigate(call, ledger, pods).await,
-                    Effect::Probe { request, quiet } => investigator.probe(call, request, quiet).await,
-                    Effect::SelectEndpoint { .. } => unreachable!("an endpoint is selected before the save"),
-                };
-                Done::Input(ticket, input)
-            });
-        }
     }
 
     /// Returns false if the stored run must be read again.
@@ -327,7 +320,7 @@ impl Driver {
     async fn reload(&mut self, id: RunId) -> Option<Version> {
         let unbegun =
             self.sends.drain(..).map(|(ticket, _)| ticket).chain(self.effects.drain(..).map(|(ticket, _)| ticket));
-        for ticket in unbegun {
+        for ticket in unbegun.chain(self.reminders.drain(..).map(|(ticket, ..)| ticket)) {
             self.busy.remove(&ticket.call);
         }
         let _memory = self.drivers.histories.budget.charge(self.run.bytes());

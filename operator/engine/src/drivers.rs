@@ -20,7 +20,7 @@ use crate::{
     backlog::{AdmissionPermit, Backlog},
     driver::Driver,
     evidence::Investigator,
-    histories::{Histories, decode, summarize, unreadable_view},
+    histories::{Histories, decode, note_obstacle, recall, summarize, unreadable_view},
     metrics,
     suspects::{self, Suspect, Suspects},
 };
@@ -197,9 +197,10 @@ impl Drivers {
             plans.redefine(id, version, &current).await?;
             run.plan = current;
         }
-        if run.awaits_locks() && store.blocker(id).await?.is_none() {
-            run.locked(self.clock.now());
+        if run.awaits_locks() {
+            note_obstacle(&mut run, store.obstacle(id).await?.as_ref(), self.clock.now());
         }
+        recall(&mut run, &found);
         Ok(Some(Loaded { run, version, folded }))
     }
 

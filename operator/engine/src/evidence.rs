@@ -7,13 +7,13 @@ use sagamesh_ledger::Ledger;
 use sagamesh_net::backoff::BackoffExt;
 use sagamesh_saga::{Input, Reply, Trust};
 use sagamesh_store::ProbeName;
-use sagamesh_wire::{Backoff, EntryKey, Reading, ServiceName};
+use sagamesh_wire::{Activity, Backoff, EntryKey, Reading, ServiceName};
 use tokio::time::timeout;
 
 use crate::{
     metrics,
     probes::{self, Probes},
-    transport::{OutgoingCall, Prepared, Transport},
+    transport::{OutgoingCall, Prepared, Role, Transport},
 };
 
 const STORE_RETRY: Backoff = Backoff::from_millis(10, 250);
@@ -42,7 +42,14 @@ impl Investigator {
             Some(service) => self.close(&call, service).await,
             None => Reading::default(),
         };
-        Input::Investigated { reading, pods_ended }
+        match self.transport.decode(&call.run, call.spec(), reading).await {
+            Some(reading) => Input::Investigated { reading, pods_ended },
+            // As if the record had yet to come, so that the run looks again.
+            None => {
+                let reading = Reading { doubt: true, activity: Activity::Awaited, ..Reading::default() };
+                Input::Investigated { reading, pods_ended: false }
+            }
+        }
     }
 
     async fn close(&self, call: &OutgoingCall, service: ServiceName) -> Reading {
@@ -67,7 +74,7 @@ impl Investigator {
 
     pub async fn probe(&self, call: OutgoingCall, request: Rendered, quiet: bool) -> Input {
         let control = self.probes.control(probe_name(&call)).await;
-        let call = OutgoingCall { is_probe: true, ..call };
+        let call = OutgoingCall { role: Role::Probe, ..call };
         let (address, reply) = match self.transport.clone().prepare(call.clone(), &request, false).await {
             Ok(Prepared { address, send, .. }) => (address, send.await),
             Err(error) => (None, Reply::NotDelivered(error.to_string())),
@@ -98,7 +105,7 @@ impl Investigator {
     pub async fn check_probe(&self, call: OutgoingCall, request: &Rendered) -> Option<Reply> {
         let ask = async {
             let prepared =
-                self.transport.clone().prepare(OutgoingCall { is_probe: true, ..call }, request, false).await;
+                self.transport.clone().prepare(OutgoingCall { role: Role::Probe, ..call }, request, false).await;
             Some(prepared.ok()?.send.await)
         };
         timeout(CHECK_TIMEOUT, ask).await.ok()?

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use sagamesh_crds::saga::Plan;
 use sagamesh_net::{backoff::BackoffExt, memory::Lease};
 use sagamesh_saga::{Event, Phase, Record, Refusal, Run, RunView, Start, Stuck, Unreadable, to_text};
-use sagamesh_store::{self as store, Found, History, Pauses, RunName, RunStore, RunSummary, Update};
+use sagamesh_store::{self as store, Found, History, Obstacle, Pauses, RunName, RunStore, RunSummary, Update};
 use sagamesh_wire::{Backoff, time::Millis};
 use tokio::{
     sync::{Mutex, Notify, watch},
@@ -72,7 +72,8 @@ impl Histories {
         let memory = timeout(MEMORY_TIMEOUT, self.budget.for_history(found.bytes as usize)).await;
         let memory = memory.ok().flatten().ok_or(Error::Memory)?;
         let Some(history) = self.store.history(found.id).await? else { return Ok(None) };
-        let decoded = self.plans.load(&found.definition).await?.and_then(|plan| decode(plan, &history));
+        let mut decoded = self.plans.load(&found.definition).await?.and_then(|plan| decode(plan, &history));
+        decoded.iter_mut().for_each(|(run, _)| recall(run, &found));
         Ok(Some(StoredRun { found, decoded, _memory: Some(memory) }))
     }
 
@@ -91,6 +92,7 @@ impl Histories {
                 Ok((run, _)) => run,
                 Err(unreadable) => return Ok((None, Err(unreadable))),
             };
+            recall(&mut run, found);
             change(&mut run)?;
             let (records, view) = (run.take_unsaved(), run.view(&found.name.saga));
             // It does not expire before its driver has seen what this changes.
@@ -175,20 +177,45 @@ pub fn decode(plan: Arc<Plan>, history: &History) -> Result<(Run, Vec<Record>), 
     Ok((Run::restore(plan, &records)?, records))
 }
 
+/// What a run keeps only in its summary.
+pub fn recall(run: &mut Run, found: &Found) {
+    if run.plan.steps.iter().any(|step| step.poll().is_some())
+        && let Ok(listed) = serde_json::from_str(&found.summary)
+    {
+        run.recall(&listed);
+    }
+}
+
 pub fn summarize(view: &RunView, expires_at: Option<Millis>) -> RunSummary {
     RunSummary {
         phase: view.phase.to_string(),
         steps: view.current_steps().fold(String::from(" "), |steps, name| steps + name + " "),
         stuck: view.stuck.is_some(),
         unconfirmed: view.unconfirmed,
-        summary: if view.output.is_some() { to_text(&RunView { output: None, ..view.clone() }) } else { to_text(view) },
+        summary: match view.output.is_some() || view.error.is_some() {
+            true => to_text(&RunView { output: None, error: None, ..view.clone() }),
+            false => to_text(view),
+        },
         expires_at,
         sleep: None,
     }
 }
 
+/// Tells a run how far its wait for its turn and its locks has come.
+pub fn note_obstacle(run: &mut Run, obstacle: Option<&Obstacle>, now: Millis) {
+    match obstacle {
+        None => run.locked(now),
+        Some(Obstacle::Lock(_)) => run.admitted(now),
+        Some(Obstacle::Turn) => {}
+    }
+}
+
 pub fn locks(run: &Run) -> Vec<store::Lock> {
-    run.start.locks.iter().map(|lock| store::Lock { key: lock.key.clone(), shared: lock.shared }).collect()
+    run.start
+        .locks
+        .iter()
+        .map(|lock| store::Lock { key: lock.key.clone(), shared: lock.shared, capacity: lock.capacity })
+        .collect()
 }
 
 /// A run that has ended sends nothing, and is let go on, so that it can give up its locks.

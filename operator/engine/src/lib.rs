@@ -20,6 +20,7 @@ pub mod metrics;
 mod plans;
 mod platform;
 mod probes;
+mod relatives;
 mod retention;
 mod runs;
 mod spans;
@@ -114,6 +115,8 @@ pub fn launch(connections: Connections, settings: Settings, drain: &Drain) -> Pa
     let runs = Arc::new_cyclic(|runs| {
         let transport = Arc::new(MeshTransport {
             destinations: destinations.clone(),
+            tokens: Default::default(),
+            descriptors: Default::default(),
             platform,
             publisher,
             catalog: catalog.clone(),

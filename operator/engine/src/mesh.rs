@@ -2,7 +2,10 @@
 
 mod caps;
 mod destinations;
+mod fetch;
+mod grpc;
 mod internal;
+mod oauth2;
 mod request;
 mod sending;
 
@@ -11,14 +14,17 @@ use std::sync::{Arc, Weak};
 use async_trait::async_trait;
 pub use destinations::Destinations;
 use destinations::Route;
+use http::HeaderMap;
 use sagamesh_crds::{
     events::TopicRef,
-    saga::{Plan, Recipient, Rendered},
+    saga::{CallPlan, Plan, Recipient, Rendered},
     template::Origin,
 };
 use sagamesh_ledger::{Ledger, OperatorKey};
 use sagamesh_net::{memory::Memory, pool::Outgoing};
 use sagamesh_saga::{Reply, SelectedEndpoint};
+use sagamesh_store::RunName;
+use sagamesh_wire::Reading;
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
@@ -32,6 +38,8 @@ use crate::{
 
 pub struct MeshTransport {
     pub destinations: Arc<Destinations>,
+    pub tokens: oauth2::Tokens,
+    pub descriptors: grpc::Descriptors,
     pub platform: Arc<dyn Platform>,
     pub publisher: Option<Arc<dyn Publisher>>,
     pub catalog: watch::Receiver<Arc<Catalog>>,
@@ -74,6 +82,17 @@ pub enum Error {
     KeyExpired,
     #[error("the request was sealed with a key that this operator does not have")]
     Sealed,
+    /// Of a request that the engine makes for itself.
+    #[error("{0}")]
+    NoResponse(String),
+    #[error("cannot get a token: {0}")]
+    NoToken(String),
+    #[error("cannot learn the method's messages: {0}")]
+    NoDescriptors(String),
+    #[error("the body does not fit {message}: {cause:.300}")]
+    Unfit { message: String, cause: String },
+    #[error("the engine is stopping")]
+    Stopping,
     #[error(transparent)]
     Malformed(#[from] http::Error),
 }
@@ -83,6 +102,7 @@ impl From<Error> for PrepareError {
         match error {
             Error::StillUnavailable(why) => Self::Unavailable(why),
             Error::Capped { .. } => Self::Busy(error.to_string()),
+            Error::Unfit { .. } => Self::Unsendable(error.to_string()),
             _ => Self::Failed(error.to_string()),
         }
     }
@@ -91,7 +111,7 @@ impl From<Error> for PrepareError {
 /// What an attempt sends, by the kind of its recipient.
 enum Message {
     Http(Box<HttpAttempt>),
-    Event { topic: TopicRef, kind: String, request: Rendered, trace: http::HeaderMap },
+    Event { topic: TopicRef, kind: String, request: Rendered, trace: HeaderMap },
     Run { saga: String, plan: Arc<Plan>, request: Rendered },
 }
 
@@ -100,6 +120,8 @@ struct HttpAttempt {
     outgoing: Outgoing,
     /// The values to overwrite, should the service echo them.
     secrets: Vec<String>,
+    token: Option<oauth2::Token>,
+    method: Option<prost_reflect::MethodDescriptor>,
     /// The id of its span, if that is exported.
     span: Option<String>,
 }
@@ -123,9 +145,12 @@ impl Transport for MeshTransport {
             }
             Recipient::Topic { topic, kind, .. } => {
                 // Each attempt must be the same event, so it cannot name a span of its own.
-                let mut trace = http::HeaderMap::new();
+                let mut trace = HeaderMap::new();
                 call.start.propagate(&mut trace, None);
                 Message::Event { topic: topic.clone(), kind: kind.clone(), request: request.clone(), trace }
+            }
+            Recipient::Child(saga) => {
+                return self.runs.upgrade().ok_or(Error::Stopping)?.prepare_child(&call, saga, request);
             }
             Recipient::Saga { name, .. } => {
                 let plan = self.catalog.borrow().saga(&call.run.namespace, name).filter(|plan| !plan.is_tracked());
@@ -138,6 +163,12 @@ impl Transport for MeshTransport {
             _ => (SelectedEndpoint::default(), None),
         };
         Ok(Prepared { endpoint, address, send: Box::pin(self.send(call, message)) })
+    }
+
+    async fn decode(&self, run: &RunName, call: &CallPlan, reading: Reading) -> Option<Reading> {
+        let Some(stored) = reading.response.as_ref().filter(|_| call.is_grpc()) else { return Some(reading) };
+        let method = Box::pin(self.method(run, call, grpc::KEPT_FOR)).await.ok()?;
+        Some(Reading { response: Some(grpc::to_json(stored, &method)), ..reading })
     }
 
     fn pod_has_ended(&self, uid: &str) -> bool {
@@ -153,19 +184,41 @@ impl MeshTransport {
         rendered: &Rendered,
         needs_sidecar: bool,
     ) -> Result<HttpAttempt, Error> {
-        let (mut request, secrets) = self.build(call, origin, rendered).await?;
+        let (mut request, mut credentials) = (self.build(call, origin, rendered)?, HeaderMap::new());
+        let token = self.add_credentials(&call.run, call.spec(), &mut credentials).await?;
+        let secrets = credentials.values().map(|value| String::from_utf8_lossy(value.as_bytes()).into()).collect();
+        request.headers_mut().extend(credentials);
+        let mut grpc_method = None;
+        if origin.is_grpc {
+            let (method, message) = Box::pin(self.encode(call, &rendered.body)).await?;
+            (request, grpc_method) =
+                (grpc::request(origin, request.headers().clone(), &rendered.path, message)?, Some(method));
+        }
         let needs_sidecar =
             needs_sidecar || call.start.enqueued.as_ref().is_some_and(|enqueued| enqueued.key.is_some());
         let (method, uri) = (request.method().clone(), request.uri().clone());
-        let wanted =
-            destinations::Wanted { method: &method, path: uri.path(), needs_sidecar, timeout: call.spec().timeout };
+        let wanted = destinations::Wanted {
+            method: &method,
+            path: uri.path(),
+            may_have_effect: call.may_have_effect(),
+            needs_sidecar,
+            timeout: call.spec().timeout,
+        };
         let route = self.destinations.select(&call.run.namespace, origin, wanted).await?;
+        route.add_key_if_demanded(request.headers_mut());
         if route.has_sidecar() {
             request::address_sidecar(call, request.headers_mut(), route.endpoint().ledger.is_some())?;
         }
         let span = call.start.propagate(request.headers_mut(), self.exporter.as_ref().map(|_| fastrand::u64(1..)));
         // The run itself decides on every resend, since it must know of every delivery.
-        Ok(HttpAttempt { route, outgoing: Outgoing::new(request, false, &unbounded()), secrets, span })
+        Ok(HttpAttempt {
+            route,
+            outgoing: Outgoing::new(request, false, &unbounded()),
+            secrets,
+            token,
+            method: grpc_method,
+            span,
+        })
     }
 
     async fn send(self: Arc<Self>, call: OutgoingCall, message: Message) -> Reply {
@@ -173,7 +226,12 @@ impl MeshTransport {
         let reply = match message {
             Message::Http(mut attempt) => {
                 span = attempt.span.take();
-                sending::exchange(&call, *attempt, &self.ledger, &self.budget).await
+                let token = attempt.token.take();
+                let reply = sending::exchange(&call, *attempt, &self.ledger, &self.budget).await;
+                match token {
+                    Some(token) => token.judge(reply),
+                    None => reply,
+                }
             }
             Message::Event { topic, kind, request, trace } => {
                 let publishing = Box::pin(self.publish(&call, &topic, &kind, &request, &trace));

@@ -137,7 +137,7 @@ pub(crate) fn observe(name: &RunName, view: &RunView, records: &[Record]) {
             Event::Unconfirmed { .. } => METRICS.unconfirmed_steps.with_label_values(&[saga]).inc(),
             Event::Ended { call, outcome } => {
                 let outcome = match outcome {
-                    Outcome::Succeeded(_) => "succeeded",
+                    Outcome::Succeeded(_) | Outcome::ChildStarted => "succeeded",
                     Outcome::Rejected(_) => "rejected",
                     Outcome::Declined { .. } | Outcome::Unsent { .. } => "declined",
                     Outcome::Unknown { .. } => "unknown",

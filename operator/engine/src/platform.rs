@@ -4,13 +4,16 @@ use async_trait::async_trait;
 use sagamesh_crds::{
     READABLE_LABEL,
     events::{CloudEvent, TopicName},
-    saga::SecretRef,
+    saga::{DescriptorsRef, SecretRef},
 };
 
 #[async_trait]
 pub trait Platform: Send + Sync {
     /// Asked afresh for each attempt.
     async fn secret(&self, namespace: &str, secret: &SecretRef) -> Result<Vec<u8>, SecretError>;
+
+    /// From a ConfigMap, or why they cannot be had.
+    async fn descriptors(&self, namespace: &str, descriptors: &DescriptorsRef) -> Result<Vec<u8>, String>;
 
     /// True only once every process of the pod is known to have ended.
     fn pod_has_ended(&self, uid: &str) -> bool;

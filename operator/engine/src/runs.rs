@@ -1,12 +1,14 @@
 //! What may be asked of one run. Any replica serves any run.
 
 mod changing;
+mod children;
 mod enqueueing;
 mod reading;
 mod starting;
 
 use std::sync::Arc;
 
+pub(crate) use children::reply_to_start;
 use sagamesh_ledger::{Ledger, OperatorKey};
 use sagamesh_net::drain::Drain;
 use sagamesh_store::{DefinitionStore, ProbeStore, RunStore};

@@ -124,7 +124,7 @@ pub struct Exporter(mpsc::Sender<Span>);
 impl Exporter {
     pub fn spawn(collector: Collector) -> Self {
         let (spans, mut queue) = mpsc::channel(QUEUE);
-        let pool = Outside::open(Arc::new(Egress { hosts: Vec::new(), loopback: true }), collector.origin.clone());
+        let pool = Outside::open(Arc::new(Egress { loopback: true, ..Egress::default() }), collector.origin.clone());
         supervise("exporting spans", async move {
             let (mut batch, mut was_failing) = (Vec::new(), false);
             while let count @ 1.. = queue.recv_many(&mut batch, BATCH).await {

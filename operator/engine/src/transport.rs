@@ -7,13 +7,16 @@ use futures::future::BoxFuture;
 use sagamesh_crds::saga::{CallPlan, Plan, Rendered, Step};
 use sagamesh_saga::{CallId, Reply, SelectedEndpoint, Start};
 use sagamesh_store::RunName;
-use sagamesh_wire::{Caller, EntryId, EntryKey, ServiceName};
+use sagamesh_wire::{Caller, EntryId, EntryKey, Reading, ServiceName};
 
 /// Why no attempt could be made. Its text goes into the run's history.
 #[derive(Debug, thiserror::Error)]
 pub enum PrepareError {
     #[error("{0}")]
     Failed(String),
+    /// No other attempt at this request could be made either.
+    #[error("{0}")]
+    Unsendable(String),
     /// An open breaker, a full bulkhead, or no ready pod. The run waits that out, for the call's timeout.
     #[error("{0}")]
     Unavailable(String),
@@ -32,6 +35,11 @@ pub trait Transport: Send + Sync {
         needs_sidecar: bool,
     ) -> Result<Prepared, PrepareError>;
 
+    /// What the ledger has of a call, as its conditions read that. `None` if that cannot be worked out for now.
+    async fn decode(&self, _run: &RunName, _call: &CallPlan, reading: Reading) -> Option<Reading> {
+        Some(reading)
+    }
+
     /// True only once every process of the pod is known to have ended.
     fn pod_has_ended(&self, uid: &str) -> bool;
 }
@@ -45,7 +53,16 @@ pub struct Prepared {
     pub send: BoxFuture<'static, Reply>,
 }
 
-/// One of a run's calls, or its probe.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// The action or the compensation itself.
+    Own,
+    Probe,
+    Poll,
+    Reminder,
+}
+
+/// One of a run's calls, or a request that goes with it.
 #[derive(Clone)]
 pub struct OutgoingCall {
     pub run: Arc<RunName>,
@@ -54,21 +71,36 @@ pub struct OutgoingCall {
     pub id: CallId,
     /// Under which the ledger knows it.
     pub key: String,
-    pub is_probe: bool,
+    pub role: Role,
 }
 
 impl OutgoingCall {
     pub fn step(&self) -> &Step {
-        &self.plan.steps[self.id.step]
+        self.id.step_in(&self.plan)
     }
 
     pub fn spec(&self) -> &CallPlan {
-        let spec = if self.is_probe { self.step().probe() } else { self.id.spec(&self.plan) };
+        let spec = match self.role {
+            Role::Own => self.id.spec(&self.plan),
+            Role::Probe => self.step().probe(),
+            Role::Poll => self.step().poll(),
+            Role::Reminder => self.step().reminder(),
+        };
         spec.expect("a run makes only the calls that its steps have")
     }
 
     pub fn direction(&self) -> &'static str {
-        if self.is_probe { "probe" } else { self.id.direction() }
+        match self.role {
+            Role::Own => self.id.direction(),
+            Role::Probe => "probe",
+            Role::Poll => "poll",
+            Role::Reminder => "remind",
+        }
+    }
+
+    /// Only such a call has a key, and goes into the ledger.
+    pub fn may_have_effect(&self) -> bool {
+        matches!(self.role, Role::Own | Role::Reminder) && self.spec().method != http::Method::GET
     }
 
     /// An enqueued request goes under its caller's key, if it had one.

@@ -76,7 +76,11 @@ async fn take(
     let identity @ [id, source] = event.identity();
     let id = if source.contains('@') { Digest::of(identity).0 } else { readable(format!("{id}@{source}"), identity) };
     let name = RunName { namespace: flow.namespace.clone(), saga: saga.into(), name: id };
-    let lock = event.key().map(|key| Lock { key: readable(format!("{saga}/{key}"), [saga, key]), shared: false });
+    let lock = event.key().map(|key| Lock {
+        key: readable(format!("{saga}/{key}"), [saga, key]),
+        shared: false,
+        capacity: None,
+    });
     let parent = event.attribute("traceparent").and_then(|text| Parent::parse(text, event.attribute("tracestate")));
     let mut tries = 0;
     loop {

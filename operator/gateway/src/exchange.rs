@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use http::{HeaderValue, Response, StatusCode, header, request::Parts};
 use sagamesh_crds::{Json, gateway::Route, template::Template};
 use sagamesh_net::{body::Body, rejection::Rejection};
-use sagamesh_wire::path;
+use sagamesh_wire::{Code, Headers, OperatorReply, OperatorRequest, StoredRequest, path};
 
 use crate::{Mesh, site::Site};
 
@@ -40,6 +40,30 @@ impl<'a> Exchange<'a> {
 
     pub fn variables(&self, body: Option<Json>) -> Vec<(&'static str, Json)> {
         variables(self.route(), &self.head, self.claims.as_ref(), body)
+    }
+
+    /// A request to the run API, with a path that starts with a saga's name. The outer error is that nobody answered.
+    pub async fn ask_operator(
+        &self,
+        method: &str,
+        path: &str,
+        headers: Headers,
+        body: &str,
+    ) -> Result<Result<Json, Rejection>, Rejection> {
+        let path = format!("/v1/namespaces/{}/sagas/{path}", self.site.name.namespace);
+        let parcel = StoredRequest { method: method.into(), path, http2: false, headers, body: body.to_owned().into() };
+        let unavailable = || Rejection::in_doubt(Code::StoreUnavailable, "the operator does not answer");
+        let Ok(OperatorReply::Response(response)) = self.mesh.link.request(OperatorRequest::Runs(parcel)).await else {
+            return Err(unavailable());
+        };
+        let body = Json::parse(&response.body).map_err(|_| unavailable())?;
+        match Code::of(&response.headers.to_map()) {
+            None => Ok(Ok(body)),
+            Some(Code::StoreUnavailable) => Err(unavailable()),
+            Some(code) => {
+                Ok(Err(Rejection::new(code, body.get("detail").and_then(Json::as_scalar).unwrap_or_default())))
+            }
+        }
     }
 
     /// `None` where the request lacks what it needs.

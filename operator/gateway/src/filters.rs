@@ -183,6 +183,7 @@ async fn act(Routed { request, choice, claims }: Routed) -> RouteResult {
         Action::Aggregate(aggregate) => Box::pin(exchange.aggregate(aggregate)).await,
         Action::Start(start) if choice.follows => Box::pin(exchange.follow(start)).await,
         Action::Start(start) => Box::pin(exchange.start(start, body)).await,
+        Action::Signal(signal) => Box::pin(exchange.signal(signal, body)).await,
     }
 }
 

@@ -14,6 +14,8 @@ mod limiter;
 mod metrics;
 mod mirror;
 mod routing;
+mod signal;
+mod signature;
 mod site;
 mod start;
 

@@ -16,7 +16,7 @@ use sagamesh_wire::{GatewaySettings, KeyedChain, ServiceName, Target};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Mesh, forward::Backends, jwt::Verifier, metrics::RouteMetrics};
+use crate::{Mesh, forward::Backends, jwt::Verifier, metrics::RouteMetrics, signature};
 
 pub struct Site {
     pub plan: gateway::Gateway,
@@ -26,6 +26,8 @@ pub struct Site {
     pub verifier: Option<Verifier>,
     /// One for each route.
     pub backends: Vec<Backends>,
+    /// For each route, those that its webhooks may be signed with.
+    pub signing_keys: Vec<Vec<ring::hmac::Key>>,
     /// One for each route, and a last for requests that have none.
     pub metrics: Vec<RouteMetrics>,
     /// Those that aggregates call.
@@ -90,6 +92,11 @@ impl Site {
                 );
             }
         }
+        let keys = |(index, route): (usize, &gateway::RouteSpec)| {
+            let (verify, secret) = route.verify.as_ref().zip(settings.signing_secrets.get(index))?;
+            Some(signature::keys(verify.scheme, secret))
+        };
+        let signing_keys = plan.spec.routes.iter().enumerate().map(|route| keys(route).unwrap_or_default()).collect();
         let names = plan.routes.iter().map(|route| route.name.as_str()).chain(["none"]);
         let metrics = names.map(|route| RouteMetrics::new(&settings.name.to_string(), route)).collect();
         Self {
@@ -98,6 +105,7 @@ impl Site {
             acceptor,
             verifier,
             backends,
+            signing_keys,
             metrics,
             services,
         }

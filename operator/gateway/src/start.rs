@@ -11,9 +11,7 @@ use sagamesh_net::{
     http::{key, server::Consent},
     rejection::Rejection,
 };
-use sagamesh_wire::{
-    Code, Digest, Headers, Idempotency, OperatorReply, OperatorRequest, StoredRequest, headers::CLIENT, path,
-};
+use sagamesh_wire::{Code, Digest, Headers, Idempotency, headers::CLIENT, path};
 use tokio::time::Instant;
 
 use crate::exchange::{Exchange, RouteResult, json_response};
@@ -107,28 +105,20 @@ impl Exchange<'_> {
         if self.claims.is_none() {
             headers.0.push((CLIENT.to_string(), self.credentials(&Idempotency::default()).digest().0));
         }
-        let path = format!("/v1/namespaces/{}/sagas/{}/runs/{id}", self.site.name.namespace, start.saga);
-        let parcel = StoredRequest { method: method.into(), path, http2: false, headers, body: body.to_owned().into() };
-        let unavailable = || Rejection::in_doubt(Code::StoreUnavailable, "the operator does not answer");
-        let Ok(OperatorReply::Response(response)) = self.mesh.link.request(OperatorRequest::Runs(parcel)).await else {
-            return Err(unavailable());
+        let refusal = match self.ask_operator(method, &format!("{}/runs/{id}", start.saga), headers, body).await? {
+            Ok(run) => return Ok(run),
+            Err(refusal) => refusal,
         };
-        let body = Json::parse(&response.body).map_err(|_| unavailable())?;
-        let detail = body.get("detail").and_then(Json::as_scalar).unwrap_or_default();
-        Err(match Code::of(&response.headers.to_map()) {
-            None => return Ok(body),
-            Some(Code::NotFound) if method == "GET" => Rejection::new(Code::NotFound, "there is no such run"),
-            Some(Code::NotFound) => {
-                tracing::warn!(route = self.route().name, "{detail}");
-                Rejection::new(Code::NoEndpoints, detail)
+        Err(match refusal.code {
+            Code::NotFound if method == "GET" => Rejection::new(Code::NotFound, "there is no such run"),
+            Code::NotFound => {
+                tracing::warn!(route = self.route().name, "{}", refusal.detail);
+                Rejection::new(Code::NoEndpoints, refusal.detail)
             }
-            Some(Code::Conflict) => {
-                Rejection::in_doubt(Code::KeyReused, "this key has started a run with another input")
-            }
-            Some(code @ Code::CredentialChanged) => Rejection::in_doubt(code, detail),
-            Some(Code::Locked) => Rejection::new(Code::Locked, "another run holds one of its locks"),
-            Some(Code::StoreUnavailable) => unavailable(),
-            Some(code) => Rejection::new(code, detail),
+            Code::Conflict => Rejection::in_doubt(Code::KeyReused, "this key has started a run with another input"),
+            Code::CredentialChanged => Rejection { in_doubt: true, ..refusal },
+            Code::Locked => Rejection::new(Code::Locked, "another run holds one of its locks"),
+            _ => refusal,
         })
     }
 }

@@ -16,9 +16,9 @@ use sagamesh_wire::{
 };
 
 use super::{
-    CallId, Event, Phase, Run, Ticket,
+    CallId, ChildReport, Event, Relative, Run, Stop, Ticket,
     call::{Move, Terms},
-    event::{AwaitEnd, Doubt, Outcome, Uncertainty, Verdict},
+    event::{Doubt, Outcome, Uncertainty, Verdict},
     step::Progress,
 };
 
@@ -39,6 +39,21 @@ pub enum Effect {
         request: Rendered,
         quiet: bool,
     },
+    /// `is_last` tells that the wait has run out.
+    Poll {
+        request: Rendered,
+        is_last: bool,
+    },
+    /// To be sent only after [`Run::record_reminder`].
+    Remind {
+        request: Rendered,
+    },
+    StopChild {
+        child: Relative,
+        stop: Stop,
+    },
+    /// To the run's parent.
+    Report(ChildReport),
 }
 
 #[derive(Default)]
@@ -65,13 +80,23 @@ impl Pass<'_> {
         }
         self.now >= time
     }
+
+    /// A call has one effect at a time.
+    pub fn is_busy(&self, id: CallId) -> bool {
+        self.busy.contains(&id) || self.next.effects.iter().any(|(ticket, _)| ticket.call == id)
+    }
+
+    pub fn add(&mut self, ticket: Ticket, effect: Effect) {
+        self.next.effects.push((ticket, effect));
+    }
 }
+
+type Stage = fn(&mut Run, &mut Pass<'_>);
 
 impl Run {
     /// `busy` are the calls whose last effect has not been answered yet.
     pub fn advance(&mut self, now: Millis, busy: &BTreeSet<CallId>) -> Next {
-        type Stage = fn(&mut Run, &mut Pass<'_>);
-        const STAGES: [Stage; 8] = [
+        const STAGES: [Stage; 11] = [
             Run::recover,
             Run::go_forward,
             Run::give_back,
@@ -79,10 +104,21 @@ impl Run {
             Run::go_back,
             Run::finish,
             Run::linger,
+            Run::abandon_children,
+            Run::announce,
             Run::flag,
+            Run::report_to_parent,
         ];
         self.notice_clock(now);
-        let stages: &[Stage] = if self.plan.is_tracked() { &[Run::track] } else { &STAGES };
+        self.go_through(if self.plan.is_tracked() { &[Run::track] } else { &STAGES }, now, busy)
+    }
+
+    /// A run that is abandoned during a pause stops its children then, or they would go on with the resume.
+    pub fn advance_while_held(&mut self, now: Millis, busy: &BTreeSet<CallId>) -> Next {
+        self.go_through(&[Run::abandon_children], now, busy)
+    }
+
+    fn go_through(&mut self, stages: &[Stage], now: Millis, busy: &BTreeSet<CallId>) -> Next {
         loop {
             let (mut pass, before) = (Pass { now, busy, next: Next::default(), working: None }, self.unsaved.len());
             // A stage runs only on a state in which those before it have nothing more to record.
@@ -150,15 +186,15 @@ impl Run {
         }
         let plan = self.plan.clone();
         let passed: StepSet = (0..plan.steps.len()).filter(|&at| self.steps[at].is_passed(&plan.steps[at])).collect();
-        for (index, step) in plan.steps.iter().enumerate().filter(|(index, _)| !passed.contains(*index)) {
+        for (index, step) in plan.flow().iter().enumerate().filter(|(index, _)| !passed.contains(*index)) {
             let before = self.unsaved.len();
             if let Some(failure) =
                 self.steps[index].failure().filter(|_| self.abort_reason.is_none() && self.failure_aborts(index))
             {
-                self.record(
-                    Event::Aborted { reason: format!("step {} {failure}", step.name), step: Some(index) },
-                    pass.now,
-                );
+                let reason = format!("step {} {failure}", step.of(self.steps[index].alternative).name);
+                self.record(Event::Aborted { reason, step: Some(index) }, pass.now);
+            } else if self.steps[index].falls_through() && !self.must_be_undone() {
+                self.record(Event::FellThrough { step: index }, pass.now);
             } else if self.steps[index].has_begun() {
                 self.work_on(index, step, pass);
             } else if self.steps[index].progress == Progress::NotReached
@@ -180,12 +216,8 @@ impl Run {
 
     /// The pivot has begun, and is not known to have come to nothing.
     pub(super) fn pivot_is_in_doubt(&self) -> bool {
-        let mut pivots = self
-            .plan
-            .steps
-            .iter()
-            .zip(&self.steps)
-            .filter(|(step, _)| step.kind == Kind::Pivot && step.action().is_some());
+        let mut pivots =
+            self.plan.steps.iter().zip(&self.steps).filter(|(step, _)| step.kind == Kind::Pivot && step.acts());
         pivots.any(|(step, state)| {
             state.units.iter().any(|unit| unit.action.is_open() || state.may_have_effect(step, unit))
         })
@@ -208,86 +240,71 @@ impl Run {
 
     fn work_on(&mut self, index: usize, step: &Step, pass: &mut Pass<'_>) {
         let withdrawn = self.must_be_undone();
-        let units = self.steps[index].units.iter().enumerate().filter(|_| step.action().is_some());
+        let units = self.steps[index].units.iter().enumerate().filter(|_| step.acts());
         let unfinished =
             units.filter(|(_, unit)| unit.action.is_open() || (unit.action.verdict.is_none() && !withdrawn));
         let items: Vec<_> = unfinished.map(|(item, _)| item).take(width(step)).collect();
         for item in items {
             self.drive(CallId { step: index, item, undo: false }, pass);
         }
-        if let Some(end) = self.await_end(index) {
-            self.record(Event::AwaitEnded { step: index, end }, pass.now);
-        } else if let Some(awaits) = step.awaits().filter(|_| self.is_awaiting(index)) {
-            let own = awaits.timeout.map(|limit| (self.steps[index].changed_at, limit, ""));
-            // Any other step's wait ends when the timeout turns the run back. A pivot that has acted prevents that.
-            let whole = self.plan.timeout.filter(|_| step.kind == Kind::Pivot && step.action().is_some());
-            let mut limits = own
-                .into_iter()
-                .chain(whole.zip(self.timed_from()).map(|(limit, since)| (since, limit, "the saga's timeout of ")));
-            if let Some((_, limit, whose)) = limits.find(|(since, limit, _)| pass.reached(since + millis(*limit))) {
-                let end = AwaitEnd::Failed(format!("got no {} within {whose}{}", awaits.noun(), Duration(limit)));
-                self.record(Event::AwaitEnded { step: index, end }, pass.now);
-            }
-        }
-    }
-
-    pub(super) fn is_awaiting(&self, step: usize) -> bool {
-        self.phase == Phase::Running && self.steps[step].is_awaiting(&self.plan.steps[step])
-    }
-
-    /// How the step's signal ends its `await`, if it is waiting and the signal has come.
-    pub(super) fn await_end(&self, step: usize) -> Option<AwaitEnd> {
-        let awaits = self.plan.steps[step].awaits().filter(|_| self.is_awaiting(step))?;
-        let scope = self.scope(None, Some((awaits.noun(), self.signals.get(&awaits.signal)?.clone())));
-        Some(match awaits.reject_when.as_ref().map(|condition| condition.holds(&scope)) {
-            None | Some(Ok(false)) => AwaitEnd::Passed,
-            Some(Ok(true)) => AwaitEnd::Rejected,
-            Some(Err(why)) => AwaitEnd::Failed(format!("cannot read its {}: {why}", awaits.noun())),
-        })
+        self.wait(index, pass);
     }
 
     pub(super) fn terms<'a>(&self, plan: &'a Arc<sagamesh_crds::saga::Plan>, id: CallId) -> Option<Terms<'a>> {
-        let (step, spec) = (&plan.steps[id.step], id.spec(plan)?);
+        let (step, spec) = (id.step_in(plan), id.spec(plan)?);
         let mut hasher = DefaultHasher::new();
         (&self.start.uid, id, self[id].counters.serial).hash(&mut hasher);
-        // No broker can be asked whether it has an event, so one that it may have is sent until it surely has.
+        // No broker can be asked whether it has an event, so one that it may have is sent until it surely has. The same
+        // goes for a child, which can only be cancelled once it exists.
         let publishes = spec.topic().is_some();
-        let must_land = publishes && self[id].is_in_doubt();
+        let must_land = (publishes || spec.child().is_some()) && self[id].is_in_doubt();
+        // An alternative that keeps declining gives way to the next.
+        let has_alternative = self.steps[id.step].untried > 0;
+        let may_give_way = step.optional || (has_alternative && !self[id].is_in_doubt());
         Some(Terms {
             spec,
             has_probe: !id.undo && step.probe().is_some(),
             settle_timeout: step.settle_timeout,
-            persistent: id.undo || must_land || ((step.kind == Kind::Retriable || publishes) && !step.optional),
+            persistent: id.undo || must_land || ((step.kind == Kind::Retriable || publishes) && !may_give_way),
+            needs_proof: id.undo || step.kind != Kind::Compensable || has_alternative,
             fails_on_timeout: !id.undo && step.kind == Kind::Compensable && !spec.idempotent && !step.optional,
-            withdrawn: !id.undo && !must_land && self.must_be_undone(),
+            withdrawn: !must_land && self.is_withdrawn(id),
             jitter: hasher.finish() as f64 / u64::MAX as f64,
         })
     }
 
     /// Takes a call that has no verdict one move further.
     pub(super) fn drive(&mut self, id: CallId, pass: &mut Pass<'_>) {
-        pass.working.get_or_insert(id);
+        // A child has its own `stuckAfter`.
+        if self[id].child.is_none() {
+            pass.working.get_or_insert(id);
+        }
         let plan = self.plan.clone();
         let Some(terms) = self.terms(&plan, id).filter(|_| !pass.busy.contains(&id)) else { return };
         match self[id].next(&terms) {
             Move::Conclude(verdict) => self.conclude(id, verdict, pass.now),
             Move::Renew => self.record(Event::Renewed { call: id }, pass.now),
+            Move::AwaitChild if terms.withdrawn => self.stop_child(id, Stop::Cancel, pass),
+            Move::AwaitChild => {}
             Move::Investigate { at } => self.investigate(id, at, pass),
             Move::Send { at } if !pass.reached(at) => {}
             Move::Send { .. } => {
                 let render = || self.check_size(id).and_then(|()| terms.spec.render(&self.scope(Some(id), None)));
                 match self[id].request.clone().map_or_else(render, Ok) {
-                    Ok(request) => {
+                    Ok(mut request) => {
+                        if terms.spec.child().is_some() {
+                            request.path = self.child_id(id);
+                        }
                         let needs_sidecar = self[id].ledger.is_some();
-                        pass.next.effects.push((self.ticket(id), Effect::SelectEndpoint { request, needs_sidecar }));
+                        pass.add(self.ticket(id), Effect::SelectEndpoint { request, needs_sidecar });
                     }
                     Err(why) => self.record(Event::Concluded { call: id, verdict: Verdict::Unsendable(why) }, pass.now),
                 }
             }
-            Move::Probe => match plan.steps[id.step].probe().map(|probe| probe.render(&self.scope(Some(id), None))) {
+            Move::Probe => match id.step_in(&plan).probe().map(|probe| probe.render(&self.scope(Some(id), None))) {
                 Some(Ok(request)) => {
                     let quiet = !self[id].might_be_running();
-                    pass.next.effects.push((self.ticket(id), Effect::Probe { request, quiet }));
+                    pass.add(self.ticket(id), Effect::Probe { request, quiet });
                 }
                 _ => self.record(Event::Probed { call: id, finding: super::event::Finding::Unclear }, pass.now),
             },
@@ -295,25 +312,9 @@ impl Run {
     }
 
     pub(super) fn investigate(&self, id: CallId, at: Millis, pass: &mut Pass<'_>) {
-        let asked = pass.busy.contains(&id) || pass.next.effects.iter().any(|(ticket, _)| ticket.call == id);
-        if !asked && pass.reached(at) {
+        if !pass.is_busy(id) && pass.reached(at) {
             let effect = Effect::Investigate { ledger: self[id].ledger.clone(), pods: self[id].pods.clone() };
-            pass.next.effects.push((self.ticket(id), effect));
-        }
-    }
-
-    fn is_through(&self) -> bool {
-        self.plan.steps.iter().zip(&self.steps).all(|(step, state)| state.is_passed(step))
-    }
-
-    fn finish(&mut self, pass: &mut Pass<'_>) {
-        if self.phase == Phase::Running && self.is_through() && !self.call_ids().any(|id| self.owes_for_dropped(id)) {
-            let (output, remark) =
-                match self.plan.output.as_ref().map(|output| output.render(&self.scope(None, None))).transpose() {
-                    Ok(output) => (output, None),
-                    Err(why) => (None, Some(format!("the output cannot be evaluated: {why}"))),
-                };
-            self.record(Event::Finished { phase: Phase::Completed, output, remark }, pass.now);
+            pass.add(self.ticket(id), effect);
         }
     }
 }

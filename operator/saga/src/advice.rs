@@ -19,11 +19,11 @@ pub struct Remedies {
 impl Run {
     pub fn remedies(&self) -> Remedies {
         let (cause, is_stuck) = (self.stuck_causes().first().copied(), self.stuck.is_some());
-        let is_withdrawn = matches!(cause, Some(StuckCause::Call(call)) if !call.undo && self.must_be_undone());
+        let is_withdrawn = matches!(cause, Some(StuckCause::Call(call)) if self.is_withdrawn(call));
         let is_forward = matches!(self.phase, Phase::Pending | Phase::Running);
         let acts = !self.plan.is_tracked();
         let unconfirmed = self.call_ids().find(|&id| self[id].unconfirmed);
-        let is_on_a_step = is_stuck && !self.awaits_locks();
+        let is_on_a_step = is_stuck && !self.awaits_locks() && !self.is_flagged_only_for_children();
         let may_undo_again = !is_stuck && self.phase.is_end() && unconfirmed.is_some_and(|id| self.is_to_be_undone(id));
         let source = cause.and_then(|cause| self.source_of(cause)).map(|source| source.step);
         let named = |step: usize| self.plan.steps[step].name.clone();
@@ -44,7 +44,7 @@ impl Run {
             step: source.map(named).or(stuck_at).or(unconfirmed.map(|id| named(id.step))),
             verbs: verbs.into_iter().filter(|(_, applies)| *applies).map(|(verb, _)| verb.into()).collect(),
             signals: awaited
-                .filter(|awaits| awaits.event.is_none())
+                .filter(|awaits| awaits.is_for_signal())
                 .map(|awaits| awaits.signal.clone())
                 .filter(|signal| !self.signals.contains_key(signal))
                 .collect(),
@@ -56,6 +56,17 @@ impl Run {
             None if self.stuck.is_some() && self.plan.is_tracked() => {
                 "The run only follows events. Look at the service that owes this one, and at its Outbox: the run goes \
                  on when the event comes. If it never will, do the work by hand and resolve the step."
+            }
+            None if self.is_flagged_only_for_children() => {
+                "One of the run's children needs a person. Repair that run, and this one follows by itself."
+            }
+            Some(StuckCause::Call(call)) if self.is_notice(call) => {
+                "The run has ended, and its onEnd call has failed. Mend the cause and retry. To do without that call, \
+                 abandon the run, which then keeps its phase."
+            }
+            Some(StuckCause::Step(step)) if self.plan.steps[step].poll().is_some() => {
+                "The poll has not shown a success, and the run cannot go back. Retry polls again. Or look in the \
+                 service's own records, and resolve the step."
             }
             Some(StuckCause::Call(call)) => self.advise_on_delivery(call).unwrap_or_else(|| self.advise_on(call)),
             None if self.stuck.is_some() && self.awaits_locks() => {

@@ -4,7 +4,7 @@ use super::{
     AbortReason, CallId, Event, LockState, Phase, Record, Run,
     call::{CallState, Waiting},
     event::{Outcome, Verdict},
-    step::{Progress, Unit},
+    step::Progress,
 };
 
 impl Run {
@@ -14,6 +14,7 @@ impl Run {
         self.bytes += event.bytes();
         match event {
             Event::Started(_) => return None,
+            Event::Admitted => self.admitted_at = Some(at),
             Event::Locked => {
                 (self.locks, self.locked_at, self.phase) = (LockState::Held, Some(at), self.phase.max(Phase::Running))
             }
@@ -27,7 +28,11 @@ impl Run {
                 let state = self.steps.get_mut(*step)?;
                 let count = items.as_ref().map_or(Some(1), |items| Some(items.as_list()?.len()))?;
                 state.units.reserve_exact(count);
-                state.units.resize_with(count, Unit::default);
+                (state.units.len()..count).for_each(|_| state.add_unit());
+                state.untried = self.plan.steps[*step].alternatives().len().saturating_sub(1);
+                if self.plan.on_end == Some(*step) {
+                    self.announced = Some(self.phase);
+                }
                 (state.progress, state.items, state.changed_at) = (Progress::Begun, items.clone(), at);
             }
             Event::Signalled { name, body, was_kept } => {
@@ -39,6 +44,24 @@ impl Run {
                 }
             }
             Event::AwaitEnded { step, end } => self.steps.get_mut(*step)?.await_end = Some(end.clone()),
+            Event::Polled { step, result, .. } => self.steps.get_mut(*step)?.poll_results.push(result.clone()),
+            Event::Reminded { step } => {
+                let state = self.steps.get_mut(*step)?;
+                (state.reminders, state.reminded_at) = (state.reminders + 1, Some(at));
+            }
+            Event::FellThrough { step } => {
+                let state = self.steps.get_mut(*step)?;
+                (state.alternative, state.untried) = (state.alternative + 1, state.untried.checked_sub(1)?);
+                state.add_unit();
+            }
+
+            Event::ChildReported { call, report } => self.call_mut(*call)?.child_reported(report),
+            Event::ChildStopped { call, stop } => self.call_mut(*call)?.stopped = Some(*stop),
+            Event::Reporting(status) => {
+                (self.report.number, self.report.status, self.is_report_heard) =
+                    (self.report.number + 1, status.clone(), false)
+            }
+            Event::Reported => self.is_report_heard = true,
 
             Event::Waiting { call, is_timed, .. } => {
                 self.call_mut(*call)?.waiting = Some(Waiting { since: at, is_timed: *is_timed, until: 0 })
@@ -57,7 +80,12 @@ impl Run {
                 let call = self.call_mut(*id)?;
                 call.unconfirmed &= call.retried_in_doubt || !matches!(verdict, Verdict::Rejected(_));
                 (call.verdict, call.request) = (Some(verdict.clone()), None);
-                self.steps[id.step].changed_at = at;
+                let (may_have_effect, state) = (!id.undo && !call.came_to_nothing(), &mut self.steps[id.step]);
+                state.changed_at = at;
+                // The run goes on without the step, and later evidence must not bring it back.
+                if may_have_effect && self.plan.steps[id.step].optional {
+                    state.untried = 0;
+                }
             }
             Event::Renewed { call } => {
                 self.call_mut(*call)?.renewed();
@@ -77,8 +105,9 @@ impl Run {
             Event::LateEffect { call } => self.call_mut(*call)?.late_effect = true,
 
             Event::Aborted { reason, step } => {
-                step.map_or(Some(()), |step| self.steps.get(step).map(drop))?;
-                self.abort_reason = Some(AbortReason { reason: reason.clone(), step: *step });
+                let units = step.map_or(Some(&[][..]), |step| Some(self.steps.get(step)?.current_units()))?;
+                let item = units.iter().find(|unit| unit.action.has_failed()).map_or(0, |unit| unit.item);
+                self.abort_reason = Some(AbortReason { reason: reason.clone(), step: *step, item });
             }
             Event::Undoing => (self.phase, self.ended_at) = (Phase::Compensating, None),
             Event::Stuck(stuck) => self.stuck = stuck.clone(),
@@ -90,12 +119,12 @@ impl Run {
             }
             Event::Reopened { step } => {
                 let state = self.steps.get_mut(*step)?;
-                (state.await_end, state.changed_at) = (None, at);
+                (state.await_end, state.changed_at, state.next_poll) = (None, at, None);
                 if !state.has_begun() {
                     state.progress = Progress::NotReached;
                 }
             }
-            Event::Forgone { step } => self.steps.get(*step).map(drop)?,
+            Event::Forgone { step } | Event::ReminderFailed { step, .. } => self.steps.get(*step).map(drop)?,
             Event::Waived { step } => self.steps.get_mut(*step)?.waived = true,
             Event::Acknowledged { call } => {
                 let call = self.call_mut(*call)?;

@@ -5,14 +5,20 @@ mod next;
 use std::time::Duration;
 
 pub use next::{Move, Terms};
-use sagamesh_crds::saga::{self, Rendered};
+use sagamesh_crds::{
+    Json,
+    saga::{self, Rendered},
+};
 use sagamesh_wire::{
     Activity, Backoff, ServiceName,
     time::{Millis, millis},
 };
 use serde::{Deserialize, Serialize};
 
-use super::event::{Doubt, Evidence, Finding, Outcome, Response, SelectedEndpoint, Verdict};
+use super::{
+    ChildReport, Phase, Stop,
+    event::{Doubt, Evidence, Finding, Outcome, Response, SelectedEndpoint, Verdict},
+};
 
 /// Between looks for evidence.
 const POLL: Backoff = Backoff::from_millis(100, 5000);
@@ -38,6 +44,12 @@ pub struct CallState {
     pub response: Option<Response>,
     /// The response is its probe's, so its own status is not known.
     pub was_probed: bool,
+    /// The status of its latest attempt if that failed, and the body if that was a rejection.
+    pub failure: Option<(u16, Json)>,
+    /// Set once its child is known to exist.
+    pub child: Option<Box<ChildReport>>,
+    /// What its child has been told.
+    pub stopped: Option<Stop>,
     pub verdict: Option<Verdict>,
     pub unconfirmed: bool,
     /// It was undone while a delivery might still have been running, whether or not that leaves the run unconfirmed.
@@ -136,6 +148,12 @@ impl CallState {
         self.verdict.as_ref().is_some_and(|verdict| *verdict != Verdict::Succeeded)
     }
 
+    /// Whether it is proven to have had no effect, in any generation.
+    pub fn came_to_nothing(&self) -> bool {
+        let is_refused = matches!(self.verdict, Some(Verdict::Rejected(_) | Verdict::Unsendable(_)));
+        is_refused && (self.written_off || !self.retried_in_doubt)
+    }
+
     pub fn is_unknown(&self) -> bool {
         matches!(self.verdict, Some(Verdict::Unknown(_)))
     }
@@ -192,7 +210,17 @@ impl CallState {
             (self.counters.total_attempts, self.counters.unsent) = (self.counters.total_attempts + 1, None);
         }
         (self.last, self.last_at) = (Some(outcome.clone()), (!interrupted).then_some(at));
+        self.failure = match outcome {
+            Outcome::Rejected(response) => Some((response.status, response.body.clone())),
+            Outcome::Declined { status, .. } | Outcome::Unknown { status, .. } => {
+                status.map(|status| (status, Json::null()))
+            }
+            _ => None,
+        };
         match outcome {
+            // The only doubt about a child's start is whether it exists.
+            _ if self.child.is_some() => {}
+            Outcome::ChildStarted => (self.child, self.doubts) = (Some(Box::default()), None),
             Outcome::Succeeded(response) => self.response = Some(response.clone()),
             Outcome::Unsent { .. } => {}
             Outcome::Rejected(_) | Outcome::Declined { .. } => {}
@@ -225,9 +253,27 @@ impl CallState {
             self.doubts
                 .get_or_insert_with(|| Doubts { why: "the ledger shows another delivery".into(), ..Doubts::default() });
         }
-        if let Finding::Happened(response) = &evidence.finding {
-            self.response.get_or_insert_with(|| response.clone());
+        self.note(&evidence.finding);
+    }
+
+    fn note(&mut self, finding: &Finding) {
+        match finding {
+            Finding::Happened(response) => _ = self.response.get_or_insert_with(|| response.clone()),
+            Finding::Refused { status, body: Some(body) } if !matches!(self.last, Some(Outcome::Rejected(_))) => {
+                self.failure = Some((*status, body.clone()))
+            }
+            _ => {}
         }
+    }
+
+    pub fn child_reported(&mut self, report: &ChildReport) {
+        let output = report.output.clone().unwrap_or_else(Json::null);
+        match report.status.end {
+            Some(Phase::Completed) => _ = self.response.get_or_insert(Response { body: output, ..Response::bare(200) }),
+            Some(Phase::Compensated) => self.failure = Some((422, output)),
+            _ => {}
+        }
+        (self.child, self.doubts) = (Some(report.clone().into()), None);
     }
 
     pub fn probed(&mut self, finding: &Finding) {
@@ -236,10 +282,8 @@ impl CallState {
             settling.probe_found_nothing |= matches!(finding, Finding::Nothing);
             settling.probe_found_refusal |= matches!(finding, Finding::Refused { .. });
         }
-        if let Finding::Happened(response) = finding {
-            self.was_probed |= self.response.is_none();
-            self.response.get_or_insert_with(|| response.clone());
-        }
+        self.was_probed |= matches!(finding, Finding::Happened(_)) && self.response.is_none();
+        self.note(finding);
     }
 
     pub fn renewed(&mut self) {

@@ -18,14 +18,20 @@ impl Run {
         self.notice_clock(now);
         for &(revision, Range { start, end }) in pauses {
             let is_in_its_life = self.unpaused_since < end && end < now + SKEW;
-            if revision > self.last_pause && is_in_its_life && !self.phase.is_end() {
+            if revision > self.last_pause && is_in_its_life && self.is_active() {
                 self.record(Event::Paused { revision, from: start.max(self.unpaused_since), to: end }, now);
             }
         }
     }
 
+    /// Whether the pause after a store has gone back holds for it, even if it is new. One that awaits events would time
+    /// out on an event that has come, and a child may be the repeat of one that the store has lost.
+    pub fn waits_with_older_runs(&self) -> bool {
+        self.plan.listens().next().is_some() || self.child_of().is_some()
+    }
+
     pub(super) fn notice_clock(&mut self, now: Millis) {
-        if now < self.recorded_at - SKEW && !self.phase.is_end() {
+        if now < self.recorded_at - SKEW && self.is_active() {
             self.keep(Record { at: now, event: Event::ClockSetBack { by: self.recorded_at - now } });
         }
     }
@@ -44,9 +50,18 @@ impl Run {
 
     fn move_timers(&mut self, moved: impl Fn(Millis) -> Millis) {
         let shift = |moment: &mut Millis| *moment = moved(*moment);
-        [&mut self.timed_since, &mut self.progress_at].into_iter().chain(&mut self.locked_at).for_each(shift);
+        [&mut self.timed_since, &mut self.progress_at]
+            .into_iter()
+            .chain(&mut self.locked_at)
+            .chain(&mut self.admitted_at)
+            .for_each(shift);
         for step in &mut self.steps {
-            step.reports.iter_mut().map(|(_, at)| at).chain([&mut step.changed_at]).for_each(shift);
+            step.reports
+                .iter_mut()
+                .map(|(_, at)| at)
+                .chain([&mut step.changed_at])
+                .chain(&mut step.reminded_at)
+                .for_each(shift);
             for unit in &mut step.units {
                 unit.action.timers().chain(unit.undo.timers()).for_each(shift);
             }

@@ -61,6 +61,9 @@ impl Run {
                 if self.is_unconfirmed() { "only needs its unconfirmed step resolved" } else { "needs no repair" };
             return conflict(format!("the run is {}, and {need}", self.phase));
         }
+        if !is_abandon && self.is_flagged_only_for_children() {
+            return conflict("the run is flagged for one of its children; repair that run, and this one follows");
+        }
         let only_hurries = matches!(command, Command::Retry { .. }) && self.stuck_causes().is_empty();
         self.record(repaired, now);
         match command {
@@ -76,7 +79,7 @@ impl Run {
 
     fn signal(&mut self, name: &String, body: &Json, now: Millis) -> Result<(), Refusal> {
         let awaits = |step: &usize| {
-            self.plan.steps[*step].awaits().is_some_and(|awaits| awaits.event.is_none() && awaits.signal == *name)
+            self.plan.steps[*step].awaits().is_some_and(|awaits| awaits.is_for_signal() && awaits.signal == *name)
         };
         let steps: Vec<_> = (0..self.steps.len()).filter(awaits).collect();
         match self.signals.get(name) {
@@ -127,7 +130,7 @@ impl Run {
     /// Sends what is stuck again under a new key, and hurries what is waiting for its next attempt.
     fn retry(&mut self, in_bulk: bool, now: Millis) -> Result<(), Refusal> {
         let mut stuck_causes = self.stuck_causes();
-        if stuck_causes.is_empty() && self.phase.is_end() {
+        if stuck_causes.is_empty() && self.phase.is_end() && !self.is_stuck_on_notice() {
             for call in Vec::from_iter(self.call_ids().filter(|&id| self[id].unconfirmed)) {
                 self.may_undo_twice(call)?;
                 // Work that may still be running can land after this compensation too.
@@ -151,7 +154,7 @@ impl Run {
         }
         for cause in stuck_causes {
             match cause {
-                StuckCause::Call(call) if !call.undo && self.must_be_undone() => {
+                StuckCause::Call(call) if self.is_withdrawn(call) => {
                     return conflict("the run is to be undone, so its pivot is not sent again; resolve the pivot");
                 }
                 StuckCause::Call(call) => self.send_anew(call, now),
@@ -194,7 +197,7 @@ impl Run {
     pub(super) fn is_to_be_undone(&self, id: CallId) -> bool {
         let (step, state) = (&self.plan.steps[id.step], &self.steps[id.step]);
         let is_unwanted = self.must_be_undone() || state.is_dropped(step, &state.units[id.item]);
-        is_unwanted && step.compensate.is_some() && self.phase != Phase::Abandoned
+        is_unwanted && step.of(id.item).compensate.is_some() && self.phase != Phase::Abandoned
     }
 
     pub(super) fn may_undo_twice(&self, id: CallId) -> Result<(), Refusal> {
@@ -229,6 +232,9 @@ impl Run {
     }
 
     fn abandon(&mut self, note: &str, now: Millis) -> Result<(), Refusal> {
+        if self.give_up_notice(now) {
+            return Ok(());
+        }
         if self.keeps_failed_calls() && !self.phase.is_end() {
             self.forgo(0, "its delivery", note, now)?;
         }

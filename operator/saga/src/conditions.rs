@@ -23,6 +23,10 @@ pub(super) enum Meaning {
     Unclear(String),
 }
 
+impl Meaning {
+    pub const NOT_YET: &str = "succeedWhen is false";
+}
+
 /// One condition, and the response that it is asked about.
 pub(super) struct Trial<'a> {
     run: &'a Run,
@@ -118,7 +122,7 @@ impl Run {
                 (_, Some(Ok(true))) => Meaning::Success,
                 // Taking this for a success would turn a misspelt field into a declined card that ships.
                 (Some(Err(why)), _) | (_, Some(Err(why))) => Meaning::Unclear(why),
-                (_, Some(Ok(false))) => Meaning::Unclear("succeedWhen is false".into()),
+                (_, Some(Ok(false))) => Meaning::Unclear(Meaning::NOT_YET.into()),
                 (_, None) => Meaning::Success,
             };
         }

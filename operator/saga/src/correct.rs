@@ -11,6 +11,7 @@ use super::{
     CallId, Event, Refusal, Response, Run,
     command::conflict,
     event::{Uncertainty, Verdict},
+    resolve::as_awaited,
     step::Progress,
     stuck::StuckCause,
 };
@@ -38,7 +39,7 @@ impl Run {
         let mut paths = expressions.iter().flat_map(|expression| expression.paths());
         paths.find_map(|path| {
             let step = self.step_read_by(path).filter(|_| why.contains(&path.to_string()))?;
-            Some(Source { step, is_awaited: matches!(path.field(2), Some("signal" | "event")) })
+            Some(Source { step, is_awaited: matches!(path.field(2), Some("signal" | "event" | "poll")) })
         })
     }
 
@@ -80,16 +81,15 @@ impl Run {
                 plan.steps[step].name
             ))
         };
-        if item.is_none() && self.steps[step].units.len() > 1 {
+        if item.is_none() && self.steps[step].current_units().len() > 1 {
             return Err(Refusal::Invalid("a body is one item's; say which with `item`".into()));
         }
-        let action = CallId { step, item: item.unwrap_or(0), undo: false };
+        let action = CallId { step, item: item.unwrap_or(self.steps[step].alternative), undo: false };
         let mut sources = self.stuck_causes().into_iter().filter_map(|cause| self.source_of(cause));
-        let means_signal =
-            plan.steps[step].action().is_none() || sources.any(|source| source.step == step && source.is_awaited);
+        let means_signal = !plan.steps[step].acts() || sources.any(|source| source.step == step && source.is_awaited);
         let event = match (plan.steps[step].awaits(), self.call(action).and_then(|call| call.response.clone())) {
             (Some(awaits), _) if means_signal && self.steps[step].await_end.is_some() => {
-                Event::Signalled { name: awaits.signal.clone(), body: body.clone(), was_kept: true }
+                Event::Signalled { name: awaits.signal.clone(), body: as_awaited(awaits, body), was_kept: true }
             }
             (_, Some(response)) => {
                 Event::Vouched { call: action, response: Some(Response { body: body.clone(), ..response }) }
@@ -134,7 +134,7 @@ impl Run {
             match self.render(id) {
                 Some(Ok(new)) if old != Some(Ok(new.clone())) => self.rebuild(id, is_stuck, now),
                 // With several items, the others' calls may lack what only their own responses can give.
-                Some(Err(_)) if is_stuck && (self.steps[step].units.len() == 1 || id.item == item) => {
+                Some(Err(_)) if is_stuck && (self.steps[step].current_units().len() == 1 || id.item == item) => {
                     if self[id].is_unsendable()
                         && self.source_of(StuckCause::Call(id)).is_some_and(|source| source.step != step)
                     {
@@ -161,7 +161,7 @@ impl Run {
     fn rebuild(&mut self, id: CallId, is_stuck: bool, now: Millis) {
         let call = &self[id];
         let is_idempotent = id.spec(&self.plan).is_some_and(|spec| spec.idempotent);
-        let is_out = call.is_in_doubt() || call.in_flight.is_some();
+        let is_out = call.is_in_doubt() || call.in_flight.is_some() || call.child.is_some();
         match &call.verdict {
             Some(Verdict::Rejected(_) | Verdict::Unsendable(_)) if is_stuck => return self.send_anew(id, now),
             Some(Verdict::Rejected(_) | Verdict::Unsendable(_)) => return,

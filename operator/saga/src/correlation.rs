@@ -15,9 +15,8 @@ impl Run {
         }
         let plan = self.plan.clone();
         let awaiting = Vec::from_iter(plan.steps.iter().enumerate().filter_map(|(index, step)| {
-            let awaits = step
-                .awaits()
-                .filter(|awaits| awaits.event.as_ref().is_some_and(|awaited| awaited.identity == listen))?;
+            let awaits =
+                step.awaits().filter(|awaits| awaits.event().is_some_and(|awaited| awaited.identity == listen))?;
             Some((index, &awaits.signal))
         }));
         let is_repeat = self.signals.values().any(|earlier| {
@@ -47,7 +46,7 @@ impl Run {
 
     /// An event from before a step's action cannot be the reply to a publish, and may be one to an earlier step.
     fn may_correlate_early(&self, index: usize) -> bool {
-        let listen = |index: usize| -> Option<&Listen> { self.plan.steps[index].awaits()?.event.as_deref() };
+        let listen = |index: usize| -> Option<&Listen> { Some(self.plan.steps[index].awaits()?.event()?) };
         let step = &self.plan.steps[index];
         let shares_topic = |earlier| listen(earlier).zip(listen(index)).is_some_and(|(a, b)| a.topic == b.topic);
         step.action().is_none_or(|action| action.topic().is_none() && !step.after.iter().any(shares_topic))

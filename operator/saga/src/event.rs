@@ -9,7 +9,7 @@ use sagamesh_crds::{
 use sagamesh_wire::{Activity, Digest, Identity, ServiceName, StoredResponse, time::Millis};
 use serde::{Deserialize, Serialize};
 
-use crate::{call::Counters, trace::Parent};
+use crate::{ChildOf, ChildReport, ChildStatus, Stop, call::Counters, trace::Parent};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -20,6 +20,8 @@ pub struct Record {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
     Started(Arc<Start>),
+    /// Its turn under `maxConcurrentRuns` has come, and it waits for its locks.
+    Admitted,
     Locked,
     Unlocked,
     /// That time counts against no timeout.
@@ -55,6 +57,36 @@ pub enum Event {
         step: usize,
         end: AwaitEnd,
     },
+    /// The first poll with this result, which settled nothing.
+    Polled {
+        step: usize,
+        result: String,
+        body: Json,
+    },
+    Reminded {
+        step: usize,
+    },
+    ReminderFailed {
+        step: usize,
+        result: String,
+    },
+    /// A `firstOf` goes on to its next alternative.
+    FellThrough {
+        step: usize,
+    },
+
+    ChildReported {
+        call: CallId,
+        report: ChildReport,
+    },
+    ChildStopped {
+        call: CallId,
+        stop: Stop,
+    },
+    /// Its parent is to be told this.
+    Reporting(ChildStatus),
+    /// Its parent has the latest report.
+    Reported,
 
     /// No attempt can be made for now. `is_timed` tells that the wait counts against the call's timeout.
     Waiting {
@@ -183,12 +215,24 @@ pub struct Start {
     pub parent: Option<Parent>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub starter: Option<Starter>,
+    /// False in a run of 0.1.0, whose services have seen its keys as the ledger has them.
+    #[serde(default)]
+    pub has_uuid_keys: bool,
 }
 
 #[cfg(test)]
 impl Start {
     pub(crate) fn of(input: Json) -> Self {
-        Self { id: "1".into(), uid: "1".into(), input, locks: Vec::new(), enqueued: None, parent: None, starter: None }
+        Self {
+            id: "1".into(),
+            uid: "1".into(),
+            input,
+            locks: Vec::new(),
+            enqueued: None,
+            parent: None,
+            starter: None,
+            has_uuid_keys: true,
+        }
     }
 }
 
@@ -201,6 +245,7 @@ pub enum Starter {
     SagaRun,
     /// A gateway's client without a token, or the user behind an enqueued request, by a keyed hash of its credentials.
     Client(Digest),
+    Parent(ChildOf),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -218,6 +263,8 @@ pub enum Uncertainty {
     OutlivedLocks,
     /// It was built from a response that has since been corrected.
     BuiltFromOldResponse,
+    /// Its child was abandoned, and may have left any part of its work.
+    ChildAbandoned,
 }
 
 /// A request that the `enqueue` fallback left with the engine. It takes the place of the run's one call.
@@ -259,8 +306,12 @@ pub struct Response {
 pub enum Outcome {
     Succeeded(Response),
     Rejected(Response),
+    /// The child run exists. It will tell how it ends.
+    ChildStarted,
     Declined {
         why: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        status: Option<u16>,
         retry_after: Option<Millis>,
     },
     Unsent {
@@ -270,13 +321,15 @@ pub enum Outcome {
         why: String,
         kind: Doubt,
         #[serde(default, skip_serializing_if = "Option::is_none")]
+        status: Option<u16>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
         retry_after: Option<Millis>,
     },
 }
 
 impl Outcome {
     pub(crate) fn unknown(why: String, kind: Doubt) -> Self {
-        Self::Unknown { why, kind, retry_after: None }
+        Self::Unknown { why, kind, status: None, retry_after: None }
     }
 }
 
@@ -312,6 +365,8 @@ pub enum Finding {
     Happened(Response),
     Refused {
         status: u16,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        body: Option<Json>,
     },
     Nothing,
     /// A probe says no, and has said so of an action that succeeded.
@@ -387,6 +442,12 @@ impl Phase {
 impl std::fmt::Display for Phase {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.name())
+    }
+}
+
+impl Finding {
+    pub(crate) fn refused(response: Response) -> Self {
+        Self::Refused { status: response.status, body: Some(response.body) }
     }
 }
 

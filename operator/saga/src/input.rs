@@ -7,10 +7,10 @@ use sagamesh_wire::{
 };
 
 use super::{
-    CallId, Event, Response, Run, SelectedEndpoint, Trust,
+    CallId, Event, Phase, Response, Run, SelectedEndpoint, Stop, Trust,
     call::Move,
     conditions::reads_content,
-    event::{Outcome, Uncertainty},
+    event::{Outcome, Uncertainty, Verdict},
 };
 
 const EXCERPT: usize = 300;
@@ -34,8 +34,17 @@ pub struct Ticket {
     serial: u32,
 }
 
+impl Ticket {
+    /// For an effect that belongs to no call.
+    pub(super) fn of_run() -> Self {
+        Self { call: CallId { step: usize::MAX, item: 0, undo: false }, generation: 0, serial: 0 }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Input {
+    /// The request can never be sent as it is.
+    Unsendable(String),
     /// No attempt could be made.
     NoEndpoint(String),
     /// None can be made for now. With `is_timed`, it is as good as none once that has lasted for the call's timeout.
@@ -53,6 +62,16 @@ pub enum Input {
         quiet: bool,
         trust: Trust,
     },
+    Polled {
+        reply: Reply,
+        is_last: bool,
+    },
+    Reminded(Reply),
+    ChildStopped(Stop),
+    /// The parent has the report of this number.
+    Reported(u32),
+    /// The parent or the child cannot be read for now.
+    RelativeAway,
 }
 
 #[derive(Clone, Debug)]
@@ -70,6 +89,14 @@ pub enum Reply {
     TimedOut(String),
 }
 
+impl Reply {
+    /// From the engine itself, or from the broker.
+    pub fn own(status: u16, detail: Option<String>) -> Self {
+        let response = Response { body: Json::of(&detail), ..Response::bare(status) };
+        Self::Response { response, declines: false, retry_after: None }
+    }
+}
+
 impl Run {
     pub(super) fn ticket(&self, call: CallId) -> Ticket {
         Ticket { call, generation: self[call].generation, serial: self[call].counters.serial }
@@ -82,18 +109,12 @@ impl Run {
     /// The run may have been cancelled, or repaired, while an endpoint was being chosen.
     fn wants_sent(&self, ticket: Ticket) -> bool {
         self.is_current(ticket)
-            && !self.phase.is_end()
+            && self.phase.is_end() == self.is_notice(ticket.call)
             && self[ticket.call].verdict.is_none()
             && (!ticket.call.undo || self.may_undo(ticket.call))
             && self
                 .terms(&self.plan, ticket.call)
                 .is_some_and(|terms| matches!(self[ticket.call].next(&terms), Move::Send { .. }))
-    }
-
-    pub fn locked(&mut self, now: Millis) {
-        if self.awaits_locks() {
-            self.record(Event::Locked, now);
-        }
     }
 
     /// Records the intent to send. Once that is saved the request may go, and its reply takes the returned ticket.
@@ -118,6 +139,9 @@ impl Run {
 
     /// Why an action that is undone now may yet take effect. An event that lands late is known for a repeat.
     pub(super) fn exposure(&self, action: CallId) -> Option<Uncertainty> {
+        if self[action].child.as_ref().is_some_and(|child| child.status.end == Some(Phase::Abandoned)) {
+            return Some(Uncertainty::ChildAbandoned);
+        }
         let spec = action.spec(&self.plan).filter(|spec| spec.origin().is_some())?;
         let has_ended = (self.steps[action.step].has_reply && !self[action].may_have_come_twice(spec))
             || spec.succeed_when.as_ref().is_some_and(reads_content);
@@ -135,15 +159,24 @@ impl Run {
     pub fn handle(&mut self, ticket: Ticket, input: Input, now: Millis) {
         let call = ticket.call;
         let event = match input {
-            Input::NoEndpoint(why) if self.wants_sent(ticket) => {
+            Input::Reported(number) if number == self.report.number => Event::Reported,
+            Input::Reported(_) => return,
+            Input::RelativeAway => return self.put_off_relatives(now),
+            Input::Unsendable(why) if self.wants_sent(ticket) && !self[call].is_in_doubt() => {
+                Event::Concluded { call, verdict: Verdict::Unsendable(why) }
+            }
+            Input::NoEndpoint(why) | Input::Unsendable(why) if self.wants_sent(ticket) => {
                 Event::Ended { call, outcome: Outcome::Unsent { why } }
             }
             Input::Blocked { why, is_timed } if self.wants_sent(ticket) => {
                 return self.wait_to_send(call, why, is_timed, now);
             }
-            Input::NoEndpoint(_) | Input::Blocked { .. } => return,
+            Input::NoEndpoint(_) | Input::Unsendable(_) | Input::Blocked { .. } => return,
             _ if !self.is_current(ticket) => return,
             Input::Replied(reply) => return self.end_attempt(call, reply, now),
+            Input::Polled { reply, is_last } => return self.take_poll(call.step, &reply, is_last, now),
+            Input::Reminded(reply) => return self.end_reminder(call.step, &reply, now),
+            Input::ChildStopped(stop) => Event::ChildStopped { call, stop },
             Input::Probed { reply, quiet, trust } => {
                 Event::Probed { call, finding: self.judge_probe(call, reply, quiet, trust) }
             }
@@ -180,7 +213,7 @@ impl Run {
     }
 
     fn note_late_effect(&mut self, call: CallId, now: Millis) {
-        if !self[call].late_effect && self.phase != super::Phase::Abandoned {
+        if !self[call].late_effect && self.phase != Phase::Abandoned {
             self.record(Event::LateEffect { call }, now);
         }
     }
@@ -204,7 +237,7 @@ impl Run {
     /// The ledger got a record for a key that was already closed. `effect` tells that it is of a success.
     pub fn report(&mut self, key: &str, reading: &Reading, effect: bool, now: Millis) {
         let is_ours = |(call, _): &(CallId, u32)| self.call(*call).is_some() && call.spec(&self.plan).is_some();
-        let Some((call, generation)) = self.unkey(key).filter(is_ours) else { return };
+        let Some((call, generation)) = CallId::of_key(&self.plan, key).filter(is_ours) else { return };
         let is_current = generation == self[call].generation;
         if is_current && self[call].in_flight.is_none() {
             self.record(Event::Investigated { call, evidence: self.judge_reading(call, reading, false) }, now);

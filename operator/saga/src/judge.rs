@@ -38,7 +38,9 @@ impl Run {
             Meaning::Unclear(why) if status == 202 => unknown(&format!(", but {why}"), Doubt::Continuing),
             Meaning::Unclear(why) => unknown(&format!(", but {why}"), Doubt::Responded),
             Meaning::Unstated => match status {
-                _ if declines => Outcome::Declined { why: format!("declined with {status}"), retry_after: None },
+                _ if declines => {
+                    Outcome::Declined { why: format!("declined with {status}"), status: None, retry_after: None }
+                }
                 404 | 410 if undoes_unknown => Outcome::Succeeded(response),
                 400..500 => Outcome::Rejected(response),
                 _ => unknown("", if status::may_outlive(status) { Doubt::Lost } else { Doubt::Responded }),
@@ -54,22 +56,27 @@ impl Run {
             Reply::TimedOut(why) => return Outcome::unknown(why, Doubt::TimedOut),
             Reply::Response { response, declines, retry_after } => (response, declines, retry_after),
         };
+        if response.status == 202 && id.spec(&self.plan).is_some_and(|spec| spec.child().is_some()) {
+            return Outcome::ChildStarted;
+        }
+        let status = Some(response.status);
         // A replay is the first delivery's own result, and asking again would only get it again.
         let is_replay = self[id].is_in_doubt() && response.headers.get("idempotent-replayed").is_some();
         let is_conflict = response.status == 409 && !is_replay;
         let is_idempotent = id.spec(&self.plan).is_some_and(|spec| spec.idempotent);
         let is_resend = self[id].is_in_doubt() && is_idempotent;
         match self.judge(id, response, declines) {
-            Outcome::Declined { why, .. } => Outcome::Declined { why, retry_after },
+            Outcome::Declined { why, .. } => Outcome::Declined { why, status, retry_after },
             Outcome::Rejected(_) | Outcome::Unknown { .. } if is_conflict && is_resend => Outcome::Unknown {
                 why: "answered 409, so it is still working on it".into(),
                 kind: Doubt::StillWorking,
+                status,
                 retry_after,
             },
             Outcome::Unknown { why, kind, .. } if is_replay && !is_idempotent && kind != Doubt::Continuing => {
-                Outcome::unknown(why, Doubt::Spent)
+                Outcome::Unknown { why, kind: Doubt::Spent, status, retry_after: None }
             }
-            Outcome::Unknown { why, kind, .. } => Outcome::Unknown { why, kind, retry_after },
+            Outcome::Unknown { why, kind, .. } => Outcome::Unknown { why, kind, status, retry_after },
             outcome => outcome,
         }
     }
@@ -80,7 +87,7 @@ impl Run {
         let finding = match reading.status.map(|status| self.judge(id, response(status), false)) {
             None if !reading.doubt => Finding::Nothing,
             Some(Outcome::Succeeded(response)) => Finding::Happened(response),
-            Some(Outcome::Rejected(response)) if !reading.doubt => Finding::Refused { status: response.status },
+            Some(Outcome::Rejected(response)) if !reading.doubt => Finding::refused(response),
             Some(Outcome::Unknown { kind: Doubt::Continuing, .. }) => {
                 activity = activity.max(Activity::Possible);
                 Finding::Unclear

@@ -7,12 +7,14 @@ mod advance;
 mod advice;
 mod apply;
 mod call;
+mod children;
 mod clock;
 mod command;
 mod conditions;
 mod correct;
 mod correlation;
 mod delivery;
+mod ending;
 mod event;
 mod fold;
 mod input;
@@ -21,6 +23,7 @@ mod locking;
 mod narrate;
 mod probe;
 mod resolve;
+mod scope;
 mod size;
 mod step;
 mod stuck;
@@ -28,18 +31,20 @@ mod trace;
 mod tracking;
 mod undo;
 mod view;
+mod waiting;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use advance::{Effect, Next};
 pub use advice::Remedies;
+pub use children::{ChildOf, ChildReport, ChildStatus, Relative, Stop};
 pub use command::{Command, Refusal};
 pub use event::{
     CallId, EnqueuedRequest, Event, Outcome, Phase, Record, Response, SelectedEndpoint, Start, Starter, Stuck,
 };
 pub use fold::fold;
 pub use input::{Input, Reply, Ticket};
-pub use narrate::{PROBE_IS_UNCHECKED, PROBE_SAYS_NO, PROBE_SAYS_YES};
+pub use narrate::{PROBE_IS_UNCHECKED, PROBE_SAYS_NO, PROBE_SAYS_YES, REMINDER_FAILED, REMINDS};
 pub use probe::Trust;
 pub use resolve::{Resolution, WhichCall};
 use sagamesh_crds::{
@@ -67,6 +72,8 @@ pub struct Run {
     has_had_doubt: bool,
     locks: LockState,
     locked_at: Option<Millis>,
+    /// When its turn under `maxConcurrentRuns` came, if it then still had to wait for locks.
+    admitted_at: Option<Millis>,
     steps: Vec<StepState>,
     signals: BTreeMap<String, Json>,
     /// Why the run is to be undone. While its pivot is in doubt this is only a wish, and the pivot's success voids it.
@@ -78,6 +85,13 @@ pub struct Run {
     output: Option<Json>,
     /// Said of an ended run in place of its abort reason.
     remark: Option<String>,
+    /// The end that its `onEnd` is telling of, or has told of.
+    announced: Option<Phase>,
+    /// Its latest report to its parent, without the output.
+    report: ChildReport,
+    is_report_heard: bool,
+    /// When to try a parent or a child again. It is not in the history, so a run that has been read anew tries at once.
+    relatives_due_at: Millis,
     stuck: Option<Stuck>,
     progress_at: Millis,
     unsaved: Vec<Record>,
@@ -86,6 +100,8 @@ pub struct Run {
 struct AbortReason {
     reason: String,
     step: Option<usize>,
+    /// The first of its items to fail.
+    item: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -108,6 +124,11 @@ impl Run {
     pub fn new(plan: Arc<Plan>, start: Start, now: Millis) -> Self {
         let start = Arc::new(start);
         let (queued, started) = (!start.locks.is_empty(), Event::Started(start.clone()));
+        let locks = match start.all_locks().next() {
+            None => LockState::Free,
+            Some(_) if queued => LockState::Queued,
+            Some(_) => LockState::Held,
+        };
         Self {
             steps: plan.steps.iter().map(|_| StepState::default()).collect(),
             plan,
@@ -118,7 +139,12 @@ impl Run {
             recorded_at: now,
             bytes: started.bytes(),
             has_had_doubt: false,
-            locks: if queued { LockState::Queued } else { LockState::Free },
+            locks: locks,
+            admitted_at: None,
+            announced: None,
+            report: ChildReport::default(),
+            is_report_heard: true,
+            relatives_due_at: 0,
             locked_at: None,
             signals: BTreeMap::new(),
             abort_reason: None,
@@ -165,9 +191,16 @@ impl Run {
         self.phase.is_end()
     }
 
+    /// Whether it may still send a call.
+    pub fn is_active(&self) -> bool {
+        !self.phase.is_end() || self.owes_notice()
+    }
+
     pub fn expires_at(&self) -> Option<Millis> {
         let at_rest = self.stuck.is_none() && !self.is_unconfirmed() && self.locks == LockState::Free;
-        self.ended_at.filter(|_| at_rest).map(|end| end + sagamesh_wire::time::millis(self.plan.retention))
+        self.ended_at
+            .filter(|_| at_rest && !self.owes_notice() && !self.owes_relatives())
+            .map(|end| end + sagamesh_wire::time::millis(self.plan.retention))
     }
 
     /// Whether the ledger has entries for it, and need only remember that they are all closed. A call that was ever in
@@ -180,21 +213,34 @@ impl Run {
     }
 
     fn is_unconfirmed(&self) -> bool {
-        self.call_ids().any(|id| self[id].unconfirmed)
+        self.call_ids().any(|id| self[id].unconfirmed) || self.has_unconfirmed_child()
     }
 
     /// Past the point of no return.
     fn is_committed(&self) -> bool {
         self.has_completed
-            || self.plan.steps.iter().zip(&self.steps).any(|(step, state)| match step.kind {
+            || self.plan.flow().iter().zip(&self.steps).any(|(step, state)| match step.kind {
                 Kind::Compensable => false,
                 Kind::Pivot => state.has_succeeded(step),
                 Kind::Retriable => state.has_begun(),
             })
     }
 
+    fn abort_reason(&self) -> Option<&AbortReason> {
+        self.abort_reason.as_ref().filter(|_| !self.is_committed())
+    }
+
     fn must_be_undone(&self) -> bool {
-        self.abort_reason.is_some() && !self.is_committed()
+        self.abort_reason().is_some()
+    }
+
+    /// Whether this is an action that the run no longer wants.
+    fn is_withdrawn(&self, id: CallId) -> bool {
+        !id.undo && !self.is_notice(id) && self.must_be_undone()
+    }
+
+    fn reason(&self) -> Option<String> {
+        self.remark.clone().or_else(|| Some(self.abort_reason()?.reason.clone()))
     }
 
     fn call(&self, id: CallId) -> Option<&call::CallState> {
@@ -208,41 +254,6 @@ impl Run {
             .enumerate()
             .flat_map(|(step, state)| (0..state.units.len()).map(move |item| (step, item)));
         units.flat_map(|(step, item)| [false, true].map(|undo| CallId { step, item, undo }))
-    }
-
-    /// The run's uid, the step, the item, the direction and the generation.
-    pub fn key(&self, ticket: Ticket) -> String {
-        let CallId { step, item, undo } = ticket.call;
-        let direction = if undo { "undo" } else { "do" };
-        format!("{}.{}.{item}.{direction}.{}", self.start.uid, self.plan.steps[step].name, ticket.generation)
-    }
-
-    /// The call and the generation that a key was made for.
-    pub fn unkey(&self, key: &str) -> Option<(CallId, u32)> {
-        let [_uid, name, item, direction, generation] = key.split('.').collect::<Vec<_>>()[..] else { return None };
-        let step = self.plan.steps.iter().position(|step| step.name == name)?;
-        Some((CallId { step, item: item.parse().ok()?, undo: direction == "undo" }, generation.parse().ok()?))
-    }
-
-    /// What expressions see, within a step's item if one is given.
-    fn scope(&self, unit: Option<CallId>, extra: Option<(&'static str, Json)>) -> Json {
-        let abort_reason = self.abort_reason.as_ref().filter(|_| !self.is_committed());
-        let failed_step =
-            abort_reason.and_then(|abort_reason| abort_reason.step).map(|step| &self.plan.steps[step].name);
-        let run = [
-            ("id", Json::of(&self.start.id)),
-            ("reason", abort_reason.map_or_else(Json::null, |reason| Json::of(&reason.reason))),
-            ("failedStep", failed_step.map_or_else(Json::null, Json::of)),
-        ];
-        let steps = self.plan.steps.iter().zip(&self.steps).enumerate().filter_map(|(index, (step, state))| {
-            let signal =
-                step.awaits().and_then(|awaits| Some((awaits.noun(), self.signals.get(&awaits.signal)?.clone())));
-            Some((step.name.as_str(), state.result(step, signal, unit.is_some_and(|id| id.step == index))?))
-        });
-        let item =
-            unit.and_then(|id| Some([("item", self.steps[id.step].item(id.item)?), ("index", Json::of(&id.item))]));
-        let always = [("input", self.start.input.clone()), ("run", Json::object(run)), ("steps", Json::object(steps))];
-        Json::object(always.into_iter().chain(item.into_iter().flatten()).chain(self.event_variable()).chain(extra))
     }
 }
 
@@ -259,8 +270,13 @@ impl CallId {
         if self.undo { "compensate" } else { "action" }
     }
 
+    /// In a `firstOf`, its alternative.
+    pub fn step_in(self, plan: &Plan) -> &saga::Step {
+        plan.steps[self.step].of(self.item)
+    }
+
     pub fn spec(self, plan: &Plan) -> Option<&saga::CallPlan> {
-        let step = plan.steps.get(self.step)?;
+        let step = plan.steps.get(self.step)?.of(self.item);
         if self.undo { step.compensate.as_ref() } else { step.action() }
     }
 }

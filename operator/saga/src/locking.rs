@@ -10,6 +10,23 @@ use super::{
 };
 
 impl Run {
+    pub fn locked(&mut self, now: Millis) {
+        if self.awaits_locks() {
+            self.record(Event::Locked, now);
+        }
+    }
+
+    /// Its turn under `maxConcurrentRuns` has come, if it needs one.
+    pub fn admitted(&mut self, now: Millis) {
+        if self.awaits_locks() && self.needs_a_turn() && self.admitted_at.is_none() {
+            self.record(Event::Admitted, now);
+        }
+    }
+
+    fn needs_a_turn(&self) -> bool {
+        self.start.locks.iter().any(|lock| lock.capacity.is_some())
+    }
+
     /// What was made before the run began belongs to whoever holds the locks, so its undoing waits for them too.
     pub fn awaits_locks(&self) -> bool {
         let needs_them =
@@ -30,7 +47,8 @@ impl Run {
     /// Why the run has waited too long for its locks, once it has.
     pub(super) fn overdue_for_locks(&self, pass: &mut Pass<'_>) -> Option<String> {
         let limit = self.plan.locks.as_ref().filter(|_| self.awaits_locks())?.timeout;
-        pass.reached(self.timed_since + millis(limit))
+        let since = if self.needs_a_turn() { self.admitted_at? } else { self.timed_since };
+        pass.reached(since + millis(limit))
             .then(|| format!("the run timed out waiting for its locks, after {}", Duration(limit)))
     }
 
@@ -40,20 +58,23 @@ impl Run {
         if self.locks == LockState::Free || !(self.phase.is_end() || self.is_dead_letter()) {
             return;
         }
+        // A turn under `maxConcurrentRuns` guards no data.
+        let guards_data = self.start.all_locks().any(|lock| lock.capacity.is_none());
+        let calls = Vec::from_iter(self.call_ids().filter(|&id| guards_data && !self.is_notice(id)));
         let mut is_quiet = true;
-        for id in self.call_ids() {
+        for &id in &calls {
             let settle_timeout = self.plan.steps[id.step].settle_timeout;
             let in_case = || self.may_land_late(id).then(|| self[id].look_before_unlocking(settle_timeout)).flatten();
             let look = self[id].look_while_running().or_else(in_case);
             look.into_iter().for_each(|at| self.investigate(id, at, pass));
             is_quiet &= look.is_none() && self[id].in_flight.is_none() && !self[id].late_effect;
         }
-        if !is_quiet {
+        if !is_quiet || self.unwanted_children().next().is_some() {
             return;
         }
         // A dead letter is flagged already.
         let unflagged = |id: &CallId| self.phase.is_end() && self.may_land_late(*id) && !self[*id].unconfirmed;
-        for call in Vec::from_iter(self.call_ids().filter(unflagged)) {
+        for call in Vec::from_iter(calls.into_iter().filter(unflagged)) {
             self.record(Event::Unconfirmed { call, why: Uncertainty::OutlivedLocks }, pass.now);
         }
         self.record(Event::Unlocked, pass.now);

@@ -4,12 +4,12 @@ use std::{collections::BTreeSet, time::Duration};
 
 use sagamesh_crds::{
     Json,
-    saga::{Recipient, TrackedOutcome},
+    saga::{Awaited, Recipient, TrackedOutcome},
 };
 use sagamesh_wire::{Activity, time::Millis};
 
 use super::{
-    CallId, Event, HistoryItem, Phase, Record, Response, Run,
+    CallId, ChildStatus, Event, HistoryItem, Phase, Record, Response, Run, Stop,
     event::{AwaitEnd, Finding, Outcome, Uncertainty, Verdict},
     input::excerpt,
     view::{Tone, timestamp},
@@ -18,6 +18,8 @@ use super::{
 pub const PROBE_SAYS_YES: &str = "the probe shows that it happened:";
 pub const PROBE_IS_UNCHECKED: &str =
     "the probe says no, and is not believed until it also finds an action that succeeded";
+pub const REMINDER_FAILED: &str = "the reminder";
+pub const REMINDS: &str = "sends a reminder";
 pub const PROBE_SAYS_NO: &str = "the probe shows that it did not happen";
 
 /// Once the bodies add up to this many bytes, only the start of each is shown.
@@ -33,6 +35,17 @@ fn tell_uncertainty(why: Uncertainty) -> &'static str {
         Uncertainty::CannotBeUndone => "failed and may have had an effect, and there is no compensation to send",
         Uncertainty::OutlivedLocks => "has an attempt that might still land, after the next run has its locks",
         Uncertainty::BuiltFromOldResponse => "was sent with a response as that was before its correction",
+        Uncertainty::ChildAbandoned => "has a child that was abandoned, and may have left any part of its work",
+    }
+}
+
+fn tell_child(status: &ChildStatus) -> String {
+    match (status.end, &status.stuck, status.unconfirmed) {
+        (_, Some(why), _) => format!("its child is stuck: {why}"),
+        (Some(end), _, true) => format!("its child is {end}, and unconfirmed"),
+        (Some(end), ..) => format!("its child is {end}"),
+        (None, _, true) => "its child is unconfirmed".into(),
+        (None, ..) => "its child goes on".into(),
     }
 }
 
@@ -50,6 +63,10 @@ fn tone(event: &Event) -> Tone {
         | Correlated { reported: TrackedOutcome::Succeeded, .. }
         | Stuck(None) => Tone::Good,
         Investigated { evidence, .. } if matches!(evidence.finding, Finding::Happened(_)) => Tone::Good,
+        Ended { outcome: Outcome::ChildStarted, .. } => Tone::Plain,
+        ChildReported { report, .. } if report.status.is_flagged() => Tone::Bad,
+        ChildReported { report, .. } if report.status.end == Some(Phase::Completed) => Tone::Good,
+        ChildReported { .. } | ReminderFailed { .. } => Tone::Doubt,
         Ended { outcome: Outcome::Rejected(_), .. }
         | AwaitEnded { .. }
         | Faulted { .. }
@@ -102,6 +119,10 @@ impl Run {
             | Faulted { step, .. }
             | AwaitEnded { step, .. }
             | Correlated { step, .. }
+            | Polled { step, .. }
+            | Reminded { step }
+            | ReminderFailed { step, .. }
+            | FellThrough { step }
             | Forgone { step }
             | Waived { step } => (*step, None),
             Sent { call, .. }
@@ -111,14 +132,20 @@ impl Run {
             | Investigated { call, .. }
             | Probed { call, .. }
             | Concluded { call, .. }
+            | ChildReported { call, .. }
+            | ChildStopped { call, .. }
             | Renewed { call }
             | Unconfirmed { call, .. }
             | Confirmed { call }
             | LateEffect { call } => (call.step, Some(call.item)),
             _ => return None,
         };
-        let item = item.filter(|_| self.steps[step].items.is_some()).map(|item| format!("[{item}]"));
-        Some(self.plan.steps[step].name.clone() + &item.unwrap_or_default())
+        let spec = &self.plan.steps[step];
+        Some(match item {
+            Some(item) if self.steps[step].items.is_some() => format!("{}[{item}]", spec.name),
+            Some(item) => spec.of(item).name.clone(),
+            None => spec.name.clone(),
+        })
     }
 
     fn tell(&self, event: &Event) -> Option<(String, Option<Json>)> {
@@ -128,15 +155,31 @@ impl Run {
         let received =
             |event: &Json| Some((format!("heard {}", event.get("type")?.as_scalar()?), event.get("data").cloned()));
         let message = match event {
-            Event::Started(start) if start.locks.is_empty() => "started".into(),
             Event::Started(start) => {
-                format!(
-                    "started; needs the locks {}",
-                    start.locks.iter().map(|lock| lock.key.as_str()).collect::<Vec<_>>().join(", ")
-                )
+                let parent = start.child_of().map(|parent| format!(" by run {} of {}", parent.id, parent.saga));
+                let keys =
+                    Vec::from_iter(start.locks.iter().filter(|lock| lock.capacity.is_none()).map(|lock| &*lock.key));
+                let locks = (!keys.is_empty()).then(|| format!("; needs the locks {}", keys.join(", ")));
+                format!("started{}{}", parent.unwrap_or_default(), locks.unwrap_or_default())
             }
-            Event::Locked => "took its locks".into(),
-            Event::Unlocked => "released its locks".into(),
+            Event::Locked | Event::Unlocked if self.start.locks.iter().any(|lock| lock.capacity.is_none()) => {
+                if matches!(event, Event::Locked) { "took its locks" } else { "released its locks" }.into()
+            }
+            Event::Admitted | Event::Locked => "its turn has come".into(),
+            Event::Polled { result, body, .. } => {
+                return Some((format!("keeps polling; a poll {result}"), Some(body.clone())));
+            }
+            Event::Reminded { .. } => REMINDS.into(),
+            Event::ReminderFailed { result, .. } => format!("{REMINDER_FAILED} {result}"),
+            Event::FellThrough { .. } => "tries the next alternative".into(),
+            Event::ChildReported { report, .. } => return Some((tell_child(&report.status), report.output.clone())),
+            Event::ChildStopped { stop: Stop::Cancel, .. } => "asked its child to undo its work".into(),
+            Event::ChildStopped { stop: Stop::Abandon, .. } => "abandoned its child".into(),
+            Event::Begun { step, .. } if self.sleeps(*step) => "sleeps".into(),
+            Event::AwaitEnded { step, end: AwaitEnd::Passed } if self.sleeps(*step) => "woke up".into(),
+            Event::Signalled { name, body, .. } if name.starts_with("poll:") => {
+                return Some((format!("its poll got {}", body.get("status")?.text()), body.get("body").cloned()));
+            }
             Event::Paused { from, to, .. } => format!("was paused for {}", seconds(to - from)),
             Event::ClockSetBack { by } => format!("the clock was set back by about {}", seconds(*by)),
             Event::Waiting { why, .. } => format!("waits to be sent: {why}"),
@@ -162,6 +205,7 @@ impl Run {
                     return with_response("not delivered twice; the ledger replayed", response);
                 }
                 Outcome::Succeeded(response) => return with_response("succeeded:", response),
+                Outcome::ChildStarted => return None,
                 Outcome::Rejected(response) => return with_response("rejected:", response),
                 Outcome::Declined { why, .. } | Outcome::Unsent { why } => format!("had no effect: {why}"),
                 Outcome::Unknown { why, .. } => format!("outcome unknown: {why}"),
@@ -169,7 +213,7 @@ impl Run {
             Event::Investigated { call, .. } if self[*call].ledger.is_none() => return None,
             Event::Investigated { evidence, .. } => match &evidence.finding {
                 Finding::Happened(response) => return with_response("the ledger shows that it succeeded:", response),
-                Finding::Refused { status } => {
+                Finding::Refused { status, .. } => {
                     format!("key closed; the ledger shows that it was rejected, with {status}")
                 }
                 Finding::Nothing => "key closed; the ledger shows no delivery".into(),
@@ -210,6 +254,9 @@ impl Run {
             | Event::Overtaken { .. }
             | Event::Excerpt(_)
             | Event::Undoing
+            | Event::Unlocked
+            | Event::Reporting(_)
+            | Event::Reported
             | Event::Turned { .. }
             | Event::Hurried { .. }
             | Event::Vouched { .. }
@@ -219,14 +266,19 @@ impl Run {
         Some((message, None))
     }
 
+    fn sleeps(&self, step: usize) -> bool {
+        self.plan.steps[step].awaits().is_some_and(|awaits| matches!(awaits.awaited, Awaited::Sleep(_)))
+    }
+
     fn tell_sent(&self, call: CallId, path: Option<&str>, ledgered: bool) -> Option<String> {
         let spec = call.spec(&self.plan)?;
         let request = match (path, &spec.recipient) {
             (None, _) => "sent again with the same key".into(),
             (_, Recipient::Url(url)) if self.start.enqueued.is_some() => format!("sent to {}", url.origin.authority()),
+            (Some(path), Recipient::Url(url)) if url.origin.is_grpc => format!("gRPC {}{path}", url.origin.authority()),
             (Some(path), Recipient::Url(url)) => format!("{} {}{path}", spec.method, url.origin.authority()),
             (_, Recipient::Topic { topic, kind, .. }) => format!("publish {kind} to {topic}"),
-            (Some(id), Recipient::Saga { name, .. }) => format!("start run {id} of {name}"),
+            (Some(id), Recipient::Saga { name, .. } | Recipient::Child(name)) => format!("start run {id} of {name}"),
         };
         let could_be_ledgered =
             spec.origin().is_some() && spec.method != http::Method::GET && self.start.enqueued.is_none();

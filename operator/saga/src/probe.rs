@@ -45,7 +45,7 @@ fn is_empty_result(body: &Json) -> bool {
 
 impl Run {
     fn read_probe(&self, id: CallId, response: &Response) -> Says {
-        let step = &self.plan.steps[id.step];
+        let step = id.step_in(&self.plan);
         let (Some(probe), Some(action)) = (step.probe(), step.action()) else { return Says::Nothing };
         let is_page = response
             .headers
@@ -98,12 +98,12 @@ impl Run {
             // A record shows that the probe has a route. Its absence does not.
             Says::Absent if quiet && !finds_control => Finding::Unchecked,
             Says::Refused { is_final: true } if was_delivered_once && !self[id].is_running() => {
-                Finding::Refused { status: response.status }
+                Finding::refused(response)
             }
             // A step that awaits may have got a 202 that was lost, and its work outlives its delivery.
             Says::Refused { is_final: false } if self.plan.steps[id.step].awaits().is_some() => Finding::Unclear,
             _ if !quiet => Finding::Unclear,
-            Says::Refused { .. } => Finding::Refused { status: response.status },
+            Says::Refused { .. } => Finding::refused(response),
             Says::Absent => Finding::Nothing,
         }
     }
@@ -111,7 +111,7 @@ impl Run {
     /// The probe's request, if this action has just succeeded and the run has not gone on yet.
     pub fn probe_of_success(&self, id: CallId) -> Option<Rendered> {
         let call = self.call(id).filter(|call| !id.undo && call.verdict.is_none() && call.response.is_some())?;
-        let probe = self.plan.steps[id.step].probe().filter(|_| !call.was_accepted())?;
+        let probe = id.step_in(&self.plan).probe().filter(|_| !call.was_accepted())?;
         probe.render(&self.scope(Some(id), None)).ok()
     }
 

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use sagamesh_crds::{Json, saga::Kind};
+use sagamesh_crds::{
+    Json,
+    saga::{Await, Kind},
+};
 use sagamesh_wire::time::Millis;
 use serde::{Deserialize, Serialize};
 
@@ -60,6 +63,14 @@ struct Word<'a> {
     body: Option<&'a Json>,
     note: &'a str,
     now: Millis,
+}
+
+/// What expressions see of a body that a person gives for what a step waits for.
+pub(super) fn as_awaited(awaits: &Await, body: &Json) -> Json {
+    match awaits.poll() {
+        Some(_) => Json::object(Response { body: body.clone(), ..Response::bare(200) }.fields()),
+        None => body.clone(),
+    }
 }
 
 fn invalid<T>(why: impl Into<String>) -> Result<T, Refusal> {
@@ -133,6 +144,7 @@ impl Run {
         // A call that is retried without end can be stopped too, by doing its work by hand.
         let persistent = |id: &CallId| {
             self[*id].is_open()
+                && self[*id].child.is_none()
                 && self
                     .terms(&self.plan, *id)
                     .is_some_and(|terms| terms.persistent || self.plan.steps[id.step].kind == Kind::Retriable)
@@ -233,7 +245,7 @@ impl Run {
         self.change_result(call.step, call.item, events, now).map(drop)
     }
 
-    fn write_off(&mut self, call: CallId, now: Millis) {
+    pub(super) fn write_off(&mut self, call: CallId, now: Millis) {
         if self[call].might_be_running() {
             self.record(Event::Overtaken { call }, now);
         }
@@ -246,7 +258,10 @@ impl Run {
         let (now, action) = (word.now, CallId { step, item: 0, undo: false });
         if word.succeeded {
             if let Some((awaits, body)) = self.plan.steps[step].awaits().zip(word.body) {
-                self.record(Event::Signalled { name: awaits.signal.clone(), body: body.clone(), was_kept: false }, now);
+                self.record(
+                    Event::Signalled { name: awaits.signal.clone(), body: as_awaited(awaits, body), was_kept: false },
+                    now,
+                );
             }
             self.record(Event::AwaitEnded { step, end: AwaitEnd::Passed }, now);
         } else if self.is_committed() {

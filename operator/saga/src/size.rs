@@ -3,7 +3,7 @@
 use sagamesh_crds::{Json, saga::Rendered};
 
 use super::{
-    CallId, Event, Run,
+    CallId, ChildReport, Event, Run,
     event::{Evidence, Finding, Outcome},
     step::Unit,
 };
@@ -24,7 +24,13 @@ impl Event {
                 of(&start.input) + start.enqueued.as_ref().map_or(0, |request| request.sealed.len())
             }
             Self::Begun { items: Some(json), .. } | Self::Signalled { body: json, .. } => of(json),
-            Self::Correlated { event: Some(json), .. } => of(json),
+            Self::Correlated { event: Some(json), .. }
+            | Self::ChildReported { report: ChildReport { output: Some(json), .. }, .. }
+            | Self::Investigated {
+                evidence: Evidence { finding: Finding::Refused { body: Some(json), .. }, .. },
+                ..
+            }
+            | Self::Probed { finding: Finding::Refused { body: Some(json), .. }, .. } => of(json),
             Self::Sent { request: Some(request), .. } => request_bytes(request),
             Self::Ended { outcome: Outcome::Succeeded(response) | Outcome::Rejected(response), .. }
             | Self::Investigated { evidence: Evidence { finding: Finding::Happened(response), .. }, .. }

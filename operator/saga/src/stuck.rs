@@ -39,8 +39,9 @@ impl Run {
     pub(super) fn stuck_causes(&self) -> Vec<StuckCause> {
         let mut found: Vec<_> =
             self.call_ids().filter(|&id| self[id].late_effect).map(StuckCause::LateEffect).collect();
-        for (index, (step, state)) in self.plan.steps.iter().zip(&self.steps).enumerate() {
-            let calls = |undo| (0..state.units.len()).map(move |item| CallId { step: index, item, undo });
+        for (index, (step, state)) in self.plan.flow().iter().zip(&self.steps).enumerate() {
+            let calls =
+                |undo| (state.alternative..state.units.len()).map(move |item| CallId { step: index, item, undo });
             if self.phase == Phase::Compensating {
                 let blocked =
                     calls(true).filter(|&id| self[id].has_failed() && state.owes_undo(step, &state.units[id.item]));
@@ -68,11 +69,13 @@ impl Run {
                 );
             }
         }
+        found.extend(self.failed_notice().map(StuckCause::Call));
         found
     }
 
     pub(super) fn flag(&mut self, pass: &mut Pass<'_>) {
         let mut cause = self.stuck_causes().first().map(|&cause| (Some(cause.step()), self.explain(cause)));
+        cause = cause.or_else(|| self.stuck_child().map(|(step, reason)| (Some(step), reason)));
         if cause.is_none() && self.must_stay_in_queue() {
             cause = self.overdue_for_locks(pass).map(|reason| (None, reason));
         }
@@ -128,6 +131,6 @@ impl Run {
 
     pub(super) fn subject(&self, id: CallId) -> String {
         let item = self.steps[id.step].items.as_ref().map(|_| format!(" (item {})", id.item)).unwrap_or_default();
-        format!("{}step {}{item}", if id.undo { "the compensation of " } else { "" }, self.plan.steps[id.step].name)
+        format!("{}step {}{item}", if id.undo { "the compensation of " } else { "" }, id.step_in(&self.plan).name)
     }
 }

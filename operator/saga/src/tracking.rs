@@ -183,15 +183,7 @@ mod tests {
         let charge =
             json!({"name": "charge", "kind": "pivot", "events": {"succeeded": "charge", "rejected": "no charge"}});
         let spec = json!({"track": {"topics": ["t"], "runId": "${event.id}"}, "steps": [step("order"), step("stock"), charge]});
-        let start = Start {
-            id: "1".into(),
-            uid: "1".into(),
-            input: Json::null(),
-            locks: Vec::new(),
-            enqueued: None,
-            parent: None,
-            starter: None,
-        };
+        let start = Start::of(Json::null());
         let mut run = Run::new(Arc::new(Plan::read(&spec).unwrap()), start, 0);
         for kind in kinds {
             run.correlate("", &CloudEvent::new(["s", "1", kind], None, None, []).unwrap(), false, 0).unwrap();

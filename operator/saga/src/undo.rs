@@ -22,7 +22,10 @@ impl Run {
     fn is_going_back(&self) -> bool {
         self.phase == Phase::Compensating
             && !self.awaits_locks()
-            && !self.steps.iter().flat_map(|state| &state.units).any(|unit| unit.action.is_open())
+            && !self.steps[..self.plan.flow().len()]
+                .iter()
+                .flat_map(|state| &state.units)
+                .any(|unit| unit.action.is_open())
     }
 
     /// The decision that asked for this compensation may have lost to a signal before it was saved.
@@ -47,9 +50,9 @@ impl Run {
                 return;
             }
             let state = &self.steps[index];
-            let changes = step.action().is_some_and(|action| action.method != http::Method::GET);
             let is_left_standing = |unit: &Unit| {
-                let has_nothing_to_send = step.compensate.is_none() || unit.undo.is_unsendable();
+                let changes = step.of(unit.item).action().is_some_and(|action| action.method != http::Method::GET);
+                let has_nothing_to_send = step.of(unit.item).compensate.is_none() || unit.undo.is_unsendable();
                 let is_known = unit.action.unconfirmed || unit.action.confirmed;
                 changes
                     && state.is_dropped(step, unit)
@@ -86,7 +89,7 @@ impl Run {
             .map(|(index, _)| index)
             .collect();
         if owing.is_empty() {
-            return self.record(Event::Finished { phase: Phase::Compensated, output: None, remark: None }, pass.now);
+            return self.end_as(Phase::Compensated, plan.output_on_failure.as_ref(), pass.now);
         }
         for &index in owing.iter().filter(|&&index| owing.iter().all(|&later| !plan.steps[later].after.contains(index)))
         {

@@ -1,12 +1,15 @@
 //! A run as the API shows it.
 
 use jiff::Timestamp;
-use sagamesh_crds::{Json, saga::Step};
+use sagamesh_crds::{
+    Json,
+    saga::{Awaited, Step},
+};
 use sagamesh_wire::time::Millis;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Phase, Remedies, Run, Stuck,
+    Phase, Relative, Remedies, Run, Stuck,
     event::{AwaitEnd, Verdict},
     step::{Progress, StepState},
 };
@@ -24,6 +27,11 @@ pub struct RunView {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub paused: Option<String>,
     pub output: Option<Json>,
+    /// What failed it, as `run.error` has that. It is left out of listings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Json>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Relative>,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub steps: Vec<StepView>,
@@ -36,6 +44,8 @@ pub struct RunView {
     pub waits_for: Option<LockHolder>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remedies: Option<Remedies>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Relative>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<HistoryItem>,
 }
@@ -58,11 +68,18 @@ pub enum Tone {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct StepView {
     pub name: String,
     pub state: String,
     /// Of its action.
     pub attempts: u32,
+    /// The alternative of a `firstOf` whose turn it is, or was last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alternative: Option<String>,
+    /// When its sleep ends, or its next poll is due.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,6 +99,17 @@ pub(crate) fn timestamp(at: Millis) -> Timestamp {
     Timestamp::from_millisecond(at).unwrap_or_default()
 }
 
+impl StepView {
+    /// Its state, with its alternative or the end of its sleep.
+    pub fn status(&self) -> String {
+        match (&self.alternative, self.next_at) {
+            (Some(alternative), _) => format!("{} ({alternative})", self.state),
+            (_, Some(end)) if self.state == "Sleeping" => format!("Sleeping until {end:.0}"),
+            _ => self.state.clone(),
+        }
+    }
+}
+
 impl RunView {
     /// Why it is stuck, and failing that why it is waiting or was undone.
     pub fn why(&self) -> Option<&str> {
@@ -94,21 +122,26 @@ impl RunView {
             let is_stuck = self.stuck.as_ref().is_some_and(|stuck| stuck.step.as_ref() == Some(&step.name));
             is_stuck
                 || (!self.phase.is_end()
-                    && matches!(step.state.as_str(), "Running" | "Settling" | "Awaiting" | "Compensating"))
+                    && matches!(
+                        step.state.as_str(),
+                        "Running" | "Settling" | "Awaiting" | "Polling" | "Sleeping" | "Compensating"
+                    ))
         };
         self.steps.iter().filter(is_current).map(|step| step.name.as_str())
     }
 
-    /// Whether waiting for it could take any time at all: it has ended, is stuck, or awaits a signal.
-    pub fn is_at_rest(&self) -> bool {
-        self.phase.is_end() || self.stuck.is_some() || self.steps.iter().any(|step| step.state == "Awaiting")
+    /// Whether waiting for it could take any time at all: it has ended, is stuck, or awaits a signal. Or it sleeps for
+    /// more than a minute from `now`.
+    pub fn is_at_rest(&self, now: Millis) -> bool {
+        let sleeps_long = |step: &StepView| step.state == "Sleeping" && step.next_at > Some(timestamp(now + 60_000));
+        self.phase.is_end()
+            || self.stuck.is_some()
+            || self.steps.iter().any(|step| step.state == "Awaiting" || sleeps_long(step))
     }
 }
 
 impl Run {
     pub fn view(&self, saga: &str) -> RunView {
-        let abort_reason =
-            self.abort_reason.as_ref().filter(|_| !self.is_committed()).map(|abort_reason| abort_reason.reason.clone());
         let tracked = self.plan.is_tracked().then(|| self.tracked_states());
         let step = |(index, (step, state)): (usize, (&Step, &StepState))| StepView {
             name: step.name.clone(),
@@ -118,15 +151,23 @@ impl Run {
                 .iter()
                 .map(|unit| unit.action.counters.total_attempts + u32::from(unit.action.in_flight.is_some()))
                 .sum(),
+            alternative: step
+                .alternatives()
+                .get(state.alternative)
+                .filter(|_| state.has_begun())
+                .map(|alternative| alternative.name.clone()),
+            next_at: self.next_at(index).map(timestamp),
         };
         RunView {
             id: self.start.id.clone(),
             saga: saga.into(),
             phase: self.phase,
-            reason: self.remark.clone().or(abort_reason),
+            reason: self.reason(),
             stuck: self.stuck.clone(),
             unconfirmed: self.is_unconfirmed(),
             output: self.output.clone(),
+            error: self.error(),
+            parent: self.child_of().map(|parent| Relative { saga: parent.saga.clone(), id: parent.id.clone() }),
             started_at: timestamp(self.started_at),
             ended_at: self.ended_at.map(timestamp),
             steps: self.plan.steps.iter().zip(&self.steps).enumerate().map(step).collect(),
@@ -134,13 +175,20 @@ impl Run {
         }
     }
 
+    fn is_announcing(&self, step: &Step) -> bool {
+        step.name == Step::ON_END && self.owes_notice()
+    }
+
     fn state_of(&self, step: &Step, state: &StepState) -> &'static str {
-        let any = |holds: fn(&super::step::Unit) -> bool| state.units.iter().any(holds);
+        let any = |holds: fn(&super::step::Unit) -> bool| state.current_units().iter().any(holds);
         let is_going_on = matches!(self.phase, Phase::Running | Phase::Completed);
         // An optional step gives back only the items that failed, and only those whose compensation can be sent.
-        let is_left_standing =
-            || is_going_on && state.units.iter().any(|unit| unit.undo.is_unsendable() || !state.is_dropped(step, unit));
+        let is_left_standing = || {
+            is_going_on
+                && state.current_units().iter().any(|unit| unit.undo.is_unsendable() || !state.is_dropped(step, unit))
+        };
         match state.progress {
+            _ if self.is_announcing(step) && !any(|unit| unit.action.is_settling()) => "Running",
             Progress::NotReached => "Pending",
             Progress::Skipped => "Skipped",
             Progress::Faulted(_) => "Failed",
@@ -159,7 +207,11 @@ impl Run {
             _ if state.failure().is_some() => "Failed",
             _ if state.has_succeeded(step) => "Succeeded",
             _ if self.phase != Phase::Running => "Cancelled",
-            _ if state.is_awaiting(step) => "Awaiting",
+            _ if let Some(awaits) = step.awaits().filter(|_| state.is_awaiting(step)) => match awaits.awaited {
+                Awaited::Signal | Awaited::Event(_) => "Awaiting",
+                Awaited::Poll(_) => "Polling",
+                Awaited::Sleep(_) => "Sleeping",
+            },
             _ => "Running",
         }
     }

@@ -66,6 +66,10 @@ impl Platform for Nowhere {
         Err(SecretError::NotReadable(secret.name.clone()))
     }
 
+    async fn descriptors(&self, _: &str, wanted: &sagamesh_crds::saga::DescriptorsRef) -> Result<Vec<u8>, String> {
+        Err(wanted.missing())
+    }
+
     fn pod_has_ended(&self, _: &str) -> bool {
         false
     }

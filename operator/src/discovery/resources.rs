@@ -56,6 +56,14 @@ pub fn add(observed: &Observed, topology: &mut Topology) -> Vec<Report> {
         };
         let ready = match plan.topics().find_map(reach).map(FlowError::from) {
             Some(FlowError { reason, message }) => Condition::not_ready(reason, message),
+            None if let Some(child) =
+                plan.children().find(|child| topology.catalog.saga(namespace, child).is_none()) =>
+            {
+                Condition::not_ready(
+                    "ChildNotFound",
+                    format!("it runs the Saga {child}, which is not in this namespace"),
+                )
+            }
             None if plan.is_tracked() => Condition::new("Ready", true, "Accepted", "events start its runs"),
             None => Condition::new("Ready", true, "Accepted", "runs can be started"),
         };

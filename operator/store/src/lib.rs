@@ -47,7 +47,7 @@ pub use kept::{KeptEvent, kept_events_owner};
 pub use ledger::{DecideEntry, EntryKey, EntryStore, StoredEntry};
 pub use listing::{Filter, Group, Listed};
 pub use location::Location;
-pub use locks::{Blocker, Lock};
+pub use locks::{Blocker, Lock, Obstacle};
 pub use ownership::Others;
 pub use pauses::{Cause, Pause, Pauses, RunPauses, Scope, Switch};
 pub use probes::{ProbeCheck, ProbeName, ProbeStore};

@@ -3,6 +3,11 @@
 //! Other replicas are excluded from a key while its queue changes, so no earlier row can be committed after a later one.
 //! Within a batch, every start joins its queues before any looks for a blocker, and every release leaves its queues
 //! before any wakes a run.
+//!
+//! A turn under `maxConcurrentRuns` is a shared lock on a key of the saga's own, which counts as held only once fewer
+//! rows than its capacity are before it.
+
+use sagamesh_crds::saga;
 
 use crate::{
     Result,
@@ -14,6 +19,8 @@ use crate::{
 pub struct Lock {
     pub key: String,
     pub shared: bool,
+    /// Of a turn.
+    pub capacity: Option<u32>,
 }
 
 /// The earliest run in the way of a key.
@@ -25,6 +32,13 @@ pub struct Blocker {
 }
 
 from_row!(Blocker { key, saga, run });
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// Its turn under `maxConcurrentRuns` has not come.
+    Turn,
+    Lock(Blocker),
+}
 
 pub fn queues(locks: &[Lock]) -> Queues {
     Queues::Of(locks.iter().map(|lock| lock.key.clone()).collect())
@@ -40,9 +54,44 @@ pub async fn first_blocker(database: &Database, row: i64) -> Result<Option<Block
     database.first(sql, params![row]).await
 }
 
+pub async fn awaits_turn(database: &Database, row: i64) -> Result<bool> {
+    let sql = "SELECT run FROM locks WHERE run = $1 AND capacity IS NOT NULL";
+    Ok(database.first::<i64>(sql, params![row]).await?.is_some())
+}
+
+/// Gives a new run its turn, if it has one and there is room. Returns whether it has to wait for that.
+pub async fn take_turn(database: &Database, namespace: &String, locks: &[Lock], row: i64) -> Result<bool> {
+    let sql =
+        "UPDATE locks SET capacity = NULL WHERE namespace = $1 AND key = $2 AND run = $3 AND $4 > (SELECT count(*)
+               FROM (SELECT 1 FROM locks WHERE namespace = $1 AND key = $2 AND run < $3 LIMIT $4) AS ahead)";
+    let Some((key, capacity)) = locks.iter().find_map(|lock| Some((&lock.key, lock.capacity?))) else {
+        return Ok(false);
+    };
+    Ok(database.execute(sql, params![namespace, key, row, i64::from(capacity)]).await? == 0)
+}
+
+/// Each waiting run goes by the limit that it started under, and none overtakes the first.
+async fn pass_turn_on(database: &Database, namespace: &String, key: &String) -> Result<()> {
+    let sql = "UPDATE locks SET capacity = NULL WHERE namespace = $1 AND key = $2 AND run IN (
+                 SELECT run FROM (
+                   SELECT run, capacity, row_number() OVER (ORDER BY run) AS place FROM (
+                     SELECT run, capacity FROM locks WHERE namespace = $1 AND key = $2 ORDER BY run LIMIT coalesce(
+                       (SELECT capacity FROM locks WHERE namespace = $1 AND key = $2 AND capacity IS NOT NULL
+                        ORDER BY run LIMIT 1), 0)
+                   ) AS front
+                 ) AS placed WHERE place <= capacity
+               ) RETURNING run";
+    let admitted: Vec<i64> = database.query(sql, params![namespace, key]).await?;
+    admitted
+        .into_iter()
+        .try_for_each(|row| database.send_row("UPDATE runs SET wake_at = 0 WHERE id = $1", params![row]))
+}
+
 pub fn enqueue(database: &Database, namespace: &String, locks: &[Lock], row: i64) -> Result<()> {
-    let sql = "INSERT INTO locks VALUES ($1, $2, $3, $4)";
-    locks.iter().try_for_each(|lock| database.send_row(sql, params![namespace, &lock.key, row, lock.shared]))
+    let sql = "INSERT INTO locks VALUES ($1, $2, $3, $4, $5)";
+    locks.iter().try_for_each(|lock| {
+        database.send_row(sql, params![namespace, &lock.key, row, lock.shared, lock.capacity.map(i64::from)])
+    })
 }
 
 /// Wakes only the runs whose turn may have come, so that a long queue costs no more than a short one: those up to the
@@ -55,7 +104,12 @@ pub async fn release(database: &Database, row: i64) -> Result<()> {
         (SELECT min(run) FROM locks WHERE namespace = $1 AND key = $2 AND shared = 0)";
     let released: Vec<(String, String, bool)> =
         database.query("DELETE FROM locks WHERE run = $1 RETURNING namespace, key, shared", params![row]).await?;
-    released.iter().try_for_each(|(namespace, key, was_shared)| {
-        database.send(if *was_shared { WAKE_EXCLUSIVE } else { WAKE_NEXT }, params![namespace, key, row])
-    })
+    for (namespace, key, was_shared) in &released {
+        if key.starts_with(saga::Lock::TURN) {
+            pass_turn_on(database, namespace, key).await?;
+        } else {
+            database.send(if *was_shared { WAKE_EXCLUSIVE } else { WAKE_NEXT }, params![namespace, key, row])?;
+        }
+    }
+    Ok(())
 }

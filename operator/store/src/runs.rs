@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use crate::{
     Definition, Error, Pauses, Result, Store,
     database::{Database, FromRow, Row, from_row, params},
-    locks::{self, Blocker, Lock},
+    locks::{self, Blocker, Lock, Obstacle},
     ownership,
     packing::Unpacked,
     worker::{Lane, Needs, Queues},
@@ -94,7 +94,7 @@ pub enum Started {
     New {
         id: RunId,
         version: Version,
-        blocker: Option<Blocker>,
+        obstacle: Option<Obstacle>,
     },
     Exists,
     Blocked(Blocker),
@@ -178,8 +178,8 @@ pub trait RunStore: Send + Sync {
     /// Gives a run up unread, until then.
     async fn postpone(&self, id: RunId, until: i64) -> Result<()>;
 
-    /// `None` once the run holds all its locks.
-    async fn blocker(&self, id: RunId) -> Result<Option<Blocker>>;
+    /// `None` once the run has its turn and all its locks.
+    async fn obstacle(&self, id: RunId) -> Result<Option<Obstacle>>;
 
     /// Takes runs that are due and asleep. One of its own that is due is returned too, to be read again.
     async fn take_due(&self, now: i64, limit: usize) -> Result<Vec<RunId>>;
@@ -259,8 +259,13 @@ impl RunStore for Store {
         self.writer.run_with(Lane::Run(id.row), work).await
     }
 
-    async fn blocker(&self, id: RunId) -> Result<Option<Blocker>> {
-        self.reader.run(async move |database| locks::first_blocker(database, id.row).await).await
+    async fn obstacle(&self, id: RunId) -> Result<Option<Obstacle>> {
+        let read = async move |database: &Database| {
+            let (awaits_turn, blocker) =
+                futures::try_join!(locks::awaits_turn(database, id.row), locks::first_blocker(database, id.row))?;
+            Ok(if awaits_turn { Some(Obstacle::Turn) } else { blocker.map(Obstacle::Lock) })
+        };
+        self.reader.run(read).await
     }
 
     async fn take_due(&self, now: i64, limit: usize) -> Result<Vec<RunId>> {

@@ -17,7 +17,7 @@ use http::{HeaderMap, Response, StatusCode};
 use http_body::{Frame, SizeHint};
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use hyper::body::Incoming;
-pub use json::read_json;
+pub use json::{parse_json, read_json, read_whole};
 pub use replay::Replay;
 use sagamesh_wire::{Headers, StoredResponse};
 pub use text::read_text;

@@ -66,6 +66,9 @@ pub struct GatewaySettings {
     pub spec: String,
     /// Absent also while it cannot be read.
     pub certificate: Option<KeyedChain>,
+    /// For each route, the secret that its webhooks are signed with. Empty where it has none that can be read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub signing_secrets: Vec<String>,
 }
 
 /// A certificate chain and then its key, in PEM.

@@ -4,24 +4,30 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
-use crate::content;
+use crate::{content, grpc};
 
 /// Headers or trailers. A value's bytes are kept as the characters of the same number, so none is lost.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Headers(pub Vec<(String, String)>);
 
+fn as_characters(bytes: &[u8]) -> String {
+    bytes.iter().copied().map(char::from).collect()
+}
+
+fn as_bytes(characters: &str) -> Vec<u8> {
+    characters.chars().map(|c| c as u8).collect()
+}
+
 impl From<&HeaderMap> for Headers {
     fn from(map: &HeaderMap) -> Self {
-        let text = |value: &HeaderValue| value.as_bytes().iter().copied().map(char::from).collect();
-        Self(map.iter().map(|(name, value)| (name.to_string(), text(value))).collect())
+        Self(map.iter().map(|(name, value)| (name.to_string(), as_characters(value.as_bytes()))).collect())
     }
 }
 
 impl Headers {
     pub fn to_map(&self) -> HeaderMap {
         let field = |(name, value): &(String, String)| {
-            let bytes: Vec<u8> = value.chars().map(|c| c as u8).collect();
-            Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(bytes).ok()?))
+            Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(as_bytes(value)).ok()?))
         };
         self.0.iter().filter_map(field).collect()
     }
@@ -58,17 +64,21 @@ impl StoredResponse {
         if secrets.is_empty() {
             return;
         }
-        let mut text = self.text().unwrap_or_default();
+        // A gRPC message is no text, and stays readable as long as it keeps its length.
+        let is_binary = grpc::is_grpc(&self.headers.to_map());
+        let mut text = if is_binary { as_characters(&self.body) } else { self.text().unwrap_or_default() };
         for secret in secrets.iter().filter_map(|secret| searchable(secret)) {
-            let (mask, as_field) = ("*".repeat(secret.len()), String::from_iter(secret.bytes().map(char::from)));
+            let (mask, as_field) = ("*".repeat(secret.len()), as_characters(secret.as_bytes()));
             for (_, value) in
                 self.headers.0.iter_mut().chain(self.trailers.iter_mut().flat_map(|trailers| &mut trailers.0))
             {
                 *value = value.replace(&as_field, &mask);
             }
-            text = text.replace(secret, &mask);
+            text = text.replace(if is_binary { &as_field } else { secret }, &mask);
         }
-        if text.as_bytes() != self.body {
+        if is_binary {
+            self.body = as_bytes(&text).into();
+        } else if text.as_bytes() != self.body {
             self.body = text.into();
             self.headers.0.retain(|(name, _)| name != "content-encoding" && name != "content-length");
             for (_, kind) in self.headers.0.iter_mut().filter(|(name, _)| name == "content-type") {

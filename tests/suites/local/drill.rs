@@ -1,5 +1,7 @@
 //! `sagamesh drill`
 
+mod stubs;
+
 use std::{collections::HashMap, sync::Arc};
 
 use axum::{Router, extract::Path, http::StatusCode, routing::post};
@@ -34,6 +36,23 @@ async fn the_checkout_example_passes_every_fault() {
     assert!(report.contains("49 passed, 0 failed, 0 not tried"), "{report}");
     for undone in ["charge rejected", "charge slow", "stock reply-lost", "courier rejected", "order undo-fails"] {
         assert!(rows(&report, "Compensated").iter().any(|row| row == undone), "{undone}:\n{report}");
+    }
+}
+
+#[tokio::test]
+async fn the_shop_example_passes_every_fault() {
+    let mut drill = command(repository().join("examples/shop/drill/run"));
+    let path = format!("{}:{}", binary("sagamesh").with_file_name("").display(), std::env::var("PATH").unwrap());
+    drill
+        .env("PATH", path)
+        .env("PYTHON", repository().join("tests/python"))
+        .env("HOST_ADDRESS", private_address().to_string());
+    let report = attempt(drill.arg("--timeout=2s"), "").await.unwrap();
+    assert!(report.contains("passed, 0 failed, 0 not tried"), "{report}");
+    for (end, row) in
+        [("Completed", "ship[air] rejected"), ("Completed", "fraud restart"), ("Compensated", "window cancelled")]
+    {
+        assert!(rows(&report, end).iter().any(|found| found == row), "{row}:\n{report}");
     }
 }
 

@@ -6,6 +6,7 @@ mod quirks;
 mod requests;
 mod strangling;
 mod tokens;
+mod webhooks;
 
 use std::net::SocketAddr;
 

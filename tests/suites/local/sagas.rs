@@ -1,11 +1,18 @@
 //! Sagas, run by `sagamesh dev` against scripted services.
 
+mod alternatives;
 mod api;
+mod bodies;
+mod children;
 mod corrections;
+mod egress;
+mod endings;
 mod flow;
+mod grpc;
 mod load;
 mod locks;
 mod misleading;
+mod oauth2;
 mod pausing;
 mod probes;
 mod recovery;
@@ -13,8 +20,10 @@ mod repair;
 mod requests;
 mod settling;
 mod travel;
+mod turns;
 mod undoing;
 mod values;
+mod waits;
 mod worked_examples;
 
 use sagamesh_tests::{
@@ -84,6 +93,17 @@ async fn held_up(fields: &str, steps: &[String], line: &str, response: Reply) ->
 /// With a sidecar in front of the service, and without.
 async fn both(fields: &str, steps: &[String]) -> [(Dev, Mock); 2] {
     tokio::join!(meshed(fields, steps), plain(fields, steps)).into()
+}
+
+/// A Secret that steps may read, from the YAML of its keys.
+fn readable_secret(name: &str, data: &str) -> String {
+    let metadata = format!("{{name: {name}, labels: {{sagamesh.io/readable: 'true'}}}}");
+    format!("---\n{{apiVersion: v1, kind: Secret, metadata: {metadata}, stringData: {{{data}}}}}\n")
+}
+
+/// Until the steps are in these states.
+async fn reaches(dev: &Dev, run: &str, expected: &[&str]) -> serde_json::Value {
+    dev.when(run, |run| run["steps"].is_array() && states(run) == expected).await
 }
 
 /// What `sagamesh check` makes of these manifests.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sagamesh_crds::saga::{CallPlan, CallSpec, Kind, Plan, Step, StepSpec};
+use sagamesh_crds::saga::{AlternativeSpec, Awaited, CallPlan, CallSpec, Kind, Plan, Step, StepSpec};
 
 use super::Report;
 use crate::{
@@ -36,19 +36,28 @@ fn diagram(plan: &Plan) -> String {
             Kind::Retriable => format!("s{index}([\"{label}\"])"),
         });
         lines.extend(plan.nearest(index).map(|earlier| format!("s{earlier} --> s{index}")));
-        lines.extend(step.compensate.as_ref().map(|_| format!("s{index} -.-> u{index}[/\"undo {}\"/]", step.name)));
+        lines.extend(
+            step.variants()
+                .find_map(|variant| variant.compensate.as_ref())
+                .map(|_| format!("s{index} -.-> u{index}[/\"undo {}\"/]", step.name)),
+        );
     }
     lines.join("\n    ") + "\n"
 }
 
 fn traits(step: &Step) -> impl Iterator<Item = &'static str> {
+    let awaited = step.awaits().map(|awaits| &awaits.awaited);
     let all = [
         ("pivot", step.kind == Kind::Pivot),
         ("retriable", step.kind == Kind::Retriable),
         ("conditional", step.when.is_some()),
         ("for each item", step.for_each.is_some()),
         ("optional", step.optional),
-        ("awaits", step.awaits().is_some()),
+        ("first of several", !step.alternatives().is_empty()),
+        ("child saga", step.action().is_some_and(|action| action.child().is_some())),
+        ("awaits", matches!(awaited, Some(Awaited::Signal | Awaited::Event(_)))),
+        ("polls", matches!(awaited, Some(Awaited::Poll(_)))),
+        ("sleeps", matches!(awaited, Some(Awaited::Sleep(_)))),
     ];
     all.into_iter().filter(|(_, holds)| *holds).map(|(word, _)| word)
 }
@@ -64,7 +73,11 @@ fn call(spec: Option<&CallSpec>, call: Option<&CallPlan>) -> Option<String> {
     if let Some(publish) = &spec?.publish {
         return Some(format!("publish {} to {}", code(&publish.kind), code(&publish.topic)));
     }
-    let request = code(&format!("{} {}", call?.method, spec?.url.as_ref()?));
+    if let Some(saga) = &spec?.saga {
+        return Some(format!("run {}", code(saga)));
+    }
+    let url = spec?.url.as_ref()?;
+    let request = if call?.is_grpc() { code(url) } else { code(&format!("{} {url}", call?.method)) };
     Some(if call?.idempotent { request + ", idempotent" } else { request })
 }
 
@@ -77,6 +90,13 @@ fn row(spec: &StepSpec, step: &Step) -> String {
             let names = awaits.signal.iter().chain(awaits.event.iter().flat_map(|event| &event.types));
             format!("await {}", Vec::from_iter(names.map(|name| code(name))).join(" or "))
         }),
+        spec.awaits
+            .as_ref()
+            .and_then(|awaits| awaits.remind.as_ref())
+            .map(|remind| format!("remind {} every {}", code(&remind.url), remind.every)),
+        spec.poll.as_ref().map(|poll| format!("poll {} until {}", code(&poll.url), code(&poll.succeed_when))),
+        spec.sleep.as_ref().and_then(|sleep| sleep.period.as_ref()).map(|period| format!("sleep for {}", code(period))),
+        spec.sleep.as_ref().and_then(|sleep| sleep.until.as_ref()).map(|time| format!("sleep until {}", code(time))),
         spec.events.as_ref().map(|events| code(&events.succeeded)),
     ];
     let tracked = || spec.events.as_ref()?.compensated.as_deref().map(code);
@@ -88,6 +108,21 @@ fn row(spec: &StepSpec, step: &Step) -> String {
 }
 
 fn table(plan: &Plan) -> String {
-    let rows: String = plan.spec().steps.iter().zip(&plan.steps).map(|(spec, step)| row(spec, step)).collect();
+    let (saga, mut rows) = (plan.spec(), String::new());
+    let on_end = saga.on_end.map(|call| StepSpec { action: Some(call), ..StepSpec::default() });
+    for (spec, step) in saga.steps.into_iter().chain(on_end).zip(&plan.steps) {
+        let Some(alternatives) = spec.first_of else {
+            rows += &row(&spec, step);
+            continue;
+        };
+        for (AlternativeSpec { action, probe, compensate, .. }, variant) in
+            alternatives.into_iter().zip(step.variants())
+        {
+            rows += &row(
+                &StepSpec { when: spec.when.clone(), action: Some(action), probe, compensate, ..StepSpec::default() },
+                variant,
+            );
+        }
+    }
     format!("| Step | Kind | Action | Compensation |\n|---|---|---|---|\n{rows}")
 }

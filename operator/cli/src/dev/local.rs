@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use sagamesh_crds::{
     circuit_policy::CircuitPolicySpec,
     manifest::{Content, Resource},
-    saga::{Plan, SecretRef},
+    saga::{DescriptorsRef, Plan, SecretRef},
     saga_run::SagaRunSpec,
 };
 use sagamesh_engine::{Platform, SecretError, egress::Egress};
@@ -65,30 +65,34 @@ impl Process {
     }
 }
 
-type Secrets = HashMap<(String, String), BTreeMap<String, Vec<u8>>>;
+/// The data of Secrets or of ConfigMaps, by namespace and name.
+type Data = HashMap<(String, String), BTreeMap<String, Vec<u8>>>;
 
 pub struct Local {
     pub processes: Vec<Process>,
     pub topology: watch::Sender<Arc<Topology>>,
-    secrets: watch::Sender<Secrets>,
-    egress: Egress,
+    secrets: watch::Sender<Data>,
+    config_maps: watch::Sender<Data>,
+    pub egress: Egress,
 }
 
 impl Local {
     pub fn new(processes: Vec<Process>, egress: Egress) -> Self {
-        Self { processes, topology: watch::Sender::default(), secrets: watch::Sender::default(), egress }
+        let (topology, secrets, config_maps) = Default::default();
+        Self { processes, topology, secrets, config_maps, egress }
     }
 
     /// Puts the resources in force, and returns the SagaRuns among them.
     pub fn load(&self, resources: Vec<Resource>) -> Vec<(RunName, SagaRunSpec)> {
         let mut topology = Topology { cluster_domain: DEFAULT_DOMAIN.into(), ..Topology::default() };
-        let (mut secrets, mut runs) = (Secrets::new(), Vec::new());
+        let (mut secrets, mut config_maps, mut runs) = (Data::new(), Data::new(), Vec::new());
         let mut policies = BTreeMap::<ServiceName, CircuitPolicySpec>::new();
         let mut namespaces = BTreeSet::from(["default".to_owned()]);
         for Resource { namespace, name, content, .. } in resources {
             namespaces.insert(namespace.clone());
             match content {
                 Content::Secret(data) => drop(secrets.insert((namespace, name), data)),
+                Content::ConfigMap(data) => drop(config_maps.insert((namespace, name), data)),
                 Content::SagaRun(run) => runs.push((RunName { namespace, saga: run.saga.clone(), name }, run)),
                 Content::CircuitPolicy(spec) => {
                     let service = ServiceName::new(namespace, &spec.target_ref.name);
@@ -116,16 +120,22 @@ impl Local {
                 Content::Topic(topic) => drop(topology.catalog.topics.insert((namespace, name), topic)),
             }
         }
+        for ((namespace, name), plan) in &topology.catalog.sagas {
+            for child in plan.children().filter(|child| topology.catalog.saga(namespace, child).is_none()) {
+                tracing::warn!("the Saga {name} runs the Saga {child}, which is not here");
+            }
+        }
         self.check_gateways(&topology);
         self.add_services(&mut topology, &namespaces, &policies);
         self.secrets.send_replace(secrets);
+        self.config_maps.send_replace(config_maps);
         self.topology.send_replace(topology.into());
         runs
     }
 
     /// Warns of calls that lead nowhere, and returns the namespaces that the calls name.
     fn check_calls(&self, caller: &str, plan: &Plan) -> Vec<String> {
-        let inside = plan.origins().map(|(_, _, origin)| origin).filter(|origin| !self.egress.lists(&origin.host));
+        let inside = plan.origins().map(|(_, _, origin)| origin).filter(|origin| !self.egress.reaches(origin));
         let called: BTreeSet<_> = inside.map(|origin| (&origin.host, origin.service())).collect();
         for (host, service) in &called {
             if !service.is_some_and(|(service, _)| self.processes.iter().any(|process| process.name == service)) {
@@ -148,9 +158,10 @@ impl Local {
                 {
                     tracing::warn!("the ApiGateway {name} calls {backend}, which no --service or --plain names");
                 }
-                for start in route.start.iter().filter(|start| topology.catalog.saga(namespace, &start.saga).is_none())
-                {
-                    tracing::warn!("the ApiGateway {name} starts the Saga {}, which is not here", start.saga);
+                let sagas =
+                    route.start.iter().map(|start| &start.saga).chain(route.signal.iter().map(|signal| &signal.saga));
+                for saga in sagas.filter(|saga| topology.catalog.saga(namespace, saga).is_none()) {
+                    tracing::warn!("the ApiGateway {name} uses the Saga {saga}, which is not here");
                 }
             }
         }
@@ -210,6 +221,12 @@ impl Platform for Local {
             .get(&(namespace.into(), secret.name.clone()))
             .ok_or_else(|| SecretError::NotReadable(secret.name.clone()))?;
         data.get(&secret.key).cloned().ok_or_else(|| SecretError::NoKey(secret.clone()))
+    }
+
+    async fn descriptors(&self, namespace: &str, wanted: &DescriptorsRef) -> Result<Vec<u8>, String> {
+        let all = self.config_maps.borrow();
+        let data = all.get(&(namespace.into(), wanted.config_map.clone())).and_then(|data| data.get(&wanted.key));
+        data.cloned().ok_or_else(|| wanted.missing())
     }
 
     fn pod_has_ended(&self, _: &str) -> bool {

@@ -1,12 +1,13 @@
 //! The options of `sagamesh dev`.
 
 use std::{
+    collections::HashMap,
     net::{SocketAddr, ToSocketAddrs},
     num::NonZeroUsize,
     path::PathBuf,
 };
 
-use sagamesh_engine::{Collector, Settings};
+use sagamesh_engine::{Collector, Settings, egress::Egress};
 use sagamesh_net::telemetry::LogFilter;
 use sagamesh_wire::Identity;
 
@@ -17,9 +18,8 @@ pub struct Options {
     pub files: Vec<PathBuf>,
     #[command(flatten)]
     pub services: Services,
-    /// An outside host that steps may call, such as api.example.com or *.example.com. May be repeated.
-    #[arg(long, value_name = "HOST")]
-    pub egress: Vec<String>,
+    #[command(flatten)]
+    pub egress: Egress,
     /// An SQLite file or a postgres:// URL. By default, a file that is deleted at exit.
     #[arg(long, value_name = "PATH_OR_URL")]
     pub store: Option<String>,
@@ -65,14 +65,25 @@ pub struct Services {
     /// A local process that stands for a Service. Each address gets a sidecar. May be repeated.
     #[arg(long, value_name = "NAME[.NAMESPACE]=ADDR[,ADDR...]", value_parser = service)]
     pub service: Vec<LocalService>,
-    /// The same, without a sidecar.
-    #[arg(long, value_name = "NAME[.NAMESPACE]=ADDR[,ADDR...]", value_parser = service)]
+    /// The same, without a sidecar. The name may also be an outside host's, whose calls it then gets without TLS.
+    #[arg(long, value_name = "NAME[.NAMESPACE]=ADDR[,ADDR...]", value_parser = service_or_host)]
     pub plain: Vec<LocalService>,
 }
 
 impl Services {
-    pub fn has(&self, name: &str) -> bool {
-        self.service.iter().chain(&self.plain).any(|service| service.name == name)
+    pub fn has(&self, host: &str) -> bool {
+        let is_meant = |service: &LocalService| match service.namespace {
+            Some(_) => service.name == host || service.host() == host,
+            None => {
+                host.split('.').next() == Some(&service.name) && (host.split('.').count() <= 2 || host.contains(".svc"))
+            }
+        };
+        self.service.iter().chain(&self.plain).any(is_meant)
+    }
+
+    /// By the outside host that each may stand for.
+    pub fn stand_ins(&self) -> HashMap<String, SocketAddr> {
+        self.plain.iter().map(|service| (service.host(), service.addresses[0])).collect()
     }
 }
 
@@ -84,26 +95,39 @@ pub struct LocalService {
     pub addresses: Vec<SocketAddr>,
 }
 
+impl LocalService {
+    pub fn plain(host: &str, addresses: Vec<SocketAddr>) -> Self {
+        let (name, namespace) = host.split_once('.').map_or((host, None), |(name, rest)| (name, Some(rest.into())));
+        Self { name: name.into(), namespace, addresses }
+    }
+
+    fn host(&self) -> String {
+        self.namespace.as_ref().map_or_else(|| self.name.clone(), |namespace| format!("{}.{namespace}", self.name))
+    }
+}
+
 fn is_name(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
 }
 
+const USAGE: &str = "write NAME=HOST:PORT, as in payments=127.0.0.1:8080";
+
 fn service(text: &str) -> Result<LocalService, String> {
-    let usage = "write NAME=HOST:PORT, as in payments=127.0.0.1:8080";
-    let (name, addresses) = text.split_once('=').ok_or(usage)?;
-    let (name, namespace) = name.split_once('.').map_or((name, None), |(name, namespace)| (name, Some(namespace)));
-    if !is_name(name) || !namespace.is_none_or(is_name) {
-        return Err(usage.into());
-    }
+    let service = service_or_host(text)?;
+    if service.namespace.as_deref().is_none_or(is_name) { Ok(service) } else { Err(USAGE.into()) }
+}
+
+fn service_or_host(text: &str) -> Result<LocalService, String> {
+    let (host, addresses) = text.split_once('=').filter(|(host, _)| host.split('.').all(is_name)).ok_or(USAGE)?;
     let address = |text: &str| {
         let found = text.trim().trim_start_matches("http://").trim_end_matches('/').to_socket_addrs();
         found
             .ok()
             .and_then(|found| found.min_by_key(SocketAddr::is_ipv6))
-            .ok_or(format!("{text:?} is not an address; {usage}"))
+            .ok_or(format!("{text:?} is not an address; {USAGE}"))
     };
     let addresses = addresses.split(',').map(address).collect::<Result<_, _>>()?;
-    Ok(LocalService { name: name.into(), namespace: namespace.map(String::from), addresses })
+    Ok(LocalService::plain(host, addresses))
 }
 
 fn identity(text: &str) -> Result<Identity, &'static str> {

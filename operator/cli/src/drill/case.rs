@@ -1,16 +1,10 @@
-//! Which faults are tried on which steps, and how the Saga is changed for each. Pure.
+//! Which faults are tried on which steps. Pure.
 
 use std::fmt;
 
 use clap::ValueEnum;
-use sagamesh_crds::{
-    Duration, ValidationErrors,
-    saga::{CallPlan, Kind, Plan, Step},
-};
+use sagamesh_crds::saga::{CallPlan, Kind, Plan, Recipient, Step};
 use sagamesh_saga::{PROBE_IS_UNCHECKED, PROBE_SAYS_NO, PROBE_SAYS_YES, RunView};
-use serde_json::{Value, json};
-
-use super::saboteur::{MARK, REFUSER};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Fault {
@@ -40,6 +34,8 @@ pub enum Fault {
     UndoTwice,
     /// A compensation is turned away twice before it gets through.
     UndoFails,
+    /// The run is cancelled while the step waits.
+    Cancelled,
 }
 
 impl fmt::Display for Fault {
@@ -49,30 +45,35 @@ impl fmt::Display for Fault {
 }
 
 impl Fault {
-    fn applies_to(self, step: &Step) -> bool {
-        let (action, undo) = (step.action(), step.compensate.as_ref());
+    /// `has_next` tells that another alternative comes after it.
+    fn applies_to(self, step: &Step, has_next: bool) -> bool {
+        let is_request = |call: &&CallPlan| call.origin().is_some();
+        let (action, undo) = (step.action().filter(is_request), step.compensate.as_ref().filter(is_request));
+        let publishes = step.action().is_some_and(|action| action.topic().is_some());
         match self {
             Self::None | Self::Undone => false,
             // A step that has to succeed is simply stuck on a refusal, whatever the services do.
-            Self::Rejected => action.is_some() && (step.kind != Kind::Retriable || step.optional),
+            Self::Rejected => step.acts() && (step.kind != Kind::Retriable || step.optional || has_next),
             // A compensation that needs the action's response is never sent without one.
             Self::NeverArrives => action.is_some() && undo.is_some_and(|call| !reads_own_step(call, step)),
             Self::ProbeBefore | Self::ProbeAfter => step.probe().is_some(),
-            Self::FailsAfter | Self::ReplyLost | Self::Slow | Self::Restart => action.is_some(),
+            Self::FailsAfter | Self::Slow => action.is_some(),
+            Self::ReplyLost | Self::Restart => action.is_some() || publishes,
+            Self::Cancelled => step.awaits().is_some() && step.kind == Kind::Compensable,
             Self::Twice => action.is_some_and(|call| call.idempotent && call.method != http::Method::GET),
             Self::UndoTwice => undo.is_some_and(|call| call.idempotent),
             Self::UndoFails => undo.is_some(),
         }
     }
 
-    fn needs_undoing(self) -> bool {
+    pub fn needs_undoing(self) -> bool {
         matches!(self, Self::Undone | Self::UndoTwice | Self::UndoFails)
     }
 }
 
 fn reads_own_step(call: &CallPlan, step: &Step) -> bool {
     let mut paths = call.expressions().into_iter().flat_map(|expression| expression.paths());
-    paths.any(|path| path.field(0) == Some("steps") && path.field(1) == Some(&step.name))
+    paths.any(|path| path.field(0) == Some("steps") && path.field(1) == step.name.split('[').next())
 }
 
 pub struct Case {
@@ -89,12 +90,17 @@ impl fmt::Display for Case {
 impl Case {
     pub fn all(plan: &Plan) -> Vec<Self> {
         let mut cases = vec![Self { step: None, fault: Fault::None }];
-        if plan.steps.iter().any(|step| step.compensate.is_some()) {
+        if plan.steps.iter().flat_map(Step::variants).any(|step| step.compensate.is_some()) {
             cases.push(Self { step: None, fault: Fault::Undone });
         }
         for step in &plan.steps {
-            let faults = Fault::value_variants().iter().filter(|fault| fault.applies_to(step));
-            cases.extend(faults.map(|&fault| Self { step: Some(step.name.clone()), fault }));
+            for (place, variant) in step.variants().enumerate() {
+                // A later alternative must first be seen to work, which also checks its probe.
+                cases.extend((place > 0).then(|| Self { step: Some(variant.name.clone()), fault: Fault::None }));
+                let has_next = place + 1 < step.alternatives().len();
+                let faults = Fault::value_variants().iter().filter(|fault| fault.applies_to(variant, has_next));
+                cases.extend(faults.map(|&fault| Self { step: Some(variant.name.clone()), fault }));
+            }
         }
         cases
     }
@@ -114,52 +120,13 @@ impl Case {
         matches!(self.fault, Fault::None | Fault::Twice)
     }
 
-    /// Marks the call for the saboteur, and shortens the waits. To have a run undone, everything from the point of no
-    /// return on is replaced by one step that is refused.
-    pub fn rewrite(&self, plan: &Plan, timeout: Duration) -> Result<Plan, ValidationErrors> {
-        let mut spec: Value = serde_json::from_str(&plan.source).unwrap_or_default();
-        let mut steps = Vec::new();
-        for (index, compiled) in plan.steps.iter().enumerate() {
-            let mut step = spec["steps"][index].take();
-            step["after"] = plan.nearest(index).map(|earlier| plan.steps[earlier].name.as_str()).collect();
-            step["settleTimeout"] = json!(Duration(timeout.0 * 4).to_string());
-            for call in ["action", "compensate"] {
-                if step[call]["url"].is_string() {
-                    step[call]["retry"]["backoff"] = json!({"initial": "50ms", "max": "250ms"});
-                }
-            }
-            if self.step.as_ref() == Some(&compiled.name) {
-                let call = &mut step[if self.fault.needs_undoing() { "compensate" } else { "action" }];
-                call["headers"][MARK] = json!("true");
-                if self.fault == Fault::Slow {
-                    call["timeout"] = json!(timeout.to_string());
-                }
-                // A resend, or the probe, would settle the doubt before the call under test is made.
-                if matches!(self.fault, Fault::NeverArrives | Fault::ProbeBefore | Fault::ProbeAfter) {
-                    (call["idempotent"], call["retry"]["attempts"]) = (json!(false), json!(1));
-                }
-                if self.fault == Fault::NeverArrives {
-                    step.as_object_mut().map(|fields| fields.remove("probe"));
-                }
-            }
-            if compiled.kind == Kind::Compensable || !self.fault.needs_undoing() {
-                steps.push(step);
-            }
-        }
-        if self.fault.needs_undoing() {
-            let after = Vec::from_iter(steps.iter().map(|step| step["name"].clone()));
-            steps.push(json!({"name": REFUSER, "kind": "pivot", "after": after, "action": {"url": format!("http://{REFUSER}")}}));
-            spec["output"] = json!({});
-        }
-        spec["steps"] = steps.into();
-        spec["stuckAfter"] = json!(Duration(timeout.0 * 15).to_string());
-        let mut rewritten = Plan::read(&spec)?;
-        // The marks and the shorter waits are no edit, after which a probe would have to be checked anew.
-        for step in &mut rewritten.steps {
-            if let Some(original) = plan.steps.iter().find(|original| original.name == step.name) {
-                step.probe_source.clone_from(&original.probe_source);
-            }
-        }
-        Ok(rewritten)
+    pub fn is_of(&self, step: &Step) -> bool {
+        self.step.as_ref() == Some(&step.name)
+    }
+
+    /// The type of the event that is to get the fault.
+    pub fn marked_type(&self, plan: &Plan) -> Option<String> {
+        let step = plan.steps.iter().flat_map(Step::variants).find(|step| self.is_of(step))?;
+        if let Recipient::Topic { kind, .. } = &step.action()?.recipient { Some(kind.clone()) } else { None }
     }
 }

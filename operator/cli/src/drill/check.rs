@@ -5,23 +5,31 @@ use std::{process::Stdio, time::Duration};
 use sagamesh_saga::RunView;
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
-use super::case::Case;
+use super::{case::Case, stubs::Received};
 
 const TIMEOUT: Duration = Duration::from_mins(2);
 
+/// What a check reads on its standard input.
+#[derive(serde::Serialize)]
+pub struct Evidence<'a> {
+    #[serde(flatten)]
+    pub run: &'a RunView,
+    pub requests: &'a [Received],
+}
+
 /// Fails with what the command printed. Values reach it through its environment, and never as part of its text.
-pub async fn run(script: &str, case: &Case, id: &str, run: Option<&RunView>) -> Result<(), String> {
+pub async fn run(script: &str, case: &Case, id: &str, evidence: Option<Evidence<'_>>) -> Result<(), String> {
     let mut shell = Command::new("sh");
     shell.args(["-c", script]).kill_on_drop(true).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     shell.env("SAGAMESH_RUN_ID", id).env("SAGAMESH_FAULT", case.fault.to_string());
     shell.env("SAGAMESH_STEP", case.step.as_deref().unwrap_or_default());
-    shell.envs(run.map(|run| ("SAGAMESH_PHASE", run.phase.to_string())));
+    shell.envs(evidence.as_ref().map(|evidence| ("SAGAMESH_PHASE", evidence.run.phase.to_string())));
     let mut child = shell.spawn().map_err(|error| format!("sh cannot be run: {error}"))?;
     let stdin = child.stdin.take();
     let feed = async {
-        if let Some((mut stdin, run)) = stdin.zip(run) {
+        if let Some((mut stdin, evidence)) = stdin.zip(evidence) {
             // The command need not read it.
-            drop(stdin.write_all(&serde_json::to_vec(run).unwrap_or_default()).await);
+            drop(stdin.write_all(&serde_json::to_vec(&evidence).unwrap_or_default()).await);
         }
     };
     let ended = timeout(TIMEOUT, async { tokio::join!(feed, child.wait_with_output()).1 }).await;

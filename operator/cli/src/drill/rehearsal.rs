@@ -6,18 +6,21 @@ use anyhow::{Context, bail};
 use sagamesh_crds::{
     Json,
     manifest::{Content, Resource},
-    saga::Plan,
+    saga::{Plan, Step},
 };
 use sagamesh_engine::{Settings, StartOptions, egress::Egress};
 use sagamesh_ledger::OperatorKey;
-use sagamesh_saga::{Command, RunView};
+use sagamesh_saga::{Command, RunView, StepView};
 use sagamesh_server::{Server, authority::Authority};
 use sagamesh_store::{Error, Location, RunName, Store};
 use tokio::{runtime::Runtime, sync::watch, time::Instant};
 
 use super::{
-    case::Fault,
+    broker::Topics,
+    case::{Case, Fault},
+    cues::Cues,
     saboteur::{REFUSER, Saboteur, Stage},
+    stubs::Stubs,
 };
 use crate::dev::{Local, LocalService, Process, Services, Sidecars};
 
@@ -39,6 +42,7 @@ impl Drop for Operator {
 struct Premises {
     local: Arc<Local>,
     authority: Arc<Authority>,
+    topics: Arc<Topics>,
     directory: tempfile::TempDir,
 }
 
@@ -48,6 +52,20 @@ pub struct Rehearsal {
     sidecars: Sidecars,
     saboteur: Arc<Saboteur>,
     premises: Premises,
+}
+
+pub struct Played {
+    pub run: RunView,
+    /// Whether the fault was done.
+    pub struck: bool,
+    /// What the run waits for, and was not given.
+    pub missing: Option<String>,
+}
+
+fn is_over(run: &RunView) -> bool {
+    let is_announcing =
+        |step: &StepView| step.name == Step::ON_END && matches!(step.state.as_str(), "Running" | "Settling");
+    run.stuck.is_some() || (run.phase.is_end() && !run.steps.iter().any(is_announcing))
 }
 
 impl Premises {
@@ -60,8 +78,8 @@ impl Premises {
         };
 
         let settings = sagamesh_server::Settings {
-            engine: Settings::new(OperatorKey::new(b"drill")),
-            broker: None,
+            engine: Settings { egress: self.local.egress.clone(), ..Settings::new(OperatorKey::new(b"drill")) },
+            broker: Some(self.topics.clone()),
             is_lasting: false,
             topology: self.local.topology.subscribe(),
             authority: watch::channel(self.authority.clone()).1,
@@ -79,20 +97,27 @@ impl Premises {
 }
 
 impl Rehearsal {
-    pub async fn start(saga: RunName, mut resources: Vec<Resource>, services: &Services) -> anyhow::Result<Self> {
+    pub async fn start(
+        saga: RunName,
+        mut resources: Vec<Resource>,
+        services: &Services,
+        stubs: &Arc<Stubs>,
+    ) -> anyhow::Result<Self> {
         let (saboteur, mut services) = (Arc::new(Saboteur::default()), services.clone());
         for address in services.service.iter_mut().chain(&mut services.plain).flat_map(|service| &mut service.addresses)
         {
             *address = saboteur.stand_before(Some(*address))?;
         }
         let addresses = vec![saboteur.stand_before(None)?];
-        services.plain.push(LocalService { name: REFUSER.into(), namespace: None, addresses });
+        services.plain.push(LocalService::plain(REFUSER, addresses));
         let (processes, listeners) = Process::all(&services)?;
-        let local = Arc::new(Local::new(processes, Egress::default()));
-        // With no broker they would only complain.
+        let local = Arc::new(Local::new(processes, Egress { stand_ins: services.stand_ins(), ..Egress::default() }));
+        // Only the saga is drilled.
         resources.retain(|resource| !matches!(resource.content, Content::Outbox(_) | Content::Subscription(_)));
         local.load(resources);
-        let premises = Premises { local, authority: Authority::ephemeral()?.into(), directory: tempfile::tempdir()? };
+        let topics = Topics::new(saboteur.clone(), stubs.clone()).into();
+        let premises =
+            Premises { local, topics, authority: Authority::ephemeral()?.into(), directory: tempfile::tempdir()? };
         let operator = premises.launch().await?;
         let sidecars = Sidecars::start(&operator.server, &premises.local, listeners).await?;
         Ok(Self { saga, operator: Some(operator), sidecars, saboteur, premises })
@@ -110,18 +135,19 @@ impl Rehearsal {
         Ok(())
     }
 
-    /// Returns the run once nothing more will come of it, and whether the fault was done.
+    /// Returns once nothing more will come of the run.
     pub async fn play(
         &mut self,
         id: &str,
         plan: Arc<Plan>,
         input: Json,
-        signals: &[(String, Json)],
-        fault: Fault,
+        mut cues: Cues,
+        case: &Case,
         timeout: Duration,
-    ) -> anyhow::Result<(RunView, bool)> {
+    ) -> anyhow::Result<Played> {
         let (name, deadline) = (RunName { name: id.into(), ..self.saga.clone() }, Instant::now() + timeout * 60);
-        self.saboteur.arm(fault, timeout);
+        self.saboteur.arm(case.fault, timeout);
+        *self.premises.topics.marked_type.lock() = case.marked_type(&plan);
         let (runs, named) = (self.server()?.runs.clone(), name.clone());
         // The run's driver is spawned by the task that starts it, and has to die with the operator.
         let starting =
@@ -132,7 +158,7 @@ impl Rehearsal {
             .context("no engine")?
             .spawn(starting)
             .await??;
-        loop {
+        let missing = loop {
             if *self.saboteur.stage.borrow() == Stage::AwaitsRestart {
                 self.restart().await?;
                 self.saboteur.stage.send_replace(Stage::Struck);
@@ -142,21 +168,27 @@ impl Rehearsal {
             }
             let runs = self.server()?.runs.clone();
             let run = runs.get(&name, Duration::ZERO).await?;
-            let awaited = run.remedies.as_ref().map(|remedies| remedies.signals.clone()).unwrap_or_default();
-            if let Some((signal, body)) = signals.iter().find(|(signal, _)| awaited.contains(signal)).cloned() {
-                runs.command(&name, Command::Signal { name: signal, body }).await?;
-            } else if run.is_at_rest() || Instant::now() > deadline {
-                break;
+            let is_to_be_cancelled = |step: &StepView| {
+                let is_waiting = matches!(step.state.as_str(), "Awaiting" | "Polling" | "Sleeping");
+                case.fault == Fault::Cancelled && case.step.as_ref() == Some(&step.name) && is_waiting
+            };
+            if run.steps.iter().any(is_to_be_cancelled) {
+                self.saboteur.strike();
+                runs.command(&name, Command::Cancel { note: String::new() }).await?;
+            } else if is_over(&run) || Instant::now() > deadline {
+                break None;
+            } else if let Some(missing) = cues.give(&runs, &self.premises.topics, &name, &run).await? {
+                break Some(missing);
             }
             tokio::time::sleep(POLL).await;
-        }
+        };
         let (struck, runs) = (self.saboteur.disarm().await, self.server()?.runs.clone());
         let run = runs.get(&name, Duration::ZERO).await?;
         if !run.phase.is_end() || run.stuck.is_some() {
             // Or it would keep its locks from the next run.
             runs.command(&name, Command::Abandon { note: String::new() }).await?;
         }
-        Ok((run, struck))
+        Ok(Played { run, struck, missing })
     }
 
     pub async fn stop(self) {

@@ -110,7 +110,12 @@ impl Saboteur {
         Ok(address)
     }
 
-    fn strike(&self) -> Fault {
+    pub async fn await_restart(&self) {
+        self.stage.send_replace(Stage::AwaitsRestart);
+        drop(self.stage.subscribe().wait_for(|stage| *stage != Stage::AwaitsRestart).await);
+    }
+
+    pub fn strike(&self) -> Fault {
         let Some((fault, left @ 1..)) = &mut *self.armed.lock() else { return Fault::None };
         *left -= 1;
         self.stage.send_replace(Stage::Struck);
@@ -119,10 +124,10 @@ impl Saboteur {
 
     /// `None` drops the connection.
     async fn pass(self: Arc<Self>, service: Option<SocketAddr>, request: Request<Body>) -> Option<Response<Body>> {
-        let Some(service) = service else { return Some(status(StatusCode::UNPROCESSABLE_ENTITY)) };
         let _delivering = self.deliveries.clone().read_owned().await;
         let (mut head, body) = request.into_parts();
         let fault = head.headers.remove(MARK).map_or(Fault::None, |_| self.strike());
+        let Some(service) = service else { return Some(status(StatusCode::UNPROCESSABLE_ENTITY)) };
         let body = body.collect().await.ok()?.to_bytes();
         let deliver = async || {
             let outgoing =
@@ -133,10 +138,12 @@ impl Saboteur {
                 *self.unreachable.lock() = Some(service);
             }
             let (head, body) = response.ok()?.into_parts();
-            Some(Response::from_parts(head, Body::from(body.collect().await.ok()?.to_bytes())))
+            let whole = body.collect().await.ok()?;
+            let trailers = whole.trailers().cloned();
+            Some(Response::from_parts(head, Body::whole(whole.to_bytes(), trailers)))
         };
         match fault {
-            Fault::None | Fault::Undone => deliver().await,
+            Fault::None | Fault::Undone | Fault::Cancelled => deliver().await,
             Fault::Rejected => Some(status(StatusCode::UNPROCESSABLE_ENTITY)),
             Fault::NeverArrives | Fault::ProbeBefore => Some(status(StatusCode::INTERNAL_SERVER_ERROR)),
             Fault::FailsAfter | Fault::ProbeAfter => {
@@ -159,8 +166,7 @@ impl Saboteur {
             }
             Fault::Restart => {
                 let response = deliver().await;
-                self.stage.send_replace(Stage::AwaitsRestart);
-                drop(self.stage.subscribe().wait_for(|stage| *stage != Stage::AwaitsRestart).await);
+                self.await_restart().await;
                 response
             }
         }

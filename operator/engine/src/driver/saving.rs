@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{Driver, Run};
 use crate::{
     active::ActiveRun,
-    histories::{locks, summarize},
+    histories::{locks, note_obstacle, summarize},
     metrics::{METRICS, NO_LABELS},
 };
 
@@ -32,12 +32,10 @@ impl Driver {
             listens: plan.listens().next().is_some(),
         };
         let started = self.drivers.histories.store.start(new).await?;
-        if let Started::New { id, blocker, .. } = &started {
+        if let Started::New { id, obstacle, .. } = &started {
             self.row = id.row;
             self.drivers.histories.observe(&self.name, &self.run.start, &view, &records);
-            if blocker.is_none() {
-                self.run.locked(self.now());
-            }
+            note_obstacle(&mut self.run, obstacle.as_ref(), self.drivers.clock.now());
         }
         Ok((started, view))
     }
@@ -58,7 +56,7 @@ impl Driver {
         let (view, folded) = (self.run.view(&self.name.saga), self.folded.take());
         let is_relisted = self.relisting.takes(&view, self.now()) || sleeps;
         let sleep = sleeps.then(|| self.hold.or(self.wake_at.map(Sleep::Until)).unwrap_or(Sleep::Indefinitely));
-        let unlocks = has(|event| matches!(event, Event::Unlocked)) > 0;
+        let unlocks = has(|event| matches!(event, Event::Unlocked)) > 0 && !self.run.start.locks.is_empty();
         let written = Vec::from_iter(folded.iter().flatten().chain(&records));
         // A run that is held has not seen what its last records lead to.
         let is_over = sleeps && self.hold.is_none();
@@ -82,7 +80,7 @@ impl Driver {
             has(|event| matches!(event, Event::Ended { outcome, .. } if !matches!(outcome, Outcome::Succeeded(_))));
         // Nobody waits for a run to do anything but come to rest.
         active.view.send_if_modified(|seen| {
-            *seen = view.is_at_rest().then(|| view.into());
+            *seen = view.is_at_rest(self.now()).then(|| view.into());
             seen.is_some()
         });
         if unlocks {

@@ -2,19 +2,22 @@
 
 use std::{fmt::Display, net::SocketAddr, sync::Arc, time::Duration};
 
-use http::Method;
+use http::{HeaderMap, Method, Response};
 use sagamesh_crds::template::Origin;
 use sagamesh_net::{
     backoff::BackoffExt,
+    body::Body,
     dial::{Dial, Stream},
-    pool::Pool,
+    http::key,
+    pool::{Outgoing, Pool},
+    rejection::Rejection,
 };
 use sagamesh_saga::SelectedEndpoint;
 use sagamesh_sidecar::{
     link::Link,
     outbound::{Attempt, View, Want},
 };
-use sagamesh_wire::{Backoff, Protocol, Rules, ServiceName, Target};
+use sagamesh_wire::{Backoff, Keys, Protocol, Rules, ServiceName, Target, headers};
 use tokio::{
     sync::OwnedSemaphorePermit,
     time::{Instant, timeout_at},
@@ -38,6 +41,8 @@ pub struct Destinations {
 pub struct Wanted<'a> {
     pub method: &'a Method,
     pub path: &'a str,
+    /// Only such a call is ledgered.
+    pub may_have_effect: bool,
     pub needs_sidecar: bool,
     pub timeout: Duration,
 }
@@ -50,6 +55,7 @@ pub enum Route {
         /// The Service under which its sidecar will ledger the call.
         ledger: Option<ServiceName>,
         declined_statuses: Vec<u16>,
+        demands_key: bool,
         /// Its place in the bulkhead, or else under the cap.
         permit: OwnedSemaphorePermit,
     },
@@ -69,6 +75,25 @@ impl Route {
         match self {
             Self::Outside(..) => None,
             Self::Mesh { attempt, .. } => Some(attempt.endpoint().address),
+        }
+    }
+
+    /// A POST that only reads has no key, and one that is new each time lets it pass where keys are required.
+    pub fn add_key_if_demanded(&self, headers: &mut HeaderMap) {
+        if matches!(self, Self::Mesh { demands_key: true, .. }) {
+            headers.entry(headers::IDEMPOTENCY_KEY).or_insert_with(|| fastrand::u64(..).into());
+        }
+    }
+
+    /// The permit is to be held until the response has been read.
+    pub async fn send(
+        self,
+        outgoing: &Outgoing,
+        deadline: Instant,
+    ) -> (Result<Response<Body>, Rejection>, OwnedSemaphorePermit) {
+        match self {
+            Self::Mesh { attempt, permit, .. } => (attempt.send(outgoing, Some(deadline)).await, permit),
+            Self::Outside(pool, permit) => (Box::pin(Outside::send(&pool, outgoing, deadline)).await, permit),
         }
     }
 
@@ -138,7 +163,7 @@ impl Destinations {
 
 fn select_pod(view: &View, wanted: &Wanted<'_>, permit: OwnedSemaphorePermit) -> Result<Route, Error> {
     let rules = view.rules(wanted.method, wanted.path);
-    let is_ledgered = wanted.method != Method::GET && view.has_ledger();
+    let is_ledgered = wanted.may_have_effect && view.has_ledger();
     let attempt = view
         .pick(rules, Want { sidecar: is_ledgered, ..Want::default() })
         .map_err(|rejection| Error::Unavailable(rejection.detail))?;
@@ -146,7 +171,9 @@ fn select_pod(view: &View, wanted: &Wanted<'_>, permit: OwnedSemaphorePermit) ->
         return Err(Error::PodsWithoutSidecar);
     }
     let ledger = is_ledgered.then(|| view.destination.port.service.clone());
-    Ok(Route::Mesh { attempt, ledger, declined_statuses: rules.declined_statuses().to_vec(), permit })
+    let demands_key =
+        key::applies_to(wanted.method) && rules.idempotency.as_ref().is_some_and(|rule| rule.keys == Keys::Required);
+    Ok(Route::Mesh { attempt, ledger, declined_statuses: rules.declined_statuses().to_vec(), demands_key, permit })
 }
 
 fn target(own_namespace: &str, origin: &Origin) -> Result<Target, Error> {

@@ -7,19 +7,11 @@ use sagamesh_crds::{
     events::{CloudEvent, TopicRef},
     saga::{Plan, Rendered},
 };
-use sagamesh_saga::{Reply, Response, Starter};
+use sagamesh_saga::{Reply, Starter};
 use sagamesh_store::RunName;
 
 use super::MeshTransport;
-use crate::{Error, PublishError, StartOptions, TopicError, transport::OutgoingCall};
-
-fn respond(status: u16, detail: Option<String>) -> Reply {
-    Reply::Response {
-        response: Response { body: Json::of(&detail), ..Response::bare(status) },
-        declines: false,
-        retry_after: None,
-    }
-}
+use crate::{Error, PublishError, StartOptions, TopicError, runs::reply_to_start, transport::OutgoingCall};
 
 impl MeshTransport {
     /// The call's key is the event's id, so that a repeat is known for one.
@@ -42,14 +34,13 @@ impl MeshTransport {
         let event =
             match data.and_then(|data| CloudEvent::new([&source, &call.key, kind], Some(&request.path), data, trace)) {
                 Ok(event) => event,
-                Err(why) => return respond(413, Some(format!("the event cannot be published: {why}"))),
+                Err(why) => return Reply::own(413, Some(format!("the event cannot be published: {why}"))),
             };
         match broker.publish(&topic, &event).await {
-            Ok(()) => respond(200, None),
-            Err(PublishError::TooLarge) => respond(
-                413,
-                Some("the event is larger than the broker's max_payload, or its stream's max_msg_size".into()),
-            ),
+            Ok(()) => Reply::own(200, None),
+            Err(error @ PublishError::TooLarge) => {
+                Reply::own(413, Some(format!("the event cannot be published: {error}")))
+            }
             Err(PublishError::Unsent(why)) => Reply::NotDelivered(why),
             Err(PublishError::InDoubt(why)) => Reply::Lost(why),
         }
@@ -73,12 +64,6 @@ impl MeshTransport {
             Ok(input) => runs.begin(&name, plan, input, options).await,
             Err(why) => Err(Error::Invalid(why)),
         };
-        match started {
-            Ok(()) => respond(202, None),
-            Err(Error::Invalid(why)) => respond(422, Some(why)),
-            Err(Error::Conflict(why)) => respond(409, Some(why)),
-            Err(error @ Error::Store(_)) => Reply::Lost(error.to_string()),
-            Err(error) => Reply::NotDelivered(error.to_string()),
-        }
+        reply_to_start(started)
     }
 }

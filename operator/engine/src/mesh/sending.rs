@@ -11,29 +11,31 @@ use sagamesh_saga::{Reply, Response};
 use sagamesh_wire::{ClaimId, Code, Ending, StoredResponse, headers, status, time::millis};
 use tokio::time::{Instant, timeout_at};
 
-use super::{HttpAttempt, Route, unbounded};
-use crate::{Budget, LARGE, egress::Outside, transport::OutgoingCall};
+use super::{HttpAttempt, Route, grpc, unbounded};
+use crate::{Budget, LARGE, transport::OutgoingCall};
 
 pub fn timed_out(timeout: Duration) -> Reply {
     Reply::TimedOut(format!("no response within {}", sagamesh_crds::Duration(timeout)))
 }
 
+pub fn to_stored(head: &http::response::Parts, body: Option<Buffered>) -> StoredResponse {
+    let (body, trailers) = body.map(|whole| (whole.data, whole.trailers.as_ref().map(Into::into))).unwrap_or_default();
+    StoredResponse { status: head.status.as_u16(), headers: (&head.headers).into(), body, trailers }
+}
+
 pub async fn exchange(
     call: &OutgoingCall,
-    HttpAttempt { route, outgoing, secrets, .. }: HttpAttempt,
+    HttpAttempt { mut route, outgoing, secrets, method, .. }: HttpAttempt,
     ledger: &Ledger,
     budget: &Budget,
 ) -> Reply {
     let timeout = call.spec().timeout;
     let deadline = Instant::now() + timeout;
-    let (result, ledgered_at, declined_statuses, _permit) = match route {
-        Route::Mesh { attempt, ledger, declined_statuses, permit } => {
-            (attempt.send(&outgoing, Some(deadline)).await, ledger, declined_statuses, permit)
-        }
-        Route::Outside(pool, permit) => {
-            (Box::pin(Outside::send(&pool, &outgoing, deadline)).await, None, Vec::new(), permit)
-        }
+    let (ledgered_at, declined_statuses) = match &mut route {
+        Route::Mesh { ledger, declined_statuses, .. } => (ledger.take(), std::mem::take(declined_statuses)),
+        Route::Outside(..) => (None, Vec::new()),
     };
+    let (result, _permit) = route.send(&outgoing, deadline).await;
 
     let (head, body) = match result {
         Ok(response) => response.into_parts(),
@@ -53,14 +55,15 @@ pub async fn exchange(
         read = timeout_at(Instant::now() + time_left, Buffered::read(body, StoredResponse::MAX_BODY, &mut lease)).await;
     }
     let body = match read {
-        Ok(Ok(whole)) => Some(whole.data),
+        Ok(Ok(whole)) => Some(whole),
+        Ok(Err(Shortfall::TooLarge(_))) if method.is_some() => {
+            return Reply::Lost("the response is over 1 MiB, and its status comes after it".into());
+        }
         Ok(Err(Shortfall::TooLarge(_) | Shortfall::NoMemory(_))) => None,
         Ok(Err(Shortfall::Broken(error))) => return Reply::Lost(format!("the response broke off: {error}")),
         Err(_) => return timed_out(timeout),
     };
-    let (status, is_whole) = (head.status.as_u16(), body.is_some());
-    let mut stored =
-        StoredResponse { status, headers: (&head.headers).into(), body: body.unwrap_or_default(), trailers: None };
+    let (is_whole, mut stored) = (body.is_some(), to_stored(&head, body));
     if let Some(code) = head.headers.get(headers::ERROR) {
         let problem = Response::from(&stored).body;
         let why = problem
@@ -76,6 +79,8 @@ pub async fn exchange(
         };
     }
     stored.redact(&secrets);
+    let decoded = method.map(|method| grpc::to_json(&stored, &method));
+    let status = decoded.as_ref().unwrap_or(&stored).status;
     let declines = status::declines(status, &head.headers, &declined_statuses);
 
     let claim = head.headers.get(headers::CLAIM).and_then(|id| id.to_str().ok()?.parse().ok()).map(ClaimId);
@@ -92,6 +97,10 @@ pub async fn exchange(
         };
         drop(Box::pin(ledger.record(&call.ledger_entry(service), claim, ending, Duration::ZERO)).await);
     }
-    let response = if call.start.enqueued.is_some() { Response::bare(status) } else { Response::from(&stored) };
+    let response = if call.start.enqueued.is_some() {
+        Response::bare(status)
+    } else {
+        Response::from(decoded.as_ref().unwrap_or(&stored))
+    };
     Reply::Response { response, declines, retry_after: status::retry_after(&head.headers).map(millis) }
 }

@@ -4,9 +4,9 @@
 use std::time::Duration;
 
 use sagamesh_crds::events::CloudEvent;
-use sagamesh_saga::{Command, Phase, Run, RunView};
+use sagamesh_saga::{CallId, Command, Phase, Run, RunView};
 use sagamesh_store::{Found, RunName};
-use sagamesh_wire::{ClaimId, Ending, EntryId, EntryKey};
+use sagamesh_wire::{ClaimId, Ending, EntryId, EntryKey, Reading};
 
 use super::Runs;
 use crate::{Error, histories::unreadable_view};
@@ -53,6 +53,7 @@ impl Runs {
         if let (EntryKey::Saga(key), Some((run, reading))) = (entry.key.clone(), recorded.late)
             && let Some(found) = self.histories.store.find(run).await?
         {
+            let reading = Box::pin(self.decode(&found, &key, reading)).await?;
             let report = |run: &mut Run| {
                 run.report(&key, &reading, effect, self.clock.now());
                 Ok(())
@@ -65,5 +66,14 @@ impl Runs {
             }
         }
         Ok(recorded.replays)
+    }
+
+    async fn decode(&self, found: &Found, key: &str, reading: Reading) -> Result<Reading, Error> {
+        let plan = self.stored_plan(&found.definition).await?;
+        let Some(call) = plan.as_ref().and_then(|plan| CallId::of_key(plan, key)?.0.spec(plan)) else {
+            return Ok(reading);
+        };
+        let decoded = self.drivers.transport.decode(&found.name, call, reading).await;
+        decoded.ok_or_else(|| Error::Conflict("the response cannot be decoded for now".into()))
     }
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use sagamesh_crds::saga::Plan;
 use sagamesh_net::backoff::BackoffExt;
 use sagamesh_saga::{LockHolder, RunView};
-use sagamesh_store::{self as store, Found, RunName};
+use sagamesh_store::{self as store, Found, Obstacle, RunName};
 use sagamesh_wire::Backoff;
 use tokio::time::{Instant, timeout_at};
 
@@ -24,7 +24,7 @@ impl Runs {
     pub async fn get(&self, name: &RunName, wait: Duration) -> Result<RunView, Error> {
         let mut stored = self.histories.read(name).await?.ok_or(Error::NotFound)?;
         let first = stored.view();
-        if !wait.is_zero() && !first.is_at_rest() {
+        if !wait.is_zero() && !first.is_at_rest(self.clock.now()) {
             let active = self.drivers.active.get(stored.found.id);
             drop(stored);
             self.watch(name, first.into(), active, Instant::now() + wait).await?;
@@ -34,17 +34,21 @@ impl Runs {
         show_pause(&mut view, &self.histories.pauses.borrow(), &name.namespace, stored.found.id.row);
         let Ok((run, records)) = &stored.decoded else { return Ok(view) };
         let reader_pause = self.histories.pauses.borrow().of_reader(&name.namespace, &name.saga);
-        if view.paused.is_none() && reader_pause.is_some() && !run.has_ended() && run.plan.listens().next().is_some() {
-            view.paused = Some("with the readers of its events".into());
+        if view.paused.is_none() && reader_pause.is_some() && !run.has_ended() && run.waits_with_older_runs() {
+            let with = if run.child_of().is_some() { "as every child is" } else { "with the readers of its events" };
+            view.paused = Some(with.into());
         }
         (view.input, view.history) = (Some(run.start.input.clone()), run.narrate(records));
         let is_traced = run.start.parent.is_some() || self.histories.exporter.is_some();
         (view.trace_id, view.remedies) = (is_traced.then(|| run.start.trace_id().into()), Some(run.remedies()));
-        if run.awaits_locks()
-            && let Some(blocker) = self.histories.store.blocker(stored.found.id).await?
-        {
-            view.reason = Some(Error::Locked(blocker.clone()).to_string());
-            view.waits_for = Some(LockHolder { key: blocker.key, saga: blocker.saga, id: blocker.run });
+        view.children = run.children();
+        match if run.awaits_locks() { self.histories.store.obstacle(stored.found.id).await? } else { None } {
+            Some(Obstacle::Lock(blocker)) => {
+                view.reason = Some(Error::Locked(blocker.clone()).to_string());
+                view.waits_for = Some(LockHolder { key: blocker.key, saga: blocker.saga, id: blocker.run });
+            }
+            Some(Obstacle::Turn) => view.reason = Some("it waits for its turn, under maxConcurrentRuns".into()),
+            None => {}
         }
         Ok(view)
     }
@@ -58,7 +62,7 @@ impl Runs {
         deadline: Instant,
     ) -> Result<Arc<RunView>, Error> {
         let mut looks = 0;
-        while !view.is_at_rest() && Instant::now() < deadline && !self.drivers.drain.has_begun() {
+        while !view.is_at_rest(self.clock.now()) && Instant::now() < deadline && !self.drivers.drain.has_begun() {
             if let Some(mut saved) = active.take().map(|active| active.view.subscribe()) {
                 let at_rest = async { saved.wait_for(Option::is_some).await.ok()?.clone() };
                 if let Ok(Some(view)) = timeout_at(deadline, at_rest).await {
@@ -73,7 +77,7 @@ impl Runs {
             active = self.drivers.active.get(found.id);
             // To read the history at each look could cost more than the run does.
             let listed = serde_json::from_str::<RunView>(&found.summary).ok();
-            if listed.is_none_or(|listed| listed.is_at_rest()) || Instant::now() >= deadline {
+            if listed.is_none_or(|listed| listed.is_at_rest(self.clock.now())) || Instant::now() >= deadline {
                 let Ok(Some(stored)) = Box::pin(self.histories.read(name)).await else { break };
                 view = stored.view().into();
             }

@@ -1,6 +1,6 @@
 //! Starting a run, once.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use sagamesh_crds::{
     Json,
@@ -32,6 +32,18 @@ pub fn check_id(id: &str) -> Result<(), Error> {
         return Err(Error::Invalid(format!("a run's id is from 1 to {MAX_ID} characters, none of them NUL")));
     }
     Ok(())
+}
+
+/// A child would wait for its own parent if it took these too.
+fn without_those_held(mut locks: Vec<Lock>, held: &[Lock]) -> Result<Vec<Lock>, Error> {
+    let held = HashMap::<_, _>::from_iter(held.iter().map(|lock| (&lock.key, lock.shared)));
+    if let Some(Lock { key, .. }) = locks.iter().find(|lock| !lock.shared && held.get(&lock.key) == Some(&true)) {
+        return Err(Error::Invalid(format!(
+            "it needs the lock {key} to itself, and its parent only shares that; list it in the parent's locks.keys"
+        )));
+    }
+    locks.retain(|lock| !held.contains_key(&lock.key));
+    Ok(locks)
 }
 
 impl Runs {
@@ -130,6 +142,11 @@ impl Runs {
             || Json::object([("input", input.to_read_once()), ("run", Json::object([("id", Json::of(&name.name))]))]);
         let locks = plan.locks.as_ref().map(|locks| locks.render(&scope())).transpose();
         let locks = locks.map_err(|why| Error::Invalid(format!("locks: {why}")))?;
+        let turn = plan.max_concurrent_runs.map(|capacity| Lock::turn(&name.saga, capacity));
+        let mut locks = Vec::from_iter(locks.into_iter().flatten().chain(lock).chain(turn));
+        if let Some(Starter::Parent(parent)) = &starter {
+            locks = without_those_held(locks, &parent.locks)?;
+        }
 
         let size = input.text().len() + enqueued.as_ref().map_or(0, |enqueued| enqueued.sealed.len());
         let (name, _memory) = (Arc::new(name.clone()), self.histories.budget.admit(size).ok_or(Error::Memory)?);
@@ -142,10 +159,11 @@ impl Runs {
             id: name.name.clone(),
             uid: self.clock.new_uid().simple().to_string(),
             input: input.clone(),
-            locks: locks.into_iter().flatten().chain(lock).collect(),
+            locks,
             enqueued,
             parent,
             starter,
+            has_uuid_keys: true,
         };
         let run = Run::new(plan.clone(), start, self.clock.now());
         let begun = self.drivers.begin(name, self.histories.plans.define(plan), run, permit).await;

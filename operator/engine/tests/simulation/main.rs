@@ -3,6 +3,7 @@
 //! `SEEDS=n` sets how many worlds are tried, and `SEED=n` replays one and prints its history.
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
+mod family;
 mod pauses;
 mod person;
 mod pods;
@@ -56,11 +57,11 @@ fn every_promise_holds_in_every_world() {
     let play_seeds = || {
         for seed in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|seed| seeds.contains(seed)) {
             let number = seed % if seed < FIRST_SEEDS { FEW_SAGAS } else { MANY_SAGAS };
-            let saga = sagas[number as usize].get_or_init(|| sagas::generate(number));
+            let family = sagas[number as usize].get_or_init(|| sagas::generate(number));
             SEED.set(seed);
-            let world = world::play(seed, saga);
+            let world = world::play(seed, family);
             if setting("SEED").is_some() {
-                println!("{}\n{}", saga.plan.source, world.story());
+                println!("{}", world.story());
             }
             let end = judge(&world).unwrap_or_else(|broken| panic!("{broken}"));
             *ends.lock().entry(end).or_default() += 1;
@@ -80,6 +81,9 @@ fn every_promise_holds_in_every_world() {
         "Completed repaired",
         "Compensated",
         "Compensated repaired",
+        "Compensated with a cancelled child",
+        "Completed after an alternative",
+        "Running for a child",
         "Compensated flagged",
         "Compensated late-effect",
         "Compensating flagged",

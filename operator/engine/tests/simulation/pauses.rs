@@ -4,7 +4,10 @@ use sagamesh_saga::Command;
 use sagamesh_store::Cause;
 use sagamesh_wire::time::Clock;
 
-use crate::world::{QUIET, World, wait};
+use crate::{
+    family::ROOT,
+    world::{QUIET, World, wait},
+};
 
 impl World {
     pub async fn pause(&self) {
@@ -32,7 +35,9 @@ impl World {
 
         wait(QUIET / 2).await;
         if self.effects() != effects {
-            self.command(Command::Abandon { note: "it had got further".into() }).await;
+            self.command(ROOT, Command::Abandon { note: "it had got further".into() }).await;
+            // Its children are abandoned with it, which takes a moment.
+            wait(10_000).await;
         }
         self.switch(false).await;
     }

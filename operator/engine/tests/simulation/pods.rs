@@ -2,7 +2,7 @@
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-use sagamesh_saga::{CallId, Reply, Response};
+use sagamesh_saga::{Reply, Response};
 use sagamesh_wire::{
     Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Fingerprint, ServiceName, StoredResponse, headers,
     status,
@@ -10,6 +10,7 @@ use sagamesh_wire::{
 };
 
 use crate::{
+    family::Call,
     replica::Replica,
     world::{World, wait},
 };
@@ -31,12 +32,14 @@ impl Pod {
 
 #[derive(Clone)]
 pub struct Request {
-    pub call: CallId,
+    pub call: Call,
     pub key: String,
     pub pod: usize,
     pub path: String,
     /// A copy that the network made, whose response goes nowhere.
     pub is_double: bool,
+    /// Whether the store had gone back when it was sent.
+    pub is_after_going_back: bool,
 }
 
 pub fn service() -> ServiceName {
@@ -182,9 +185,9 @@ impl Delivery {
         reply_of(response.as_ref())
     }
 
-    async fn claim(&self, call: CallId) -> Option<Decision> {
+    async fn claim(&self, call: Call) -> Option<Decision> {
         let fingerprint = Fingerprint { request: Digest(String::new()), parts: None, credential: None, context: None };
-        let idempotent = call.spec(&self.world.plan).unwrap().idempotent;
+        let idempotent = call.id.spec(&self.world.saga_of(call.run).plan).unwrap().idempotent;
         let claim = Claim { id: self.claim, fingerprint, idempotent, ttl: Duration::ZERO };
         let asked = self.world.request(|replica| async move { Ok(replica.ledger.claim(&self.entry, claim).await?) });
         asked.await.map(Result::unwrap)

@@ -1,100 +1,181 @@
-//! Holds what a run tells its user against the services' true state.
+//! Holds what the runs tell their user against the services' true state.
 
-use sagamesh_crds::saga::{CallPlan, Kind};
-use sagamesh_saga::{Phase, RunView};
+use sagamesh_crds::saga::{CallPlan, Kind, Plan};
+use sagamesh_saga::{Event, Phase, Record, RunView};
 
 use crate::{
-    sagas::ITEMS,
+    family::{Member, ROOT, units},
+    sagas::LONG_SLEEP,
     services::Truth,
-    world::{State, World},
+    world::{CALM, State, World},
 };
 
-/// How the run ended, or which promise it broke.
+/// One run at the world's end.
+struct Ending {
+    run: usize,
+    member: Member,
+    view: RunView,
+    records: Vec<Record>,
+}
+
+/// The place of the alternative whose turn it was last.
+pub fn chosen(plan: &Plan, view: &RunView, step: usize) -> usize {
+    let mut alternatives = plan.steps[step].alternatives().iter();
+    alternatives.position(|alternative| Some(&alternative.name) == view.steps[step].alternative.as_ref()).unwrap_or(0)
+}
+
+/// How the first run ended, or which promise was broken.
 pub fn judge(world: &World) -> Result<String, String> {
-    let view = world.stored_run().view("s");
-    let state = &world.state();
-    let is_flagged = view.stuck.is_some() || view.unconfirmed;
-    if !view.phase.is_end() && view.stuck.is_none() {
-        return Err("the run neither ended nor was flagged".into());
+    let members = world.state().members.clone();
+    let endings = Vec::from_iter(members.into_iter().enumerate().filter_map(|(run, member)| {
+        Some(Ending { run, view: world.stored_run(run)?.view("s"), member, records: world.records(run) })
+    }));
+    let (state, root) = (&world.state(), &endings[ROOT]);
+    for ending in &endings {
+        let parent = endings.iter().find(|parent| ending.member.parent.is_some_and(|call| call.run == parent.run));
+        let broken = ending.broken(state).or_else(|| ending.broken_as_child(parent?, state).map(String::from));
+        broken.map_or(Ok(()), |broken| Err(format!("run {}: {broken}", ending.run)))?;
     }
-    let summary = state.database.summary.as_ref().unwrap();
-    let is_over = view.phase.is_end() && !is_flagged;
-    if (summary.phase.as_str(), summary.stuck, summary.unconfirmed, summary.expires_at.is_some())
-        != (view.phase.name(), view.stuck.is_some(), view.unconfirmed, is_over)
-    {
-        return Err("the run is listed, or would expire, otherwise than its history says".into());
-    }
-    if is_over && world.plan.locks.is_some() && !state.database.has_unlocked {
+    let plan = &root.member.saga.plan;
+    if root.is_over() && (plan.locks.is_some() || plan.max_concurrent_runs.is_some()) && !state.database.has_unlocked {
         return Err("the run has ended, and keeps its locks".into());
     }
     if state.sent_unlocked {
         return Err("a call was sent before the run had its locks".into());
     }
-    if world.is_by_event && view.reason.as_ref().is_some_and(|reason| reason.contains("for its locks")) {
+    if world.is_by_event && root.view.reason.as_ref().is_some_and(|reason| reason.contains("for its locks")) {
         return Err("an event's run was dropped from the queue".into());
     }
-    for (index, step) in world.plan.steps.iter().enumerate() {
-        for item in 0..if step.for_each.is_some() { ITEMS } else { 1 } {
-            let untouched = Truth::default();
-            let truth = state.truths.get(&(index, item)).unwrap_or(&untouched);
-            let broken = broken_always(world, state, index, truth)
-                .or_else(|| broken_by_end(world, state, &view, index, item, truth));
-            broken.map_or(Ok(()), |broken| Err(format!("{}[{item}] {broken}", step.name)))?;
-        }
-    }
-    let flag = match &view.stuck {
+    let flag = match &root.view.stuck {
         Some(stuck) if stuck.reason == "late-effect" => " late-effect",
-        _ if is_flagged => " flagged",
+        Some(stuck) if stuck.reason.starts_with("its child") => " for a child",
+        _ if !root.is_clean() => " flagged",
         _ if state.has_gone_back => " restored",
         _ if state.was_repaired => " repaired",
+        _ if root.has(|event| matches!(event, Event::ChildStopped { .. })) => " with a cancelled child",
+        _ if root.has(|event| matches!(event, Event::FellThrough { .. })) => " after an alternative",
         _ => "",
     };
-    Ok(format!("{}{flag}", view.phase))
+    Ok(format!("{}{flag}", root.view.phase))
 }
 
-fn broken_always(world: &World, state: &State, index: usize, truth: &Truth) -> Option<&'static str> {
-    let step = &world.plan.steps[index];
-    let repeats = |call: Option<&CallPlan>, times| call.is_some_and(|call| !call.idempotent && times > 1);
-    let was_any_undone = || {
-        state
-            .truths
-            .iter()
-            .any(|(&(other, _), other_truth)| other_truth.undo_arrived && !world.plan.steps[other].optional)
-    };
-    if repeats(step.action(), truth.times_done) || repeats(step.compensate.as_ref(), truth.times_undone) {
-        Some("took effect twice")
-    } else if step.kind != Kind::Compensable && truth.stands && was_any_undone() {
-        Some("is past the point of no return, and something was undone")
-    } else {
+impl Ending {
+    fn is_clean(&self) -> bool {
+        self.view.stuck.is_none() && !self.view.unconfirmed
+    }
+
+    fn is_over(&self) -> bool {
+        self.view.phase.is_end() && self.is_clean()
+    }
+
+    fn has(&self, is_it: impl Fn(&Event) -> bool) -> bool {
+        self.records.iter().any(|record| is_it(&record.event))
+    }
+
+    fn broken(&self, state: &State) -> Option<String> {
+        let (view, plan) = (&self.view, &self.member.saga.plan);
+        if !view.phase.is_end() && view.stuck.is_none() {
+            return Some("the run neither ended nor was flagged".into());
+        }
+        let summary = &state.database.row_of(&self.member.name).unwrap().summary;
+        if (summary.phase.as_str(), summary.stuck, summary.unconfirmed, summary.expires_at.is_some())
+            != (view.phase.name(), view.stuck.is_some(), view.unconfirmed, self.is_over())
+        {
+            return Some("the run is listed, or would expire, otherwise than its history says".into());
+        }
+        let untouched = Truth::default();
+        let truth = |step, item| state.truths.get(&(self.run, step, item)).unwrap_or(&untouched);
+        if let Some(notice) = plan.on_end.map(|step| truth(step, 0)).filter(|notice| self.is_over() && !notice.excused)
+            && !notice.paths.contains(&format!("/{}", view.phase))
+        {
+            return Some("its end was never made known".into());
+        }
+        for (index, step) in plan.flow().iter().enumerate().filter(|(_, step)| step.acts() || step.is_compensate_only())
+        {
+            for item in 0..units(step) {
+                let is_passed_over = step.for_each.is_none() && truth(index, item + 1).was_sent;
+                let broken = match truth(index, item) {
+                    truth if is_passed_over && truth.times_done > 0 && !state.was_repaired && !state.has_gone_back => {
+                        Some("took effect, and the next alternative was tried")
+                    }
+                    truth => self
+                        .broken_always(state, index, item, truth)
+                        .or_else(|| self.broken_by_end(state, index, item, truth)),
+                };
+                if let Some(broken) = broken {
+                    return Some(format!("{}[{item}] {broken}", step.name));
+                }
+            }
+        }
         None
     }
-}
 
-fn broken_by_end(
-    world: &World,
-    state: &State,
-    view: &RunView,
-    index: usize,
-    item: usize,
-    truth: &Truth,
-) -> Option<&'static str> {
-    let step = &world.plan.steps[index];
-    let is_clean = view.stuck.is_none() && !view.unconfirmed;
-    // The output lists the items of an optional step that later steps would count on.
-    let is_counted_on = match view.output.as_ref().and_then(|output| output.get(&step.name)?.as_list()) {
-        Some(items) => items.get(item).is_some_and(|flag| flag.text() == "true"),
-        None => !world.habits[index].is_skipped,
-    };
-    match view.phase {
-        _ if truth.excused => None,
-        _ if is_clean && truth.landed_unlocked && !state.was_repaired => Some("landed after the locks were let go"),
-        Phase::Compensated if is_clean && truth.stands => Some("stands, and the run is Compensated with no flag"),
-        Phase::Completed if is_counted_on && !truth.stands && !truth.promised => {
-            Some("did not happen, and the run is Completed")
+    fn broken_as_child(&self, parent: &Self, state: &State) -> Option<&'static str> {
+        let is_only_unannounced = self.view.stuck.as_ref().is_some_and(|stuck| stuck.step.as_deref() == Some("onEnd"));
+        let aborted = parent.records.iter().find(|record| matches!(record.event, Event::Aborted { .. }));
+        let is_unwanted = self.member.parent.is_some_and(|call| !call.id.undo) && !state.has_gone_back;
+        let spec = self.member.saga.plan.spec();
+        let slept_out = |record: &&Record| match record.event {
+            Event::AwaitEnded { step, .. } => {
+                spec.steps[step].sleep.as_ref().is_some_and(|sleep| sleep.period.as_deref() == Some(LONG_SLEEP))
+            }
+            _ => false,
+        };
+        let woke = self.records.iter().find(slept_out).filter(|_| is_unwanted);
+        if parent.is_over() && !self.view.phase.is_end() {
+            Some("goes on after its parent has ended")
+        } else if parent.is_over()
+            && parent.view.phase != Phase::Abandoned
+            && (self.view.unconfirmed || (self.view.stuck.is_some() && !is_only_unannounced))
+        {
+            Some("is flagged, and its parent is not")
+        } else if woke.zip(aborted).is_some_and(|(woke, aborted)| woke.at > aborted.at.max(CALM) + 120_000) {
+            Some("outlived the cancel of its parent")
+        } else {
+            None
         }
-        Phase::Completed if is_clean && !is_counted_on && truth.stands => {
-            Some("stands, and the run went on without it")
+    }
+
+    fn broken_always(&self, state: &State, index: usize, item: usize, truth: &Truth) -> Option<&'static str> {
+        let plan = &self.member.saga.plan;
+        let step = plan.steps[index].of(item);
+        let repeats = |call: Option<&CallPlan>, times| call.is_some_and(|call| !call.idempotent && times > 1);
+        let was_any_undone = || {
+            let mut own = state.truths.iter().filter(|((run, ..), _)| *run == self.run);
+            own.any(|(&(_, other, _), other_truth)| other_truth.undo_arrived && !plan.steps[other].optional)
+        };
+        if repeats(step.action(), truth.times_done) || repeats(step.compensate.as_ref(), truth.times_undone) {
+            Some("took effect twice")
+        } else if step.kind != Kind::Compensable && truth.stands && was_any_undone() {
+            Some("is past the point of no return, and something was undone")
+        } else {
+            None
         }
-        _ => None,
+    }
+
+    fn broken_by_end(&self, state: &State, index: usize, item: usize, truth: &Truth) -> Option<&'static str> {
+        let (view, saga, is_clean) = (&self.view, &self.member.saga, self.is_clean());
+        let step = &saga.plan.steps[index];
+        let is_chosen = step.for_each.is_some() || item == chosen(&saga.plan, view, index);
+        // The output lists the items of an optional step that later steps would count on.
+        let is_counted_on = is_chosen
+            && match view.output.as_ref().and_then(|output| output.get(&step.name)?.as_list()) {
+                Some(items) => {
+                    items.get(if step.for_each.is_some() { item } else { 0 }).is_some_and(|flag| flag.text() == "true")
+                }
+                None => !saga.habits(index, item).is_skipped,
+            };
+        match view.phase {
+            _ if truth.excused => None,
+            _ if is_clean && truth.landed_unlocked && !state.was_repaired => Some("landed after the locks were let go"),
+            Phase::Compensated if is_clean && truth.stands => Some("stands, and the run is Compensated with no flag"),
+            Phase::Completed if is_counted_on && !truth.stands && !truth.promised => {
+                Some("did not happen, and the run is Completed")
+            }
+            Phase::Completed if is_clean && !is_counted_on && truth.stands => {
+                Some("stands, and the run went on without it")
+            }
+            _ => None,
+        }
     }
 }

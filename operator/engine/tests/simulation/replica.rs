@@ -3,7 +3,7 @@
 use std::{
     future::pending,
     sync::{
-        Arc,
+        Arc, OnceLock, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -12,16 +12,17 @@ use std::{
 use async_trait::async_trait;
 use sagamesh_crds::saga::Rendered;
 use sagamesh_engine::{
-    Budget, Dependencies, Error, Runs, Settings, Transport,
-    transport::{OutgoingCall, PrepareError, Prepared},
+    Budget, Catalog, Dependencies, Error, Runs, Settings, Transport,
+    transport::{OutgoingCall, PrepareError, Prepared, Role},
 };
 use sagamesh_ledger::{Ledger, OperatorKey, Quota};
 use sagamesh_net::drain::Drain;
 use sagamesh_saga::{Command, Reply, SelectedEndpoint};
-use sagamesh_store::{Pauses, RunName};
+use sagamesh_store::Pauses;
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
+    family::Call,
     pods::{Request, reply_of, service},
     world::{World, wait},
 };
@@ -31,7 +32,7 @@ const CRASH: f64 = 0.004;
 const ASK_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub struct Replica {
-    pub runs: Runs,
+    pub runs: Arc<Runs>,
     pub ledger: Arc<Ledger>,
     process: Arc<Process>,
 }
@@ -41,12 +42,9 @@ pub struct Process {
     pub world: Arc<World>,
     pub id: usize,
     has_crashed: AtomicBool,
+    runs: OnceLock<Weak<Runs>>,
     /// As far as it has heard of them.
     pub pauses: watch::Sender<Arc<Pauses>>,
-}
-
-pub fn run_name() -> RunName {
-    RunName { namespace: "shop".into(), saga: "s".into(), name: "run".into() }
 }
 
 impl World {
@@ -56,23 +54,26 @@ impl World {
             world: self.clone(),
             id: self.state().replicas.len(),
             has_crashed: false.into(),
+            runs: OnceLock::new(),
             pauses,
         });
         let key = OperatorKey::new(b"simulation");
         let ledger =
             Arc::new(Ledger::new(process.clone(), self.clone(), key.clone(), Quota::new(Settings::QUOTA).into()));
-        let runs = Runs::new(Dependencies {
+        let sagas = self.sagas.iter().map(|saga| (("shop".into(), saga.name.clone()), saga.plan.clone())).collect();
+        let runs = Arc::new(Runs::new(Dependencies {
             store: process.clone(),
             clock: self.clone(),
             transport: process.clone(),
             ledger: ledger.clone(),
-            catalog: watch::channel(Arc::default()).1,
+            catalog: watch::channel(Arc::new(Catalog { sagas, ..Catalog::default() })).1,
             key,
             backlog: Settings::BACKLOG,
             budget: Budget::new(usize::MAX).into(),
             exporter: None,
             drain: Drain::default(),
-        });
+        }));
+        process.runs.set(Arc::downgrade(&runs)).unwrap();
         runs.resume();
         self.state().replicas.push(Replica { runs, ledger, process }.into());
     }
@@ -108,10 +109,10 @@ impl World {
     }
 
     /// Returns whether it was accepted.
-    pub async fn command(&self, command: Command) -> bool {
+    pub async fn command(&self, run: usize, command: Command) -> bool {
         let send = |replica: Arc<Replica>| {
             let command = command.clone();
-            async move { replica.runs.command(&run_name(), command).await }
+            async move { replica.runs.command(&self.member(run).name, command).await }
         };
         let is_accepted = self.request_until_replied(send).await.is_ok();
         self.state().was_repaired |= is_accepted && matches!(command, Command::Resolve(_) | Command::Retry { .. });
@@ -144,15 +145,24 @@ impl Process {
         self.may_crash().await;
         let world = &self.world;
         let exchange = async {
-            if call.is_probe {
-                wait(world.delay()).await;
-                let response = world.respond_to_probe(call.id, &path);
-                wait(world.delay()).await;
-                return reply_of(Some(&response));
+            let is_blocked = !world.state().database.obstacles.is_empty();
+            let own = Call { run: world.place_of(&call.run).unwrap(), id: call.id };
+            // A run that leaves the queue unserved still says so.
+            world.state().sent_unlocked |= is_blocked && call.plan.on_end != Some(call.id.step);
+            if call.role == Role::Own {
+                let (key, is_after_going_back) = (call.key.clone(), world.state().has_gone_back);
+                return world
+                    .transmit(Request { call: own, key, pod, path, is_double: false, is_after_going_back })
+                    .await;
             }
-            let is_blocked = world.state().database.is_blocked;
-            world.state().sent_unlocked |= is_blocked;
-            world.transmit(Request { call: call.id, key: call.key.clone(), pod, path, is_double: false }).await
+            wait(world.delay()).await;
+            let response = match call.role {
+                Role::Probe => world.respond_to_probe(own, &path),
+                Role::Poll => world.respond_to_poll(own),
+                _ => world.take_reminder(&call.key),
+            };
+            wait(world.delay()).await;
+            reply_of(Some(&response))
         };
         let reply =
             timeout(call.spec().timeout, exchange).await.unwrap_or_else(|_| Reply::TimedOut("timed out".into()));
@@ -171,6 +181,11 @@ impl Transport for Process {
     ) -> Result<Prepared, PrepareError> {
         if self.world.one_in(2) {
             wait(self.world.delay()).await;
+        }
+        if let Some(saga) = call.spec().child() {
+            let parent = Call { run: self.world.place_of(&call.run).unwrap(), id: call.id };
+            self.world.add_member(saga, &request.path, Some(parent)).inspect(|&run| self.world.schedule_reviews(run));
+            return self.runs.get().and_then(Weak::upgrade).unwrap().prepare_child(&call, saga, request);
         }
         let pod = self.world.choose_pod(needs_sidecar).ok_or_else(|| match self.world.one_in(2) {
             true => PrepareError::Failed("no pod".into()),

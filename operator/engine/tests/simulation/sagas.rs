@@ -8,9 +8,27 @@ use serde_json::{Value, json};
 
 pub const ITEMS: usize = 3;
 
+/// A child may sleep for this long, which only a cancel cuts short.
+pub const LONG_SLEEP: &str = "6m";
+
 pub struct Saga {
+    pub name: String,
     pub plan: Arc<Plan>,
-    pub habits: Vec<Habits>,
+    /// For each step, and each of its alternatives.
+    habits: Vec<Vec<Habits>>,
+}
+
+impl Saga {
+    pub fn habits(&self, step: usize, item: usize) -> Habits {
+        self.habits.get(step).map_or_else(Habits::default, |habits| habits[item.min(habits.len() - 1)])
+    }
+}
+
+struct Generator {
+    rng: Rng,
+    /// Whether it uses more of the language than calls and awaits.
+    is_rich: bool,
+    sagas: Vec<Arc<Saga>>,
 }
 
 /// What is true of one step's service. The engine is told none of it.
@@ -24,6 +42,8 @@ pub struct Habits {
     pub shows_pending: bool,
     /// It answers 202, and sends the step's signal once the work has ended.
     pub works_later: bool,
+    /// As an alternative does whose turn often ends.
+    pub often_refuses: bool,
     /// The compensation's URL has a route that the service does not.
     pub lacks_undo_route: bool,
     pub lacks_probe_route: bool,
@@ -31,47 +51,153 @@ pub struct Habits {
     pub is_skipped: bool,
 }
 
-pub fn generate(seed: u64) -> Saga {
-    let mut rng = Rng::with_seed(seed);
-    let (compensable, pivots, retriable) = (rng.usize(1..5), usize::from(rng.u8(..4) > 0), rng.usize(..3));
-    let names: Vec<_> = (0..compensable + pivots + retriable).map(|number| format!("s{number}")).collect();
-    let (mut steps, mut habits, mut output) = (Vec::new(), Vec::new(), json!({}));
-    for (index, name) in names.iter().enumerate() {
-        let is_pivot = (compensable..compensable + pivots).contains(&index);
-        let (mut step, mut habit) = (json!({"name": name, "settleTimeout": "20s"}), Habits::default());
-        if index >= compensable || rng.u8(..8) > 0 {
-            add_action(&mut rng, &mut step, &mut habit, is_pivot);
-        }
-        if rng.u8(..10) == 0 {
-            habit.is_skipped = rng.bool();
-            step["when"] = json!((!habit.is_skipped).to_string());
-        }
-        if index < compensable {
-            step["after"] = names[..index].iter().filter(|_| rng.u8(..3) > 0).cloned().collect();
-            add_compensation(&mut rng, &mut step, &mut habit);
-        } else {
-            step["kind"] = json!(if is_pivot { "pivot" } else { "retriable" });
-            step["after"] = json!(names[..index.min(compensable + pivots)]);
-        }
-        if step["optional"] == true {
-            let items =
-                if step["forEach"].is_null() { "[true]".into() } else { format!("steps.{name}.map(it, it != null)") };
-            output[name] = json!(format!("${{has(steps.{name}) ? {items} : []}}"));
-        }
-        steps.push(step);
-        habits.push(habit);
-    }
-    let mut spec = json!({"stuckAfter": "5m", "steps": steps, "output": output});
-    if rng.u8(..4) == 0 {
-        spec["timeout"] = json!("15s");
-    }
-    if rng.u8(..3) == 0 {
-        spec["locks"] = json!({"keys": ["k"], "timeout": "10s"});
-    }
-    Saga { plan: Plan::read(&spec).unwrap_or_else(|errors| panic!("{spec}\n{errors}")).into(), habits }
+/// A saga named `s`, after all that run below it.
+pub fn generate(seed: u64) -> Vec<Arc<Saga>> {
+    let mut generator = Generator { rng: Rng::with_seed(seed), is_rich: seed % 2 == 1, sagas: Vec::new() };
+    generator.saga("s".into(), 0);
+    generator.sagas
 }
 
-fn add_action(rng: &mut Rng, step: &mut Value, habit: &mut Habits, is_pivot: bool) {
+impl Generator {
+    fn sometimes(&mut self, one_in: u8) -> bool {
+        self.is_rich && self.rng.u8(..one_in) == 0
+    }
+
+    fn saga(&mut self, saga: String, depth: usize) -> Value {
+        let rng = &mut self.rng;
+        let (compensable, pivots, retriable) = match depth {
+            0 => (rng.usize(1..5), usize::from(rng.u8(..4) > 0), rng.usize(..3)),
+            _ => (rng.usize(1..3), rng.usize(..2), usize::from(rng.u8(..4) == 0)),
+        };
+        let names: Vec<_> = (0..compensable + pivots + retriable).map(|number| format!("s{number}")).collect();
+        let (mut steps, mut habits, mut output) = (Vec::new(), Vec::new(), json!({}));
+        for (index, name) in names.iter().enumerate() {
+            let mut step = json!({"name": name, "settleTimeout": "20s"});
+            if index < compensable {
+                step["after"] = names[..index].iter().filter(|_| self.rng.u8(..3) > 0).cloned().collect();
+            } else {
+                step["kind"] = json!(if index < compensable + pivots { "pivot" } else { "retriable" });
+                step["after"] = json!(names[..index.min(compensable + pivots)]);
+            }
+            let mut own = self.add_work(&mut step, &format!("{saga}-{name}"), depth);
+            if self.rng.u8(..10) == 0 {
+                let is_skipped = self.rng.bool();
+                own.iter_mut().for_each(|habit| habit.is_skipped = is_skipped);
+                step["when"] = json!((!is_skipped).to_string());
+            }
+            if step["optional"] == true {
+                let items = if step["forEach"].is_null() {
+                    "[true]".into()
+                } else {
+                    format!("steps.{name}.map(it, it != null)")
+                };
+                output[name] = json!(format!("${{has(steps.{name}) ? {items} : []}}"));
+            }
+            steps.push(step);
+            habits.push(own);
+        }
+        let mut spec = json!({"stuckAfter": "5m", "steps": steps, "output": output});
+        if self.rng.u8(..4) == 0 && depth == 0 {
+            spec["timeout"] = json!("15s");
+        }
+        if self.rng.u8(..3) == 0 && depth == 0 {
+            spec["locks"] = json!({"keys": ["k"], "timeout": "10s"});
+        }
+        if self.sometimes(4) && depth == 0 {
+            spec["maxConcurrentRuns"] = json!(1);
+        }
+        if self.sometimes(3) {
+            spec["onEnd"] = json!({"method": "PUT", "url": "http://service/${run.phase}", "timeout": "2s"});
+            spec["outputOnFailure"] = json!({"why": "${run.error.body.status}"});
+        }
+        let plan = Plan::read(&spec).unwrap_or_else(|errors| panic!("{spec}\n{errors}")).into();
+        self.sagas.push(Saga { name: saga.clone(), plan, habits }.into());
+        json!({"saga": saga})
+    }
+
+    /// `child` is the name for a saga that it runs.
+    fn add_work(&mut self, step: &mut Value, child: &str, depth: usize) -> Vec<Habits> {
+        let (is_compensable, is_pivot) = (step["kind"].is_null(), step["kind"] == "pivot");
+        let mut habit = Habits::default();
+        if self.sometimes(if depth == 0 { 10 } else { 5 }) {
+            step["sleep"] =
+                json!({"for": if depth == 1 && is_compensable && self.rng.bool() { LONG_SLEEP } else { "${'3s'}" }});
+            return vec![habit];
+        }
+        if self.sometimes(5) {
+            return self.add_alternatives(step, child, depth);
+        }
+        // What was made before the saga began is only ever the first run's.
+        if !is_compensable || depth > 0 || self.rng.u8(..8) > 0 {
+            self.add_call(step, &mut habit, child, depth);
+            self.add_options(step, &habit, is_pivot);
+        }
+        if is_compensable {
+            self.add_undoing(step, &mut habit, child, depth);
+        }
+        vec![habit]
+    }
+
+    fn add_alternatives(&mut self, step: &mut Value, child: &str, depth: usize) -> Vec<Habits> {
+        let (mut alternatives, mut habits) = (Vec::new(), Vec::new());
+        for place in 0..self.rng.usize(2..4) {
+            let (mut alternative, mut habit) =
+                (json!({"name": step["name"]}), Habits { often_refuses: true, ..Habits::default() });
+            let child = format!("{child}-{place}");
+            self.add_call(&mut alternative, &mut habit, &child, depth);
+            if step["kind"].is_null() {
+                self.add_undoing(&mut alternative, &mut habit, &child, depth);
+            }
+            alternative["name"] = json!(format!("a{place}"));
+            alternatives.push(alternative);
+            habits.push(habit);
+        }
+        step["firstOf"] = alternatives.into();
+        if step["kind"] != "pivot" && self.rng.u8(..5) == 0 {
+            step["optional"] = json!(true);
+        }
+        habits
+    }
+
+    fn add_call(&mut self, step: &mut Value, habit: &mut Habits, child: &str, depth: usize) {
+        if depth < 2 && self.sometimes(if depth == 0 { 4 } else { 8 }) {
+            step["action"] = self.saga(child.into(), depth + 1);
+        } else {
+            add_action(&mut self.rng, step, habit);
+        }
+    }
+
+    fn add_undoing(&mut self, step: &mut Value, habit: &mut Habits, child: &str, depth: usize) {
+        if depth == 0 && self.sometimes(8) {
+            step["compensate"] = self.saga(format!("{child}-undo"), 2);
+        } else {
+            add_compensation(&mut self.rng, step, habit);
+        }
+    }
+
+    fn add_options(&mut self, step: &mut Value, habit: &Habits, is_pivot: bool) {
+        if !is_pivot && self.rng.u8(..6) == 0 {
+            step["optional"] = json!(true);
+        }
+        if !is_pivot && self.rng.u8(..6) == 0 {
+            step["forEach"] = json!({"items": vec![0; ITEMS], "maxConcurrent": self.rng.usize(1..=ITEMS)});
+        } else if !step["action"]["saga"].is_null() {
+        } else if self.sometimes(if habit.works_later { 2 } else { 8 }) {
+            let rejects = if self.rng.u8(..3) == 0 { "!= 'approved'" } else { "== 'declined'" };
+            step["poll"] = json!({
+                "url": "http://service/", "every": "3s", "timeout": "15s",
+                "succeedWhen": "response.body.status == 'approved'", "rejectWhen": format!("response.body.status {rejects}"),
+            });
+        } else if self.rng.u8(..if habit.works_later { 2 } else { 6 }) == 0 {
+            step["await"] = json!({"signal": step["name"], "timeout": "15s", "rejectWhen": "!signal.ok"});
+            if self.sometimes(2) {
+                step["await"]["remind"] = json!({"every": "4s", "url": "http://service/"});
+            }
+        }
+    }
+}
+
+fn add_action(rng: &mut Rng, step: &mut Value, habit: &mut Habits) {
     let mut action = json!({"url": "http://service/", "timeout": "2s", "retry": {"attempts": rng.u8(1..5)}});
     match rng.u8(..5) {
         0 => (action["idempotent"], habit.deduplicates) = (json!(true), true),
@@ -95,18 +221,10 @@ fn add_action(rng: &mut Rng, step: &mut Value, habit: &mut Habits, is_pivot: boo
         step["probe"] = json!({"url": "http://service/", "timeout": "2s"});
         habit.lacks_probe_route = rng.u8(..8) == 0;
     }
-    if !is_pivot && rng.u8(..6) == 0 {
-        step["optional"] = json!(true);
-    }
-    if !is_pivot && rng.u8(..6) == 0 {
-        step["forEach"] = json!({"items": vec![0; ITEMS], "maxConcurrent": rng.usize(1..=ITEMS)});
-    } else if rng.u8(..if habit.works_later { 2 } else { 6 }) == 0 {
-        step["await"] = json!({"signal": step["name"], "timeout": "15s", "rejectWhen": "!signal.ok"});
-    }
 }
 
 fn add_compensation(rng: &mut Rng, step: &mut Value, habit: &mut Habits) {
-    let needs_response = !step["action"].is_null() && step["forEach"].is_null() && rng.u8(..3) == 0;
+    let needs_response = step["action"]["url"].is_string() && step["forEach"].is_null() && rng.u8(..3) == 0;
     let id =
         if needs_response { format!("${{steps.{}.body.id}}", step["name"].as_str().unwrap()) } else { "real".into() };
     let mut undo = json!({"url": format!("http://service/{id}"), "timeout": "2s"});

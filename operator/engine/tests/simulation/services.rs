@@ -4,12 +4,13 @@ use std::{collections::HashSet, future::pending, sync::Arc};
 
 use parking_lot::{MappedMutexGuard, MutexGuard};
 use sagamesh_crds::{Json, saga::Rendered};
-use sagamesh_saga::{CallId, Command};
+use sagamesh_saga::Command;
 use sagamesh_store::ProbeCheck;
 use sagamesh_wire::{Headers, StoredResponse};
 use serde_json::{Value, json};
 
 use crate::{
+    family::{Call, ROOT},
     pods::Request,
     world::{World, wait},
 };
@@ -27,10 +28,23 @@ pub struct Truth {
     pub promised: bool,
     /// A person knows how it stands, and has accepted that.
     pub excused: bool,
+    pub was_sent: bool,
+    /// Of the requests that took effect.
+    pub paths: Vec<String>,
     has_declined: bool,
     /// The keys that are being worked on, and those that have taken effect.
     working: Vec<String>,
     done: HashSet<String>,
+}
+
+impl Truth {
+    /// Returns whether it stood before.
+    pub fn take_effect(&mut self, undo: bool) -> bool {
+        let stood = std::mem::replace(&mut self.stands, !undo);
+        self.times_done += u32::from(!undo);
+        self.times_undone += u32::from(undo && (stood || self.times_undone > 0));
+        stood
+    }
 }
 
 fn respond(status: u16, body: Value) -> StoredResponse {
@@ -54,22 +68,29 @@ pub fn earlier_check(agreed: bool) -> ProbeCheck {
 }
 
 impl World {
-    pub fn truth(&self, call: CallId) -> MappedMutexGuard<'_, Truth> {
-        MutexGuard::map(self.state(), |state| state.truths.entry((call.step, call.item)).or_default())
+    pub fn truth(&self, call: Call) -> MappedMutexGuard<'_, Truth> {
+        MutexGuard::map(self.state(), |state| state.truths.entry((call.run, call.id.step, call.id.item)).or_default())
     }
 
     /// `None` is a connection that closed without a response.
     pub async fn serve(self: &Arc<Self>, request: Request) -> Option<StoredResponse> {
         let (call, pod) = (request.call, request.pod);
-        let habits = self.habits[call.step];
-        self.truth(call).undo_arrived |= call.undo;
-        if call.undo && (habits.lacks_undo_route || request.path != "/real") {
+        let habits = self.habits(call);
+        self.truth(call).was_sent = true;
+        self.truth(call).undo_arrived |= call.id.undo;
+        if call.id.undo && (habits.lacks_undo_route || request.path != "/real") {
             return Some(error(404));
         }
-        if !call.undo && habits.deduplicates && self.truth(call).working.contains(&request.key) {
+        if !call.id.undo && habits.deduplicates && self.truth(call).working.contains(&request.key) {
             return Some(error(409));
         }
-        let refusal = if call.undo { 0.01 } else { 0.06 };
+        let refusal = if call.id.undo {
+            0.01
+        } else if habits.often_refuses {
+            0.4
+        } else {
+            0.06
+        };
         let faults = [(0.05, 429), (refusal, 402), (0.04, 500), (0.02, 503), (0.03, 408), (0.01, 409), (0.03, 0)];
         let status = faults.into_iter().find(|(chance, _)| self.fault(*chance)).map_or(200, |(_, status)| status);
         let acts = status == 200 || (!matches!(status, 402 | 429) && self.one_in(2));
@@ -80,12 +101,12 @@ impl World {
             let headers = Headers(Vec::from_iter((status == 409).then(|| ("retry-after".into(), "1".into()))));
             return Some(StoredResponse { headers, ..error(status) });
         }
-        if status == 200 && habits.works_later && !call.undo {
+        if status == 200 && habits.works_later && !call.id.undo {
             self.accept(request, working + longer / 2);
             return Some(respond(202, record("accepted")));
         }
         let declines =
-            !call.undo && habits.declines_with_200 && (status == 402 || (!acts && matches!(status, 0 | 500)));
+            !call.id.undo && habits.declines_with_200 && (status == 402 || (!acts && matches!(status, 0 | 500)));
         let found = self.work(request, working, acts).await;
         if !self.is_alive(pod) {
             return pending().await;
@@ -103,14 +124,17 @@ impl World {
     /// Only a step that awaits the result can be told that the work was refused after all.
     fn accept(self: &Arc<Self>, request: Request, working: i64) {
         let (world, call, pod) = (self.clone(), request.call, request.pod);
-        let name = self.plan.steps[call.step].awaits().map(|awaits| awaits.signal.clone());
-        let acts = name.is_none() || !self.one_in(4);
-        self.truth(call).promised |= name.is_none();
+        let plan = self.saga_of(call.run).plan.clone();
+        let awaits = plan.steps[call.id.step].awaits();
+        let name = awaits.filter(|awaits| awaits.is_for_signal()).map(|awaits| awaits.signal.clone());
+        let acts = awaits.is_none() || !self.one_in(4);
+        self.truth(call).promised |= awaits.is_none();
         let work = self.work(request, working, acts);
         tokio::spawn(async move {
             work.await;
+            world.truth(call).has_declined |= !acts;
             if let Some(name) = name.filter(|_| world.is_alive(pod)) {
-                world.command(Command::Signal { name, body: Json::of(&json!({"ok": acts})) }).await;
+                world.command(call.run, Command::Signal { name, body: Json::of(&json!({"ok": acts})) }).await;
             }
         });
     }
@@ -128,22 +152,44 @@ impl World {
 
     fn act(&self, request: &Request) -> bool {
         let call = request.call;
-        let habits = self.habits[call.step];
+        let habits = self.habits(call);
         // Of the network's own doubles the engine can know nothing, and a 202 lets the run go on by design.
-        let is_late = self.state().database.has_unlocked && !request.is_double && !habits.works_later;
+        let is_guarded =
+            self.saga_of(ROOT).plan.locks.is_some() && self.saga_of(call.run).plan.on_end != Some(call.id.step);
+        let is_late = is_guarded && self.state().database.has_unlocked && !request.is_double && !habits.works_later;
+        // The ledger has forgotten the claims that would have stopped such a resend, as the manual says.
+        let is_unguarded = self.state().has_gone_back && !request.is_after_going_back;
         let mut truth = self.truth(call);
-        if habits.deduplicates && !call.undo && !truth.done.insert(request.key.clone()) {
+        if is_unguarded && truth.stands != call.id.undo && truth.paths.contains(&request.path) {
+            return true;
+        }
+        if habits.deduplicates && !call.id.undo && !truth.done.insert(request.key.clone()) {
             return true;
         }
         truth.landed_unlocked |= is_late;
-        let stood = std::mem::replace(&mut truth.stands, !call.undo);
-        truth.times_done += u32::from(!call.undo);
-        truth.times_undone += u32::from(call.undo && (stood || truth.times_undone > 0));
-        stood || !call.undo
+        truth.paths.push(request.path.clone());
+        truth.take_effect(call.id.undo) || !call.id.undo
     }
 
-    pub fn respond_to_probe(&self, call: CallId, path: &str) -> StoredResponse {
-        let (habits, fails, lists) = (self.habits[call.step], self.fault(0.1), self.one_in(8));
+    pub fn respond_to_poll(&self, call: Call) -> StoredResponse {
+        let fails = self.fault(0.1);
+        match &*self.truth(call) {
+            _ if fails => error(500),
+            Truth { stands: true, .. } => respond(200, record("approved")),
+            Truth { working, .. } if !working.is_empty() => respond(200, record("pending")),
+            Truth { has_declined: true, .. } => respond(200, record("declined")),
+            _ => error(404),
+        }
+    }
+
+    pub fn take_reminder(&self, key: &str) -> StoredResponse {
+        let is_new = self.state().reminders.insert(key.into());
+        assert!(is_new || self.state().has_gone_back, "a reminder was sent twice");
+        error(if self.fault(0.2) { 500 } else { 200 })
+    }
+
+    pub fn respond_to_probe(&self, call: Call, path: &str) -> StoredResponse {
+        let (habits, fails, lists) = (self.habits(call), self.fault(0.1), self.one_in(8));
         match &*self.truth(call) {
             _ if habits.lacks_probe_route => error(404),
             _ if fails => error(500),

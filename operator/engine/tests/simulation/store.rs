@@ -1,10 +1,10 @@
-//! A store in memory, for one run. It fails, is slow, commits what it has reported as failed, and goes back in time.
+//! A store in memory, for one run and its children. It fails, is slow, commits what it has reported as failed, and goes back in time.
 
 use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
 use sagamesh_store::{
-    Blocker, Cause, DecideEntry, Definition, DefinitionStore, EntryKey, EntryStore, Error, Found, History, NewRun,
+    Cause, DecideEntry, Definition, DefinitionStore, EntryKey, EntryStore, Error, Found, History, NewRun, Obstacle,
     Pauses, ProbeCheck, ProbeName, ProbeStore, Result, RunId, RunName, RunStore, RunSummary, Scope, Sleep, Started,
     StoredEntry, Switch, Update, Version,
 };
@@ -12,56 +12,70 @@ use sagamesh_wire::time::{Clock, Millis};
 use tokio::sync::watch;
 
 use crate::{
-    replica::{Process, run_name},
+    replica::Process,
     services::earlier_check,
     world::{World, wait},
 };
 
-const RUN: RunId = RunId { row: 1, uid: 1 };
-
 #[derive(Clone, Default)]
 pub struct Database {
-    run: Option<Row>,
+    /// The first is the first run's.
+    rows: Vec<Row>,
     definitions: HashMap<String, String>,
     ledger: HashMap<String, StoredEntry>,
-    is_sealed: bool,
     pauses: Vec<Switch>,
-    /// By step.
-    pub probe_checks: HashMap<String, ProbeCheck>,
+    /// By saga and step.
+    pub probe_checks: HashMap<(String, String), ProbeCheck>,
     pub lapsed_leases: Vec<usize>,
-    /// Whether runs that are ahead in the queue hold its locks, and whether it has let them go in turn.
-    pub is_blocked: bool,
+    /// What runs that are ahead in the queue keep from the first run, and whether it has let all that go in turn.
+    pub obstacles: Vec<Obstacle>,
     pub has_unlocked: bool,
-    /// What listings and expiry go by.
-    pub summary: Option<RunSummary>,
 }
 
 #[derive(Clone)]
-struct Row {
+pub struct Row {
+    id: RunId,
+    name: RunName,
     definition: String,
-    history: Vec<String>,
+    pub history: Vec<String>,
+    /// What listings and expiry go by.
+    pub summary: RunSummary,
     version: Version,
     owner: Option<usize>,
     wake_at: Option<Millis>,
     /// The revision of the pauses that it sleeps under.
     paused_at: Option<i64>,
+    is_sealed: bool,
+}
+
+impl Row {
+    fn found(&self) -> Found {
+        let (name, definition, summary) = (self.name.clone(), self.definition.clone(), self.summary.summary.clone());
+        Found { id: self.id, name, definition, summary, bytes: 0, crashes: 0 }
+    }
 }
 
 impl Database {
-    pub fn history(&self) -> &[String] {
-        self.run.as_ref().map_or(&[], |row| &row.history)
+    pub fn row_of(&self, name: &RunName) -> Option<&Row> {
+        self.rows.iter().find(|row| row.name == *name)
     }
 
-    pub fn end_the_runs_ahead(&mut self) {
-        if std::mem::take(&mut self.is_blocked) {
-            self.row().wake_at = Some(0);
+    fn row(&mut self, id: RunId) -> Option<&mut Row> {
+        self.rows.iter_mut().find(|row| row.id == id)
+    }
+
+    pub fn end_a_run_ahead(&mut self) {
+        if !self.obstacles.is_empty() {
+            self.obstacles.remove(0);
+            self.rows[0].wake_at = Some(0);
         }
     }
 
-    pub fn take_from_its_owner(&mut self) {
-        let row = self.row();
-        if row.owner.take().is_some() {
-            (row.wake_at, row.version) = (Some(0), Version(row.version.0 + 1));
+    pub fn take_from_their_owners(&mut self) {
+        for row in &mut self.rows {
+            if row.owner.take().is_some() {
+                (row.wake_at, row.version) = (Some(0), Version(row.version.0 + 1));
+            }
         }
     }
 
@@ -76,44 +90,31 @@ impl Database {
 
     /// And does what the real store does when it notices that. Leases, and the runs ahead, are not of this store's past.
     pub fn go_back_to(&mut self, backup: Self, backed_up_at: Millis, stride: i64) {
-        let Self { lapsed_leases, is_blocked, .. } = std::mem::take(self);
-        *self = Self { lapsed_leases, is_blocked, ..backup };
+        let Self { lapsed_leases, obstacles, .. } = std::mem::take(self);
+        *self = Self { lapsed_leases, obstacles, ..backup };
         self.switch(true, Cause::WentBack, backed_up_at);
-        let row = self.row();
-        (row.version.0, row.wake_at) = (row.version.0 + stride, Some(0));
+        for row in &mut self.rows {
+            (row.version.0, row.wake_at) = (row.version.0 + stride, Some(0));
+        }
     }
 
     fn entry(&self, key: &str) -> Option<StoredEntry> {
-        let seal = || self.is_sealed.then(|| StoredEntry { state: String::new(), response: None, expires_at: None });
+        let is_sealed = || self.rows.iter().any(|row| row.is_sealed && key.contains(&row.id.uid()));
+        let seal = || is_sealed().then(|| StoredEntry { state: String::new(), response: None, expires_at: None });
         self.ledger.get(key).cloned().or_else(seal)
     }
 
-    fn row(&mut self) -> &mut Row {
-        self.run.as_mut().expect("the run has started")
-    }
-
-    fn found(&mut self) -> Option<Found> {
-        Some(Found {
-            id: RUN,
-            name: run_name(),
-            definition: self.run.as_ref()?.definition.clone(),
-            summary: String::new(),
-            bytes: 0,
-            crashes: 0,
-        })
-    }
-
-    fn read(&self, replica: usize) -> Option<History> {
-        let row = self.run.as_ref()?;
+    fn read(&mut self, id: RunId, replica: usize) -> Option<History> {
+        let row = self.row(id)?;
         Some(History { version: row.version, is_ours: row.owner == Some(replica), records: row.history.clone() })
     }
 
-    fn blocker(&self) -> Option<Blocker> {
-        self.is_blocked.then(|| Blocker { key: "k".into(), saga: "s".into(), run: "ahead".into() })
+    fn obstacle(&self, id: RunId) -> Option<Obstacle> {
+        self.obstacles.first().filter(|_| id.row == 1).cloned()
     }
 
-    fn append(&mut self, version: Version, update: Update) -> Option<Version> {
-        let row = self.run.as_mut().filter(|row| row.version == version)?;
+    fn append(&mut self, id: RunId, version: Version, update: Update) -> Option<Version> {
+        let row = self.row(id).filter(|row| row.version == version)?;
         row.version.0 += 1;
         if update.replaces {
             row.history.clear();
@@ -130,17 +131,19 @@ impl Database {
         if update.wakes {
             row.wake_at = Some(0);
         }
+        if let Some(summary) = update.run_summary {
+            row.summary = summary;
+        }
+        row.is_sealed |= update.seals;
         if update.seals {
-            (self.ledger, self.is_sealed) = (HashMap::new(), true);
+            self.ledger.retain(|key, _| !key.contains(&id.uid()));
         }
         self.has_unlocked |= update.unlock.is_some();
-        self.summary = update.run_summary.or(self.summary.take());
-        Some(row.version)
+        Some(Version(version.0 + 1))
     }
 
     /// From when this replica may take the run.
-    fn due_at(&self, replica: usize) -> Option<Millis> {
-        let row = self.run.as_ref()?;
+    fn due_at(&self, row: &Row, replica: usize) -> Option<Millis> {
         match row.owner {
             Some(owner) if self.lapsed_leases.contains(&owner) => Some(0),
             Some(owner) if owner != replica => None,
@@ -148,11 +151,16 @@ impl Database {
             _ => row.wake_at,
         }
     }
+
+    fn owned_by(&self, replica: usize) -> Vec<RunId> {
+        self.rows.iter().filter(|row| row.owner == Some(replica)).map(|row| row.id).collect()
+    }
 }
 
 impl World {
     pub fn write<T>(&self, change: impl FnOnce(&mut Database) -> T) -> T {
         let value = change(&mut self.state().database);
+        self.note_completed_children();
         self.committed.notify_waiters();
         value
     }
@@ -222,30 +230,45 @@ fn has_new_intent(records: &str, is_folded: bool) -> bool {
 impl RunStore for Process {
     async fn start(&self, run: NewRun) -> Result<Started> {
         let (version, owner) = (Version(0), Some(self.id));
-        self.commit(move |database| {
-            if database.run.is_some() {
-                return Started::Exists;
-            }
-            let Definition { digest, plan } = run.definition;
-            database.definitions.insert(digest.clone(), plan.source.clone());
-            let history = vec![run.records];
-            database.run = Some(Row { definition: digest, history, version, owner, wake_at: None, paused_at: None });
-            database.summary = Some(run.run_summary);
-            Started::New { id: RUN, version, blocker: database.blocker() }
-        })
-        .await
+        let started = self
+            .commit(move |database| {
+                if database.row_of(&run.name).is_some() {
+                    return Started::Exists;
+                }
+                let (Definition { digest, plan }, id) =
+                    (run.definition, RunId::new(database.rows.len() as i64 + 1, &run.uid).unwrap());
+                database.definitions.insert(digest.clone(), plan.source.clone());
+                database.rows.push(Row {
+                    id,
+                    name: run.name,
+                    definition: digest,
+                    history: vec![run.records],
+                    summary: run.run_summary,
+                    version,
+                    owner,
+                    wake_at: None,
+                    paused_at: None,
+                    is_sealed: false,
+                });
+                Started::New { id, version, obstacle: database.obstacle(id) }
+            })
+            .await;
+        // A real replica looks at a store that it has had to connect to again, before it writes to it.
+        let pauses = self.world.state().database.pauses();
+        self.learn(pauses);
+        started
     }
 
-    async fn find(&self, _: RunName) -> Result<Option<Found>> {
-        self.read(Database::found).await
+    async fn find(&self, name: RunName) -> Result<Option<Found>> {
+        self.read(|database| Some(database.row_of(&name)?.found())).await
     }
 
-    async fn find_by_id(&self, _: RunId) -> Result<Option<Found>> {
-        self.read(Database::found).await
+    async fn find_by_id(&self, id: RunId) -> Result<Option<Found>> {
+        self.read(|database| Some(database.row(id)?.found())).await
     }
 
-    async fn history(&self, _: RunId) -> Result<Option<History>> {
-        let (history, pauses) = self.read(|database| (database.read(self.id), database.pauses())).await?;
+    async fn history(&self, id: RunId) -> Result<Option<History>> {
+        let (history, pauses) = self.read(|database| (database.read(id, self.id), database.pauses())).await?;
         self.learn(pauses);
         Ok(history)
     }
@@ -254,12 +277,12 @@ impl RunStore for Process {
         self.pauses.subscribe()
     }
 
-    async fn append(&self, _: RunId, version: Version, update: Update) -> Result<Option<Version>> {
+    async fn append(&self, id: RunId, version: Version, update: Update) -> Result<Option<Version>> {
         let (world, sends) =
             (self.world.clone(), update.records.as_ref().is_some_and(|text| has_new_intent(text, update.replaces)));
         self.commit(move |database| {
-            let appended = database.append(version, update);
-            let has_gone_back = database.pauses().of_run("shop", "s", RUN.row).now == Some(Cause::WentBack);
+            let appended = database.append(id, version, update);
+            let has_gone_back = database.pauses().of_run("shop", "s", id.row).now == Some(Cause::WentBack);
             assert!(
                 !(sends && has_gone_back && appended.is_some()),
                 "a call was begun at {} on a store that had gone back",
@@ -270,8 +293,8 @@ impl RunStore for Process {
         .await
     }
 
-    async fn interrupt(&self, _: RunId) -> Result<()> {
-        self.commit(|database| database.row().version.0 += 1).await
+    async fn interrupt(&self, id: RunId) -> Result<()> {
+        self.commit(move |database| database.row(id).into_iter().for_each(|row| row.version.0 += 1)).await
     }
 
     async fn set_crashes(&self, _: RunId, _: i64) -> Result<()> {
@@ -282,30 +305,31 @@ impl RunStore for Process {
         unreachable!("the run is never large")
     }
 
-    async fn blocker(&self, _: RunId) -> Result<Option<Blocker>> {
-        self.read(|database| database.blocker()).await
+    async fn obstacle(&self, id: RunId) -> Result<Option<Obstacle>> {
+        self.read(|database| database.obstacle(id)).await
     }
 
     async fn take_due(&self, _: Millis, _: usize) -> Result<Vec<RunId>> {
         let replica = self.id;
-        self.world.until_due(|database| database.due_at(replica)).await;
+        self.world
+            .until_due(|database| database.rows.iter().filter_map(|row| database.due_at(row, replica)).min())
+            .await;
         let now = self.world.now();
         self.commit(move |database| {
-            if database.due_at(replica).is_none_or(|at| at > now) {
-                return Vec::new();
+            let is_due = |row: &&Row| database.due_at(row, replica).is_some_and(|at| at <= now);
+            let due = Vec::from_iter(database.rows.iter().filter(is_due).map(|row| row.id));
+            for row in database.rows.iter_mut().filter(|row| due.contains(&row.id)) {
+                (row.owner, row.wake_at, row.paused_at, row.version) =
+                    (Some(replica), None, None, Version(row.version.0 + 1));
             }
-            let row = database.row();
-            (row.owner, row.wake_at, row.paused_at, row.version) =
-                (Some(replica), None, None, Version(row.version.0 + 1));
-            vec![RUN]
+            due
         })
         .await
     }
 
     async fn owned(&self) -> Result<Vec<RunId>> {
-        let is_ours = |database: &Database| database.run.as_ref().is_some_and(|row| row.owner == Some(self.id));
-        self.world.until_due(|database| is_ours(database).then_some(0)).await;
-        self.read(|database| Vec::from_iter(is_ours(database).then_some(RUN))).await
+        self.world.until_due(|database| database.owned_by(self.id).first().map(|_| 0)).await;
+        self.read(|database| database.owned_by(self.id)).await
     }
 }
 
@@ -324,12 +348,14 @@ impl DefinitionStore for Process {
 impl ProbeStore for Process {
     /// A control that is kept stands for some other run's success, which nothing here undoes.
     async fn set_probe_check(&self, probe: ProbeName, check: ProbeCheck) -> Result<Option<ProbeCheck>> {
-        self.commit(move |database| database.probe_checks.insert(probe.step, earlier_check(check.control.is_some())))
-            .await
+        self.commit(move |database| {
+            database.probe_checks.insert((probe.saga, probe.step), earlier_check(check.control.is_some()))
+        })
+        .await
     }
 
     async fn probe_check(&self, probe: ProbeName) -> Result<Option<ProbeCheck>> {
-        self.read(|database| database.probe_checks.get(&probe.step).cloned()).await
+        self.read(|database| database.probe_checks.get(&(probe.saga, probe.step)).cloned()).await
     }
 }
 

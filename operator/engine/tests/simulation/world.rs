@@ -1,12 +1,17 @@
-//! The paused clock, the dice, and what happens to one run.
+//! The paused clock, the dice, and what happens to one run and its children.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
-use sagamesh_crds::{Json, saga::Plan};
+use sagamesh_crds::{Json, saga::Step};
 use sagamesh_engine::StartOptions;
-use sagamesh_saga::{Command, HistoryItem, Record, Run, Starter};
+use sagamesh_saga::{Command, Starter};
+use sagamesh_store::{Blocker, Obstacle};
 use sagamesh_wire::time::{Clock, Millis, millis};
 use tokio::{
     runtime,
@@ -16,22 +21,22 @@ use tokio::{
 use uuid::Uuid;
 
 use crate::{
+    family::{Member, ROOT},
     pods::Pod,
-    replica::{Replica, run_name},
-    sagas::{Habits, Saga},
+    replica::Replica,
+    sagas::Saga,
     services::{Truth, earlier_check},
     store::Database,
 };
 
 /// After this no new fault is injected, so that whatever can end does.
-const CALM: Millis = 180_000;
+pub const CALM: Millis = 180_000;
 /// By then nothing that was sent is still on its way.
 pub const QUIET: Millis = 900_000;
 const END: Millis = 3_600_000;
 
 pub struct World {
-    pub plan: Arc<Plan>,
-    pub habits: Vec<Habits>,
+    pub sagas: Vec<Arc<Saga>>,
     pub is_by_event: bool,
     /// Told whenever the database has been written to.
     pub committed: Notify,
@@ -47,7 +52,11 @@ pub struct State {
     pub database: Database,
     pub replicas: Vec<Arc<Replica>>,
     pub pods: Vec<Pod>,
-    pub truths: BTreeMap<(usize, usize), Truth>,
+    pub members: Vec<Member>,
+    /// By member, step and item.
+    pub truths: BTreeMap<(usize, usize, usize), Truth>,
+    /// The keys of the reminders that have reached a service.
+    pub reminders: BTreeSet<String>,
     pub sent_unlocked: bool,
     pub was_repaired: bool,
     pub has_gone_back: bool,
@@ -68,12 +77,13 @@ pub async fn wait(pause: Millis) {
 }
 
 /// The world as it is an hour after its run was started.
-pub fn play(seed: u64, saga: &Saga) -> Arc<World> {
+pub fn play(seed: u64, sagas: &[Arc<Saga>]) -> Arc<World> {
     // The engine's own backoffs draw on this.
     fastrand::seed(seed);
     let runtime = runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
-        let world = Arc::new(World::new(seed, saga));
+        let world = Arc::new(World::new(seed, sagas));
+        world.add_member("s", "run", None);
         world.start_replica();
         world.start_run().await;
         world.schedule();
@@ -85,26 +95,35 @@ pub fn play(seed: u64, saga: &Saga) -> Arc<World> {
 }
 
 impl World {
-    fn new(seed: u64, Saga { plan, habits }: &Saga) -> Self {
-        let mut rng = Rng::with_seed(seed);
+    fn new(seed: u64, sagas: &[Arc<Saga>]) -> Self {
+        let (mut rng, root) = (Rng::with_seed(seed), sagas.last().unwrap());
         let sidecars = *rng.choice(&[[true, true], [true, true], [true, false], [false, false]]).unwrap();
         let mut state = State { pods: sidecars.map(Pod::new).into(), ..State::default() };
-        state.database.is_blocked = plan.locks.is_some();
-        for (index, (step, habits)) in plan.steps.iter().zip(habits).enumerate() {
-            if step.action().is_none() && !habits.is_skipped {
-                state.truths.entry((index, 0)).or_default().stands = true;
+        let lock = root.plan.locks.as_ref().map(|_| Blocker { key: "k".into(), saga: "s".into(), run: "ahead".into() });
+        state.database.obstacles =
+            root.plan.max_concurrent_runs.map(|_| Obstacle::Turn).into_iter().chain(lock.map(Obstacle::Lock)).collect();
+        for (index, step) in root.plan.steps.iter().enumerate() {
+            if step.is_compensate_only() && !root.habits(index, 0).is_skipped {
+                state.truths.entry((ROOT, index, 0)).or_default().stands = true;
             }
+        }
+        for saga in sagas {
+            let variants = saga
+                .plan
+                .steps
+                .iter()
+                .enumerate()
+                .flat_map(|(index, step)| step.variants().enumerate().map(move |variant| (index, variant)));
             // Most probes have been checked by an earlier run. One without a route may have had it then.
-            if rng.u8(..4) > 0 {
-                state
-                    .database
-                    .probe_checks
-                    .insert(step.name.clone(), earlier_check(!habits.lacks_probe_route || rng.bool()));
+            for (index, (place, Step { name, .. })) in variants {
+                if rng.u8(..4) > 0 {
+                    let check = earlier_check(!saga.habits(index, place).lacks_probe_route || rng.bool());
+                    state.database.probe_checks.insert((saga.name.clone(), name.clone()), check);
+                }
             }
         }
         Self {
-            plan: plan.clone(),
-            habits: habits.clone(),
+            sagas: sagas.into(),
             is_by_event: rng.u8(..4) == 0,
             committed: Notify::new(),
             began: Instant::now(),
@@ -118,25 +137,22 @@ impl World {
         let start = async |replica: Arc<Replica>| {
             let options =
                 StartOptions { starter: self.is_by_event.then_some(Starter::Event), ..StartOptions::default() };
-            replica.runs.begin(&run_name(), &self.plan, Json::null(), options).await
+            let Member { name, saga, .. } = self.member(ROOT);
+            replica.runs.begin(&name, &saga.plan, Json::null(), options).await
         };
         self.request_until_replied(start).await.unwrap();
     }
 
     fn schedule(self: &Arc<Self>) {
-        self.sometime(1.0, async |world| world.write(Database::end_the_runs_ahead));
-        for (step, habits) in self.plan.steps.iter().zip(&self.habits) {
-            // A reviewer's signal says nothing of the action.
-            if let Some(awaits) = step.awaits().filter(|_| !habits.works_later) {
-                let (name, body) = (awaits.signal.clone(), Json::object([("ok", Json::of(&!self.one_in(4)))]));
-                self.sometime(0.9, async |world| _ = world.command(Command::Signal { name, body }).await);
-            }
+        for _ in 0..2 {
+            self.sometime(1.0, async |world| world.write(Database::end_a_run_ahead));
         }
-        self.sometime(0.2, async |world| _ = world.command(Command::Cancel { note: String::new() }).await);
+        self.schedule_reviews(ROOT);
+        self.sometime(0.2, async |world| _ = world.command(ROOT, Command::Cancel { note: String::new() }).await);
         for _ in 0..2 {
             self.sometime(0.3, async |world| {
                 // The old owner is not told, and goes on until its next write.
-                world.write(Database::take_from_its_owner);
+                world.write(Database::take_from_their_owners);
                 world.start_replica();
             });
             self.sometime(0.3, async |world| world.disturb_a_pod());
@@ -153,7 +169,10 @@ impl World {
                     wait(QUIET).await;
                 }
                 for _ in 0..12 {
-                    world.repair().await;
+                    let members = world.state().members.len();
+                    for run in (0..members).rev() {
+                        world.repair(run).await;
+                    }
                     wait(100_000).await;
                 }
             });
@@ -172,7 +191,7 @@ impl World {
         });
     }
 
-    fn sometime<F: Future<Output = ()> + Send>(
+    pub fn sometime<F: Future<Output = ()> + Send>(
         self: &Arc<Self>,
         chance: f64,
         happening: impl FnOnce(Arc<Self>) -> F + Send + 'static,
@@ -208,26 +227,5 @@ impl World {
     pub fn delay(&self) -> Millis {
         let longest = if self.fault(0.06) { *self.rng().choice(&[4000, 15_000, 90_000]).unwrap() } else { 20 };
         self.up_to(longest)
-    }
-
-    fn records(&self) -> Vec<Record> {
-        self.state()
-            .database
-            .history()
-            .iter()
-            .flat_map(|text| serde_json::from_str::<Vec<Record>>(text).unwrap())
-            .collect()
-    }
-
-    pub fn stored_run(&self) -> Run {
-        Run::restore(self.plan.clone(), &self.records()).unwrap()
-    }
-
-    pub fn story(&self) -> String {
-        let line = |item: HistoryItem| {
-            format!("{:>8} {:6} {}\n", item.at.as_millisecond(), item.step.unwrap_or_default(), item.message)
-        };
-        let timeline: String = self.stored_run().narrate(&self.records()).into_iter().map(line).collect();
-        format!("{timeline}{:?}", self.state().truths)
     }
 }

@@ -32,7 +32,7 @@ impl OutboxDatabases for Postgres {
             Some(ca) => Some(self.platform.secret(namespace, ca).await.map_err(unfit)?),
             None => None,
         };
-        let origin = Origin { tls: false, host: source.host.clone(), port: source.port };
+        let origin = Origin { tls: false, is_grpc: false, host: source.host.clone(), port: source.port };
         let stream = self.destinations.tunnel(namespace, origin).await.map_err(unavailable)?;
         Ok(Box::new(in_time(Table::open(source, stream, ca.as_deref(), &postgres.table, columns).boxed()).await?))
     }

@@ -9,7 +9,10 @@ use sagamesh_wire::{
 };
 
 use super::CallState;
-use crate::event::{Doubt, Finding, Outcome, Verdict};
+use crate::{
+    ChildStatus, Phase,
+    event::{Doubt, Finding, Outcome, Verdict},
+};
 
 /// A `Retry-After` is obeyed up to this.
 const LONGEST_PAUSE: Millis = 3_600_000;
@@ -22,6 +25,8 @@ pub struct Terms<'a> {
     /// A compensation, or a step past the point of no return: it must get done.
     pub persistent: bool,
     pub fails_on_timeout: bool,
+    /// After a rejection the work is done in another way, or others' work is undone for good.
+    pub needs_proof: bool,
     /// The run must be undone, so nothing more is sent.
     pub withdrawn: bool,
     /// From 0 to 1.
@@ -39,6 +44,8 @@ pub enum Move {
     },
     Probe,
     Renew,
+    /// Its child has yet to end.
+    AwaitChild,
     Conclude(Verdict),
 }
 
@@ -59,6 +66,9 @@ impl CallState {
     }
 
     fn next_of_this_generation(&self, terms: &Terms<'_>) -> Move {
+        if let Some(child) = &self.child {
+            return verdict_of_child(&child.status, terms).map_or(Move::AwaitChild, Move::Conclude);
+        }
         let Some(settling) = &self.settling else {
             return if self.response.is_some() {
                 Move::Conclude(Verdict::Succeeded)
@@ -88,7 +98,7 @@ impl CallState {
     }
 
     fn may_send(&self, terms: &Terms<'_>) -> bool {
-        let harmless = terms.spec.idempotent || self.doubts.is_none();
+        let harmless = terms.spec.idempotent || terms.spec.child().is_some() || self.doubts.is_none();
         // Sidecars will not deliver the key twice, as long as every attempt in doubt went to one.
         let deduplicated = self.doubts.as_ref().is_some_and(|doubts| !doubts.unledgered);
         !terms.withdrawn
@@ -140,7 +150,9 @@ impl CallState {
         // Absence is proof only if the ledger saw every attempt in doubt.
         let ledger_saw_all = !doubts.unledgered;
         match settling.evidence.finding {
-            Finding::Refused { status } if ledger_saw_all => Some(Verdict::Rejected(format!("was rejected: {status}"))),
+            Finding::Refused { status, .. } if ledger_saw_all => {
+                Some(Verdict::Rejected(format!("was rejected: {status}")))
+            }
             Finding::Nothing if ledger_saw_all => {
                 Some(Verdict::Rejected(format!("was never delivered: {}", doubts.why)))
             }
@@ -154,10 +166,25 @@ impl CallState {
 
     fn rejection(&self, terms: &Terms<'_>) -> Verdict {
         Verdict::Rejected(match &self.last {
+            Some(Outcome::Rejected(response)) if terms.spec.child().is_some() => {
+                format!("could not start its child: {}", response.body.as_scalar().unwrap_or_default())
+            }
             Some(Outcome::Rejected(response)) => format!("was rejected: {}", response.status),
             Some(Outcome::Declined { why, .. }) if !terms.withdrawn => format!("ran out of attempts: {why}"),
             Some(Outcome::Unsent { why }) if !terms.withdrawn => format!("could not be sent in time: {why}"),
             _ => "was withdrawn".into(),
         })
     }
+}
+
+fn verdict_of_child(status: &ChildStatus, terms: &Terms<'_>) -> Option<Verdict> {
+    Some(match status.end? {
+        Phase::Completed => Verdict::Succeeded,
+        Phase::Compensated if terms.needs_proof && status.is_flagged() => return None,
+        Phase::Compensated => Verdict::Rejected(format!(
+            "was rejected: its child was undone, since {}",
+            status.reason.as_deref().unwrap_or_default()
+        )),
+        _ => Verdict::Unknown("its child was abandoned".into()),
+    })
 }

@@ -59,8 +59,10 @@ fn arrow((x, y): (usize, usize), (to_x, to_y): (usize, usize)) -> String {
 fn node(step: &Step, state: &StepView, run: &RunView, (x, y): (usize, usize)) -> Markup {
     let is_stuck = run.stuck.as_ref().is_some_and(|stuck| stuck.step.as_ref() == Some(&step.name));
     let attempts = if state.attempts > 1 { format!(" · {} attempts", state.attempts) } else { String::new() };
+    let attempts = state.alternative.as_ref().map_or(attempts, |alternative| format!(" · {alternative:.14}"));
     let status = format!("{}{}", state.state, if is_stuck { " · stuck" } else { &attempts });
     let kind = match step.kind {
+        _ if step.name == Step::ON_END => "",
         Kind::Compensable => "",
         Kind::Pivot => "pivot",
         Kind::Retriable => "retriable",

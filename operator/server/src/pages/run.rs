@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use axum::extract::State;
 use maud::{Markup, html};
 use sagamesh_crds::Json;
-use sagamesh_saga::{HistoryItem, RunView, Tone};
+use sagamesh_saga::{HistoryItem, Relative, RunView, Tone};
 use sagamesh_store::RunName;
 use serde::Deserialize;
 
@@ -47,6 +47,10 @@ pub async fn render(server: &Server, name: &RunName, refusal: Option<String>) ->
             p.facts {
                 span { "Started " (ago(run.started_at)) }
                 @if let Some(end) = run.ended_at { span { "Took " (format!("{:#}", end.duration_since(run.started_at))) } }
+                @for step in run.steps.iter().filter(|step| step.state == "Sleeping") {
+                    @if let Some(end) = step.next_at { span { "Sleeps until " (format!("{end:.0}")) } }
+                }
+                @if let Some(parent) = &run.parent { span { "Child of " (relative(name, parent)) } }
                 @if let Some(trace) = &run.trace_id { span { "Trace " code { (trace) } } }
             }
         }
@@ -61,6 +65,9 @@ pub async fn render(server: &Server, name: &RunName, refusal: Option<String>) ->
             div {
                 section.card { h2 { "Timeline" } div #timeline data-live { (timeline(&run)) } }
                 div #data data-live {
+                    @if !run.children.is_empty() {
+                        section.card { h2 { "Children" } @for child in &run.children { p { (relative(name, child)) } } }
+                    }
                     @for (title, value) in [("Input", &run.input), ("Output", &run.output)] {
                         @if let Some(value) = value { section.card { h2 { (title) } pre { (shortened(value)) } } }
                     }
@@ -69,6 +76,10 @@ pub async fn render(server: &Server, name: &RunName, refusal: Option<String>) ->
         }
     };
     Ok(frame::page(&run.id, content))
+}
+
+fn relative(name: &RunName, Relative { saga, id }: &Relative) -> Markup {
+    html! { (saga) " " a.id href=(run_link(&name.namespace, saga, id)) { (id) } }
 }
 
 fn reason(name: &RunName, run: &RunView) -> Markup {

@@ -38,7 +38,7 @@ pub fn list_link(namespace: &str, saga: &str, filter: &str) -> String {
 pub fn colour(state: &str) -> &'static str {
     match state {
         "Completed" | "Succeeded" => "good",
-        "Running" | "Awaiting" => "busy",
+        "Running" | "Awaiting" | "Polling" | "Sleeping" => "busy",
         "Compensating" | "Compensated" | "Settling" | "Unknown" => "doubt",
         "Rejected" | "Failed" | "Abandoned" => "bad",
         _ => "idle",

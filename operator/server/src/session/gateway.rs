@@ -3,7 +3,7 @@
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
 use sagamesh_crds::{
-    gateway::{Gateway, SUFFIX},
+    gateway::{Gateway, RouteSpec, SUFFIX},
     saga::SecretRef,
 };
 use sagamesh_engine::SecretError;
@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::Session;
 use crate::{Server, Topology};
 
-/// Between readings of its TLS Secret.
+/// Between readings of its Secrets.
 const REREAD: Duration = Duration::from_secs(5);
 
 impl Server {
@@ -25,6 +25,12 @@ impl Server {
             self.platform.secret(namespace, &secret).await.map(|pem| String::from_utf8_lossy(&pem).into())
         };
         Ok(Some(KeyedChain(read("tls.crt").await?, read("tls.key").await?)))
+    }
+
+    /// Empty for a route without `verify`.
+    pub async fn signing_secret(&self, namespace: &str, route: &RouteSpec) -> Result<String, SecretError> {
+        let Some(verify) = &route.verify else { return Ok(String::new()) };
+        Ok(String::from_utf8_lossy(&self.platform.secret(namespace, &verify.secret).await?).into())
     }
 }
 
@@ -46,7 +52,12 @@ impl Session {
             let current = self.gateway(&self.server.topology());
             if let Some(gateway) = &current {
                 let certificate = self.server.certificate(&name.namespace, gateway).await.unwrap_or_default();
-                let settings = GatewaySettings { name: name.clone(), spec: gateway.source.clone(), certificate };
+                let mut signing_secrets = Vec::new();
+                for route in &gateway.spec.routes {
+                    signing_secrets.push(self.server.signing_secret(&name.namespace, route).await.unwrap_or_default());
+                }
+                let settings =
+                    GatewaySettings { name: name.clone(), spec: gateway.source.clone(), certificate, signing_secrets };
                 if told.replace(settings.clone()).as_ref() != Some(&settings) {
                     self.send(ToSidecar::Gateway(settings.into())).await?;
                 }

@@ -82,3 +82,7 @@ CREATE TABLE pauses (
     last_run  BIGINT,
     at        BIGINT NOT NULL
 );
+
+-- On the turn of a run that waits under maxConcurrentRuns: that limit. Null once its turn has come.
+ALTER TABLE locks ADD COLUMN capacity BIGINT;
+CREATE INDEX locks_waiting ON locks (namespace, key, run) WHERE capacity IS NOT NULL;

@@ -2,7 +2,7 @@
 
 use super::{Found, History, NewRun, RunId, RunName, RunSummary, Started, Update, Version};
 use crate::{
-    Error, Result,
+    Error, Obstacle, Result,
     database::{Database, params},
     declared, definitions, expiry, kept, ledger, locks, ownership,
     packing::{Unpacked, pack},
@@ -49,6 +49,8 @@ pub async fn insert(database: &Database, run: &NewRun, replica: i64) -> Result<O
         locks::release(database, row).await?;
         return Ok(Some(Started::Blocked(blocker)));
     }
+    let awaits_turn = locks::take_turn(database, &name.namespace, &run.locks, row).await?;
+    let obstacle = if awaits_turn { Some(Obstacle::Turn) } else { blocker.map(Obstacle::Lock) };
     definitions::put(database, &run.definition)?;
     database.send_row(RECORD, params![row, 0, &pack(&run.records)])?;
     if run.is_declared {
@@ -57,7 +59,7 @@ pub async fn insert(database: &Database, run: &NewRun, replica: i64) -> Result<O
     if run.listens {
         kept::seek(database, name)?;
     }
-    Ok(Some(Started::New { id, version: Version(0), blocker }))
+    Ok(Some(Started::New { id, version: Version(0), obstacle }))
 }
 
 /// With the revision of the pauses. One statement, so that all of it is of the same moment.

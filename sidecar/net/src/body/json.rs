@@ -2,6 +2,7 @@
 
 use std::{fmt::Display, time::Duration};
 
+use bytes::Bytes;
 use sagamesh_wire::Code;
 use tokio::time::timeout;
 
@@ -11,17 +12,23 @@ use crate::{memory::Lease, rejection::Rejection};
 const MAX_BYTES: usize = 1 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// An empty body is `{}`.
 pub async fn read_json<T, E: Display>(
     body: Body,
     lease: &mut Lease,
     parse: fn(&[u8]) -> Result<T, E>,
 ) -> Result<T, Rejection> {
+    parse_json(&read_whole(body, lease).await?, parse)
+}
+
+/// An empty body is `{}`.
+pub fn parse_json<T, E: Display>(body: &[u8], parse: fn(&[u8]) -> Result<T, E>) -> Result<T, Rejection> {
+    let parsed = parse(if body.trim_ascii().is_empty() { b"{}" } else { body });
+    parsed.map_err(|why| Rejection::new(Code::BadRequest, format!("the body cannot be read as JSON: {why}")))
+}
+
+pub async fn read_whole(body: Body, lease: &mut Lease) -> Result<Bytes, Rejection> {
     let (code, detail) = match timeout(READ_TIMEOUT, Buffered::read(body, MAX_BYTES, lease)).await {
-        Ok(Ok(Buffered { data, .. })) => match parse(if data.trim_ascii().is_empty() { b"{}" } else { &data }) {
-            Ok(value) => return Ok(value),
-            Err(why) => (Code::BadRequest, format!("the body cannot be read as JSON: {why}")),
-        },
+        Ok(Ok(Buffered { data, .. })) => return Ok(data),
         Ok(Err(Shortfall::Broken(error))) => (Code::BadRequest, format!("the body broke off: {error}")),
         Ok(Err(Shortfall::TooLarge(_))) => (Code::TooLarge, "the body may be 1 MiB at most".into()),
         Ok(Err(Shortfall::NoMemory(_))) => (Code::Overloaded, "there is no memory left for the body".into()),

@@ -53,6 +53,10 @@ impl Platform for Fixed {
         Ok(self.0.clone().into())
     }
 
+    async fn descriptors(&self, _: &str, wanted: &sagamesh_crds::saga::DescriptorsRef) -> Result<Vec<u8>, String> {
+        Err(wanted.missing())
+    }
+
     fn pod_has_ended(&self, _: &str) -> bool {
         false
     }
@@ -101,7 +105,7 @@ pub async fn run(Options { layout, address }: Options) {
         Authority { roots: layout.roots.clone(), leaf_lifetime: Duration::from_hours(24), operator_names: Vec::new() };
     let settings = sagamesh_server::Settings {
         engine: Settings {
-            egress: Egress { hosts: Vec::new(), loopback: true },
+            egress: Egress { loopback: true, ..Egress::default() },
             ..Settings::new(OperatorKey::new(b"rig"))
         },
         broker: Nats::connect(sagamesh_events::NatsOptions {

@@ -1,10 +1,5 @@
 //! What goes into a step's request, and what is read from its response.
 
-use sagamesh_tests::{
-    private_address,
-    process::{Process, command, succeed},
-};
-
 use super::*;
 
 #[tokio::test]
@@ -107,33 +102,4 @@ async fn a_compensation_that_gets_401_is_flagged_and_succeeds_once_its_secret_is
 
     let everything = format!("{run} {} {}", dev.store.contents().await, dev.process.log());
     assert!(everything.contains("thanks, *****") && !everything.contains("-token"), "{everything}");
-}
-
-#[tokio::test]
-async fn an_outside_host_is_called_over_https_only_if_it_is_listed_and_trusted() {
-    let (directory, host) = (tempfile::tempdir().unwrap(), private_address());
-    let openssl = |arguments: String| {
-        let mut openssl = command("openssl");
-        openssl.args(arguments.split(' ')).current_dir(directory.path());
-        openssl
-    };
-    let names = format!("-addext subjectAltName=IP:{host} -addext basicConstraints=CA:FALSE");
-    succeed(&mut openssl(format!("req -x509 -newkey ed25519 -nodes -keyout key -out cert -subj /CN=test {names}")))
-        .await;
-    let mut server = Process::spawn(&mut openssl(format!("s_server -www -key key -cert cert -accept {host}:8443")));
-    server.says("ACCEPT").await;
-
-    let saga = manifest(
-        "",
-        &[format!("{{name: a, action: {{method: GET, url: 'https://{host}:8443/', retry: {{attempts: 1}}}}}}")],
-    );
-    let (listed, roots) = (format!("--egress={host}"), directory.path().join("cert").display().to_string());
-    for (setup, outcome) in [
-        (dev(&saga).argument(&listed).env("SSL_CERT_FILE", &roots), "null"),
-        (dev(&saga).argument(&listed), "invalid peer certificate"),
-        (dev(&saga).env("SSL_CERT_FILE", &roots), "egress.allow"),
-    ] {
-        let run = setup.start().await.run("s/1", "{}").await;
-        assert!(run["reason"].to_string().contains(outcome), "{run}");
-    }
 }

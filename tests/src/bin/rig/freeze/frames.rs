@@ -109,7 +109,10 @@ fn to_sidecar() -> Vec<ToSidecar> {
         ToSidecar::Served(vec![Served { port: port(), target_port: 8080, protocol: Protocol::Tcp, policy: None }]),
         ToSidecar::Resolved { target: Target::new("payments", 80), destination: Some(destination) },
         ToSidecar::Resolved { target: Target::new("192.0.2.2", 80), destination: None },
-        ToSidecar::Gateway(GatewaySettings { name: port().service, spec: "{}".into(), certificate }.into()),
+        ToSidecar::Gateway(
+            GatewaySettings { signing_secrets: Vec::new(), name: port().service, spec: "{}".into(), certificate }
+                .into(),
+        ),
         ToSidecar::Pong,
     ];
     let replies = decisions.map(OperatorReply::Decision).into_iter().chain(replies);

@@ -1,0 +1,115 @@
+//! The runs of one world: the first, and the children below it.
+
+use std::sync::Arc;
+
+use sagamesh_crds::{Json, saga::Step};
+use sagamesh_saga::{CallId, Command, HistoryItem, Record, Run};
+use sagamesh_store::RunName;
+
+use crate::{
+    sagas::{Habits, Saga},
+    world::World,
+};
+
+/// The place of the first run among the members.
+pub const ROOT: usize = 0;
+
+/// A run that has been started, or that its parent is about to start.
+#[derive(Clone)]
+pub struct Member {
+    pub name: RunName,
+    pub saga: Arc<Saga>,
+    pub parent: Option<Call>,
+    pub has_completed: bool,
+}
+
+/// A call of one of the members.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub run: usize,
+    pub id: CallId,
+}
+
+impl World {
+    pub fn member(&self, run: usize) -> Member {
+        self.state().members[run].clone()
+    }
+
+    pub fn place_of(&self, name: &RunName) -> Option<usize> {
+        self.state().members.iter().position(|member| member.name == *name)
+    }
+
+    pub fn saga_of(&self, run: usize) -> Arc<Saga> {
+        self.state().members[run].saga.clone()
+    }
+
+    pub fn habits(&self, call: Call) -> Habits {
+        self.saga_of(call.run).habits(call.id.step, call.id.item)
+    }
+
+    pub fn add_member(&self, saga: &str, id: &str, parent: Option<Call>) -> Option<usize> {
+        let name = RunName { namespace: "shop".into(), saga: saga.into(), name: id.into() };
+        if self.place_of(&name).is_some() {
+            return None;
+        }
+        let saga = self.sagas.iter().find(|known| known.name == saga).unwrap().clone();
+        let members = &mut self.state().members;
+        members.push(Member { name, saga, parent, has_completed: false });
+        Some(members.len() - 1)
+    }
+
+    /// A reviewer's signal says nothing of the action.
+    pub fn schedule_reviews(self: &Arc<Self>, run: usize) {
+        let saga = self.saga_of(run);
+        for (index, step) in saga.plan.steps.iter().enumerate() {
+            if let Some(awaits) =
+                step.awaits().filter(|awaits| awaits.is_for_signal() && !saga.habits(index, 0).works_later)
+            {
+                let (name, body) = (awaits.signal.clone(), Json::object([("ok", Json::of(&!self.one_in(4)))]));
+                self.sometime(0.9, async move |world| _ = world.command(run, Command::Signal { name, body }).await);
+            }
+        }
+    }
+
+    /// A child that completes is its parent's effect, or the undoing of that.
+    pub fn note_completed_children(&self) {
+        let members = self.state().members.clone();
+        for (run, member) in members.iter().enumerate().filter(|(_, member)| !member.has_completed) {
+            let is_completed =
+                self.state().database.row_of(&member.name).is_some_and(|row| row.summary.phase == "Completed");
+            if let Some(call) = member.parent.filter(|_| is_completed) {
+                self.state().members[run].has_completed = true;
+                self.truth(call).take_effect(call.id.undo);
+            }
+        }
+    }
+
+    pub fn records(&self, run: usize) -> Vec<Record> {
+        let (name, state) = (self.member(run).name, self.state());
+        let texts = state.database.row_of(&name).into_iter().flat_map(|row| &row.history);
+        texts.flat_map(|text| serde_json::from_str::<Vec<Record>>(text).unwrap()).collect()
+    }
+
+    /// `None` for a child that was never started.
+    pub fn stored_run(&self, run: usize) -> Option<Run> {
+        let records = self.records(run);
+        (!records.is_empty()).then(|| Run::restore(self.saga_of(run).plan.clone(), &records).unwrap())
+    }
+
+    pub fn story(&self) -> String {
+        let line = |item: HistoryItem| {
+            format!("{:>8} {:6} {}\n", item.at.as_millisecond(), item.step.unwrap_or_default(), item.message)
+        };
+        let members = self.state().members.clone();
+        let stories = members.iter().enumerate().filter_map(|(run, member)| {
+            let timeline: String = self.stored_run(run)?.narrate(&self.records(run)).into_iter().map(line).collect();
+            Some(format!("{run}: {} {}\n{timeline}", member.name.name, member.saga.plan.source))
+        });
+        format!("{}{:?}", String::from_iter(stories), self.state().truths)
+    }
+}
+
+/// How many items or alternatives it has.
+pub fn units(step: &Step) -> usize {
+    if step.for_each.is_some() { crate::sagas::ITEMS } else { step.variants().count() }
+}

@@ -1,0 +1,200 @@
+//! A run's children, and a child's duty to its parent.
+//!
+//! A child tells its parent of its end and of its flags, and does not expire before the parent has that on disk. So the
+//! parent sleeps meanwhile, and a start that it repeats always finds the same child.
+
+use sagamesh_crds::{Json, saga::Lock};
+use sagamesh_wire::{Digest, time::Millis};
+use serde::{Deserialize, Serialize};
+
+use super::{CallId, Effect, Event, LockState, Phase, Run, Starter, Ticket, advance::Pass, event::Uncertainty};
+
+/// Between tries at a parent or a child that cannot be read for now.
+const RETRY_AFTER: Millis = 5000;
+
+/// What a child knows of its parent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ChildOf {
+    pub saga: String,
+    pub id: String,
+    /// Of the parent's call.
+    pub key: String,
+    /// 1 for a child whose parent has none.
+    pub depth: u32,
+    /// Those that the runs above it hold for it.
+    pub locks: Vec<Lock>,
+}
+
+/// How a child stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ChildStatus {
+    /// Only once none of its calls can still land under its parent's locks.
+    pub end: Option<Phase>,
+    pub reason: Option<String>,
+    pub stuck: Option<String>,
+    pub unconfirmed: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ChildReport {
+    /// Rises with each report, so that one that comes late is known.
+    pub number: u32,
+    pub status: ChildStatus,
+    pub output: Option<Json>,
+}
+
+/// What a parent tells a child that it no longer wants.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stop {
+    Cancel,
+    Abandon,
+}
+
+/// A run's parent or child.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Relative {
+    pub saga: String,
+    pub id: String,
+}
+
+impl ChildStatus {
+    pub(super) fn is_flagged(&self) -> bool {
+        self.stuck.is_some() || self.unconfirmed
+    }
+}
+
+impl Run {
+    /// The digest keeps it apart from the child of an earlier run of the same id, and from any id that a user chooses.
+    pub(super) fn child_id(&self, call: CallId) -> String {
+        let digest = Digest::of([self.key(self.ticket(call))]).0.replace(['-', '_'], "0");
+        format!("{:.170}.{}.{:.12}", self.start.id, self.plan.steps[call.step].name, digest)
+    }
+
+    fn child(&self, call: CallId) -> Option<Relative> {
+        let saga =
+            call.spec(&self.plan)?.child().filter(|_| self[call].child.is_some() || self[call].may_have_arrived())?;
+        Some(Relative { saga: saga.into(), id: self.child_id(call) })
+    }
+
+    pub fn children(&self) -> Vec<Relative> {
+        self.call_ids().filter_map(|call| self.child(call)).collect()
+    }
+
+    fn child_statuses(&self) -> impl Iterator<Item = (CallId, &ChildStatus)> {
+        let calls = self.call_ids().filter(|_| self.phase != Phase::Abandoned);
+        calls.filter_map(|call| Some((call, &self[call].child.as_ref()?.status)))
+    }
+
+    /// A child that has been opened again after its end is as doubtful as one that says so.
+    pub(super) fn has_unconfirmed_child(&self) -> bool {
+        self.child_statuses()
+            .any(|(call, status)| status.unconfirmed || (status.end.is_none() && self[call].verdict.is_some()))
+    }
+
+    /// The step whose child needs a person before this run is done with it, and why.
+    pub(super) fn stuck_child(&self) -> Option<(usize, String)> {
+        self.child_statuses().find_map(|(call, status)| {
+            let is_awaited = status.unconfirmed && status.end.is_some() && self[call].verdict.is_none();
+            let why = status
+                .stuck
+                .as_ref()
+                .map(|why| format!("is stuck: {why}"))
+                .or(is_awaited.then(|| "is unconfirmed".into()))?;
+            let Relative { saga, id } = self.child(call)?;
+            Some((call.step, format!("its child, run {id} of {saga}, {why}")))
+        })
+    }
+
+    pub(super) fn is_flagged_only_for_children(&self) -> bool {
+        let is_stuck_itself = !self.stuck_causes().is_empty() || (self.stuck.is_some() && self.stuck_child().is_none());
+        let has_own_flag = is_stuck_itself || self.call_ids().any(|call| self[call].unconfirmed);
+        !has_own_flag && (self.stuck_child().is_some() || self.has_unconfirmed_child())
+    }
+
+    pub(super) fn stop_child(&self, call: CallId, stop: Stop, pass: &mut Pass<'_>) {
+        let is_due = self[call].stopped != Some(stop) && !pass.is_busy(call);
+        if let Some(child) = self.child(call).filter(|_| is_due && pass.reached(self.relatives_due_at)) {
+            pass.add(self.ticket(call), Effect::StopChild { child, stop });
+        }
+    }
+
+    pub(super) fn unwanted_children(&self) -> impl Iterator<Item = CallId> {
+        let calls = self.call_ids().filter(|_| self.phase == Phase::Abandoned);
+        calls.filter(|&call| {
+            self[call].is_open() && self[call].stopped != Some(Stop::Abandon) && self.child(call).is_some()
+        })
+    }
+
+    /// Whoever abandons a run takes its work over, so its children must send nothing more either.
+    pub(super) fn abandon_children(&mut self, pass: &mut Pass<'_>) {
+        self.unwanted_children().for_each(|call| self.stop_child(call, Stop::Abandon, pass));
+    }
+
+    /// A report may come twice, late, or before the reply to the child's start.
+    pub fn hear_from_child(&mut self, key: &str, report: &ChildReport, now: Millis) {
+        let is_ours = |(call, _): &(CallId, u32)| key.starts_with(&self.start.uid) && self.call(*call).is_some();
+        let Some((call, generation)) = CallId::of_key(&self.plan, key).filter(is_ours) else { return };
+        if self.phase == Phase::Abandoned {
+            return;
+        }
+        let (state, end) = (&self[call], report.status.end);
+        // A person has spoken for a start that was in doubt, and it had gone through after all.
+        if generation != state.generation || (state.verdict.is_some() && state.child.is_none()) {
+            let has_effect = end.is_some_and(|end| end != Phase::Compensated);
+            if has_effect && !state.late_effect && (generation == state.generation || state.retried_in_doubt) {
+                self.record(Event::LateEffect { call }, now);
+            }
+        } else if state.child.as_ref().is_none_or(|known| known.number < report.number) {
+            let was_relied_on = state.verdict.is_some() && !state.is_unknown();
+            self.record(Event::ChildReported { call, report: report.clone() }, now);
+            if end == Some(Phase::Abandoned) && was_relied_on {
+                self.record(Event::Unconfirmed { call, why: Uncertainty::ChildAbandoned }, now);
+            }
+        }
+    }
+
+    pub fn child_of(&self) -> Option<&ChildOf> {
+        self.start.child_of()
+    }
+
+    fn status_as_child(&self) -> ChildStatus {
+        let end = Some(self.phase).filter(|phase| phase.is_end() && self.locks == LockState::Free);
+        // What its `onEnd` does is no part of its effect.
+        let stuck = self.stuck.as_ref().filter(|_| !self.is_stuck_on_notice()).map(|stuck| stuck.reason.clone());
+        ChildStatus { end, reason: end.and_then(|_| self.reason()), stuck, unconfirmed: self.is_unconfirmed() }
+    }
+
+    /// Whether it has something left to tell its parent or a child.
+    pub(super) fn owes_relatives(&self) -> bool {
+        let owes_parent = || !self.is_report_heard || self.report.status != self.status_as_child();
+        (self.child_of().is_some() && owes_parent()) || self.unwanted_children().next().is_some()
+    }
+
+    /// Each report is recorded before it is made, so that a crash cannot leave the parent with one that no longer holds.
+    pub(super) fn report_to_parent(&mut self, pass: &mut Pass<'_>) {
+        if self.child_of().is_none() {
+            return;
+        }
+        let (status, ticket) = (self.status_as_child(), Ticket::of_run());
+        if status != self.report.status {
+            self.record(Event::Reporting(status), pass.now);
+        } else if !self.is_report_heard && !pass.is_busy(ticket.call) && pass.reached(self.relatives_due_at) {
+            pass.add(ticket, Effect::Report(ChildReport { output: self.output.clone(), ..self.report.clone() }));
+        }
+    }
+
+    pub(super) fn put_off_relatives(&mut self, now: Millis) {
+        self.relatives_due_at = now + RETRY_AFTER;
+    }
+}
+
+impl super::Start {
+    pub fn child_of(&self) -> Option<&ChildOf> {
+        if let Some(Starter::Parent(parent)) = &self.starter { Some(parent) } else { None }
+    }
+
+    /// Its own, and those that are held for it.
+    pub fn all_locks(&self) -> impl Iterator<Item = &Lock> {
+        self.locks.iter().chain(self.child_of().into_iter().flat_map(|parent| &parent.locks))
+    }
+}

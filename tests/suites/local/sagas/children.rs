@@ -1,0 +1,137 @@
+//! Child sagas.
+
+use serde_json::Value;
+
+use super::*;
+
+const RUNS_CHILD: &str =
+    "{name: sub, action: {saga: child, input: '${input}'}, compensate: {method: DELETE, url: 'http://svc/sub'}}";
+const WAITS: &str = "{name: wait, await: {signal: go}}";
+
+fn child(fields: &str, steps: &[String]) -> String {
+    saga("child", &format!("{{steps: [{}], {fields}}}", steps.join(", ")))
+}
+
+async fn family(manifests: String) -> (Dev, Mock) {
+    let (setup, svc) = setup(manifests, true).await;
+    (setup.start().await, svc)
+}
+
+/// The first child of `s/1`, once its steps are in these states.
+async fn child_at(dev: &Dev, expected: &[&str]) -> String {
+    let parent = dev.when("s/1", |run| run["children"].is_array()).await;
+    let name = format!("child/{}", parent["children"][0]["id"].as_str().unwrap());
+    reaches(dev, &name, expected).await;
+    name
+}
+
+fn body(svc: &Mock, line: &str) -> Value {
+    serde_json::from_str(&svc.all(line)[0].body).unwrap()
+}
+
+#[tokio::test]
+async fn its_output_is_the_response_its_failure_a_rejection_and_another_saga_undoes_it() {
+    let sub =
+        "{name: sub, action: {saga: child, input: '${input}'}, compensate: {saga: back, input: '${steps.sub.body}'}}";
+    let (dev, svc) = family(
+        manifest("outputOnFailure: '${run.error}'", &[simple("a"), sub.into(), pivot("z")])
+            + &child(
+                "output: '${steps.c.body}', outputOnFailure: '${run.error.body}'",
+                &[step("c", "body: '${input}'", "")],
+            )
+            + &saga("back", &format!("steps: [{}]", step("back", "body: '${input}'", "kind: pivot"))),
+    )
+    .await;
+    svc.on("POST /c", [reply(200).body("[19.10]"), reply(402).body("7")]).on("POST /z", [reply(409)]);
+    assert_eq!(phase(&dev.run("s/1", "5").await), "Compensated");
+    assert_eq!(svc.lines(), ["POST /a", "POST /c", "POST /z", "POST /back", "DELETE /a"]);
+    assert_eq!((body(&svc, "POST /c"), svc.all("POST /back")[0].body.as_str()), (json!(5), "[19.10]"));
+
+    assert_eq!(dev.run("s/2", "5").await["output"], json!({"step": "sub", "status": 422, "body": 7}));
+    assert_eq!(svc.lines()[5..], ["POST /a", "POST /c", "DELETE /a"]);
+}
+
+#[tokio::test]
+async fn a_cancel_reaches_it_and_the_parent_is_undone_only_after_it() {
+    let (mut dev, svc) =
+        family(manifest("", &[simple("a"), RUNS_CHILD.into()]) + &child("", &[simple("c"), WAITS.into()])).await;
+    dev.begin("s/1", "{}").await;
+    let name = child_at(&dev, &["Succeeded", "Awaiting"]).await;
+    until("both sleep", async || dev.metric("sagamesh_backlog_runs").await == 0.0).await;
+    dev.restart("KILL").await;
+    dev.post("s/1", "cancel", "").await;
+    assert_eq!(phase(&dev.ended("s/1").await), "Compensated");
+    assert_eq!(svc.lines(), ["POST /a", "POST /c", "DELETE /c", "DELETE /a"]);
+    assert_eq!(dev.get(&name).await["parent"], json!({"saga": "s", "id": "1"}));
+}
+
+#[tokio::test]
+async fn one_that_is_past_its_pivot_is_awaited_and_then_compensated() {
+    let last = "{name: wait, kind: retriable, await: {signal: go}}";
+    let (dev, svc) = family(manifest("", &[RUNS_CHILD.into()]) + &child("", &[pivot("c"), last.into()])).await;
+    dev.begin("s/1", "{}").await;
+    let name = child_at(&dev, &["Succeeded", "Awaiting"]).await;
+    dev.post("s/1", "cancel", "").await;
+    assert_eq!(phase(&dev.when("s/1", |run| tells(run, "asked its child")).await), "Compensating");
+    dev.post(&name, "signals/go", "{}").await;
+    assert_eq!(phase(&dev.ended("s/1").await), "Compensated");
+    assert_eq!(svc.lines(), ["POST /c", "DELETE /sub"]);
+}
+
+#[tokio::test]
+async fn its_flags_show_on_its_parent_and_go_with_its_repair() {
+    let accepted = step("c", "", "");
+    let (dev, svc) = family(manifest("", &[RUNS_CHILD.into()]) + &child("", &[accepted, pivot("d")])).await;
+    svc.on("POST /c", [reply(202)]).on("POST /d", [reply(500)]);
+    dev.begin("s/1", "{}").await;
+    assert!(
+        dev.stuck("s/1").await["stuck"]["reason"]
+            .to_string()
+            .contains("of child, is stuck: step d has an unknown outcome")
+    );
+    assert!(dev.cli(&["retry", "s", "1"]).await.unwrap_err().contains("repair that run"));
+
+    let name = child_at(&dev, &["Succeeded", "Unknown"]).await;
+    dev.post(&name, "resolve", r#"{"step": "d", "as": "rejected"}"#).await;
+    dev.when("s/1", |run| phase(run) == "Compensated unconfirmed").await;
+    dev.post(&name, "resolve", r#"{"step": "c", "as": "rejected"}"#).await;
+    dev.when("s/1", |run| phase(run) == "Compensated").await;
+    assert_eq!(svc.lines(), ["POST /c", "POST /d", "DELETE /c"]);
+}
+
+#[tokio::test]
+async fn abandoning_the_parent_stops_it_and_abandoning_it_flags_the_parent() {
+    for (abandoned, parent) in [("parent", "Abandoned"), ("child", "Compensated unconfirmed")] {
+        let (dev, svc) = family(manifest("", &[RUNS_CHILD.into()]) + &child("", &[WAITS.into(), simple("c")])).await;
+        dev.begin("s/1", "{}").await;
+        let name = child_at(&dev, &["Awaiting", "Pending"]).await;
+        dev.post(if abandoned == "child" { &name } else { "s/1" }, "abandon", "").await;
+        assert_eq!([phase(&dev.ended("s/1").await), phase(&dev.ended(&name).await)], [parent, "Abandoned"]);
+        assert_eq!(svc.count("DELETE /sub"), usize::from(abandoned == "child"));
+    }
+}
+
+#[tokio::test]
+async fn it_shares_its_parents_locks_and_cannot_have_more_of_them() {
+    let locking = child("locks: {keys: ['${input}']}", &[simple("c")]);
+    let (dev, svc) = family(manifest("locks: {keys: [own], shared: [shared]}", &[RUNS_CHILD.into()]) + &locking).await;
+    assert_eq!(phase(&dev.run("s/1", r#""own""#).await), "Completed");
+    assert_eq!(phase(&dev.run("s/2", r#""other""#).await), "Completed");
+    let refused = dev.run("s/3", r#""shared""#).await;
+    assert!(refused["reason"].to_string().contains("list it in the parent's locks.keys"), "{refused}");
+    assert_eq!(svc.count("POST /c"), 2);
+}
+
+#[tokio::test]
+async fn a_child_that_expires_at_once_is_not_run_again_and_nesting_ends() {
+    let each = RUNS_CHILD.replace("name: sub,", "name: sub, forEach: {items: [1, 2, 3], maxConcurrent: 3},");
+    let endless = saga("endless", "steps: [{name: again, kind: pivot, action: {saga: endless}}]");
+    let (dev, svc) =
+        family(manifest("", &[each, WAITS.into()]) + &child("retention: 1ms", &[simple("c")]) + &endless).await;
+    dev.begin("s/1", "{}").await;
+    reaches(&dev, "s/1", &["Succeeded", "Awaiting"]).await;
+    until("they have expired", async || dev.store.sql("SELECT name FROM runs").await == ["1"]).await;
+    dev.post("s/1", "signals/go", "{}").await;
+    assert_eq!((phase(&dev.ended("s/1").await), svc.count("POST /c")), ("Completed".into(), 3));
+    assert!(dev.run("endless/1", "{}").await["reason"].to_string().contains("nested 5 deep at most"));
+}
