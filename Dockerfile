@@ -57,3 +57,9 @@ FROM debian:bookworm-slim AS delivery
 COPY --from=build-delivery /delivery-services /usr/local/bin/
 USER 65534:65534
 ENTRYPOINT ["/usr/local/bin/delivery-services"]
+
+FROM python:3.13-slim-bookworm AS shop
+COPY examples/shop/services /shop
+RUN pip install --no-cache-dir --requirement /shop/requirements.txt
+USER 65534:65534
+ENTRYPOINT ["python", "/shop/main.py"]

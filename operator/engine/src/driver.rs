@@ -275,7 +275,15 @@ impl Driver {
 
     fn outgoing(&self, ticket: Ticket) -> OutgoingCall {
         let (run, plan, start) = (self.name.clone(), self.run.plan.clone(), self.run.start.clone());
-        OutgoingCall { run, plan, start, id: ticket.call, key: self.run.key(ticket), role: Role::Own }
+        OutgoingCall {
+            run,
+            plan,
+            start,
+            id: ticket.call,
+            key: self.run.key(ticket),
+            role: Role::Own,
+            holds_locks: self.run.holds_locks(),
+        }
     }
 
     fn spawn(&mut self, task: impl Future<Output = Done> + Send + 'static) {

@@ -22,6 +22,7 @@ use crate::{
     evidence::Investigator,
     histories::{Histories, decode, note_obstacle, recall, summarize, unreadable_view},
     metrics,
+    relatives::Reports,
     suspects::{self, Suspect, Suspects},
 };
 
@@ -43,6 +44,7 @@ pub struct Drivers {
     pub active: ActiveRuns,
     pub backlog: Backlog,
     pub suspects: Suspects,
+    pub reports: Reports,
     /// Each large run in memory holds a clone.
     pub large_runs: Arc<()>,
     pub drain: Drain,
@@ -207,7 +209,10 @@ impl Drivers {
     /// The run is stuck, and hinders no other.
     async fn set_aside(&self, found: &Found, version: Version, unreadable: &Unreadable) -> store::Result<()> {
         tracing::error!(saga = found.name.saga, run = found.name.name, "{unreadable}");
-        let summary = summarize(&unreadable_view(found, unreadable), None);
+        let view = unreadable_view(found, unreadable);
+        let told = Box::pin(self.histories.tell_parent_of_unreadable(found, &view)).await;
+        told.map_err(|error| store::Error::Failed(error.to_string()))?;
+        let summary = summarize(&view, None);
         let run_summary = Some(RunSummary { sleep: Some(Sleep::Indefinitely), ..summary });
         self.histories.store.append(found.id, version, Update { run_summary, ..Update::default() }).await.map(drop)
     }

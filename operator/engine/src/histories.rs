@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use sagamesh_crds::saga::Plan;
 use sagamesh_net::{backoff::BackoffExt, memory::Lease};
-use sagamesh_saga::{Event, Phase, Record, Refusal, Run, RunView, Start, Stuck, Unreadable, to_text};
+use sagamesh_saga::{Event, Phase, Record, Refusal, Relative, Run, RunView, Start, Stuck, Unreadable, to_text};
 use sagamesh_store::{self as store, Found, History, Obstacle, Pauses, RunName, RunStore, RunSummary, Update};
 use sagamesh_wire::{Backoff, time::Millis};
 use tokio::{
@@ -116,9 +116,9 @@ impl Histories {
         found: &Found,
         decide: impl Fn(&History) -> Result<(Option<Update>, T), Refusal>,
     ) -> Result<T, Error> {
+        let _turn = self.amending[found.id.row as usize % AMENDMENTS_AT_ONCE].lock().await;
         let _memory =
             timeout(MEMORY_TIMEOUT, self.budget.for_change(found.bytes as usize)).await.map_err(|_| Error::Memory)?;
-        let _turn = self.amending[found.id.row as usize % AMENDMENTS_AT_ONCE].lock().await;
         let mut conflicts = 0;
         loop {
             let history = self.store.history(found.id).await?.ok_or(Error::NotFound)?;
@@ -142,6 +142,7 @@ impl Histories {
         let view = RunView { phase: Phase::Abandoned, stuck: None, reason, ..unreadable_view(found, unreadable) };
         let end =
             || Update { run_summary: Some(summarize(&view, None)), unlock: Some(Vec::new()), ..Update::default() };
+        self.tell_parent_of_unreadable(found, &view).await?;
         self.rewrite(found, |_| Ok((Some(end()), ()))).await?;
         Ok(view)
     }
@@ -149,10 +150,25 @@ impl Histories {
     /// Gives a run that was set aside another chance.
     pub async fn take_up(&self, found: &Found, unreadable: &Unreadable) -> Result<RunView, Error> {
         let view = RunView { stuck: None, ..unreadable_view(found, unreadable) };
+        self.tell_parent_of_unreadable(found, &view).await?;
         self.store.set_crashes(found.id, Found::SUSPECT).await?;
         let unflag = || Update { run_summary: Some(summarize(&view, None)), ..Update::default() };
         self.rewrite(found, |_| Ok((Some(unflag()), ()))).await?;
         Ok(view)
+    }
+
+    /// Before the child's own summary is written, so that a failure has it done again.
+    pub async fn tell_parent_of_unreadable(&self, child: &Found, view: &RunView) -> Result<(), Error> {
+        let Some(Relative { saga, id }) = view.parent.clone() else { return Ok(()) };
+        let Some(parent) = self.find(&RunName { namespace: child.name.namespace.clone(), saga, name: id }).await?
+        else {
+            return Ok(());
+        };
+        let hear = |run: &mut Run| {
+            run.hear_of_unreadable_child(view, sagamesh_wire::time::now());
+            Ok(())
+        };
+        self.amend(&parent, hear).await.map(drop)
     }
 
     /// Tells the metrics, the log and the trace of records that have just been saved.

@@ -205,7 +205,6 @@ impl MeshTransport {
             timeout: call.spec().timeout,
         };
         let route = self.destinations.select(&call.run.namespace, origin, wanted).await?;
-        route.add_key_if_demanded(request.headers_mut());
         if route.has_sidecar() {
             request::address_sidecar(call, request.headers_mut(), route.endpoint().ledger.is_some())?;
         }

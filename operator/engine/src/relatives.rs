@@ -1,18 +1,54 @@
 //! Carrying a child's report to its parent, and a parent's cancel to its child.
 
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
 use sagamesh_saga::{ChildOf, ChildReport, Command, Input, Phase, Refusal, Relative, Run, Stop};
 use sagamesh_store::RunName;
+use tokio::sync::oneshot;
 
 use crate::{Error, drivers::Drivers, histories::unreadable_view};
 
+/// By parent, those that have come since it was last read. A parent has an entry for as long as a task delivers to it.
+/// Each delivery reads its whole history, so the reports of a `forEach` go together.
+pub type Reports = Mutex<HashMap<RunName, Vec<Waiting>>>;
+
+pub struct Waiting {
+    key: String,
+    report: ChildReport,
+    is_heard: oneshot::Sender<bool>,
+}
+
 impl Drivers {
-    pub async fn report_to_parent(&self, namespace: &str, parent: &ChildOf, report: ChildReport) -> Input {
-        let name = RunName { namespace: namespace.into(), saga: parent.saga.clone(), name: parent.id.clone() };
-        let hear = |run: &mut Run| {
-            run.hear_from_child(&parent.key, &report, self.clock.now());
-            Ok(())
+    pub async fn report_to_parent(self: &Arc<Self>, namespace: &str, parent: ChildOf, report: ChildReport) -> Input {
+        let name = RunName { namespace: namespace.into(), saga: parent.saga, name: parent.id };
+        let (number, (is_heard, heard)) = (report.number, oneshot::channel());
+        let deliver = |name: &RunName| {
+            tokio::spawn(self.clone().deliver_reports(name.clone()));
+            Vec::new()
         };
-        if self.tell(&name, hear).await { Input::Reported(report.number) } else { Input::RelativeAway }
+        self.reports.lock().entry(name).or_insert_with_key(deliver).push(Waiting { key: parent.key, report, is_heard });
+        if heard.await == Ok(true) { Input::Reported(number) } else { Input::RelativeAway }
+    }
+
+    async fn deliver_reports(self: Arc<Self>, parent: RunName) {
+        while let Some(batch) = self.take_reports(&parent) {
+            let hear = |run: &mut Run| {
+                batch.iter().for_each(|waiting| run.hear_from_child(&waiting.key, &waiting.report, self.clock.now()));
+                Ok(())
+            };
+            let is_heard = self.tell(&parent, hear).await;
+            batch.into_iter().for_each(|waiting| _ = waiting.is_heard.send(is_heard));
+        }
+    }
+
+    fn take_reports(&self, parent: &RunName) -> Option<Vec<Waiting>> {
+        let mut reports = self.reports.lock();
+        let batch = std::mem::take(reports.get_mut(parent)?);
+        if batch.is_empty() {
+            reports.remove(parent);
+        }
+        Some(batch).filter(|batch| !batch.is_empty())
     }
 
     /// A child that refuses has ended or is past its point of no return, and will report how it ends.

@@ -57,6 +57,7 @@ impl Runs {
             active: ActiveRuns::default(),
             backlog: Backlog::new(backlog),
             suspects: Suspects::new(store),
+            reports: Default::default(),
             large_runs: Arc::default(),
             drain,
         });

@@ -72,6 +72,8 @@ pub struct OutgoingCall {
     /// Under which the ledger knows it.
     pub key: String,
     pub role: Role,
+    /// Whether its run does, so that a child can share them.
+    pub holds_locks: bool,
 }
 
 impl OutgoingCall {

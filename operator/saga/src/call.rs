@@ -211,6 +211,7 @@ impl CallState {
         }
         (self.last, self.last_at) = (Some(outcome.clone()), (!interrupted).then_some(at));
         self.failure = match outcome {
+            _ if self.child.is_some() => self.failure.take(),
             Outcome::Rejected(response) => Some((response.status, response.body.clone())),
             Outcome::Declined { status, .. } | Outcome::Unknown { status, .. } => {
                 status.map(|status| (status, Json::null()))

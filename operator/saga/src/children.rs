@@ -3,11 +3,19 @@
 //! A child tells its parent of its end and of its flags, and does not expire before the parent has that on disk. So the
 //! parent sleeps meanwhile, and a start that it repeats always finds the same child.
 
-use sagamesh_crds::{Json, saga::Lock};
-use sagamesh_wire::{Digest, time::Millis};
+use sagamesh_crds::{
+    Json,
+    saga::{Kind, Lock},
+};
+use sagamesh_wire::{
+    Digest,
+    time::{Millis, millis},
+};
 use serde::{Deserialize, Serialize};
 
-use super::{CallId, Effect, Event, LockState, Phase, Run, Starter, Ticket, advance::Pass, event::Uncertainty};
+use super::{
+    CallId, Effect, Event, LockState, Phase, Run, RunView, Starter, Ticket, advance::Pass, event::Uncertainty,
+};
 
 /// Between tries at a parent or a child that cannot be read for now.
 const RETRY_AFTER: Millis = 5000;
@@ -118,7 +126,7 @@ impl Run {
         }
     }
 
-    pub(super) fn unwanted_children(&self) -> impl Iterator<Item = CallId> {
+    fn unwanted_children(&self) -> impl Iterator<Item = CallId> {
         let calls = self.call_ids().filter(|_| self.phase == Phase::Abandoned);
         calls.filter(|&call| {
             self[call].is_open() && self[call].stopped != Some(Stop::Abandon) && self.child(call).is_some()
@@ -134,23 +142,60 @@ impl Run {
     pub fn hear_from_child(&mut self, key: &str, report: &ChildReport, now: Millis) {
         let is_ours = |(call, _): &(CallId, u32)| key.starts_with(&self.start.uid) && self.call(*call).is_some();
         let Some((call, generation)) = CallId::of_key(&self.plan, key).filter(is_ours) else { return };
-        if self.phase == Phase::Abandoned {
-            return;
-        }
         let (state, end) = (&self[call], report.status.end);
         // A person has spoken for a start that was in doubt, and it had gone through after all.
         if generation != state.generation || (state.verdict.is_some() && state.child.is_none()) {
             let has_effect = end.is_some_and(|end| end != Phase::Compensated);
-            if has_effect && !state.late_effect && (generation == state.generation || state.retried_in_doubt) {
+            if has_effect
+                && self.phase != Phase::Abandoned
+                && !state.late_effect
+                && (generation == state.generation || state.retried_in_doubt)
+            {
                 self.record(Event::LateEffect { call }, now);
             }
         } else if state.child.as_ref().is_none_or(|known| known.number < report.number) {
-            let was_relied_on = state.verdict.is_some() && !state.is_unknown();
-            self.record(Event::ChildReported { call, report: report.clone() }, now);
-            if end == Some(Phase::Abandoned) && was_relied_on {
-                self.record(Event::Unconfirmed { call, why: Uncertainty::ChildAbandoned }, now);
-            }
+            self.take_report(call, report.clone(), now);
         }
+    }
+
+    /// A child whose history cannot be read makes no reports, so its summary speaks for it.
+    pub fn hear_of_unreadable_child(&mut self, child: &RunView, now: Millis) {
+        let is_it = |call: &CallId| self.child(*call).is_some_and(|own| own.saga == child.saga && own.id == child.id);
+        let Some(call) = self.call_ids().find(is_it) else { return };
+        let mut report = self[call].child.as_deref().cloned().unwrap_or_default();
+        report.status.stuck = child.stuck.as_ref().map(|stuck| stuck.reason.clone());
+        if child.phase == Phase::Abandoned {
+            (report.number, report.status) =
+                (u32::MAX, ChildStatus { end: Some(child.phase), ..ChildStatus::default() });
+        }
+        if self[call].child.as_ref().is_none_or(|known| known.status != report.status) {
+            self.take_report(call, report, now);
+        }
+    }
+
+    fn take_report(&mut self, call: CallId, report: ChildReport, now: Millis) {
+        let step = call.step_in(&self.plan);
+        // Otherwise its unknown outcome flags the run, by making it stuck or when its compensation is sent.
+        let goes_unnoticed = match self[call].verdict {
+            Some(_) => !self[call].is_unknown(),
+            None => step.kind == Kind::Compensable && !step.optional && step.compensate.is_none(),
+        };
+        let is_abandoned = report.status.end == Some(Phase::Abandoned) && self.phase != Phase::Abandoned;
+        self.record(Event::ChildReported { call, report }, now);
+        if is_abandoned && goes_unnoticed {
+            self.record(Event::Unconfirmed { call, why: Uncertainty::ChildAbandoned }, now);
+        }
+    }
+
+    /// Whether an abandoned run has a child that may still have a call out. It waits for that up to `settleTimeout`.
+    pub(super) fn awaits_abandoned_children(&self, pass: &mut Pass<'_>) -> bool {
+        let is_going_on = |&call: &CallId| {
+            self[call].stopped == Some(Stop::Abandon)
+                && self[call].child.as_ref().is_none_or(|child| child.status.end.is_none())
+        };
+        let longest = self.call_ids().filter(is_going_on).map(|call| self.plan.steps[call.step].settle_timeout).max();
+        self.unwanted_children().next().is_some()
+            || longest.zip(self.ended_at).is_some_and(|(limit, since)| !pass.reached(since + millis(limit)))
     }
 
     pub fn child_of(&self) -> Option<&ChildOf> {

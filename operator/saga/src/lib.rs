@@ -139,7 +139,7 @@ impl Run {
             recorded_at: now,
             bytes: started.bytes(),
             has_had_doubt: false,
-            locks: locks,
+            locks,
             admitted_at: None,
             announced: None,
             report: ChildReport::default(),

@@ -23,6 +23,11 @@ impl Run {
         }
     }
 
+    /// A run that a repair has opened again no longer does.
+    pub fn holds_locks(&self) -> bool {
+        self.locks == LockState::Held
+    }
+
     fn needs_a_turn(&self) -> bool {
         self.start.locks.iter().any(|lock| lock.capacity.is_some())
     }
@@ -69,7 +74,7 @@ impl Run {
             look.into_iter().for_each(|at| self.investigate(id, at, pass));
             is_quiet &= look.is_none() && self[id].in_flight.is_none() && !self[id].late_effect;
         }
-        if !is_quiet || self.unwanted_children().next().is_some() {
+        if !is_quiet || self.awaits_abandoned_children(pass) {
             return;
         }
         // A dead letter is flagged already.

@@ -61,7 +61,7 @@ impl Run {
     }
 
     pub(super) fn check_size(&self, id: CallId) -> Result<(), String> {
-        let limit = if id.undo { MAX_BYTES_TO_UNDO } else { MAX_BYTES };
+        let limit = if id.undo || self.is_notice(id) { MAX_BYTES_TO_UNDO } else { MAX_BYTES };
         if self.bytes > limit {
             return Err(format!("the run's input, requests and responses are over the limit of {} MiB", limit >> 20));
         }

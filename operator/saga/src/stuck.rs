@@ -40,8 +40,13 @@ impl Run {
         let mut found: Vec<_> =
             self.call_ids().filter(|&id| self[id].late_effect).map(StuckCause::LateEffect).collect();
         for (index, (step, state)) in self.plan.flow().iter().zip(&self.steps).enumerate() {
-            let calls =
-                |undo| (state.alternative..state.units.len()).map(move |item| CallId { step: index, item, undo });
+            let calls = |undo| {
+                (if undo { 0 } else { state.alternative }..state.units.len()).map(move |item| CallId {
+                    step: index,
+                    item,
+                    undo,
+                })
+            };
             if self.phase == Phase::Compensating {
                 let blocked =
                     calls(true).filter(|&id| self[id].has_failed() && state.owes_undo(step, &state.units[id.item]));

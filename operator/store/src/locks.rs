@@ -59,11 +59,12 @@ pub async fn awaits_turn(database: &Database, row: i64) -> Result<bool> {
     Ok(database.first::<i64>(sql, params![row]).await?.is_some())
 }
 
-/// Gives a new run its turn, if it has one and there is room. Returns whether it has to wait for that.
+/// Gives a new run its turn, if there is room and nobody is waiting. Returns whether it has to wait for that.
 pub async fn take_turn(database: &Database, namespace: &String, locks: &[Lock], row: i64) -> Result<bool> {
     let sql =
         "UPDATE locks SET capacity = NULL WHERE namespace = $1 AND key = $2 AND run = $3 AND $4 > (SELECT count(*)
-               FROM (SELECT 1 FROM locks WHERE namespace = $1 AND key = $2 AND run < $3 LIMIT $4) AS ahead)";
+               FROM (SELECT 1 FROM locks WHERE namespace = $1 AND key = $2 AND run < $3 LIMIT $4) AS ahead)
+               AND NOT EXISTS (SELECT 1 FROM locks WHERE namespace = $1 AND key = $2 AND run < $3 AND capacity IS NOT NULL)";
     let Some((key, capacity)) = locks.iter().find_map(|lock| Some((&lock.key, lock.capacity?))) else {
         return Ok(false);
     };

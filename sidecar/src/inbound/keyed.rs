@@ -50,7 +50,8 @@ impl Keyed {
             (Some(key), _) => EntryKey::Saga(key.into()),
             (None, Some(rule)) => match key::scoped(request.headers(), rule)? {
                 Some(key) => EntryKey::Client { caller: principal.caller().clone(), key },
-                None if rule.keys == Keys::Required => {
+                // A saga's POST without a key only reads, as a probe does.
+                None if rule.keys == Keys::Required && !(from_engine && ours.contains_key(headers::SAGA)) => {
                     let detail = format!("{} takes POST and PATCH only with an Idempotency-Key", served.port.service);
                     return Err(Rejection::new(Code::KeyMissing, detail));
                 }

@@ -4,6 +4,7 @@ mod installs;
 mod nodes;
 mod outage;
 mod stores;
+mod waits;
 
 use std::time::Instant;
 

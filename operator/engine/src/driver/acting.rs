@@ -67,7 +67,7 @@ impl Driver {
             }
             Effect::Report(report) => {
                 let parent = self.run.child_of().expect("only a child reports").clone();
-                self.answer(ticket, async move { drivers.report_to_parent(&name.namespace, &parent, report).await });
+                self.answer(ticket, async move { drivers.report_to_parent(&name.namespace, parent, report).await });
             }
             Effect::SelectEndpoint { .. } | Effect::Remind { .. } => {
                 unreachable!("its intent is recorded before the save")

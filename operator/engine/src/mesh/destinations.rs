@@ -2,13 +2,12 @@
 
 use std::{fmt::Display, net::SocketAddr, sync::Arc, time::Duration};
 
-use http::{HeaderMap, Method, Response};
+use http::{Method, Response};
 use sagamesh_crds::template::Origin;
 use sagamesh_net::{
     backoff::BackoffExt,
     body::Body,
     dial::{Dial, Stream},
-    http::key,
     pool::{Outgoing, Pool},
     rejection::Rejection,
 };
@@ -17,7 +16,7 @@ use sagamesh_sidecar::{
     link::Link,
     outbound::{Attempt, View, Want},
 };
-use sagamesh_wire::{Backoff, Keys, Protocol, Rules, ServiceName, Target, headers};
+use sagamesh_wire::{Backoff, Protocol, Rules, ServiceName, Target};
 use tokio::{
     sync::OwnedSemaphorePermit,
     time::{Instant, timeout_at},
@@ -55,7 +54,6 @@ pub enum Route {
         /// The Service under which its sidecar will ledger the call.
         ledger: Option<ServiceName>,
         declined_statuses: Vec<u16>,
-        demands_key: bool,
         /// Its place in the bulkhead, or else under the cap.
         permit: OwnedSemaphorePermit,
     },
@@ -75,13 +73,6 @@ impl Route {
         match self {
             Self::Outside(..) => None,
             Self::Mesh { attempt, .. } => Some(attempt.endpoint().address),
-        }
-    }
-
-    /// A POST that only reads has no key, and one that is new each time lets it pass where keys are required.
-    pub fn add_key_if_demanded(&self, headers: &mut HeaderMap) {
-        if matches!(self, Self::Mesh { demands_key: true, .. }) {
-            headers.entry(headers::IDEMPOTENCY_KEY).or_insert_with(|| fastrand::u64(..).into());
         }
     }
 
@@ -171,9 +162,7 @@ fn select_pod(view: &View, wanted: &Wanted<'_>, permit: OwnedSemaphorePermit) ->
         return Err(Error::PodsWithoutSidecar);
     }
     let ledger = is_ledgered.then(|| view.destination.port.service.clone());
-    let demands_key =
-        key::applies_to(wanted.method) && rules.idempotency.as_ref().is_some_and(|rule| rule.keys == Keys::Required);
-    Ok(Route::Mesh { attempt, ledger, declined_statuses: rules.declined_statuses().to_vec(), demands_key, permit })
+    Ok(Route::Mesh { attempt, ledger, declined_statuses: rules.declined_statuses().to_vec(), permit })
 }
 
 fn target(own_namespace: &str, origin: &Origin) -> Result<Target, Error> {

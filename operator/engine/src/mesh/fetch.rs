@@ -54,7 +54,6 @@ impl MeshTransport {
         let wanted = Wanted { method, path, may_have_effect: false, needs_sidecar: false, timeout: TIMEOUT };
         let route = self.destinations.select(&run.namespace, origin, wanted).await?;
         request.headers_mut().insert(header::USER_AGENT, request::USER_AGENT);
-        route.add_key_if_demanded(request.headers_mut());
         if route.has_sidecar() {
             request::name_saga(run, request.headers_mut())?;
         }

@@ -34,7 +34,7 @@ impl Runs {
         if self.drivers.backlog.admit(&name).is_none() {
             return Err(PrepareError::Busy(Error::Backlog.to_string()));
         }
-        let locks = call.start.all_locks().cloned().collect();
+        let locks = call.start.all_locks().filter(|_| call.holds_locks).cloned().collect();
         let starter =
             Starter::Parent(ChildOf { saga: parent_saga, id: parent_id, key: call.key.clone(), depth, locks });
         let options =

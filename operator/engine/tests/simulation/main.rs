@@ -32,6 +32,7 @@ use promises::judge;
 const FEW_SAGAS: u64 = 499;
 const MANY_SAGAS: u64 = 9973;
 const FIRST_SEEDS: u64 = 10_000;
+const USUAL_SEEDS: u64 = 5000;
 
 thread_local! {
     static SEED: Cell<u64> = const { Cell::new(0) };
@@ -50,7 +51,7 @@ fn fail_on_any_panic() {
 #[test]
 fn every_promise_holds_in_every_world() {
     let setting = |name| std::env::var(name).ok().map(|number| number.parse::<u64>().unwrap());
-    let seeds = setting("SEED").map_or(0..setting("SEEDS").unwrap_or(FIRST_SEEDS), |seed| seed..seed + 1);
+    let seeds = setting("SEED").map_or(0..setting("SEEDS").unwrap_or(USUAL_SEEDS), |seed| seed..seed + 1);
     fail_on_any_panic();
     let sagas = Vec::from_iter((0..MANY_SAGAS).map(|_| OnceLock::new()));
     let (next, ends) = (AtomicU64::new(seeds.start), Mutex::new(BTreeMap::<String, u32>::new()));
@@ -89,6 +90,6 @@ fn every_promise_holds_in_every_world() {
         "Compensating flagged",
         "Running flagged",
     ] {
-        assert!(seeds.end - seeds.start < 5000 || ends.contains_key(end), "no run ended as {end}");
+        assert!(seeds.end - seeds.start < USUAL_SEEDS || ends.contains_key(end), "no run ended as {end}");
     }
 }

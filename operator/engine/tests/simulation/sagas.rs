@@ -53,7 +53,7 @@ pub struct Habits {
 
 /// A saga named `s`, after all that run below it.
 pub fn generate(seed: u64) -> Vec<Arc<Saga>> {
-    let mut generator = Generator { rng: Rng::with_seed(seed), is_rich: seed % 2 == 1, sagas: Vec::new() };
+    let mut generator = Generator { rng: Rng::with_seed(seed), is_rich: seed % 3 == 1, sagas: Vec::new() };
     generator.saga("s".into(), 0);
     generator.sagas
 }

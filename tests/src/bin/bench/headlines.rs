@@ -9,6 +9,7 @@ use crate::{
     proxies::{CPU, GATEWAY, MEMORY, ONE_HOP, TWO_HOPS},
     report::{Report, number},
     sagas::{ALONE, DISK, ON_POSTGRES, ON_SQLITE, RATE, SAGAS, WITH_LEDGER},
+    waits::{AFTER_RESTART, HISTORY, POLLING, POLLS, SLEEPERS, SLEEPING},
 };
 
 pub fn table(report: &Report) -> String {
@@ -38,6 +39,8 @@ pub fn table(report: &Report) -> String {
         ("Grown store: rate, to an empty one's", ratio(GROWTH, GROWN, EMPTY, RATE)),
         ("Grown store: slowest listing, ms", get(GROWTH, GROWN, LISTING)),
         ("Grown store: restart, s", get(GROWTH, GROWN, RESTART)),
+        ("100,000 sleeping runs: memory, to 1,000", ratio(SLEEPING, SLEEPERS[1].0, SLEEPERS[0].0, AFTER_RESTART)),
+        ("A day of polling: history, to a minute's", ratio(POLLING, POLLS[1].0, POLLS[0].0, HISTORY)),
         ("A sidecar's size among 2,003 Services, to that among 3", ratio(CLUSTER, MANY, FEW, SIDECAR)),
     ];
     let rows = headlines.into_iter().filter_map(|(name, value)| Some(format!("| {name} | {} |\n", number(value?))));

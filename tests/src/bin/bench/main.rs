@@ -18,6 +18,7 @@ mod proxies;
 mod report;
 mod sagas;
 mod stage;
+mod waits;
 
 use clap::{Parser, ValueEnum};
 use stage::Stage;
@@ -32,6 +33,7 @@ enum Part {
     Expressions,
     Growth,
     Heavy,
+    Waits,
     Cluster,
 }
 
@@ -71,12 +73,15 @@ async fn main() {
                 Part::Events => events::round(&stage).await,
                 Part::Expressions => expressions::round(&stage).await,
                 Part::Distance => distance::round(&stage).await,
-                Part::Growth | Part::Heavy | Part::Cluster => {}
+                Part::Growth | Part::Heavy | Part::Waits | Part::Cluster => {}
             }
         }
     }
     if parts.contains(&Part::Heavy) {
         heavy::measure(&stage).await;
+    }
+    if parts.contains(&Part::Waits) {
+        waits::measure(&stage).await;
     }
     // These two build something large, and then take their own rounds on it.
     if parts.contains(&Part::Growth) {

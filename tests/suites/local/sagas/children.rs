@@ -135,3 +135,80 @@ async fn a_child_that_expires_at_once_is_not_run_again_and_nesting_ends() {
     assert_eq!((phase(&dev.ended("s/1").await), svc.count("POST /c")), ("Completed".into(), 3));
     assert!(dev.run("endless/1", "{}").await["reason"].to_string().contains("nested 5 deep at most"));
 }
+
+#[tokio::test]
+async fn one_that_cannot_be_read_shows_on_its_parent_and_its_abandoning_is_flagged_with_nothing_to_undo() {
+    let sub = "{name: sub, action: {saga: child}, compensate: {none: it undoes itself}}";
+    let (dev, _svc) = family(manifest("", &[sub.into()]) + &child("", &[simple("c"), WAITS.into()])).await;
+    dev.begin("s/1", "{}").await;
+    let name = child_at(&dev, &["Succeeded", "Awaiting"]).await;
+    until("both sleep", async || dev.metric("sagamesh_backlog_runs").await == 0.0).await;
+    dev.store
+        .sql("UPDATE history SET records = 'damaged' WHERE run IN (SELECT id FROM runs WHERE saga = 'child')")
+        .await;
+    dev.store.sql("UPDATE runs SET wake_at = 0 WHERE saga = 'child'").await;
+    assert!(
+        dev.stuck("s/1").await["stuck"]["reason"]
+            .to_string()
+            .contains("of child, is stuck: its history cannot be read")
+    );
+    dev.post(&name, "abandon", "").await;
+    dev.when("s/1", |run| phase(run) == "Compensated unconfirmed").await;
+}
+
+#[tokio::test]
+async fn the_locks_of_an_abandoned_parent_wait_for_its_childs_call() {
+    let ((dev, svc), gate) = (
+        family(manifest("locks: {keys: [k]}", &[RUNS_CHILD.into()]) + &child("", &[simple("c")])).await,
+        Gate::default(),
+    );
+    svc.on("POST /c", [reply(200).after(&gate), reply(200)]);
+    dev.begin("s/1", "{}").await;
+    svc.gets("POST /c", 1).await;
+    dev.post("s/1", "abandon", "").await;
+    assert!(!tells(&dev.when("s/1", |run| tells(run, "abandoned its child")).await, "released its locks"));
+    gate.open();
+    assert_eq!(phase(&dev.run("s/2", "{}").await), "Completed");
+}
+
+#[tokio::test]
+async fn a_repair_does_not_run_a_compensating_child_twice() {
+    let undone = step("a", "", "compensate: {saga: child}");
+    let (dev, svc) = family(manifest("", &[undone, pivot("z")]) + &child("", &[pivot("back")])).await;
+    svc.on("POST /a", [reply(202)]).on("POST /z", [reply(409)]);
+    assert_eq!(phase(&dev.run("s/1", "{}").await), "Compensated unconfirmed");
+    let refusal = dev.cli(&["retry", "s", "1"]).await.unwrap_err();
+    assert!(refusal.contains("may have been done once") && svc.count("POST /back") == 1, "{refusal}");
+}
+
+#[tokio::test]
+async fn many_that_fail_at_once_each_keep_their_error() {
+    let each = RUNS_CHILD.replace("name: sub,", "name: sub, forEach: {items: '${input}', maxConcurrent: 50},");
+    let refusing = child("outputOnFailure: refused", &["{name: c, sleep: {for: '${1}'}}".into()]);
+    let (dev, _svc) = family(manifest("", &[each]) + &refusing).await;
+    for id in 0..3 {
+        let run = dev.run(&format!("s/{id}"), json!(vec![0; 50])).await;
+        assert_eq!((phase(&run), &run["error"]["body"]), ("Compensated".into(), &json!("refused")));
+    }
+}
+
+#[tokio::test]
+async fn children_that_need_a_lock_of_their_parents_still_take_turns_among_themselves() {
+    let each = RUNS_CHILD.replace("name: sub,", "name: sub, forEach: {items: [1, 2, 3], maxConcurrent: 3},");
+    let steps = [simple("in"), "{name: nap, sleep: {for: 100ms}}".into(), pivot("out")];
+    let (dev, svc) = family(manifest("locks: {keys: [k]}", &[each]) + &child("locks: {keys: [k]}", &steps)).await;
+    assert_eq!(phase(&dev.run("s/1", "{}").await), "Completed");
+    assert_eq!(svc.lines(), ["POST /in", "POST /out"].repeat(3));
+}
+
+#[tokio::test]
+async fn a_child_that_waits_for_a_turn_while_its_parent_keeps_one_is_flagged() {
+    let limit = "maxConcurrentRuns: 1, stuckAfter: 2s";
+    let (dev, _svc) = family(manifest(limit, &[RUNS_CHILD.into()]) + &child(limit, &[WAITS.into()])).await;
+    dev.begin("child/ahead", "{}").await;
+    dev.begin("s/1", "{}").await;
+    dev.when("s/1", |run| run["stuck"]["reason"].to_string().contains("for its turn")).await;
+    dev.post("child/ahead", "signals/go", "{}").await;
+    child_at(&dev, &["Awaiting"]).await;
+    dev.when("s/1", |run| phase(run) == "Running").await;
+}

@@ -129,6 +129,7 @@ async fn descriptors_stand_in_for_reflection_and_a_probe_may_be_a_grpc_call() {
     assert_eq!(dev.run("s/1", json!({"orderId": "1", "code": 13})).await["output"], "found-1");
     for (run, input, why) in [
         ("s/2", json!({"amuont": 1}), "does not fit bank.v1.Request: unrecognized field name 'amuont'"),
+        ("s/3", json!({"amount": 1.5}), "does not fit bank.v1.Request: amount: "),
         ("blind/1", json!({}), "the server has no reflection"),
         ("stream/1", json!({}), "Watch is a streaming method"),
     ] {

@@ -11,7 +11,13 @@ async fn with_oauth2(settings: &str) -> (Dev, Mock) {
         "retry: {{attempts: 1}}, timeout: 5s, oauth2: {{tokenUrl: 'http://svc/token', secret: psp, {settings}}}"
     );
     let secret = readable_secret("psp", "client_id: 'the shop', client_secret: \"hush:hush+hush\\n\"");
-    let (setup, svc) = setup(manifest("", &[step("a", &action, "")]) + &secret, true).await;
+    let (setup, svc) = setup(
+        manifest("", &[step("a", &action, "")])
+            + &secret
+            + &sagamesh_tests::dev::policy("svc", "idempotency: {keys: required}"),
+        true,
+    )
+    .await;
     (setup.start().await, svc)
 }
 
@@ -37,6 +43,7 @@ async fn a_token_is_shared_renewed_when_it_is_refused_or_expires_and_never_store
     }
     assert_eq!(bearers(&svc)[3..], ["Bearer first-t0ken", "Bearer second-t0ken", "Bearer third-t0ken"]);
     let everything = format!("{} {} {}", dev.get("s/1").await, dev.store.contents().await, dev.process.log());
+    assert_eq!(dev.store.sql("SELECT key FROM ledger WHERE expires_at IS NOT NULL").await, [""; 0]);
     assert!(everything.contains("thanks, ****") && !everything.contains("t0ken") && !everything.contains("hush"));
 }
 
@@ -49,4 +56,13 @@ async fn without_a_token_nothing_is_sent_and_the_reason_quotes_no_secret() {
     assert!(!run.to_string().contains("hush") && svc.count("POST /a") == 0);
     let body = "grant_type=client_credentials&audience=api&client_id=the+shop&client_secret=hush%3Ahush%2Bhush";
     assert_eq!(svc.all("POST /token")[0].body, body);
+}
+
+#[tokio::test]
+async fn a_token_that_is_echoed_with_the_usual_escapes_is_not_stored() {
+    let (dev, svc) = with_oauth2("").await;
+    let echoes = r#"["t0ken\/ab+cd==", "t0ken%2Fab%2Bcd%3D%3D", "t0ken/ab\u002Bcd==", "t0ken/ab+cd\u003d\u003d"]"#;
+    svc.on("POST /token", [token("t0ken/ab+cd==", 3600)]).on("POST /a", [reply(400).body(echoes)]);
+    let run = dev.run("s/1", "{}").await;
+    assert!(run["error"]["body"].is_array() && !run.to_string().contains("t0ken"), "{run}");
 }

@@ -55,3 +55,32 @@ async fn the_wait_for_a_turn_is_no_wait_for_a_lock() {
     reaches(&dev, "s/2", &["Succeeded", "Awaiting"]).await;
     assert_eq!(begun(&svc), "12");
 }
+
+#[tokio::test]
+async fn a_run_under_a_higher_limit_does_not_overtake() {
+    let (mut dev, svc) = meshed("maxConcurrentRuns: 1", &steps()).await;
+    dev.begin("s/1", "{}").await;
+    dev.begin("s/2", "{}").await;
+    dev.edit(&manifest("maxConcurrentRuns: 50", &steps())).await;
+    dev.begin("s/3", "{}").await;
+    for id in 1..=3 {
+        reaches(&dev, &format!("s/{id}"), &["Succeeded", "Awaiting"]).await;
+        dev.post(&format!("s/{id}"), "signals/go", "{}").await;
+    }
+    assert_eq!(begun(&svc), "123");
+}
+
+#[tokio::test]
+async fn what_was_made_before_the_run_is_undone_without_a_turn() {
+    let made = "{name: order, compensate: {method: DELETE, url: 'http://svc/order/${run.id}'}}".to_owned();
+    for (fields, cancels) in [("timeout: 2s", false), ("", true), ("locks: {keys: ['${run.id}']}", true)] {
+        let holds = "{name: w, kind: retriable, await: {signal: go}}".to_owned();
+        let (dev, svc) = meshed(&format!("maxConcurrentRuns: 1, {fields}"), &[made.clone(), holds]).await;
+        dev.begin("s/1", "{}").await;
+        dev.begin("s/2", "{}").await;
+        if cancels {
+            dev.post("s/2", "cancel", "").await;
+        }
+        assert_eq!((phase(&dev.ended("s/2").await), svc.lines()), ("Compensated".into(), vec!["DELETE /order/2".into()]));
+    }
+}
