@@ -31,8 +31,15 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// Begins the key of a turn. No other key has a control character.
+    /// Begins the key of a turn. A Saga's own keys have no control characters.
     pub const TURN: char = '\u{1}';
+    /// Ends a key that only the children of that key's holder can ask for.
+    pub const WITHIN: char = '\u{2}';
+
+    /// A key as its Saga wrote it.
+    pub fn shown(key: &str) -> &str {
+        key.trim_end_matches(Self::WITHIN)
+    }
 
     pub fn turn(saga: &str, capacity: u32) -> Self {
         Self { key: format!("{}{saga}", Self::TURN), shared: true, capacity: Some(capacity) }

@@ -137,8 +137,11 @@ impl Period {
             }
             Self::Until(template) => {
                 let text = template.text(scope)?;
-                let malformed =
-                    |_| format!("\"{text:.60}\" is not a time with its offset, such as 2030-01-31T09:00:00Z");
+                let malformed = |_| {
+                    format!(
+                        "\"{text:.60}\" is not a time with its offset before the year 9999, such as 2030-01-31T09:00:00Z"
+                    )
+                };
                 text.parse().map(jiff::Timestamp::as_millisecond).map_err(malformed)
             }
         }

@@ -29,7 +29,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run sagas and policies against local processes, without a cluster.
-    Dev(dev::Options),
+    Dev(Box<dev::Options>),
     /// Validate manifests without a cluster.
     Check(check::Options),
     /// Draw a Saga, as Markdown with a Mermaid diagram.
@@ -112,7 +112,7 @@ async fn run(Arguments { target, command }: Arguments) -> anyhow::Result<command
         Command::Dev(options) => {
             telemetry::log(options.log.clone(), LogFormat::Text);
             rlimit::increase_nofile_limit(1 << 16)?;
-            let dev = dev::Dev::launch(options).await?;
+            let dev = dev::Dev::launch(*options).await?;
             print!("{dev}");
             termination().await?;
             dev.stop().await;

@@ -222,7 +222,10 @@ pub fn note_obstacle(run: &mut Run, obstacle: Option<&Obstacle>, now: Millis) {
     match obstacle {
         None => run.locked(now),
         Some(Obstacle::Lock(_)) => run.admitted(now),
-        Some(Obstacle::Turn) => {}
+        Some(Obstacle::Turn { .. }) if !run.is_being_undone() => {}
+        // Undoing needs no turn.
+        Some(Obstacle::Turn { has_its_locks: true }) => run.locked(now),
+        Some(Obstacle::Turn { has_its_locks: false }) => run.admitted(now),
     }
 }
 

@@ -69,6 +69,14 @@ impl Run {
                  service's own records, and resolve the step."
             }
             Some(StuckCause::Call(call)) => self.advise_on_delivery(call).unwrap_or_else(|| self.advise_on(call)),
+            None if self.stuck.is_some()
+                && self.awaits_locks()
+                && self.child_of().is_some()
+                && self.admitted_at.is_none() =>
+            {
+                "The run stays in the queue, and goes on when its turn and its locks come. Look at the runs that have them. \
+                 If one of those waits for this run's parent, cancel either."
+            }
             None if self.stuck.is_some() && self.awaits_locks() => {
                 "The run stays in the queue, and goes on when it gets its locks. Look at the run that holds them. If \
                  this one is that run's twin, abandon it: a cancel would undo what the two have in common."

@@ -113,6 +113,10 @@ impl Run {
         })
     }
 
+    pub(super) fn flagged_child(&self) -> Option<Relative> {
+        self.child(self.child_statuses().find(|(_, status)| status.is_flagged())?.0)
+    }
+
     pub(super) fn is_flagged_only_for_children(&self) -> bool {
         let is_stuck_itself = !self.stuck_causes().is_empty() || (self.stuck.is_some() && self.stuck_child().is_none());
         let has_own_flag = is_stuck_itself || self.call_ids().any(|call| self[call].unconfirmed);

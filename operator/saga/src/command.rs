@@ -62,7 +62,11 @@ impl Run {
             return conflict(format!("the run is {}, and {need}", self.phase));
         }
         if !is_abandon && self.is_flagged_only_for_children() {
-            return conflict("the run is flagged for one of its children; repair that run, and this one follows");
+            let child = self.flagged_child().map(|child| format!(", run {} of {}", child.id, child.saga));
+            return conflict(format!(
+                "the run is flagged for its child{}; repair that run, and this one follows",
+                child.unwrap_or_default()
+            ));
         }
         let only_hurries = matches!(command, Command::Retry { .. }) && self.stuck_causes().is_empty();
         self.record(repaired, now);

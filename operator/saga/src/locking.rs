@@ -34,9 +34,27 @@ impl Run {
 
     /// What was made before the run began belongs to whoever holds the locks, so its undoing waits for them too.
     pub fn awaits_locks(&self) -> bool {
-        let needs_them =
-            self.phase == Phase::Pending || (self.phase == Phase::Compensating && self.plan.owes_from_the_start());
+        let needs_them = self.phase == Phase::Pending
+            || (self.is_being_undone() && self.plan.owes_from_the_start() && self.has_keys());
         self.locks == LockState::Queued && needs_them
+    }
+
+    pub fn is_being_undone(&self) -> bool {
+        self.phase == Phase::Compensating
+    }
+
+    /// Whether it needs more than a turn.
+    fn has_keys(&self) -> bool {
+        self.start.locks.iter().any(|lock| lock.capacity.is_none())
+    }
+
+    /// Two runs may each keep the turn that the other's child waits for, and nothing else would show that.
+    pub(super) fn overdue_for_turn(&self, pass: &mut Pass<'_>) -> Option<String> {
+        let keeps_a_turn = self.child_of()?.locks.iter().any(|lock| lock.capacity.is_some());
+        let is_waiting = self.awaits_locks() && self.needs_a_turn() && self.admitted_at.is_none();
+        (keeps_a_turn && is_waiting && pass.reached(self.timed_since + millis(self.plan.stuck_after))).then(|| {
+            format!("it has waited {} for its turn, while a run above it keeps one", Duration(self.plan.stuck_after))
+        })
     }
 
     /// Whether leaving the queue would drop work that nobody else will do, or undo another run's.
@@ -46,7 +64,8 @@ impl Run {
 
     /// From when the saga's `timeout` counts. For a run that must stay in the queue, the time there does not.
     pub(super) fn timed_from(&self) -> Option<Millis> {
-        if self.must_stay_in_queue() && !self.start.locks.is_empty() { self.locked_at } else { Some(self.timed_since) }
+        let is_queued = self.has_keys() || (self.needs_a_turn() && self.start.starter == Some(Starter::Event));
+        if self.must_stay_in_queue() && is_queued { self.locked_at } else { Some(self.timed_since) }
     }
 
     /// Why the run has waited too long for its locks, once it has.

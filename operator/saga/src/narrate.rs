@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use sagamesh_crds::{
     Json,
-    saga::{Awaited, Recipient, TrackedOutcome},
+    saga::{Awaited, Lock, Recipient, TrackedOutcome},
 };
 use sagamesh_wire::{Activity, time::Millis};
 
@@ -157,8 +157,9 @@ impl Run {
         let message = match event {
             Event::Started(start) => {
                 let parent = start.child_of().map(|parent| format!(" by run {} of {}", parent.id, parent.saga));
-                let keys =
-                    Vec::from_iter(start.locks.iter().filter(|lock| lock.capacity.is_none()).map(|lock| &*lock.key));
+                let keys = Vec::from_iter(
+                    start.locks.iter().filter(|lock| lock.capacity.is_none()).map(|lock| Lock::shown(&lock.key)),
+                );
                 let locks = (!keys.is_empty()).then(|| format!("; needs the locks {}", keys.join(", ")));
                 format!("started{}{}", parent.unwrap_or_default(), locks.unwrap_or_default())
             }

@@ -81,6 +81,7 @@ impl Run {
     pub(super) fn flag(&mut self, pass: &mut Pass<'_>) {
         let mut cause = self.stuck_causes().first().map(|&cause| (Some(cause.step()), self.explain(cause)));
         cause = cause.or_else(|| self.stuck_child().map(|(step, reason)| (Some(step), reason)));
+        cause = cause.or_else(|| self.overdue_for_turn(pass).map(|reason| (None, reason)));
         if cause.is_none() && self.must_stay_in_queue() {
             cause = self.overdue_for_locks(pass).map(|reason| (None, reason));
         }

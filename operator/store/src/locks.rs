@@ -36,8 +36,16 @@ from_row!(Blocker { key, saga, run });
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     /// Its turn under `maxConcurrentRuns` has not come.
-    Turn,
+    Turn {
+        has_its_locks: bool,
+    },
     Lock(Blocker),
+}
+
+impl Obstacle {
+    pub(crate) fn of(awaits_turn: bool, blocker: Option<Blocker>) -> Option<Self> {
+        if awaits_turn { Some(Self::Turn { has_its_locks: blocker.is_none() }) } else { blocker.map(Self::Lock) }
+    }
 }
 
 pub fn queues(locks: &[Lock]) -> Queues {
@@ -51,7 +59,8 @@ pub async fn first_blocker(database: &Database, row: i64) -> Result<Option<Block
                    ELSE (SELECT min(run) FROM locks WHERE namespace = own.namespace AND key = own.key AND shared = 0)
                  END AS earliest FROM locks own WHERE run = $1
                ) AS queues JOIN runs ON runs.id = earliest WHERE earliest < $1 ORDER BY key LIMIT 1";
-    database.first(sql, params![row]).await
+    let blocker: Option<Blocker> = database.first(sql, params![row]).await?;
+    Ok(blocker.map(|blocker| Blocker { key: saga::Lock::shown(&blocker.key).into(), ..blocker }))
 }
 
 pub async fn awaits_turn(database: &Database, row: i64) -> Result<bool> {

@@ -263,7 +263,7 @@ impl RunStore for Store {
         let read = async move |database: &Database| {
             let (awaits_turn, blocker) =
                 futures::try_join!(locks::awaits_turn(database, id.row), locks::first_blocker(database, id.row))?;
-            Ok(if awaits_turn { Some(Obstacle::Turn) } else { blocker.map(Obstacle::Lock) })
+            Ok(Obstacle::of(awaits_turn, blocker))
         };
         self.reader.run(read).await
     }

@@ -67,7 +67,8 @@ impl StoredResponse {
         // A gRPC message is no text, and stays readable as long as it keeps its length.
         let is_binary = grpc::is_grpc(&self.headers.to_map());
         let mut text = if is_binary { as_characters(&self.body) } else { self.text().unwrap_or_default() };
-        for secret in secrets.iter().filter_map(|secret| searchable(secret)) {
+        for secret in secrets.iter().filter_map(|secret| searchable(secret)).flat_map(spellings) {
+            let secret = secret.as_str();
             let (mask, as_field) = ("*".repeat(secret.len()), as_characters(secret.as_bytes()));
             for (_, value) in
                 self.headers.0.iter_mut().chain(self.trailers.iter_mut().flat_map(|trailers| &mut trailers.0))
@@ -93,6 +94,14 @@ fn searchable(secret: &str) -> Option<&str> {
     const SHORTEST: usize = 8;
     let token = secret.split_once(' ').map_or(secret, |(_scheme, token)| token);
     [token, secret].into_iter().find(|text| text.len() >= SHORTEST)
+}
+
+/// As it is, and with base64's three signs as URLs and the common JSON libraries escape them.
+fn spellings(secret: &str) -> [String; 5] {
+    const SIGNS: [&str; 3] = ["/", "+", "="];
+    [SIGNS, ["%2F", "%2B", "%3D"], ["\\/", "+", "="], ["/", "\\u002B", "="], ["/", "+", "\\u003d"]].map(|escapes| {
+        SIGNS.into_iter().zip(escapes).fold(secret.to_owned(), |text, (sign, escape)| text.replace(sign, escape))
+    })
 }
 
 /// A request that the `enqueue` fallback hands to the operator.

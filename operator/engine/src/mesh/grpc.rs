@@ -45,10 +45,18 @@ impl MeshTransport {
         let read = async |max_age| {
             let method = self.method(&call.run, call.spec(), max_age).await?;
             let mut json = serde_json::Deserializer::from_str(if json.is_empty() { "{}" } else { json });
-            match DynamicMessage::deserialize(method.input(), &mut json) {
+            let mut track = serde_path_to_error::Track::new();
+            match DynamicMessage::deserialize(
+                method.input(),
+                serde_path_to_error::Deserializer::new(&mut json, &mut track),
+            ) {
                 Ok(message) => Ok((method, in_order(&message))),
                 Err(cause) => {
-                    Err(Error::Unfit { message: method.input().full_name().into(), cause: cause.to_string() })
+                    // The place in our own JSON would tell the Saga's author nothing.
+                    let (field, cause) = (track.path().to_string(), cause.to_string());
+                    let cause = cause.split(" at line ").next().unwrap_or_default();
+                    let cause = if field.starts_with(['.', '?']) { cause.into() } else { format!("{field}: {cause}") };
+                    Err(Error::Unfit { message: method.input().full_name().into(), cause })
                 }
             }
         };

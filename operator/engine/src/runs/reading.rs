@@ -47,7 +47,9 @@ impl Runs {
                 view.reason = Some(Error::Locked(blocker.clone()).to_string());
                 view.waits_for = Some(LockHolder { key: blocker.key, saga: blocker.saga, id: blocker.run });
             }
-            Some(Obstacle::Turn) => view.reason = Some("it waits for its turn, under maxConcurrentRuns".into()),
+            Some(Obstacle::Turn { .. }) => {
+                _ = view.reason.get_or_insert("it waits for its turn, under maxConcurrentRuns".into())
+            }
             None => {}
         }
         Ok(view)

@@ -34,16 +34,26 @@ pub fn check_id(id: &str) -> Result<(), Error> {
     Ok(())
 }
 
-/// A child would wait for its own parent if it took these too.
-fn without_those_held(mut locks: Vec<Lock>, held: &[Lock]) -> Result<Vec<Lock>, Error> {
-    let held = HashMap::<_, _>::from_iter(held.iter().map(|lock| (&lock.key, lock.shared)));
-    if let Some(Lock { key, .. }) = locks.iter().find(|lock| !lock.shared && held.get(&lock.key) == Some(&true)) {
-        return Err(Error::Invalid(format!(
-            "it needs the lock {key} to itself, and its parent only shares that; list it in the parent's locks.keys"
-        )));
+/// A child would wait for its own parent if it took a key that is held for it. It takes the key within that one, so that
+/// it still waits for the other children.
+fn within_those_held(locks: Vec<Lock>, held: &[Lock]) -> Result<Vec<Lock>, Error> {
+    let is_shared = HashMap::<_, _>::from_iter(held.iter().map(|lock| (&lock.key, lock.shared)));
+    let mut own = Vec::new();
+    for mut lock in locks {
+        while is_shared.get(&lock.key) == Some(&false) {
+            lock.key.push(Lock::WITHIN);
+        }
+        if !is_shared.contains_key(&lock.key) {
+            own.push(lock);
+        } else if !lock.shared {
+            let key = Lock::shown(&lock.key);
+            let remedy = "list it in the parent's locks.keys";
+            return Err(Error::Invalid(format!(
+                "it needs the lock {key} to itself, and its parent only shares that; {remedy}"
+            )));
+        }
     }
-    locks.retain(|lock| !held.contains_key(&lock.key));
-    Ok(locks)
+    Ok(own)
 }
 
 impl Runs {
@@ -145,7 +155,7 @@ impl Runs {
         let turn = plan.max_concurrent_runs.map(|capacity| Lock::turn(&name.saga, capacity));
         let mut locks = Vec::from_iter(locks.into_iter().flatten().chain(lock).chain(turn));
         if let Some(Starter::Parent(parent)) = &starter {
-            locks = without_those_held(locks, &parent.locks)?;
+            locks = within_those_held(locks, &parent.locks)?;
         }
 
         let size = input.text().len() + enqueued.as_ref().map_or(0, |enqueued| enqueued.sealed.len());

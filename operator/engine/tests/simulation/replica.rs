@@ -18,7 +18,7 @@ use sagamesh_engine::{
 use sagamesh_ledger::{Ledger, OperatorKey, Quota};
 use sagamesh_net::drain::Drain;
 use sagamesh_saga::{Command, Reply, SelectedEndpoint};
-use sagamesh_store::Pauses;
+use sagamesh_store::{Obstacle, Pauses};
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
@@ -145,7 +145,10 @@ impl Process {
         self.may_crash().await;
         let world = &self.world;
         let exchange = async {
-            let is_blocked = !world.state().database.obstacles.is_empty();
+            // Undoing needs no turn, and neither does a child that undoes.
+            let is_undoing = call.id.undo || call.start.child_of().is_some_and(|parent| parent.key.contains(".undo."));
+            let blocks = |obstacle: &Obstacle| matches!(obstacle, Obstacle::Lock(_)) || !is_undoing;
+            let is_blocked = world.state().database.obstacles.iter().any(blocks);
             let own = Call { run: world.place_of(&call.run).unwrap(), id: call.id };
             // A run that leaves the queue unserved still says so.
             world.state().sent_unlocked |= is_blocked && call.plan.on_end != Some(call.id.step);

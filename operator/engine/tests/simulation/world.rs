@@ -100,8 +100,13 @@ impl World {
         let sidecars = *rng.choice(&[[true, true], [true, true], [true, false], [false, false]]).unwrap();
         let mut state = State { pods: sidecars.map(Pod::new).into(), ..State::default() };
         let lock = root.plan.locks.as_ref().map(|_| Blocker { key: "k".into(), saga: "s".into(), run: "ahead".into() });
-        state.database.obstacles =
-            root.plan.max_concurrent_runs.map(|_| Obstacle::Turn).into_iter().chain(lock.map(Obstacle::Lock)).collect();
+        state.database.obstacles = root
+            .plan
+            .max_concurrent_runs
+            .map(|_| Obstacle::Turn { has_its_locks: lock.is_none() })
+            .into_iter()
+            .chain(lock.map(Obstacle::Lock))
+            .collect();
         for (index, step) in root.plan.steps.iter().enumerate() {
             if step.is_compensate_only() && !root.habits(index, 0).is_skipped {
                 state.truths.entry((ROOT, index, 0)).or_default().stands = true;

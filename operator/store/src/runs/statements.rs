@@ -50,7 +50,7 @@ pub async fn insert(database: &Database, run: &NewRun, replica: i64) -> Result<O
         return Ok(Some(Started::Blocked(blocker)));
     }
     let awaits_turn = locks::take_turn(database, &name.namespace, &run.locks, row).await?;
-    let obstacle = if awaits_turn { Some(Obstacle::Turn) } else { blocker.map(Obstacle::Lock) };
+    let obstacle = Obstacle::of(awaits_turn, blocker);
     definitions::put(database, &run.definition)?;
     database.send_row(RECORD, params![row, 0, &pack(&run.records)])?;
     if run.is_declared {

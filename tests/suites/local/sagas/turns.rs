@@ -81,6 +81,9 @@ async fn what_was_made_before_the_run_is_undone_without_a_turn() {
         if cancels {
             dev.post("s/2", "cancel", "").await;
         }
-        assert_eq!((phase(&dev.ended("s/2").await), svc.lines()), ("Compensated".into(), vec!["DELETE /order/2".into()]));
+        assert_eq!(
+            (phase(&dev.ended("s/2").await), svc.lines()),
+            ("Compensated".into(), vec!["DELETE /order/2".into()])
+        );
     }
 }

@@ -53,7 +53,7 @@ async fn a_time_or_a_timeout_is_computed_and_one_that_is_none_fails_the_step() {
         ("2020-01-01T02:00:00+02:00", "step ask got no signal within 30ms"),
         (
             "2020-01-01",
-            "step nap cannot wait: \"2020-01-01\" is not a time with its offset, such as 2030-01-31T09:00:00Z",
+            "step nap cannot wait: \"2020-01-01\" is not a time with its offset before the year 9999, such as 2030-01-31T09:00:00Z",
         ),
     ] {
         assert_eq!(dev.run(&format!("s/{}", at.len()), json!({"at": at, "patience": 30})).await["reason"], reason);
