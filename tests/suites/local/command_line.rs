@@ -170,3 +170,20 @@ async fn promtool_accepts_the_metrics() {
     assert_eq!(dev.metric(r#"sagamesh_runs_ended_total{phase="Completed",saga="default/s"}"#).await, 1.0);
     assert_eq!(dev.metric(r#"sagamesh_retries_total{destination="default/svc",outcome="sent"}"#).await, 2.0);
 }
+
+#[tokio::test]
+async fn graph_shows_waits_alternatives_children_and_the_end() {
+    let mut graph = sagamesh_tests::process::command(sagamesh_tests::binary("sagamesh"));
+    graph.args(["graph", "order", "-f"]).arg(sagamesh_tests::repository().join("examples/shop/manifests"));
+    let text = sagamesh_tests::process::succeed(&mut graph).await;
+    for words in [
+        "window<br>sleeps",
+        "every 4h",
+        "| run `refund` |",
+        "| ship[road] | pivot | `POST http://road/parcels`",
+        "| onEnd |",
+        "`grpc://fraud/",
+    ] {
+        assert!(text.contains(words), "{words}:\n{text}");
+    }
+}

@@ -212,3 +212,23 @@ async fn a_child_that_waits_for_a_turn_while_its_parent_keeps_one_is_flagged() {
     child_at(&dev, &["Awaiting"]).await;
     dev.when("s/1", |run| phase(run) == "Running").await;
 }
+
+#[tokio::test]
+async fn the_pages_of_a_parent_and_its_child_lead_to_each_other() {
+    let (dev, _svc) = family(
+        manifest("", &[RUNS_CHILD.into()])
+            + &child("", &["{name: nap, sleep: {until: '2999-01-01T00:00:00Z'}}".into()]),
+    )
+    .await;
+    dev.begin("s/1", "{}").await;
+    let own = child_at(&dev, &["Sleeping"]).await.replace('/', "&id=");
+    for (run, words) in [
+        ("s&id=1", own.replace('&', "&amp;").replace('.', "%2E")),
+        (&own, "saga=s&amp;id=1".into()),
+        (&own, "Sleeps until 2999-01-01".into()),
+    ] {
+        let page =
+            sagamesh_tests::client::Call::new(dev.api, "localhost", &format!("GET /run?namespace=default&saga={run}"));
+        assert!(page.send().await.text().contains(&words), "{words}");
+    }
+}
