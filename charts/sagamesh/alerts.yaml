@@ -75,6 +75,27 @@ groups:
           summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.destination }} fail"
           description: "As counted by the {{ $labels.direction }} sidecars."
           runbook: sagamesh explain SagameshServiceFailing
+      - alert: SagameshGatewayFailing
+        expr: |
+          sum by (gateway, route) (rate(sagamesh_gateway_requests_total{class="5xx"}[5m]))
+            / sum by (gateway, route) (rate(sagamesh_gateway_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.route }} of {{ $labels.gateway }} fail"
+          description: The Services page of `sagamesh dashboard` shows which backend, and the gateway's log why.
+          runbook: sagamesh explain SagameshGatewayFailing
+      - alert: SagameshGatewayRefusing
+        expr: |
+          sum by (gateway, route) (rate(sagamesh_gateway_requests_total{class="4xx"}[5m]))
+            / sum by (gateway, route) (rate(sagamesh_gateway_requests_total[5m])) > 0.9
+            and sum by (gateway, route) (increase(sagamesh_gateway_requests_total{class="2xx"}[6h])) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The route {{ $labels.route }} of {{ $labels.gateway }} now refuses nearly every request"
+          description: A token issuer's key or a webhook's secret may have changed.
+          runbook: sagamesh explain SagameshGatewayRefusing
 
   - name: sagamesh-operator
     rules:

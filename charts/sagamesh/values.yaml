@@ -82,6 +82,10 @@ egress:
   # A Secret there with tls.crt and tls.key. Every host that asks for a client's certificate is shown this one.
   clientCertificateFrom: {name: ""}
 
+access:
+  # Who may reach the operator with the sagamesh command. What they may then do is granted in each namespace.
+  groups: [system:authenticated]
+
 secrets:
   # Steps read only Secrets labelled sagamesh.io/readable, but RBAC cannot select by label. With false, the operator
   # can get Secrets only in the namespaces where you bind the ClusterRole sagamesh-secret-reader to it.

@@ -9,10 +9,11 @@ use crate::{
     gateway::ApiGateway,
     saga::Saga,
     saga_run::SagaRun,
+    sign_in::SignIn,
 };
 
 /// Each with its plural name.
-pub fn all() -> [(String, Value); 7] {
+pub fn all() -> [(String, Value); 8] {
     [
         Saga::crd(),
         SagaRun::crd(),
@@ -21,13 +22,14 @@ pub fn all() -> [(String, Value); 7] {
         Subscription::crd(),
         Topic::crd(),
         ApiGateway::crd(),
+        SignIn::crd(),
     ]
     .map(|crd| {
         let mut definition = json!(crd);
         definition["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
         let version = &mut definition["spec"]["versions"][0];
         if let Value::Array(columns) = &mut version["additionalPrinterColumns"] {
-            if crd.spec.names.kind != "SagaRun" {
+            if !["SagaRun", "SignIn"].contains(&crd.spec.names.kind.as_str()) {
                 let path = |field| format!(".status.conditions[?(@.type==\"Ready\")].{field}");
                 let ready = |name, field| json!({"name": name, "type": "string", "jsonPath": path(field)});
                 columns.extend([ready("Ready", "status"), ready("Reason", "reason")]);

@@ -13,6 +13,7 @@ pub mod namespace;
 pub mod saga;
 pub mod saga_run;
 mod sections;
+pub mod sign_in;
 pub mod template;
 mod validation;
 

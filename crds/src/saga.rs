@@ -4,15 +4,19 @@ mod applying;
 mod call;
 mod call_spec;
 mod delivery;
+mod labels;
 mod listening;
 mod locks;
 mod order;
 mod payload;
 mod plan;
 mod references;
+mod sensitive;
 mod shape;
 mod step;
 mod waiting;
+
+use std::collections::BTreeMap;
 
 pub(crate) use call::check_header_name;
 pub use call::{CallPlan, OAuth2, Recipient, Rendered};
@@ -25,6 +29,7 @@ pub use locks::{Lock, Locks};
 pub use order::StepSet;
 pub use plan::{MAX_ITEMS, Mode, Plan};
 use schemars::JsonSchema;
+pub use sensitive::{MASK, Sensitive};
 use serde::{Deserialize, Serialize};
 pub use step::{Alternative, ForEach, Step, Work};
 pub(crate) use step::{NAME_RULE, is_name};
@@ -50,6 +55,10 @@ pub struct SagaSpec {
     pub retention: Option<Duration>,
     /// Pods of other namespaces that may start, read, signal and cancel runs.
     pub allow: Option<Vec<Allowed>>,
+    /// Up to 8 values by which a run can be found, such as customer: "${input.email}". They may read any step.
+    pub labels: Option<BTreeMap<String, String>>,
+    /// Paths such as input.card. Runs are then stored encrypted, and these values are shown as a mask.
+    pub sensitive: Option<Vec<String>>,
     /// Taken all at once before the first step, and shared by all Sagas of the namespace.
     pub locks: Option<LocksSpec>,
     /// Further runs wait as Pending, in the order of their starts. Up to 10,000.

@@ -64,7 +64,7 @@ pub enum ApiError {
     Failed,
 }
 
-async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+pub async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
     let result = tokio::time::timeout(API_TIMEOUT, request).await.map_err(|_| ApiError::TimedOut)?;
     result.map_err(|error| match error {
         kube::Error::Api(status) => ApiError::Refused(status.message),

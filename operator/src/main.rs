@@ -8,6 +8,7 @@ mod inject;
 mod maintenance;
 mod reconcile;
 mod saga_runs;
+mod sign_in;
 mod status;
 mod store;
 mod trial_broker;
@@ -178,7 +179,9 @@ async fn start(arguments: Arguments) -> anyhow::Result<(Arc<Server>, Drain, Arc<
         topology: watched.topology.clone(),
         namespace: namespace.clone(),
     };
-    webhooks.serve(Listener::bind_everywhere(WEBHOOK_PORT)?, server.credentials.clone(), &drain);
+    let door = sign_in::Door::new(client.clone(), server.clone());
+    supervise("deleting old sign-ins", door.clone().sweep());
+    webhooks.serve(Listener::bind_everywhere(WEBHOOK_PORT)?, door.router(), server.credentials.clone(), &drain);
     server.accept_sidecars(Listener::bind_everywhere(SIDECARS_PORT)?, cluster.clone());
     server.serve_pods(Listener::bind_everywhere(MESH_PORT)?, Listener::bind_everywhere(API_PORT)?);
     server.serve_admin(Listener::bind((Ipv4Addr::LOCALHOST, PEOPLES_PORT).into())?);

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use axum::{
     Extension, Json, Router,
     extract::{DefaultBodyLimit, State},
-    middleware::map_response,
+    http::StatusCode,
+    middleware::{map_request, map_response},
     response::Response,
     routing::post,
 };
@@ -13,7 +14,7 @@ use kube::{
     ResourceExt,
     core::{
         DynamicObject,
-        admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, SerializePatchError},
+        admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, Operation, SerializePatchError},
     },
 };
 use sagamesh_crds::{ValidationErrors, manifest::Content};
@@ -82,13 +83,33 @@ async fn validate(State(webhooks): State<Arc<Webhooks>>, review: Review) -> Revi
     respond(review, async move |request| tokio::task::block_in_place(|| webhooks.validate(request))).await
 }
 
+/// Whatever a `SignIn` says of its user is replaced with what the API server knows. One that is edited names nobody, since
+/// its maker can have a mightier user edit it, such as the garbage collector.
+async fn name_user(review: Review) -> Review {
+    respond(review, async |request| {
+        let user = (request.operation == Operation::Create).then_some(&request.user_info);
+        let patch = json!([{"op": "add", "path": "/spec/user", "value": user}]);
+        Ok(AdmissionResponse::from(request).with_patch(serde_json::from_value(patch).expect("it is a patch"))?)
+    })
+    .await
+}
+
+/// Any user of the cluster may reach this port through the API server's proxy, which sets this header.
+async fn refuse_proxied(request: axum::extract::Request) -> Result<axum::extract::Request, StatusCode> {
+    if request.headers().contains_key("x-forwarded-uri") { Err(StatusCode::FORBIDDEN) } else { Ok(request) }
+}
+
 impl Webhooks {
-    pub fn serve(self, listener: Listener, credentials: Arc<Credentials>, drain: &Drain) {
-        let router = Router::new().route("/inject", post(inject)).route("/validate", post(validate));
+    /// `for_people` shares the port, since that is the one which the API server is known to reach.
+    pub fn serve(self, listener: Listener, for_people: Router, credentials: Arc<Credentials>, drain: &Drain) {
+        let router = Router::new()
+            .route("/inject", post(inject))
+            .route("/validate", post(validate))
+            .route("/sign-in", post(name_user));
+        let router = router.layer(map_request(refuse_proxied)).with_state(Arc::new(self)).merge(for_people);
         // Each connection that the API server kept to a lost node would cost one request its whole timeout.
         let router = router.layer(map_response(async |response: Response| (Extension(LastResponse), response)));
-        let (router, shared) =
-            (router.layer(DefaultBodyLimit::max(MAX_REVIEW)).with_state(Arc::new(self)), drain.clone());
+        let (router, shared) = (router.layer(DefaultBodyLimit::max(MAX_REVIEW)), drain.clone());
         listener.limit(1024).spawn(drain, move |tcp, _| {
             let (router, credentials, drain) = (router.clone(), credentials.clone(), shared.clone());
             async move {

@@ -2,9 +2,10 @@
 
 use std::{sync::LazyLock, time::Duration};
 
+use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
-use sagamesh_net::telemetry::{CALL_SECONDS, counter, gauge, histogram, register};
-use sagamesh_wire::{Code, ServiceName};
+use sagamesh_net::telemetry::{CALL_SECONDS, Throttle, counter, gauge, histogram, register};
+use sagamesh_wire::{Calls, Code, ServiceName};
 
 static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter("sagamesh_requests_total", "Requests answered, by class of status.", &["direction", "destination", "class"])
@@ -39,6 +40,8 @@ pub struct Traffic {
     destination: String,
     requests: [IntCounter; 5],
     duration: Histogram,
+    unreported: Mutex<Calls>,
+    pub failure_lines: Throttle,
 }
 
 impl Traffic {
@@ -56,6 +59,8 @@ impl Traffic {
         Self {
             requests: ["1xx", "2xx", "3xx", "4xx", "5xx"].map(requests),
             duration: DURATION.with_label_values(&[direction, &destination]),
+            unreported: Mutex::default(),
+            failure_lines: Throttle::new(),
             direction,
             destination,
         }
@@ -64,14 +69,20 @@ impl Traffic {
     pub fn responded(&self, status: u16, took: Duration) {
         self.requests[usize::from(status / 100).clamp(1, 5) - 1].inc();
         self.duration.observe(took.as_secs_f64());
+        self.unreported.lock().note(status >= 500, took);
+    }
+
+    pub fn take_unreported(&self) -> Option<Calls> {
+        Some(std::mem::take(&mut *self.unreported.lock())).filter(|calls| *calls != Calls::default())
     }
 
     pub fn rejected(&self, code: Code) {
         ERRORS.with_label_values(&[self.direction, &self.destination, code.name()]).inc();
     }
 
-    pub fn retry(&self, outcome: &str) {
-        RETRIES.with_label_values(&[&self.destination, outcome]).inc();
+    pub fn retry(&self, is_granted: bool) {
+        RETRIES.with_label_values(&[self.destination.as_str(), if is_granted { "sent" } else { "denied" }]).inc();
+        self.unreported.lock().retries += u64::from(is_granted);
     }
 
     pub fn fell_back(&self, kind: &str) {

@@ -1,5 +1,7 @@
 //! A store of the test's own, of the kind that `STORE` names, so that one suite runs on both.
 
+use sagamesh_ledger::OperatorKey;
+use sagamesh_wire::StoredResponse;
 use tempfile::TempDir;
 
 use crate::postgres::Postgres;
@@ -42,14 +44,28 @@ impl TestStore {
         statement.query_map([], text).unwrap().map(Result::unwrap).collect()
     }
 
-    /// Everything that it holds about runs and keys, with stored bodies decoded.
+    /// Everything that it holds about runs and keys, with stored responses decrypted as `dev` would, and decoded.
     pub async fn contents(&self) -> String {
         let tables =
             "SELECT records FROM history UNION ALL SELECT summary FROM runs UNION ALL SELECT spec FROM definitions
                       UNION ALL SELECT key || state || coalesce(answer, '') FROM ledger";
-        let responses = self.sql("SELECT answer FROM ledger WHERE answer IS NOT NULL").await;
-        let bodies =
-            responses.iter().map(|json| serde_json::from_str::<sagamesh_wire::StoredResponse>(json).unwrap().body);
-        self.sql(tables).await.into_iter().chain(bodies.map(|body| String::from_utf8_lossy(&body).into())).collect()
+        let (key, mut contents) = (OperatorKey::new(b"dev"), self.sql(tables).await.concat());
+        for stored in self.sql("SELECT answer FROM ledger WHERE answer IS NOT NULL").await {
+            let json = key.open_json(&stored).unwrap();
+            contents += &json;
+            contents += &String::from_utf8_lossy(&serde_json::from_str::<StoredResponse>(&json).unwrap().body);
+        }
+        contents
+    }
+
+    /// The bytes of SQLite's files, free pages and all. PostgreSQL keeps old rows until it vacuums, so of it, a dump.
+    pub async fn bytes(&self) -> Vec<u8> {
+        match self {
+            Self::Sqlite(directory) => {
+                let files = std::fs::read_dir(directory.path()).unwrap();
+                files.flat_map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect()
+            }
+            Self::Postgres(postgres) => postgres.run("pg_dump", &[&postgres.url()]).await.into(),
+        }
     }
 }

@@ -13,6 +13,9 @@ rules:
   - {apiGroups: [sagamesh.io], resources: [{{ . }}/status], verbs: [patch]}
   {{- end }}
   - {apiGroups: [sagamesh.io], resources: [sagaruns], verbs: [delete]}
+  # To learn who uses the sagamesh command, and what they may do.
+  - {apiGroups: [sagamesh.io], resources: [signins], verbs: [get, list, delete]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   # To fit a sidecar to its pod's namespace.
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
@@ -94,13 +97,46 @@ rules:
     resources: {{ include "sagamesh.resources" . }}
     verbs: [get, list, watch]
 ---
-# What the sagamesh command and its dashboard need. Whoever is bound to it may do anything with any run.
+# No such resource as runs is stored in Kubernetes. The operator asks whether its user has these rights.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sagamesh-view-runs
+  labels: {{- include "sagamesh.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [sagamesh.io], resources: [signins], verbs: [create]}
+  - {apiGroups: [sagamesh.io], resources: [runs], verbs: [get, list]}
+---
+# A namespace's admin has it, and so may grant it there.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sagamesh-operate-runs
+  labels:
+    {{- include "sagamesh.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - {apiGroups: [sagamesh.io], resources: [signins], verbs: [create]}
+  - {apiGroups: [sagamesh.io], resources: [runs], verbs: [get, list, create, update, delete]}
+---
+# The way to the operator, through the API server. Without a ticket it leads to nothing.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: sagamesh-operate
+  name: sagamesh-reach
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "sagamesh.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
-  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+  - {apiGroups: [""], resources: [services/proxy], resourceNames: ["https:sagamesh-operator:443"], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sagamesh-reach
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sagamesh.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sagamesh-reach}
+subjects:
+  {{- range dig "access" "groups" (list "system:authenticated") .Values.AsMap }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ . | quote }}}
+  {{- end }}

@@ -35,6 +35,11 @@ webhooks:
         - {key: sagamesh.io/inject, operator: In, values: [enabled]}
         {{- end }}
   {{- end }}
+  - name: sign-in.sagamesh.io
+    {{- include "sagamesh.webhook" (dict "namespace" .Release.Namespace "path" "/sign-in") | nindent 4 }}
+    rules: [{apiGroups: [sagamesh.io], apiVersions: [v1alpha1], resources: [signins], operations: [CREATE, UPDATE]}]
+    # So that its deletion never waits for the operator.
+    matchConditions: [{name: is-not-being-deleted, expression: "!has(object.metadata.deletionTimestamp) || oldObject == null"}]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -1,6 +1,6 @@
 //! What is refused, or remarked on, when a definition is applied. A run that was stored before a rule is still read.
 
-use super::{Kind, Mode, Plan, Step};
+use super::{Kind, Locks, Mode, Plan, Sensitive, Step};
 use crate::{ValidationError, ValidationErrors, expression::Expression};
 
 impl Plan {
@@ -17,6 +17,16 @@ impl Plan {
                     format!("step {name:?} awaits this signal too, so one would pass both; rename one of them");
                 errors.add(format!("spec.steps[{step}].await.signal"), message);
             }
+        }
+        let scope = self.sensitive.in_scope(self, None);
+        let mut require_clear = |path: String, expressions: Vec<&Expression>| {
+            let message =
+                "reads a sensitive value, and is itself stored and shown in clear; use another, such as an id";
+            errors.require(!scope.is_read_by(expressions), path, message);
+        };
+        require_clear("spec.locks".into(), self.locks.iter().flat_map(Locks::expressions).collect());
+        for (name, value) in &self.labels {
+            require_clear(format!("spec.labels.{name}"), value.expressions().collect());
         }
         errors
     }
@@ -41,14 +51,33 @@ impl Plan {
             path,
             message: format!("step {name:?}: after a 500 it is not sent again, and needs a person; {remedy}"),
         };
-        retried.into_iter().map(hint).collect()
+        retried.into_iter().map(hint).chain(self.hints_on_sensitive()).collect()
+    }
+
+    fn hints_on_sensitive(&self) -> Vec<ValidationError> {
+        let (mut hints, scope) = (ValidationErrors::default(), self.sensitive.in_scope(self, None));
+        for (path, output) in [("spec.output", &self.output), ("spec.outputOnFailure", &self.output_on_failure)] {
+            let is_masked = output.as_ref().is_some_and(|output| !scope.parts_of(output).is_empty());
+            hints.require(
+                !is_masked,
+                path,
+                "holds a sensitive value, which a parent run gets, and any other caller sees as ***",
+            );
+        }
+        for path in self.sensitive.paths().filter(|path| path[0] == "input") {
+            let mut alone = Sensitive::default();
+            alone.add(&path, Sensitive::whole());
+            let is_read = alone.is_read_by(self.expressions().into_iter().flat_map(|(_, expressions)| expressions));
+            hints.require(is_read, "spec.sensitive", &format!("nothing reads {}; check its spelling", path.join(".")));
+        }
+        hints.0
     }
 
     /// All of them, by where they stand.
-    fn expressions(&self) -> Vec<(String, Vec<&Expression>)> {
-        let locks = self.locks.iter().flat_map(|locks| &locks.keys).flat_map(|(key, _)| key.expressions());
+    pub fn expressions(&self) -> Vec<(String, Vec<&Expression>)> {
         let mut all = vec![
-            ("spec.locks".into(), locks.collect()),
+            ("spec.locks".into(), self.locks.iter().flat_map(Locks::expressions).collect()),
+            ("spec.labels".into(), self.labels.iter().flat_map(|(_, value)| value.expressions()).collect()),
             ("spec.output".into(), self.output.iter().flat_map(|output| output.expressions()).collect()),
             (
                 "spec.outputOnFailure".into(),

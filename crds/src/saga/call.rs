@@ -37,6 +37,8 @@ pub struct CallPlan {
     pub attempts: u32,
     /// The first wait and the longest.
     pub backoff: (time::Duration, time::Duration),
+    /// Changes whenever its request does, or what its response means.
+    pub source: String,
 }
 
 #[derive(Debug)]
@@ -138,13 +140,17 @@ impl CallPlan {
         path: &str,
         errors: &mut ValidationErrors,
     ) -> Option<Self> {
+        let call = match (&spec.publish, &spec.saga) {
+            (Some(publish), _) => Self::publishing(spec, publish, sees, path, errors),
+            (_, Some(saga)) => Self::for_child(spec, saga, sees, path, errors),
+            _ => Self::for_request(spec, sees, path, errors),
+        };
+        let source = serde_json::json!(CallSpec { timeout: None, retry: None, ..spec.clone() }).to_string();
+        Some(Self { source, ..call? })
+    }
+
+    fn for_request(spec: &CallSpec, sees: &Visible<'_>, path: &str, errors: &mut ValidationErrors) -> Option<Self> {
         let at = |field: &str| format!("{path}.{field}");
-        if let Some(publish) = &spec.publish {
-            return Self::publishing(spec, publish, sees, path, errors);
-        }
-        if let Some(saga) = &spec.saga {
-            return Self::for_child(spec, saga, sees, path, errors);
-        }
         let url = spec.url.as_deref().ok_or_else(|| "is missing".to_owned()).and_then(Url::of_call);
         let url = errors.note(at("url"), url.and_then(|url| sees.check(url.expressions()).map(|()| url)));
         spec.check_request(url.as_ref().is_some_and(|url| url.origin.is_grpc), path, errors);
@@ -238,6 +244,7 @@ impl CallPlan {
             timeout: defaults::CALL_TIMEOUT.0,
             attempts: defaults::CALL_ATTEMPTS,
             backoff: Backoff::default().bounds(defaults::CALL_LONGEST_BACKOFF),
+            source: String::new(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time;
 
 use super::{
-    CallPlan, CallSpec, Kind, Mode, Plan, RetrySpec, Step, StepSet, Work, call::Recipient, payload::Payload,
+    CallPlan, CallSpec, Kind, Mode, Plan, RetrySpec, Sensitive, Step, StepSet, Work, call::Recipient, payload::Payload,
     references::Visible,
 };
 use crate::{
@@ -69,6 +69,8 @@ impl Plan {
             stuck_after: defaults::STUCK_AFTER.0,
             retention: RETENTION,
             allow: Vec::new(),
+            labels: Vec::new(),
+            sensitive: Sensitive::default(),
             locks: None,
             steps: vec![step],
             output: None,

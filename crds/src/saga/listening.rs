@@ -128,7 +128,7 @@ pub(super) fn check_tracked(saga: &SagaSpec, errors: &mut ValidationErrors) {
         )
     };
     let refusal = "has no meaning in a Saga with track, which only follows events; remove it";
-    for field in stated(serde_json::json!(saga), &["track", "steps", "stuckAfter", "retention", "allow"]) {
+    for field in stated(serde_json::json!(saga), &["track", "steps", "stuckAfter", "retention", "allow", "sensitive"]) {
         errors.add(format!("spec.{field}"), refusal);
     }
     for (index, step @ StepSpec { events, .. }) in saga.steps.iter().enumerate() {

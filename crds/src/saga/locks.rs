@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{LocksSpec, MAX_ITEMS, OnConflict, StepSet, StepSpec, references::Visible};
 use crate::{
     ValidationErrors, defaults,
-    expression::Scope,
+    expression::{Expression, Scope},
     template::{Template, without_controls},
 };
 
@@ -16,7 +16,7 @@ const MAX_LOCK_KEY: usize = 512;
 #[derive(Debug)]
 pub struct Locks {
     /// Each with whether it is shared.
-    pub(super) keys: Vec<(Template, bool)>,
+    keys: Vec<(Template, bool)>,
     pub waits: bool,
     pub timeout: time::Duration,
 }
@@ -63,6 +63,10 @@ impl Locks {
         }
         let timeout = spec.timeout.unwrap_or(defaults::LOCKS_TIMEOUT).0;
         Self { keys, waits: spec.on_conflict != Some(OnConflict::Reject), timeout }
+    }
+
+    pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        self.keys.iter().flat_map(|(key, _)| key.expressions())
     }
 
     /// Each key once. One that is wanted both ways is exclusive.

@@ -5,7 +5,7 @@ use std::{sync::Arc, time};
 use serde_json::Value;
 
 use super::{
-    CallPlan, Locks, SagaSpec, Step, Work,
+    CallPlan, Locks, SagaSpec, Sensitive, Step, Work, labels,
     listening::{Listen, check_tracked},
     order,
     references::Visible,
@@ -14,7 +14,7 @@ use crate::{
     Allowed, Json, ValidationErrors, defaults,
     events::{Intake, OnFailure, TopicRef},
     expression::Expression,
-    template::{Document, Origin},
+    template::{Document, Origin, Template},
     validation::read_spec,
 };
 
@@ -34,6 +34,8 @@ pub struct Plan {
     pub stuck_after: time::Duration,
     pub retention: time::Duration,
     pub allow: Vec<Allowed>,
+    pub labels: Vec<(String, Template)>,
+    pub sensitive: Sensitive,
     pub locks: Option<Locks>,
     pub max_concurrent_runs: Option<u32>,
     pub steps: Vec<Step>,
@@ -122,6 +124,8 @@ impl Plan {
             stuck_after: spec.stuck_after.unwrap_or(defaults::STUCK_AFTER).0,
             retention: spec.retention.unwrap_or(defaults::RETENTION).0,
             allow,
+            labels: labels::compile(spec, &everything, &mut errors),
+            sensitive: Sensitive::compile(spec.sensitive.as_deref().unwrap_or_default(), &spec.steps, &mut errors),
             locks: spec.locks.as_ref().map(|locks| Locks::compile(locks, &spec.steps, &mut errors)),
             max_concurrent_runs: spec.max_concurrent_runs,
             steps,
@@ -140,7 +144,10 @@ impl Plan {
     pub fn check_input(&self, input: &Json) -> Result<(), String> {
         let Some(schema) = &self.input_schema else { return Ok(()) };
         let input: Value = serde_json::from_str(input.text()).map_err(|error| error.to_string())?;
-        schema.validate(&input).map_err(|error| format!("input{}: {:.300}", error.instance_path(), error.to_string()))
+        schema.validate(&input).map_err(|error| {
+            let why = if self.sensitive.is_empty() { error.to_string() } else { error.masked().to_string() };
+            format!("input{}: {why:.300}", error.instance_path())
+        })
     }
 
     /// Its steps without `onEnd`.

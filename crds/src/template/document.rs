@@ -57,6 +57,15 @@ impl Document {
         }
     }
 
+    /// If it is nothing but a path.
+    pub fn as_path(&self) -> Option<&Path> {
+        match self {
+            Self::Text(Template(pieces)) if let [Piece::Value(only)] = &pieces[..] => only.as_path(),
+            Self::OrNull(only) => only.as_path(),
+            _ => None,
+        }
+    }
+
     pub fn expressions(&self) -> Vec<&Expression> {
         match self {
             Self::Fixed(_) => Vec::new(),

@@ -106,6 +106,11 @@ impl Url {
         self.rest.expressions()
     }
 
+    /// The path and the query, with this text for each expression.
+    pub fn with_each_value_as(&self, text: &str) -> String {
+        self.rest.0.iter().map(|piece| if let Piece::Fixed(fixed) = piece { fixed } else { text }).collect()
+    }
+
     /// The path and the query.
     pub fn render(&self, scope: &Scope) -> Result<String, String> {
         let (mut url, mut values) = (String::new(), Vec::new());

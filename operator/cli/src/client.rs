@@ -1,8 +1,8 @@
-//! The admin API, at a URL or through a port-forward to the operator.
+//! The run API and the pages: at a URL, or in a cluster.
 
 use std::path::PathBuf;
 
-use http::{Method, Request, Uri, header};
+use http::{Method, Request, Uri};
 use http_body_util::BodyExt;
 use kube::{
     Config,
@@ -16,9 +16,10 @@ use sagamesh_net::{
 };
 use sagamesh_saga::RunView;
 use sagamesh_server::api;
+use sagamesh_wire::{Headers, StoredRequest, StoredResponse};
 use serde::de::DeserializeOwned;
 
-use crate::forward::{ADMIN_PORT, Forward};
+use crate::cluster::Cluster;
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Where to connect")]
@@ -56,15 +57,20 @@ pub enum Error {
 pub struct Client {
     pub namespace: String,
     host: String,
-    pool: Pool,
+    way: Way,
+}
+
+enum Way {
+    Direct(Pool),
+    Cluster(Cluster),
 }
 
 impl Target {
     pub async fn connect(self) -> Result<Client, Error> {
         let Some(url) = &self.server else {
-            let client =
-                Client::forwarded(Forward { client: self.cluster().await?, namespace: self.operator_namespace });
-            return Ok(Client { namespace: self.namespace.unwrap_or(client.namespace), ..client });
+            let client = self.cluster().await?;
+            let namespace = self.namespace.unwrap_or_else(|| client.default_namespace().into());
+            return Ok(Client::in_cluster(client, self.operator_namespace, namespace));
         };
         let authority = url.authority().filter(|_| url.scheme_str().is_none_or(|scheme| scheme == "http"));
         let authority =
@@ -73,12 +79,13 @@ impl Target {
         Ok(Client {
             namespace: self.namespace.unwrap_or("default".into()),
             host: authority.to_string(),
-            pool: Pool::new(Dial::direct(target), IDLE_AT_SERVICE),
+            way: Way::Direct(Pool::new(Dial::direct(target), IDLE_AT_SERVICE)),
         })
     }
 
     pub async fn cluster(&self) -> Result<kube::Client, Error> {
-        let config = self.kubeconfig().await.map_err(Error::Kubeconfig)?;
+        let mut config = self.kubeconfig().await.map_err(Error::Kubeconfig)?;
+        config.default_retry = false;
         config.try_into().map_err(|error: kube::Error| Error::Kubeconfig(error.to_string()))
     }
 
@@ -92,16 +99,32 @@ impl Target {
 }
 
 impl Client {
-    pub fn forwarded(forward: Forward) -> Self {
-        Self {
-            namespace: forward.client.default_namespace().into(),
-            host: format!("localhost:{ADMIN_PORT}"),
-            pool: Pool::new(Dial::new(move || forward.clone().open()), IDLE_AT_SERVICE),
-        }
+    pub fn in_cluster(client: kube::Client, operator_namespace: String, namespace: String) -> Self {
+        let way = Way::Cluster(Cluster::new(client, operator_namespace, namespace.clone()));
+        Self { namespace, host: "localhost".into(), way }
     }
 
-    pub fn dial(&self) -> &Dial {
-        self.pool.dial()
+    pub async fn send(&self, request: StoredRequest) -> Result<StoredResponse, Error> {
+        let pool = match &self.way {
+            Way::Cluster(cluster) => return cluster.send(request).await,
+            Way::Direct(pool) => pool,
+        };
+        let built = Request::builder().method(request.method.as_str()).uri(request.path).body(request.body.into());
+        let mut built = built.map_err(|error| self.broken(&error))?;
+        *built.headers_mut() = request.headers.to_map();
+        let resendable = built.method().is_idempotent();
+        let response = pool.send(&Outgoing::new(built, resendable, &Memory::default()), &mut false).await;
+        let response = response.map_err(|error| match error {
+            SendError::Unsent(cause) => Error::Unreachable(cause.to_string()),
+            other => self.broken(&other),
+        });
+        let (head, body) = response?.into_parts();
+        let body = body.collect().await.map_err(|error| self.broken(&error))?.to_bytes();
+        Ok(StoredResponse { status: head.status.as_u16(), headers: (&head.headers).into(), body, trailers: None })
+    }
+
+    fn broken(&self, error: &dyn std::fmt::Display) -> Error {
+        Error::Unreachable(format!("{}: {error}", self.host))
     }
 
     pub fn saga(&self, saga: &str) -> String {
@@ -132,28 +155,16 @@ impl Client {
         body: String,
         wait: u32,
     ) -> Result<T, Error> {
-        let broken = |error: &dyn std::fmt::Display| Error::Unreachable(format!("{}: {error}", self.host));
-        let request = Request::builder()
-            .method(method)
-            .uri(path)
-            .header(header::HOST, &self.host)
-            .header("prefer", format!("wait={wait}"));
-        let request = request.body(body.into()).map_err(|error| broken(&error))?;
-        let resendable = request.method().is_idempotent();
-        let response = self.pool.send(&Outgoing::new(request, resendable, &Memory::default()), &mut false).await;
-        let (head, body) = response
-            .map_err(|error| match error {
-                SendError::Unsent(cause) => Error::Unreachable(cause.to_string()),
-                other => broken(&other),
-            })?
-            .into_parts();
-        let body = body.collect().await.map_err(|error| broken(&error))?.to_bytes();
-        if head.status.is_success() {
-            return serde_json::from_slice(&body).map_err(|_| broken(&"the response is not Sagamesh's"));
+        let headers = Headers(vec![("host".into(), self.host.clone()), ("prefer".into(), format!("wait={wait}"))]);
+        let request =
+            StoredRequest { method: method.to_string(), path: path.into(), http2: false, headers, body: body.into() };
+        let StoredResponse { status, body, .. } = self.send(request).await?;
+        if (200..300).contains(&status) {
+            return serde_json::from_slice(&body).map_err(|_| self.broken(&"the response is not Sagamesh's"));
         }
         let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
         Err(Error::Refused(
-            problem["detail"].as_str().map_or_else(|| format!("{} answered {}", self.host, head.status), String::from),
+            problem["detail"].as_str().map_or_else(|| format!("{} answered {status}", self.host), String::from),
         ))
     }
 }

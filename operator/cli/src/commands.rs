@@ -13,6 +13,7 @@ pub mod signal;
 pub mod start;
 pub mod store;
 
+use clap::builder::NonEmptyStringValueParser;
 use sagamesh_crds::Json;
 use sagamesh_server::api::escape;
 use serde::Serialize;
@@ -65,20 +66,36 @@ struct Selection {
     /// Only runs in this phase.
     #[arg(long)]
     phase: Option<String>,
+    /// Only runs with this label. It may be given more than once.
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = NonEmptyStringValueParser::new())]
+    label: Vec<String>,
+    /// Only runs that use this revision of their Saga.
+    #[arg(long, value_name = "NUMBER", value_parser = NonEmptyStringValueParser::new())]
+    revision: Option<String>,
+    /// Only runs that are stuck for this cause, as `runs --by-cause` words it.
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    cause: Option<String>,
 }
 
 impl Selection {
+    fn is_of_stuck_runs(&self) -> bool {
+        self.stuck || self.cause.is_some()
+    }
+
     fn query(&self, step: Option<&str>, after: Option<&str>) -> String {
         let fields = [
             ("stuck", self.stuck.then_some("true")),
             ("unconfirmed", self.unconfirmed.then_some("true")),
             ("phase", self.phase.as_deref()),
+            ("revision", self.revision.as_deref()),
+            ("cause", self.cause.as_deref()),
             ("step", step),
             ("continue", after),
         ];
         fields
-            .iter()
-            .filter_map(|(name, value)| Some(format!("{name}={}", escape((*value)?))))
+            .into_iter()
+            .chain(self.label.iter().map(|label| ("label", Some(label.as_str()))))
+            .filter_map(|(name, value)| Some(format!("{name}={}", escape(value?))))
             .collect::<Vec<_>>()
             .join("&")
     }

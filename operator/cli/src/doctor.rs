@@ -15,9 +15,10 @@ use serde_json::Value;
 use crate::{
     client::{Error, Target},
     commands::Report,
-    forward::{OPERATORS, is_ready},
     show::printable,
 };
+
+const OPERATORS: &str = "app.kubernetes.io/name=sagamesh-operator";
 
 /// For each check. A webhook that cannot be reached takes ten seconds to say so.
 const TIMEOUT: Duration = Duration::from_mins(1);
@@ -176,4 +177,10 @@ fn report(checks: &[(&str, Vec<Finding>)]) -> Report {
         }
     }
     Report { text, succeeded: all().all(|(_, finding)| finding.level != Level::Problem) }
+}
+
+fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    pod.metadata.deletion_timestamp.is_none()
+        && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }

@@ -65,11 +65,13 @@ enum Remote {
     /// Undo a run that has not passed its point of no return.
     Cancel(repair::Options),
     /// Send a stuck call again, under a new key. If its outcome is unknown, it may take effect twice.
-    Retry(repair::Options),
+    Retry(repair::Retry),
     /// Say what became of the call that a run is stuck on.
     Resolve(repair::Resolve),
     /// End a run as it stands, and release its locks.
     Abandon(repair::Options),
+    /// Remove an ended run's input, requests, responses and labels, and those of its children. Its id and phase stay.
+    Erase(repair::Options),
     /// Stop calls, timeouts and the reading of events. Starts, signals and repairs are still taken.
     Pause(pause::Options),
     /// End a pause. After a store has gone back, first read `sagamesh explain SagameshStoreWentBack`.
@@ -122,14 +124,15 @@ async fn run(Arguments { target, command }: Arguments) -> anyhow::Result<command
     let has_namespace = target.namespace.is_some();
     let client = target.connect().await?;
     Ok(match remote {
-        Remote::Dashboard(options) => return Ok(dashboard::run(&client, options).await?),
+        Remote::Dashboard(options) => return dashboard::run(client, options).await,
         Remote::Start(options) => start::run(&client, options).await,
         Remote::Runs(options) => runs::run(&client, options).await,
         Remote::Describe(options) => describe::run(&client, options).await,
         Remote::Signal(options) => commands::signal::run(&client, options).await,
         Remote::Cancel(options) => repair::run(&client, "cancel", options).await,
-        Remote::Retry(options) => repair::run(&client, "retry", options).await,
+        Remote::Retry(options) => repair::retry(&client, options).await,
         Remote::Abandon(options) => repair::run(&client, "abandon", options).await,
+        Remote::Erase(options) => repair::run(&client, "erase", options).await,
         Remote::Pause(options) => pause::run(&client, "pause", has_namespace, options).await,
         Remote::Resume(options) => pause::run(&client, "resume", has_namespace, options).await,
         Remote::Events(options) => events::list(&client, options).await,

@@ -2,7 +2,7 @@
 
 use sagamesh_crds::events::subscription_of;
 use sagamesh_saga::{HistoryItem, RunView, StepView, Tone};
-use sagamesh_server::pages::age;
+use sagamesh_server::pages::{age, count};
 
 const LONGEST_BODY: usize = 80;
 
@@ -24,8 +24,12 @@ pub fn table<const N: usize>(indent: &str, rows: &[[String; N]]) -> String {
 }
 
 pub fn phase(run: &RunView) -> String {
-    let flags =
-        [(run.stuck.is_some(), " (stuck)"), (run.unconfirmed, " (unconfirmed)"), (run.paused.is_some(), " (paused)")];
+    let flags = [
+        (run.stuck.is_some(), " (stuck)"),
+        (run.unconfirmed, " (unconfirmed)"),
+        (run.paused.is_some(), " (paused)"),
+        (run.erased, " (erased)"),
+    ];
     flags.iter().filter(|(is_set, _)| *is_set).fold(run.phase.to_string(), |text, (_, flag)| text + flag)
 }
 
@@ -56,8 +60,8 @@ pub fn timeline(indent: &str, run: &RunView) -> Vec<String> {
             Tone::Doubt => '!',
             Tone::Bad => '✗',
         };
-        let text =
-            format!("{after:>8}  {:width$} {mark} {} {body}", item.step.as_deref().unwrap_or_default(), item.message);
+        let (step, by) = (item.step.as_deref().unwrap_or_default(), item.by.as_ref().map(|by| format!(" (by {by})")));
+        let text = format!("{after:>8}  {step:width$} {mark} {}{} {body}", item.message, by.unwrap_or_default());
         format!("{indent}{}\n", printable(text.trim_end()))
     };
     run.history.iter().map(line).collect()
@@ -68,7 +72,7 @@ pub fn history(indent: &str, run: &RunView) -> String {
 }
 
 /// One word for a shell.
-fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c));
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
@@ -90,6 +94,7 @@ fn remedies(run: &RunView, namespace: &str) -> String {
         text.extend(remedies.verbs.iter().map(|verb| match verb.as_str() {
             "resolve" => command(verb, &resolution, ""),
             "retry" if is_delivery => command("replay", "", ""),
+            "retry" if run.outdated => command(verb, "", "") + &command(verb, " --use-current-definition", ""),
             _ => command(verb, "", ""),
         }));
     }
@@ -100,9 +105,12 @@ pub fn description(run: &RunView, namespace: &str) -> String {
     let json = |value: &Option<sagamesh_crds::Json>| {
         value.as_ref().map(|json| json.text().replace(['\r', '\n', '\t'], "")).unwrap_or_default()
     };
+    let outdated = if run.outdated { "; the Saga has changed since" } else { "" };
     let facts = [
         ("Saga:", run.saga.clone()),
         ("Id:", run.id.clone()),
+        ("Labels:", Vec::from_iter(run.labels.iter().map(|(name, value)| format!("{name}={value}"))).join(", ")),
+        ("Revision:", run.revision.map(|number| format!("{number}{outdated}")).unwrap_or_default()),
         ("Phase:", phase(run)),
         ("Reason:", run.reason.clone().unwrap_or_default()),
         (
@@ -122,7 +130,10 @@ pub fn description(run: &RunView, namespace: &str) -> String {
     ];
     let facts: Vec<_> =
         facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| [name.into(), value]).collect();
-    let steps = run.steps.iter().map(|step| [step.name.clone(), step.status(), step.attempts.to_string()]);
+    let steps = run.steps.iter().map(|step| {
+        let items = step.items.map(|items| format!(", for {}", count(items, "item"))).unwrap_or_default();
+        [step.name.clone(), step.status(), format!("{}{items}", step.attempts)]
+    });
     let steps: Vec<_> = [["STEP", "STATE", "ATTEMPTS"].map(String::from)].into_iter().chain(steps).collect();
     format!("{}\n{}\n{}{}", table("", &facts), table("", &steps), history("", run), remedies(run, namespace))
 }

@@ -165,7 +165,9 @@ impl Driver {
                     continue;
                 }
             };
-            let (transport, call) = (self.drivers.transport.clone(), self.outgoing(ticket));
+            let call =
+                OutgoingCall { sensitive: self.run.sensitive_in_input(ticket.call, &request), ..self.outgoing(ticket) };
+            let transport = self.drivers.transport.clone();
             let mut preparing = Box::pin(async move {
                 match transport.prepare(call, &request, needs_sidecar).await {
                     Ok(prepared) => Done::Prepared(ticket, request, prepared),
@@ -247,8 +249,9 @@ impl Driver {
             {
                 Some(agrees) => {
                     let (investigator, probe) = (self.drivers.investigator.clone(), probe_name(&self.outgoing(ticket)));
+                    let run = self.run.start.uid.clone();
                     self.spawn(async move {
-                        investigator.probes.note(probe, agrees.then_some(request)).await;
+                        investigator.probes.note(probe, run, agrees.then_some(request)).await;
                         Done::Nothing(ticket)
                     });
                     return true;
@@ -283,6 +286,8 @@ impl Driver {
             key: self.run.key(ticket),
             role: Role::Own,
             holds_locks: self.run.holds_locks(),
+            is_retry: self.run.has_tried(ticket.call),
+            sensitive: Default::default(),
         }
     }
 

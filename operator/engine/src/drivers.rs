@@ -20,7 +20,7 @@ use crate::{
     backlog::{AdmissionPermit, Backlog},
     driver::Driver,
     evidence::Investigator,
-    histories::{Histories, decode, note_obstacle, recall, summarize, unreadable_view},
+    histories::{Histories, OTHER_KEY, note_obstacle, recall, summarize, unreadable_view},
     metrics,
     relatives::Reports,
     suspects::{self, Suspect, Suspects},
@@ -32,6 +32,8 @@ const WORTH_FOLDING: usize = 50;
 const SWEEP: Duration = Duration::from_millis(100);
 /// In milliseconds, for a large run that finds too many before it.
 const POSTPONEMENT: Range<i64> = 2000..20_000;
+/// In milliseconds, for a run that was encrypted with a key that this operator lacks.
+const BETWEEN_TRIES_OF_A_KEY: i64 = 60_000;
 const MOST_AT_ONCE: usize = 500;
 const BETWEEN_STRAY_CHECKS: Duration = Duration::from_secs(2);
 
@@ -188,10 +190,11 @@ impl Drivers {
         let (found, history) = futures::try_join!(store.find_by_id(id), store.history(id))?;
         let Some((found, history)) = found.zip(history).filter(|(_, history)| history.is_ours) else { return Ok(None) };
         let version = history.version;
-        let (mut run, records) = match plans.load(&found.definition).await?.and_then(|plan| decode(plan, &history)) {
-            Ok(decoded) => decoded,
-            Err(unreadable) => return self.set_aside(&found, version, &unreadable).await.map(|()| None),
-        };
+        let (mut run, records) =
+            match plans.load(&history.definition).await?.and_then(|plan| self.histories.decode(plan, &history)) {
+                Ok(decoded) => decoded,
+                Err(unreadable) => return self.set_aside(&found, version, &unreadable).await.map(|()| None),
+            };
         let folded = (records.len() > WORTH_FOLDING).then(|| sagamesh_saga::fold(run.plan.clone(), &records)).flatten();
         let folded = folded.filter(|folded| folded.len() + WORTH_FOLDING <= records.len());
         let current = self.catalog.borrow().plan(&found.name.namespace, &found.name.saga);
@@ -213,7 +216,10 @@ impl Drivers {
         let told = Box::pin(self.histories.tell_parent_of_unreadable(found, &view)).await;
         told.map_err(|error| store::Error::Failed(error.to_string()))?;
         let summary = summarize(&view, None);
-        let run_summary = Some(RunSummary { sleep: Some(Sleep::Indefinitely), ..summary });
+        let may_mend = unreadable.0 == OTHER_KEY && !view.phase.is_end();
+        let sleep =
+            if may_mend { Sleep::Until(self.clock.now() + BETWEEN_TRIES_OF_A_KEY) } else { Sleep::Indefinitely };
+        let run_summary = Some(RunSummary { sleep: Some(sleep), ..summary });
         self.histories.store.append(found.id, version, Update { run_summary, ..Update::default() }).await.map(drop)
     }
 }

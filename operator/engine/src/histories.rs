@@ -3,9 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use sagamesh_crds::saga::Plan;
+use sagamesh_ledger::OperatorKey;
 use sagamesh_net::{backoff::BackoffExt, memory::Lease};
 use sagamesh_saga::{Event, Phase, Record, Refusal, Relative, Run, RunView, Start, Stuck, Unreadable, to_text};
-use sagamesh_store::{self as store, Found, History, Obstacle, Pauses, RunName, RunStore, RunSummary, Update};
+use sagamesh_store::{self as store, Found, History, Obstacle, Pauses, RunName, RunStore, RunSummary, Update, Version};
 use sagamesh_wire::{Backoff, time::Millis};
 use tokio::{
     sync::{Mutex, Notify, watch},
@@ -23,11 +24,14 @@ use crate::{
 const MEMORY_TIMEOUT: Duration = Duration::from_secs(5);
 /// Between tries at changing a run that someone else keeps changing.
 const CONFLICT: Backoff = Backoff::from_millis(2, 200);
+pub const OTHER_KEY: &str =
+    "it is encrypted with another key; restore the Secret sagamesh-operator, and restart the operator";
 const AMENDMENTS_AT_ONCE: usize = 512;
 
 pub struct Histories {
     pub store: Arc<dyn RunStore>,
     pub plans: Plans,
+    pub key: OperatorKey,
     pub budget: Arc<Budget>,
     pub pauses: watch::Receiver<Arc<Pauses>>,
     pub exporter: Option<Exporter>,
@@ -44,6 +48,13 @@ pub struct StoredRun {
     _memory: Option<Lease>,
 }
 
+/// A run as it is to be, with its new records. Without an update nothing is written.
+struct Amendment {
+    run: Run,
+    records: Vec<Record>,
+    update: Option<Update>,
+}
+
 impl StoredRun {
     pub fn view(&self) -> RunView {
         match &self.decoded {
@@ -54,9 +65,15 @@ impl StoredRun {
 }
 
 impl Histories {
-    pub fn new(store: Arc<dyn RunStore>, plans: Plans, budget: Arc<Budget>, exporter: Option<Exporter>) -> Self {
+    pub fn new(
+        store: Arc<dyn RunStore>,
+        plans: Plans,
+        key: OperatorKey,
+        budget: Arc<Budget>,
+        exporter: Option<Exporter>,
+    ) -> Self {
         let amending = (0..AMENDMENTS_AT_ONCE).map(|_| Mutex::default()).collect();
-        Self { pauses: store.pauses(), store, plans, budget, exporter, made_due: Notify::new(), amending }
+        Self { pauses: store.pauses(), store, plans, key, budget, exporter, made_due: Notify::new(), amending }
     }
 
     pub async fn find(&self, name: &RunName) -> Result<Option<Found>, Error> {
@@ -72,7 +89,7 @@ impl Histories {
         let memory = timeout(MEMORY_TIMEOUT, self.budget.for_history(found.bytes as usize)).await;
         let memory = memory.ok().flatten().ok_or(Error::Memory)?;
         let Some(history) = self.store.history(found.id).await? else { return Ok(None) };
-        let mut decoded = self.plans.load(&found.definition).await?.and_then(|plan| decode(plan, &history));
+        let mut decoded = self.plans.load(&history.definition).await?.and_then(|plan| self.decode(plan, &history));
         decoded.iter_mut().for_each(|(run, _)| recall(run, &found));
         Ok(Some(StoredRun { found, decoded, _memory: Some(memory) }))
     }
@@ -83,67 +100,140 @@ impl Histories {
         found: &Found,
         change: impl Fn(&mut Run) -> Result<(), Refusal> + Send + Sync,
     ) -> Result<Result<RunView, Unreadable>, Error> {
-        let plan = match suspects::check_not_set_aside(found).and(self.plans.load(&found.definition).await?) {
-            Ok(plan) => plan,
-            Err(unreadable) => return Ok(Err(unreadable)),
-        };
-        let decide = |history: &History| {
-            let mut run = match decode(plan.clone(), history) {
-                Ok((run, _)) => run,
-                Err(unreadable) => return Ok((None, Err(unreadable))),
-            };
-            recall(&mut run, found);
+        let decide = |mut run: Run, _| {
+            let plan = run.plan.clone();
             change(&mut run)?;
-            let (records, view) = (run.take_unsaved(), run.view(&found.name.saga));
-            // It does not expire before its driver has seen what this changes.
+            let records = run.take_unsaved();
+            let definition = (!Arc::ptr_eq(&plan, &run.plan)).then(|| self.plans.define(&run.plan));
             let update = (!records.is_empty()).then(|| Update {
-                records: Some(to_text(&records)),
-                run_summary: Some(summarize(&view, None)),
+                records: Some(self.encode(&run, &records)),
+                definition,
                 ..Update::default()
             });
-            Ok((update, Ok((run.start, view, records))))
+            Ok(Amendment { run, records, update })
         };
-        Ok(self.rewrite(found, decide).await?.map(|(start, mut view, records)| {
-            self.observe(&found.name, &start, &view, &records);
-            show_pause(&mut view, &self.pauses.borrow(), &found.name.namespace, found.id.row);
-            view
-        }))
+        self.rewrite(found, decide).await
+    }
+
+    /// Takes an ended run's data out of the store.
+    pub async fn erase(
+        &self,
+        found: &Found,
+        by: &str,
+        note: &str,
+        now: Millis,
+    ) -> Result<Result<RunView, Unreadable>, Error> {
+        let decide = |run: Run, history: Vec<Record>| {
+            let mut records = run.erase(&history, by, note, now)?;
+            let run = Run::restore(run.plan, &records).map_err(|error| Refusal::Conflict(error.to_string()))?;
+            let update = Update { records: Some(to_text(&records)), replaces: true, erases: true, ..Update::default() };
+            Ok(Amendment { run, records: records.split_off(history.len()), update: Some(update) })
+        };
+        self.rewrite(found, decide).await
     }
 
     /// Reads the history, decides, and writes if the history is still the same. The store's writer decodes nothing.
-    async fn rewrite<T>(
+    async fn rewrite(
         &self,
         found: &Found,
-        decide: impl Fn(&History) -> Result<(Option<Update>, T), Refusal>,
-    ) -> Result<T, Error> {
-        let _turn = self.amending[found.id.row as usize % AMENDMENTS_AT_ONCE].lock().await;
-        let _memory =
-            timeout(MEMORY_TIMEOUT, self.budget.for_change(found.bytes as usize)).await.map_err(|_| Error::Memory)?;
-        let mut conflicts = 0;
+        decide: impl Fn(Run, Vec<Record>) -> Result<Amendment, Refusal>,
+    ) -> Result<Result<RunView, Unreadable>, Error> {
+        if let Err(unreadable) = suspects::check_not_set_aside(found) {
+            return Ok(Err(unreadable));
+        }
+        let (_turn, mut conflicts) = (self.take_turn(found).await?, 0);
         loop {
             let history = self.store.history(found.id).await?.ok_or(Error::NotFound)?;
-            let (update, value) = decide(&history)?;
-            let Some(update) = update else { return Ok(value) };
-            let _copies = self.budget.charge(update.records.as_ref().map_or(0, String::len));
-            if self.store.append(found.id, history.version, Update { wakes: true, ..update }).await?.is_some() {
-                self.made_due.notify_one();
-                return Ok(value);
+            let (mut run, records) =
+                match self.plans.load(&history.definition).await?.and_then(|plan| self.decode(plan, &history)) {
+                    Ok(decoded) => decoded,
+                    Err(unreadable) => return Ok(Err(unreadable)),
+                };
+            recall(&mut run, found);
+            let had_labels = !run.view("").labels.is_empty();
+            let Amendment { run, records, update } = decide(run, records)?;
+            let (start, mut view) = (run.start.clone(), run.view(&found.name.saga));
+            drop(run);
+            // It does not expire before its driver has seen what this changes.
+            let labels = (had_labels || !view.labels.is_empty()).then(|| view.labels.clone());
+            let run_summary = Some(RunSummary { labels, ..summarize(&view, None) });
+            let is_written = match update {
+                Some(update) => {
+                    self.try_append(found, history.version, Update { run_summary, ..update }, &mut conflicts).await?
+                }
+                None => true,
+            };
+            if is_written {
+                self.observe(&found.name, &start, &view, &records);
+                show_pause(&mut view, &self.pauses.borrow(), &found.name.namespace, found.id.row);
+                return Ok(Ok(view));
             }
-            conflicts += 1;
-            CONFLICT.sleep(conflicts).await;
-            // An owner that writes without a break would win every time.
-            self.store.interrupt(found.id).await?;
         }
     }
 
+    async fn take_turn(&self, found: &Found) -> Result<impl Sized, Error> {
+        let turn = self.amending[found.id.row as usize % AMENDMENTS_AT_ONCE].lock().await;
+        let memory = timeout(MEMORY_TIMEOUT, self.budget.for_change(found.bytes as usize)).await;
+        Ok((turn, memory.map_err(|_| Error::Memory)?))
+    }
+
+    /// Returns false, after a pause, if the run has moved on from this version.
+    async fn try_append(
+        &self,
+        found: &Found,
+        version: Version,
+        update: Update,
+        conflicts: &mut u32,
+    ) -> Result<bool, Error> {
+        let _copies = self.budget.charge(update.records.as_ref().map_or(0, String::len));
+        if self.store.append(found.id, version, Update { wakes: true, ..update }).await?.is_some() {
+            self.made_due.notify_one();
+            return Ok(true);
+        }
+        *conflicts += 1;
+        CONFLICT.sleep(*conflicts).await;
+        // An owner that writes without a break would win every time.
+        self.store.interrupt(found.id).await?;
+        Ok(false)
+    }
+
+    /// For a run whose history cannot be read, and so has no say.
+    async fn overwrite(&self, found: &Found, update: impl Fn() -> Update) -> Result<(), Error> {
+        let (_turn, mut conflicts) = (self.take_turn(found).await?, 0);
+        loop {
+            let version = self.store.history(found.id).await?.ok_or(Error::NotFound)?.version;
+            if self.try_append(found, version, update(), &mut conflicts).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// What cannot be read cannot be sifted, so all of it goes.
+    pub async fn erase_unreadable(&self, found: &Found, view: RunView, by: &str) -> Result<RunView, Error> {
+        let reason = Some(format!("its history could not be read, and was erased by {by}"));
+        let view = RunView { labels: Default::default(), retrying: None, erased: true, reason, ..view };
+        let erase = || Update {
+            run_summary: Some(RunSummary { labels: Some(Default::default()), ..summarize(&view, None) }),
+            replaces: true,
+            erases: true,
+            ..Update::default()
+        };
+        self.overwrite(found, erase).await.map(|()| view)
+    }
+
     /// Ends a run whose history cannot be read, and releases its locks.
-    pub async fn abandon_unreadable(&self, found: &Found, unreadable: &Unreadable) -> Result<RunView, Error> {
-        let reason = Some(unreadable.to_string());
+    pub async fn abandon_unreadable(
+        &self,
+        found: &Found,
+        unreadable: &Unreadable,
+        by: Option<&str>,
+    ) -> Result<RunView, Error> {
+        let reason = Some(by.map_or_else(|| unreadable.to_string(), |by| format!("{unreadable}; abandoned by {by}")));
         let view = RunView { phase: Phase::Abandoned, stuck: None, reason, ..unreadable_view(found, unreadable) };
         let end =
             || Update { run_summary: Some(summarize(&view, None)), unlock: Some(Vec::new()), ..Update::default() };
         self.tell_parent_of_unreadable(found, &view).await?;
-        self.rewrite(found, |_| Ok((Some(end()), ()))).await?;
+        self.overwrite(found, end).await?;
         Ok(view)
     }
 
@@ -153,7 +243,7 @@ impl Histories {
         self.tell_parent_of_unreadable(found, &view).await?;
         self.store.set_crashes(found.id, Found::SUSPECT).await?;
         let unflag = || Update { run_summary: Some(summarize(&view, None)), ..Update::default() };
-        self.rewrite(found, |_| Ok((Some(unflag()), ()))).await?;
+        self.overwrite(found, unflag).await?;
         Ok(view)
     }
 
@@ -181,16 +271,22 @@ impl Histories {
             exporter.export(span);
         }
     }
-}
 
-pub fn decode(plan: Arc<Plan>, history: &History) -> Result<(Run, Vec<Record>), Unreadable> {
-    let mut records = Vec::new();
-    for text in &history.records {
+    pub fn encode(&self, run: &Run, records: &[impl serde::Serialize]) -> String {
+        let text = to_text(&records);
+        if run.is_sensitive() { self.key.seal(text.into()) } else { text }
+    }
+
+    pub fn decode(&self, plan: Arc<Plan>, history: &History) -> Result<(Run, Vec<Record>), Unreadable> {
         // The parser's own message may quote the run's data.
         let garbled = |error: serde_json::Error| Unreadable(format!("a record is damaged at byte {}", error.column()));
-        records.extend(serde_json::from_str::<Vec<Record>>(text).map_err(garbled)?);
+        let mut records = Vec::new();
+        for text in &history.records {
+            let text = self.key.open_json(text).ok_or_else(|| Unreadable(OTHER_KEY.into()))?;
+            records.extend(serde_json::from_str::<Vec<Record>>(&text).map_err(garbled)?);
+        }
+        Ok((Run::restore(plan, &records)?, records))
     }
-    Ok((Run::restore(plan, &records)?, records))
 }
 
 /// What a run keeps only in its summary.
@@ -208,6 +304,8 @@ pub fn summarize(view: &RunView, expires_at: Option<Millis>) -> RunSummary {
         steps: view.current_steps().fold(String::from(" "), |steps, name| steps + name + " "),
         stuck: view.stuck.is_some(),
         unconfirmed: view.unconfirmed,
+        cause: view.stuck.as_ref().map(Stuck::cause),
+        labels: None,
         summary: match view.output.is_some() || view.error.is_some() {
             true => to_text(&RunView { output: None, error: None, ..view.clone() }),
             false => to_text(view),

@@ -25,6 +25,7 @@ mod retention;
 mod runs;
 mod spans;
 mod suspects;
+pub mod traffic;
 pub mod transport;
 mod upkeep;
 
@@ -100,6 +101,7 @@ pub struct Parts {
     pub quota: Arc<Quota>,
     pub budget: Arc<Budget>,
     pub destinations: Arc<Destinations>,
+    pub traffic: Arc<traffic::Traffic>,
 }
 
 /// Resumes the runs in the store. Once the drain begins, calls in flight end and no more start.
@@ -111,12 +113,15 @@ pub fn launch(connections: Connections, settings: Settings, drain: &Drain) -> Pa
     let ledger = Arc::new(Ledger::new(store.clone(), clock.clone(), key.clone(), quota.clone()));
     let destinations = Arc::new(Destinations::new(link, egress, calls_per_destination.get()));
     let budget = Arc::new(Budget::new(memory));
+    let traffic = Arc::<traffic::Traffic>::default();
     let exporter = collector.map(spans::Exporter::spawn);
     let runs = Arc::new_cyclic(|runs| {
         let transport = Arc::new(MeshTransport {
             destinations: destinations.clone(),
             tokens: Default::default(),
             descriptors: Default::default(),
+            traffic: traffic.clone(),
+            failure_lines: Default::default(),
             platform,
             publisher,
             catalog: catalog.clone(),
@@ -145,7 +150,7 @@ pub fn launch(connections: Connections, settings: Settings, drain: &Drain) -> Pa
     upkeep::tidy(store.clone(), ledger.clone(), quota.clone(), drain);
     upkeep::count(listings.clone(), ledger.clone(), drain);
     upkeep::follow_time(store.clone(), runs.clone(), catalog, drain);
-    upkeep::measure(store.clone(), budget.clone(), drain);
+    upkeep::measure(store.clone(), budget.clone(), traffic.clone(), drain);
     upkeep::keep_lease(store);
-    Parts { runs, listings, ledger, quota, budget, destinations }
+    Parts { runs, listings, ledger, quota, budget, destinations, traffic }
 }

@@ -1,6 +1,7 @@
 //! The real [`Transport`]: requests through the sidecar's outbound library, events to the broker, and starts of runs.
 
 mod caps;
+mod counting;
 mod destinations;
 mod fetch;
 mod grpc;
@@ -21,7 +22,7 @@ use sagamesh_crds::{
     template::Origin,
 };
 use sagamesh_ledger::{Ledger, OperatorKey};
-use sagamesh_net::{memory::Memory, pool::Outgoing};
+use sagamesh_net::{memory::Memory, pool::Outgoing, telemetry::Throttle};
 use sagamesh_saga::{Reply, SelectedEndpoint};
 use sagamesh_store::RunName;
 use sagamesh_wire::Reading;
@@ -33,6 +34,7 @@ use tokio::{
 use crate::{
     Budget, Catalog, Platform, Publisher, Runs, SecretError, Transport, metrics,
     spans::{Exporter, Span},
+    traffic::Traffic,
     transport::{OutgoingCall, PrepareError, Prepared},
 };
 
@@ -40,6 +42,8 @@ pub struct MeshTransport {
     pub destinations: Arc<Destinations>,
     pub tokens: oauth2::Tokens,
     pub descriptors: grpc::Descriptors,
+    pub traffic: Arc<Traffic>,
+    pub failure_lines: Throttle,
     pub platform: Arc<dyn Platform>,
     pub publisher: Option<Arc<dyn Publisher>>,
     pub catalog: watch::Receiver<Arc<Catalog>>,
@@ -225,8 +229,9 @@ impl MeshTransport {
         let reply = match message {
             Message::Http(mut attempt) => {
                 span = attempt.span.take();
-                let token = attempt.token.take();
+                let (token, is_in_mesh) = (attempt.token.take(), attempt.route.address().is_some());
                 let reply = sending::exchange(&call, *attempt, &self.ledger, &self.budget).await;
+                self.count(&call, is_in_mesh, &reply, began.elapsed());
                 match token {
                     Some(token) => token.judge(reply),
                     None => reply,

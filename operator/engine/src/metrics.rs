@@ -13,7 +13,7 @@ use sagamesh_net::{
     backoff::BackoffExt,
     telemetry::{CALL_SECONDS, Gauges, counter, gauge, histogram},
 };
-use sagamesh_saga::{Event, Outcome, Phase, Record, RunView};
+use sagamesh_saga::{Event, Outcome, Phase, Record, RunView, Stuck, without_values};
 use sagamesh_store::{Cause, Disk, Pause, RunName};
 use sagamesh_wire::{Backoff, time::now};
 
@@ -129,6 +129,7 @@ pub fn introduce(namespace: &str, saga: &str) {
 pub(crate) fn observe(name: &RunName, view: &RunView, records: &[Record]) {
     let saga = label(&name.namespace, &name.saga);
     let (saga, run) = (saga.as_str(), name.name.as_str());
+    let by = records.iter().find_map(|record| if let Event::Author(by) = &record.event { Some(by) } else { None });
     for Record { at, event } in records {
         let age = || (at - view.started_at.as_millisecond()) as f64 / 1000.0;
         match event {
@@ -147,9 +148,17 @@ pub(crate) fn observe(name: &RunName, view: &RunView, records: &[Record]) {
                     .with_label_values(&[saga, &view.steps[call.step].name, call.direction(), outcome])
                     .inc();
             }
-            Event::Aborted { reason, .. } => tracing::info!(saga, run, reason, "undoing a run"),
-            Event::Stuck(Some(stuck)) => tracing::warn!(saga, run, reason = stuck.reason, "a run is stuck"),
-            Event::Repaired { how, note } => tracing::info!(saga, run, how, note, "a run was repaired"),
+            // A note may name a customer, and a log cannot be erased. The view's reasons are masked.
+            Event::Aborted { .. } if by.is_some() => tracing::info!(saga, run, by, "a run was asked to cancel"),
+            Event::Aborted { .. } => {
+                tracing::info!(saga, run, reason = view.reason.as_deref().map(without_values), "undoing a run")
+            }
+            Event::Stuck(Some(_)) => {
+                tracing::warn!(saga, run, reason = view.stuck.as_ref().map(Stuck::cause), "a run is stuck")
+            }
+            Event::Repaired { how, .. } => tracing::info!(saga, run, how, by, "a run was repaired"),
+            Event::Signalled { name, .. } if by.is_some() => tracing::debug!(saga, run, name, by, "a run got a signal"),
+            Event::Erased { .. } => tracing::info!(saga, run, by, "a run was erased"),
             Event::Finished { phase, .. } => {
                 METRICS.ended.with_label_values(&[saga, &phase.to_string()]).inc();
                 METRICS.run_seconds.with_label_values(&[saga]).observe(age());

@@ -16,6 +16,10 @@ pub struct Plans {
     by_digest: Mutex<HashMap<String, Arc<Plan>>>,
 }
 
+pub fn digest(plan: &Plan) -> String {
+    Digest::of([&plan.source]).0
+}
+
 impl Plans {
     pub fn new(store: Arc<dyn DefinitionStore>) -> Self {
         Self { store, by_digest: Mutex::default() }
@@ -23,7 +27,7 @@ impl Plans {
 
     /// What a run is stored with.
     pub fn define(&self, plan: &Arc<Plan>) -> Definition {
-        let digest = Digest::of([&plan.source]).0;
+        let digest = digest(plan);
         if !self.by_digest.lock().contains_key(&digest) {
             self.remember(&digest, plan);
         }

@@ -6,6 +6,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use sagamesh_crds::saga::{Rendered, Step};
+use sagamesh_ledger::OperatorKey;
 use sagamesh_saga::{Trust, to_text};
 use sagamesh_store::{ProbeCheck, ProbeName, ProbeStore};
 use sagamesh_wire::Digest;
@@ -18,6 +19,8 @@ const CHECK_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Probes {
     store: Arc<dyn ProbeStore>,
+    /// A control is built from a run's values, and outlives the run.
+    key: OperatorKey,
     checked_at: Mutex<HashMap<ProbeName, Instant>>,
 }
 
@@ -28,8 +31,8 @@ pub fn name(namespace: &str, saga: &str, step: &Step) -> ProbeName {
 }
 
 impl Probes {
-    pub fn new(store: Arc<dyn ProbeStore>) -> Self {
-        Self { store, checked_at: Mutex::default() }
+    pub fn new(store: Arc<dyn ProbeStore>, key: OperatorKey) -> Self {
+        Self { store, key, checked_at: Mutex::default() }
     }
 
     /// True for one caller in each period.
@@ -43,10 +46,11 @@ impl Probes {
         true
     }
 
-    /// `control` is the request to which the probe has just said yes, or `None` if it said no.
-    pub async fn note(&self, probe: ProbeName, control: Option<Rendered>) {
+    /// `control` is the request to which the probe has just said yes, or `None` if it said no. `run` is a uid.
+    pub async fn note(&self, probe: ProbeName, run: String, control: Option<Rendered>) {
         let ProbeName { namespace, saga, step, .. } = &probe;
-        let (agrees, check) = (control.is_some(), ProbeCheck { control: control.as_ref().map(to_text) });
+        let control = control.map(|request| self.key.seal(to_text(&request).into()));
+        let (agrees, check) = (control.is_some(), ProbeCheck { control, run });
         match self.store.set_probe_check(probe.clone(), check).await {
             Ok(before) => match (before.is_none_or(|check| check.control.is_some()), agrees) {
                 (true, false) => {
@@ -62,9 +66,11 @@ impl Probes {
     /// The probe's control, or else how far it is trusted without one.
     pub async fn control(&self, probe: ProbeName) -> Result<Rendered, Trust> {
         match self.store.probe_check(probe).await {
-            Ok(Some(ProbeCheck { control: Some(text) })) => serde_json::from_str(&text).map_err(|_| Trust::Unchecked),
+            Ok(Some(ProbeCheck { control: Some(text), .. })) => {
+                self.key.open_json(&text).and_then(|text| serde_json::from_str(&text).ok()).ok_or(Trust::Unchecked)
+            }
             Ok(None) => Err(Trust::Unchecked),
-            Ok(Some(ProbeCheck { control: None })) | Err(_) => Err(Trust::Denied),
+            Ok(Some(ProbeCheck { control: None, .. })) | Err(_) => Err(Trust::Denied),
         }
     }
 }

@@ -39,15 +39,14 @@ pub struct Runs {
     drivers: Arc<Drivers>,
     ledger: Arc<Ledger>,
     clock: Arc<dyn Clock>,
-    key: OperatorKey,
 }
 
 impl Runs {
     pub fn new(dependencies: Dependencies<impl RunStore + DefinitionStore + ProbeStore + 'static>) -> Self {
         let Dependencies { store, clock, transport, ledger, catalog, key, backlog, budget, exporter, drain } =
             dependencies;
-        let (plans, probes) = (Plans::new(store.clone()), Probes::new(store.clone()));
-        let histories = Arc::new(Histories::new(store.clone(), plans, budget, exporter));
+        let (plans, probes) = (Plans::new(store.clone()), Probes::new(store.clone(), key.clone()));
+        let histories = Arc::new(Histories::new(store.clone(), plans, key, budget, exporter));
         let drivers = Arc::new(Drivers {
             histories: histories.clone(),
             clock: clock.clone(),
@@ -61,7 +60,12 @@ impl Runs {
             large_runs: Arc::default(),
             drain,
         });
-        Self { histories, drivers, ledger, clock, key }
+        Self { histories, drivers, ledger, clock }
+    }
+
+    /// For what is kept for a run outside its history.
+    pub fn key(&self) -> &OperatorKey {
+        &self.histories.key
     }
 
     /// From now on, drives the stored runs as they become due.

@@ -16,7 +16,7 @@ use sagamesh_net::{
     pool::{Outgoing, Pool},
     task::supervise,
 };
-use sagamesh_saga::{Phase, Reply, RunView, Start};
+use sagamesh_saga::{Phase, Reply, RunView, Start, without_values};
 use sagamesh_store::RunName;
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::Instant};
@@ -74,7 +74,8 @@ impl Span {
             is_call: false,
             during: [view.started_at.into(), view.ended_at.filter(|_| start.is_sampled())?.into()],
             attributes,
-            failure: (view.phase != Phase::Completed).then(|| view.reason.clone().unwrap_or_default()),
+            failure: (view.phase != Phase::Completed)
+                .then(|| without_values(view.reason.as_deref().unwrap_or_default()).into()),
         })
     }
 

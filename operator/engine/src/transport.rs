@@ -4,7 +4,7 @@ use std::{net::SocketAddr, sync::Arc};
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use sagamesh_crds::saga::{CallPlan, Plan, Rendered, Step};
+use sagamesh_crds::saga::{CallPlan, Plan, Rendered, Sensitive, Step};
 use sagamesh_saga::{CallId, Reply, SelectedEndpoint, Start};
 use sagamesh_store::RunName;
 use sagamesh_wire::{Caller, EntryId, EntryKey, Reading, ServiceName};
@@ -74,6 +74,10 @@ pub struct OutgoingCall {
     pub role: Role,
     /// Whether its run does, so that a child can share them.
     pub holds_locks: bool,
+    /// Whether the action or the compensation has been sent before.
+    pub is_retry: bool,
+    /// The parts of a child's input that it is to keep out of sight.
+    pub sensitive: Sensitive,
 }
 
 impl OutgoingCall {

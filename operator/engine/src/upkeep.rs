@@ -15,6 +15,7 @@ use crate::{
     Budget, Catalog, Listings, Runs,
     metrics::{self, METRICS},
     retention,
+    traffic::Traffic,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -53,10 +54,11 @@ pub fn follow_time(store: Arc<Store>, runs: Arc<Runs>, catalog: watch::Receiver<
     });
 }
 
-pub fn measure(store: Arc<Store>, budget: Arc<Budget>, drain: &Drain) {
-    drain.supervise("measuring memory and disk", async move {
+pub fn measure(store: Arc<Store>, budget: Arc<Budget>, traffic: Arc<Traffic>, drain: &Drain) {
+    drain.supervise("measuring memory, disk and traffic", async move {
         let pauses = store.watch_pauses();
         loop {
+            traffic.forget_old();
             metrics::measure(&budget, &pauses.borrow().in_force());
             if let Ok(disk) = store.disk().await {
                 metrics::measure_disk(disk);

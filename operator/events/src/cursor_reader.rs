@@ -91,6 +91,15 @@ impl<'a> CursorReader<'a> {
         Ok(events.into_iter().filter_map(|event| event.inspect_err(|why| flow.skip(why)).ok()).collect())
     }
 
+    /// For a flow that cannot take what it has been given: says how many events wait, with these.
+    pub async fn report_backlog(&self, in_hand: usize) -> Result<(), FlowError> {
+        let (broker, topic) = self.topics.reach(self.flow, false)?;
+        let (last, read) = (broker.prepare(&topic).await?.last, self.reader.offset().sequence());
+        let unread = read.map_or(self.remaining, |read| last.saturating_sub(read));
+        self.flow.report(|status| status.backlog = Some(unread as i64 + in_hand as i64));
+        Ok(())
+    }
+
     async fn save(&mut self) -> Result<(), FlowError> {
         self.saved = (self.reader.offset(), Instant::now());
         self.store.set_cursor(self.cursor.clone(), to_text(&self.saved.0), self.revision).await?;

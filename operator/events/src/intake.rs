@@ -20,6 +20,8 @@ use crate::{FlowError, broker::Offset, chains::chains, cursor_reader::CursorRead
 
 /// No more is read while this many deliveries are being tried. One that has failed, or waits its turn, does not count.
 const WINDOW: i64 = 256;
+/// After this many looks at a full window, the backlog is measured. A busy consumer makes room sooner.
+const LOOKS_TO_STALL: u32 = 6;
 const POLL: Backoff = Backoff::from_millis(5, 500);
 
 pub async fn run(
@@ -39,6 +41,9 @@ pub async fn run(
             cursor_reader.check()?;
             looks += 1;
             POLL.sleep(looks).await;
+            if looks >= LOOKS_TO_STALL {
+                cursor_reader.report_backlog(events.len()).await?;
+            }
         }
         let chains = chains(events, |event| event.key().map(String::from));
         let take_in_order = async |chain: Vec<CloudEvent>| {
@@ -48,6 +53,9 @@ pub async fn run(
             Ok::<_, FlowError>(())
         };
         try_join_all(Vec::from_iter(chains.into_iter().map(take_in_order))).await?;
+        if looks >= LOOKS_TO_STALL {
+            cursor_reader.report_backlog(0).await?;
+        }
     }
 }
 

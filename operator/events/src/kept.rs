@@ -24,11 +24,13 @@ pub struct Kept<'a> {
     store: &'a Store,
     runs: &'a Runs,
     quota: &'a Quota,
+    /// Whether its Saga, as that is now, has anything sensitive.
+    pub is_sensitive: bool,
 }
 
 impl<'a> Kept<'a> {
     pub fn new(flow: &'a Flow, listen: &'a Listen, store: &'a Store, runs: &'a Runs, quota: &'a Quota) -> Self {
-        Self { flow, listen, listener: Digest::of([&listen.identity]).0, store, runs, quota }
+        Self { flow, listen, listener: Digest::of([&listen.identity]).0, store, runs, quota, is_sensitive: false }
     }
 
     pub async fn keep(&self, run: &RunName, event: &CloudEvent) -> Result<(), Error> {
@@ -37,11 +39,12 @@ impl<'a> Kept<'a> {
             let why = format!("run {} has not started, and the quota for events that wait is used up", run.name);
             return Err(Error::Invalid(why));
         }
+        let text = event.json().text();
         let kept = KeptEvent {
             run: run.clone(),
             listener: self.listener.clone(),
             identity: Digest::of(event.identity()).0,
-            event: event.json().text().into(),
+            event: if self.is_sensitive { self.runs.key().seal(text.into()) } else { text.into() },
             expires_at: now() + millis(RETENTION),
         };
         Ok(self.store.keep_event(kept, now()).await?)
@@ -63,11 +66,15 @@ impl<'a> Kept<'a> {
     /// In the order in which they came. One that is handed over twice is known for a repeat.
     pub async fn hand_over(&self, run: &Found) -> Result<(), Error> {
         while let Some((identity, text)) = self.store.first_kept_event(run.name.clone(), self.listener.clone()).await? {
-            let event = CloudEvent::parse(text.as_bytes()).map_err(Error::Invalid)?;
-            match self.runs.correlate(run, &self.listen.identity, &event, true).await {
-                Err(Error::Invalid(why)) => self.flow.skip(&format!("{}: {why}", event.identity()[0])),
-                Err(Error::NotFound) => break,
-                correlated => correlated?,
+            if let Some(text) = self.runs.key().open_json(&text) {
+                let event = CloudEvent::parse(text.as_bytes()).map_err(Error::Invalid)?;
+                match self.runs.correlate(run, &self.listen.identity, &event, true).await {
+                    Err(Error::Invalid(why)) => self.flow.skip(&format!("{}: {why}", event.identity()[0])),
+                    Err(Error::NotFound) => break,
+                    correlated => correlated?,
+                }
+            } else {
+                self.flow.skip(&format!("an event for run {} was encrypted with another key", run.name.name));
             }
             self.flow.save_skipped(self.store).await?;
             self.store.forget_kept_event(run.name.clone(), self.listener.clone(), identity).await?;

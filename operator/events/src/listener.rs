@@ -37,6 +37,9 @@ impl Listener<'_> {
         loop {
             let events = cursor_reader.next().await?;
             let plan = topics.catalog.borrow().saga(&flow.namespace, &flow.name);
+            if let Some((kept, plan)) = self.kept.as_mut().zip(plan.as_ref()) {
+                kept.is_sensitive = !plan.sensitive.is_empty();
+            }
             // What only older runs listen for starts no new one.
             self.tracked =
                 plan.filter(|plan| tracks && plan.listens().any(|current| current.identity == listen.identity));

@@ -4,6 +4,8 @@ use sagamesh_engine::TopicError;
 use sagamesh_wire::time::{Millis, now};
 use serde::{Deserialize, Serialize};
 
+const BROKER_UNAVAILABLE: &str = "BrokerUnavailable";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Kind {
     Outbox,
@@ -39,7 +41,7 @@ pub struct Status {
     pub topic: String,
     #[serde(rename = "trouble")]
     pub error: Option<FlowError>,
-    /// Rows not published, or events not read. Absent until the flow has first looked.
+    /// Rows not published, or events not read. Absent until the flow has first looked, and while it cannot.
     pub backlog: Option<i64>,
     /// All that came before this has been published, or read.
     pub current_to: Millis,
@@ -51,8 +53,13 @@ pub struct Status {
 }
 
 impl Status {
+    /// Since when the oldest event may have been waiting.
+    pub fn behind_since(&self) -> Millis {
+        self.current_to.min(self.delivering_from.unwrap_or(Millis::MAX))
+    }
+
     pub fn lag_seconds(&self) -> i64 {
-        (now() - self.current_to.min(self.delivering_from.unwrap_or(Millis::MAX))).max(0) / 1000
+        (now() - self.behind_since()).max(0) / 1000
     }
 }
 
@@ -62,7 +69,11 @@ impl FlowError {
     }
 
     pub(crate) fn broker(cause: impl std::fmt::Display) -> Self {
-        Self::new("BrokerUnavailable", format!("the broker failed: {cause}"))
+        Self::new(BROKER_UNAVAILABLE, format!("the broker failed: {cause}"))
+    }
+
+    pub(crate) fn is_of_broker(&self) -> bool {
+        self.reason == BROKER_UNAVAILABLE
     }
 }
 

@@ -157,6 +157,8 @@ impl Supervisor {
             let Err(error) = self.attempt(&flow, &work).await;
             flow.report(|status| {
                 failures = if status.error.is_none() { 1 } else { failures + 1 };
+                // Only a relay that has just looked at its table knows how much is waiting.
+                status.backlog.take_if(|_| flow.kind != Kind::Outbox || !error.is_of_broker());
                 status.error = Some(error);
             });
             RETRY.sleep(failures).await;

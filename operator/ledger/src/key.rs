@@ -1,6 +1,6 @@
 //! The operator's own key. It is kept outside the store, so that a copy of the store gives no credential away.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use base64::prelude::*;
 use ring::{aead, hmac, rand};
@@ -41,6 +41,14 @@ impl OperatorKey {
         );
         sealing.expect("the message is far below the cipher's limit");
         BASE64_STANDARD.encode([&nonce[..], &message].concat())
+    }
+
+    /// A JSON object or list that may have been sealed. `None` if that was with another key.
+    pub fn open_json<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
+        let is_base64 =
+            |start: &[u8; 32]| start.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/".contains(byte));
+        let is_sealed = text.as_bytes().first_chunk().is_some_and(is_base64);
+        Some(if is_sealed { String::from_utf8(self.unseal(text)?).ok()?.into() } else { text.into() })
     }
 
     pub fn unseal(&self, sealed: &str) -> Option<Vec<u8>> {

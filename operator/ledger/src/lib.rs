@@ -133,10 +133,12 @@ impl Ledger {
     ) -> store::Result<T> {
         let expires = matches!(id.key, EntryKey::Client { .. });
         let (clock, listening_since) = (self.clock.clone(), self.listening_since.load(Relaxed));
+        // A run's responses may hold anything that its Saga calls sensitive.
+        let key = (!expires).then(|| self.key.clone());
         let decide = move |stored: Option<store::StoredEntry>| {
             let moment = Moment { now: clock.now(), listening_since };
             let stored = stored.filter(|stored| stored.expires_at.is_none_or(|end| moment.now < end));
-            let before = match stored.as_ref().map(decode).transpose() {
+            let before = match stored.as_ref().map(|stored| decode(stored, key.as_ref())).transpose() {
                 Ok(entry) => entry.unwrap_or_default(),
                 Err(error) => {
                     return (None, Err(store::Error::Failed(format!("a ledger entry cannot be read: {error}"))));
@@ -150,7 +152,7 @@ impl Ledger {
                 }
                 _ => Some(moment.now + millis(ttl)),
             };
-            ((entry != before).then(|| encode(&entry, expires_at.filter(|_| expires))), Ok(value))
+            ((entry != before).then(|| encode(&entry, expires_at.filter(|_| expires), key.as_ref())), Ok(value))
         };
         let (decision, decided) = store::Decision::new();
         let write = move |stored| {
@@ -190,22 +192,28 @@ fn owner(EntryId { service, key }: &EntryId) -> String {
     }
 }
 
-fn decode(stored: &store::StoredEntry) -> serde_json::Result<Entry> {
+/// A response that was encrypted with another key is as one that was dropped.
+fn decode(stored: &store::StoredEntry, key: Option<&OperatorKey>) -> serde_json::Result<Entry> {
     if stored.is_seal() {
         let mut entry = Entry::default();
         entry.close();
         return Ok(entry);
     }
     let mut entry: Entry = serde_json::from_str(&stored.state)?;
-    entry.response = stored.response.as_deref().map(serde_json::from_str).transpose()?;
+    let response = stored.response.as_deref().and_then(|text| key.map_or(Some(text.into()), |key| key.open_json(text)));
+    entry.response = response.as_deref().map(serde_json::from_str).transpose()?;
     Ok(entry)
 }
 
-fn encode(entry: &Entry, expires_at: Option<Millis>) -> store::StoredEntry {
+fn encode(entry: &Entry, expires_at: Option<Millis>, key: Option<&OperatorKey>) -> store::StoredEntry {
     const VALID: &str = "our own types are valid JSON";
+    let response = entry.response.as_ref().map(|response| serde_json::to_string(response).expect(VALID));
     store::StoredEntry {
         state: serde_json::to_string(entry).expect(VALID),
-        response: entry.response.as_ref().map(|response| serde_json::to_string(response).expect(VALID)),
+        response: match key {
+            Some(key) => response.map(|json| key.seal(json.into())),
+            None => response,
+        },
         expires_at,
     }
 }

@@ -1,8 +1,16 @@
 //! What a person can do about a run, and what they should find out first.
 
+use std::collections::BTreeMap;
+
+use sagamesh_crds::Json;
+use sagamesh_wire::time::Millis;
 use serde::{Deserialize, Serialize};
 
-use super::{CallId, Phase, Run, event::Verdict, stuck::StuckCause};
+use super::{
+    CallId, Command, Phase, Refusal, Run,
+    event::{AwaitEnd, Verdict},
+    stuck::StuckCause,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Remedies {
@@ -14,6 +22,9 @@ pub struct Remedies {
     pub step: Option<String>,
     /// Those that the run is waiting for.
     pub signals: Vec<String>,
+    /// By signal, the condition under which it rejects its step.
+    #[serde(default, rename = "rejectWhen", skip_serializing_if = "BTreeMap::is_empty")]
+    pub reject_when: BTreeMap<String, String>,
 }
 
 impl Run {
@@ -39,23 +50,34 @@ impl Run {
         ];
         let is_wanted = |step: &usize| self.is_awaiting(*step) || cause == Some(StuckCause::Step(*step));
         let awaited = (0..self.steps.len()).filter(is_wanted).filter_map(|step| self.plan.steps[step].awaits());
+        let awaited = awaited.filter(|awaits| awaits.is_for_signal() && !self.signals.contains_key(&awaits.signal));
+        let awaited = Vec::from_iter(awaited);
         Remedies {
             advice: self.advice(cause).map(String::from),
             step: source.map(named).or(stuck_at).or(unconfirmed.map(|id| named(id.step))),
             verbs: verbs.into_iter().filter(|(_, applies)| *applies).map(|(verb, _)| verb.into()).collect(),
-            signals: awaited
-                .filter(|awaits| awaits.is_for_signal())
-                .map(|awaits| awaits.signal.clone())
-                .filter(|signal| !self.signals.contains_key(signal))
+            signals: awaited.iter().map(|awaits| awaits.signal.clone()).collect(),
+            reject_when: awaited
+                .iter()
+                .filter_map(|awaits| Some((awaits.signal.clone(), awaits.reject_when.as_ref()?.source().into())))
                 .collect(),
         }
+    }
+
+    /// Whether this signal would let its step pass. It uses up this copy of the run, so that nothing of it is saved.
+    pub fn try_signal(mut self, name: &str, body: Json, now: Millis) -> Result<bool, Refusal> {
+        self.obey(Command::Signal { name: name.into(), body }, now)?;
+        let mut steps = self.plan.steps.iter().zip(&self.steps);
+        Ok(!steps.any(|(step, state)| {
+            step.awaits().is_some_and(|awaits| awaits.signal == name) && state.await_end == Some(AwaitEnd::Rejected)
+        }))
     }
 
     fn advice(&self, cause: Option<StuckCause>) -> Option<&'static str> {
         Some(match cause {
             None if self.stuck.is_some() && self.plan.is_tracked() => {
-                "The run only follows events. Look at the service that owes this one, and at its Outbox: the run goes \
-                 on when the event comes. If it never will, do the work by hand and resolve the step."
+                "The run only follows events, and goes on when this one comes. See whether the service that owes it got the \
+                 event before, and then look at its Outbox. If it never comes, do the work by hand and resolve the step."
             }
             None if self.is_flagged_only_for_children() => {
                 "One of the run's children needs a person. Repair that run, and this one follows by itself."

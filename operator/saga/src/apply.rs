@@ -111,7 +111,8 @@ impl Run {
             }
             Event::Undoing => (self.phase, self.ended_at) = (Phase::Compensating, None),
             Event::Stuck(stuck) => self.stuck = stuck.clone(),
-            Event::Repaired { .. } | Event::Excerpt(_) => {}
+            Event::Repaired { .. } | Event::Excerpt(_) | Event::Author(_) | Event::Moved { .. } => {}
+            Event::Erased { .. } => self.is_erased = true,
             Event::Hurried { call } => self.call_mut(*call)?.last_at = None,
             Event::Vouched { call, response } => {
                 let call = self.call_mut(*call)?;
@@ -156,6 +157,7 @@ impl Run {
         if let Event::Ended { call, .. } | Event::Investigated { call, .. } = event {
             self.has_had_doubt |= self[*call].is_in_doubt();
         }
+        self.note_secrets(event);
         self.recorded_at = self.recorded_at.max(at);
         Some(())
     }

@@ -5,7 +5,7 @@
 
 use sagamesh_crds::{
     Json,
-    saga::{Kind, Lock},
+    saga::{Kind, Lock, Sensitive},
 };
 use sagamesh_wire::{
     Digest,
@@ -31,6 +31,9 @@ pub struct ChildOf {
     pub depth: u32,
     /// Those that the runs above it hold for it.
     pub locks: Vec<Lock>,
+    /// The parts of its input that are sensitive to its parent.
+    #[serde(default, skip_serializing_if = "Sensitive::is_empty")]
+    pub sensitive: Sensitive,
 }
 
 /// How a child stands.
@@ -49,6 +52,9 @@ pub struct ChildReport {
     pub number: u32,
     pub status: ChildStatus,
     pub output: Option<Json>,
+    /// The parts of its output that are sensitive to the child.
+    #[serde(default, skip_serializing_if = "Sensitive::is_empty")]
+    pub sensitive: Sensitive,
 }
 
 /// What a parent tells a child that it no longer wants.
@@ -177,7 +183,8 @@ impl Run {
         }
     }
 
-    fn take_report(&mut self, call: CallId, report: ChildReport, now: Millis) {
+    fn take_report(&mut self, call: CallId, mut report: ChildReport, now: Millis) {
+        report.output.take_if(|_| self.is_erased);
         let step = call.step_in(&self.plan);
         // Otherwise its unknown outcome flags the run, by making it stuck or when its compensation is sent.
         let goes_unnoticed = match self[call].verdict {
@@ -209,8 +216,10 @@ impl Run {
     fn status_as_child(&self) -> ChildStatus {
         let end = Some(self.phase).filter(|phase| phase.is_end() && self.locks == LockState::Free);
         // What its `onEnd` does is no part of its effect.
-        let stuck = self.stuck.as_ref().filter(|_| !self.is_stuck_on_notice()).map(|stuck| stuck.reason.clone());
-        ChildStatus { end, reason: end.and_then(|_| self.reason()), stuck, unconfirmed: self.is_unconfirmed() }
+        let stuck =
+            self.stuck.as_ref().filter(|_| !self.is_stuck_on_notice()).map(|stuck| self.mask_text(&stuck.reason));
+        let reason = end.and_then(|_| self.reason()).map(|reason| self.mask_text(&reason));
+        ChildStatus { end, reason, stuck, unconfirmed: self.is_unconfirmed() }
     }
 
     /// Whether it has something left to tell its parent or a child.
@@ -228,7 +237,8 @@ impl Run {
         if status != self.report.status {
             self.record(Event::Reporting(status), pass.now);
         } else if !self.is_report_heard && !pass.is_busy(ticket.call) && pass.reached(self.relatives_due_at) {
-            pass.add(ticket, Effect::Report(ChildReport { output: self.output.clone(), ..self.report.clone() }));
+            let (output, sensitive) = (self.output.clone(), self.sensitive_in_output());
+            pass.add(ticket, Effect::Report(ChildReport { output, sensitive, ..self.report.clone() }));
         }
     }
 

@@ -1,13 +1,20 @@
 //! What people and services may ask of a run.
 
-use sagamesh_crds::Json;
+use std::sync::Arc;
+
+use sagamesh_crds::{Json, saga::Plan};
 use sagamesh_wire::time::Millis;
 
 use super::{
-    CallId, Event, Phase, Resolution, Run,
+    CallId, Event, Phase, Record, Resolution, Run,
     event::{AwaitEnd, Verdict},
     stuck::StuckCause,
 };
+
+pub(super) const CANCELLED: &str = "the run was cancelled";
+pub(super) const ABANDONED: &str = "abandoned";
+const NOTHING_TO_SEND: &str =
+    "the run was erased, so no request can be built; do the work by hand, and resolve the step";
 
 #[derive(Clone, Debug)]
 pub enum Command {
@@ -29,6 +36,27 @@ pub enum Command {
     },
 }
 
+/// A command, with who gave it and on what terms.
+#[derive(Clone)]
+pub struct Instruction {
+    pub command: Command,
+    pub by: Option<String>,
+    /// It holds only while the run's [situation](super::RunView::situation) is this one.
+    pub situation: Option<String>,
+    /// For a retry: the definition that the run is to use from now on.
+    pub definition: Option<Arc<Plan>>,
+}
+
+impl Instruction {
+    pub const OUTDATED: &str = "the run has changed since it was shown; look at it again";
+}
+
+impl From<Command> for Instruction {
+    fn from(command: Command) -> Self {
+        Self { command, by: None, situation: None, definition: None }
+    }
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("{0}")]
@@ -43,7 +71,23 @@ pub(super) fn conflict<T>(why: impl Into<String>) -> Result<T, Refusal> {
 
 impl Run {
     /// After a refusal, the run must be dropped unsaved.
-    pub fn obey(&mut self, command: Command, now: Millis) -> Result<(), Refusal> {
+    pub fn obey(&mut self, instruction: impl Into<Instruction>, now: Millis) -> Result<(), Refusal> {
+        let Instruction { command, by, situation, definition } = instruction.into();
+        if situation.is_some_and(|expected| expected != self.view("").situation()) {
+            return conflict(Instruction::OUTDATED);
+        }
+        self.notice_clock(now);
+        // A delivery takes up its definition by itself.
+        let definition = definition.filter(|plan| plan.source != self.plan.source && !self.plan.is_delivery());
+        let first = self.unsaved.len();
+        self.carry_out(command, definition, now).map_err(|refusal| self.mask_refusal(refusal))?;
+        if let Some(by) = by.filter(|_| self.unsaved.len() > first) {
+            self.unsaved.insert(first, Record { at: now, event: Event::Author(by) });
+        }
+        Ok(())
+    }
+
+    fn carry_out(&mut self, command: Command, definition: Option<Arc<Plan>>, now: Millis) -> Result<(), Refusal> {
         let repair = |how: &str, note: &String| Event::Repaired { how: how.into(), note: note.clone() };
         let repaired = match &command {
             Command::Signal { name, body } => return self.signal(name, body, now),
@@ -73,7 +117,11 @@ impl Run {
         match command {
             Command::Resolve(resolution) => self.resolve(&resolution, now)?,
             Command::Abandon { note } => self.abandon(&note, now)?,
-            other => self.retry(matches!(other, Command::Retry { in_bulk: true, .. }), now)?,
+            other => {
+                let in_bulk = matches!(other, Command::Retry { in_bulk: true, .. });
+                definition.iter().try_for_each(|plan| self.move_to(plan, in_bulk, now))?;
+                self.retry(in_bulk, definition.is_some(), now)?
+            }
         }
         if self.stuck.is_some() && self.stuck_causes().is_empty() && !only_hurries {
             self.record(Event::Stuck(None), now);
@@ -125,14 +173,14 @@ impl Run {
             return conflict("the run is past its point of no return");
         }
         if self.abort_reason.is_none() {
-            self.record(Event::Aborted { reason: with_note("the run was cancelled", note), step: None }, now);
+            self.record(Event::Aborted { reason: with_note(CANCELLED, note), step: None }, now);
             self.turn_back(now);
         }
         Ok(())
     }
 
     /// Sends what is stuck again under a new key, and hurries what is waiting for its next attempt.
-    fn retry(&mut self, in_bulk: bool, now: Millis) -> Result<(), Refusal> {
+    fn retry(&mut self, in_bulk: bool, has_moved: bool, now: Millis) -> Result<(), Refusal> {
         let mut stuck_causes = self.stuck_causes();
         if stuck_causes.is_empty() && self.phase.is_end() && !self.is_stuck_on_notice() {
             for call in Vec::from_iter(self.call_ids().filter(|&id| self[id].unconfirmed)) {
@@ -151,16 +199,18 @@ impl Run {
         let shown = stuck_causes.first().copied();
         stuck_causes.retain(|&cause| !self.could_act_twice(cause) || (Some(cause) == shown && !in_bulk));
         if stuck_causes.is_empty() && waiting.is_empty() {
-            return conflict(match shown {
-                Some(_) => "a call could take effect twice; look at this run, and retry it by its id",
-                None => "the run has nothing to retry",
-            });
+            return match shown {
+                Some(_) => conflict("a call could take effect twice; look at this run, and retry it by its id"),
+                None if has_moved => Ok(()),
+                None => conflict("the run has nothing to retry"),
+            };
         }
         for cause in stuck_causes {
             match cause {
                 StuckCause::Call(call) if self.is_withdrawn(call) => {
                     return conflict("the run is to be undone, so its pivot is not sent again; resolve the pivot");
                 }
+                StuckCause::Call(_) if self.is_erased => return conflict(NOTHING_TO_SEND),
                 StuckCause::Call(call) => self.send_anew(call, now),
                 StuckCause::Step(step) => self.record(Event::Reopened { step }, now),
                 StuckCause::LateEffect(action) => {
@@ -223,6 +273,9 @@ impl Run {
         if !self.is_to_be_undone(id) || (id.undo && self[id].late_effect) {
             return conflict("no compensation can take this effect back; deal with it by hand, and resolve the step");
         }
+        if self.is_erased {
+            return conflict(NOTHING_TO_SEND);
+        }
         if self[id.compensation()].is_open() {
             return conflict("the step's first compensation is still going on; try again when it has ended");
         }
@@ -250,7 +303,7 @@ impl Run {
                 self.record(Event::Confirmed { call }, now);
             }
         }
-        let remark = Some(with_note("abandoned", note));
+        let remark = Some(with_note(ABANDONED, note));
         self.record(Event::Finished { phase: Phase::Abandoned, output: None, remark }, now);
         Ok(())
     }

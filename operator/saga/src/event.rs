@@ -154,6 +154,15 @@ pub enum Event {
     },
     Undoing,
     Stuck(Option<Stuck>),
+    /// Who asked for the records that follow.
+    Author(String),
+    /// The run took up another definition. `earlier` tells where each call that this changed had been going.
+    Moved {
+        earlier: Vec<(CallId, String)>,
+    },
+    Erased {
+        note: String,
+    },
     /// Someone stepped in. The events that follow say what that changed.
     Repaired {
         how: String,
@@ -201,6 +210,40 @@ pub enum Event {
         output: Option<Json>,
         remark: Option<String>,
     },
+}
+
+impl Event {
+    /// Of a record that the timeline shows under a step.
+    pub(crate) fn step_and_item(&self) -> Option<(usize, Option<usize>)> {
+        use Event::*;
+        Some(match self {
+            Skipped { step }
+            | Begun { step, .. }
+            | Faulted { step, .. }
+            | AwaitEnded { step, .. }
+            | Correlated { step, .. }
+            | Polled { step, .. }
+            | Reminded { step }
+            | ReminderFailed { step, .. }
+            | FellThrough { step }
+            | Forgone { step }
+            | Waived { step } => (*step, None),
+            Sent { call, .. }
+            | Waiting { call, .. }
+            | Folded { call, .. }
+            | Ended { call, .. }
+            | Investigated { call, .. }
+            | Probed { call, .. }
+            | Concluded { call, .. }
+            | ChildReported { call, .. }
+            | ChildStopped { call, .. }
+            | Renewed { call }
+            | Unconfirmed { call, .. }
+            | Confirmed { call }
+            | LateEffect { call } => (call.step, Some(call.item)),
+            _ => return None,
+        })
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

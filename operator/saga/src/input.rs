@@ -102,6 +102,10 @@ impl Run {
         Ticket { call, generation: self[call].generation, serial: self[call].counters.serial }
     }
 
+    pub fn has_tried(&self, call: CallId) -> bool {
+        self.call(call).is_some_and(|call| call.counters.total_attempts > 0)
+    }
+
     fn is_current(&self, ticket: Ticket) -> bool {
         self.call(ticket.call).is_some() && self.ticket(ticket.call) == ticket
     }
@@ -239,6 +243,7 @@ impl Run {
         let is_ours = |(call, _): &(CallId, u32)| self.call(*call).is_some() && call.spec(&self.plan).is_some();
         let Some((call, generation)) = CallId::of_key(&self.plan, key).filter(is_ours) else { return };
         let is_current = generation == self[call].generation;
+        let reading = &Reading { response: reading.response.clone().filter(|_| !self.is_erased), ..*reading };
         if is_current && self[call].in_flight.is_none() {
             self.record(Event::Investigated { call, evidence: self.judge_reading(call, reading, false) }, now);
         }

@@ -15,11 +15,15 @@ mod correct;
 mod correlation;
 mod delivery;
 mod ending;
+mod erasing;
 mod event;
 mod fold;
 mod input;
 mod judge;
+mod labels;
 mod locking;
+mod masking;
+mod moving;
 mod narrate;
 mod probe;
 mod resolve;
@@ -38,12 +42,13 @@ use std::{collections::BTreeMap, sync::Arc};
 pub use advance::{Effect, Next};
 pub use advice::Remedies;
 pub use children::{ChildOf, ChildReport, ChildStatus, Relative, Stop};
-pub use command::{Command, Refusal};
+pub use command::{Command, Instruction, Refusal};
 pub use event::{
     CallId, EnqueuedRequest, Event, Outcome, Phase, Record, Response, SelectedEndpoint, Start, Starter, Stuck,
 };
 pub use fold::fold;
 pub use input::{Input, Reply, Ticket};
+pub use labels::without_values;
 pub use narrate::{PROBE_IS_UNCHECKED, PROBE_SAYS_NO, PROBE_SAYS_YES, REMINDER_FAILED, REMINDS};
 pub use probe::Trust;
 pub use resolve::{Resolution, WhichCall};
@@ -94,6 +99,8 @@ pub struct Run {
     relatives_due_at: Millis,
     stuck: Option<Stuck>,
     progress_at: Millis,
+    secrets: masking::Secrets,
+    is_erased: bool,
     unsaved: Vec<Record>,
 }
 
@@ -131,6 +138,8 @@ impl Run {
         };
         Self {
             steps: plan.steps.iter().map(|_| StepState::default()).collect(),
+            secrets: masking::Secrets::new(&plan, &start),
+            is_erased: false,
             plan,
             started_at: now,
             timed_since: now,

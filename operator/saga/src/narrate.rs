@@ -1,10 +1,13 @@
 //! A run's history in plain words.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use sagamesh_crds::{
     Json,
-    saga::{Awaited, Lock, Recipient, TrackedOutcome},
+    saga::{Awaited, CallPlan, Lock, MASK, Recipient, Rendered, TrackedOutcome},
 };
 use sagamesh_wire::{Activity, time::Millis};
 
@@ -12,7 +15,7 @@ use super::{
     CallId, ChildStatus, Event, HistoryItem, Phase, Record, Response, Run, Stop,
     event::{AwaitEnd, Finding, Outcome, Uncertainty, Verdict},
     input::excerpt,
-    view::{Tone, timestamp},
+    view::{TOO_LATE, Tone, tell_wish, timestamp},
 };
 
 pub const PROBE_SAYS_YES: &str = "the probe shows that it happened:";
@@ -53,6 +56,29 @@ fn seconds(span: Millis) -> sagamesh_crds::Duration {
     sagamesh_crds::Duration(Duration::from_secs((span.max(0) as u64).div_ceil(1000)))
 }
 
+/// The words before a request's path.
+pub(super) fn recipient(call: &CallPlan) -> String {
+    match &call.recipient {
+        Recipient::Url(url) if url.origin.is_grpc => format!("gRPC {}", url.origin.authority()),
+        Recipient::Url(url) => format!("{} {}", call.method, url.origin.authority()),
+        Recipient::Topic { topic, kind, .. } => format!("publish {kind} to {topic}"),
+        Recipient::Saga { name, .. } | Recipient::Child(name) => name.clone(),
+    }
+}
+
+/// By its place in the history, where each request went that an earlier definition had built.
+fn earlier_recipients(history: &[Record]) -> HashMap<usize, &String> {
+    let (mut by_call, mut by_place) = (HashMap::new(), HashMap::new());
+    for (place, record) in history.iter().enumerate().rev() {
+        match &record.event {
+            Event::Moved { earlier } => by_call.extend(earlier.iter().map(|(call, recipient)| (call, recipient))),
+            Event::Sent { call, .. } => by_place.extend(by_call.get(call).map(|recipient| (place, *recipient))),
+            _ => {}
+        }
+    }
+    by_place
+}
+
 fn tone(event: &Event) -> Tone {
     use Event::*;
     match event {
@@ -83,63 +109,66 @@ impl Run {
     /// Leaves out what the lines around it already say, and repeated looks that found nothing new.
     pub fn narrate(&self, history: &[Record]) -> Vec<HistoryItem> {
         let mut items: Vec<HistoryItem> = Vec::new();
-        let (mut succeeded, mut shown) = (BTreeSet::new(), 0);
-        for Record { at, event } in history {
+        let (mut succeeded, mut shown, mut author) = (BTreeSet::new(), 0, None);
+        let (earlier, mut last_step) = (earlier_recipients(history), 0);
+        for (place, Record { at, event }) in history.iter().enumerate() {
+            last_step = self.step_of(event).unwrap_or(last_step);
+            let mut show = |body: Json| {
+                shown += body.text().len();
+                Some(if shown > WHOLE_BODIES { excerpt(body) } else { body }).filter(|body| body.text() != "null")
+            };
             match event {
                 Event::Ended { call, outcome: Outcome::Succeeded(_) } => drop(succeeded.insert(call)),
                 Event::Investigated { call, .. } if succeeded.contains(call) => continue,
-                Event::Excerpt(body) => {
-                    items.last_mut().into_iter().for_each(|attempt| attempt.body = Some(body.clone()))
+                Event::Excerpt(body) if let Some(attempt) = items.last_mut() => {
+                    attempt.body = show(self.mask_body(last_step, body))
                 }
+                Event::Author(name) => author = Some(name.clone()),
                 _ => {}
             }
-            let Some((message, body)) = self.tell(event) else { continue };
-            let step = self.step_of(event);
+            let (told, request) = match event {
+                Event::Sent { call, request, endpoint } => {
+                    let sent = self.tell_sent(
+                        *call,
+                        request.as_ref(),
+                        endpoint.ledger.is_some(),
+                        earlier.get(&place).copied(),
+                    );
+                    sent.map(|(message, request)| ((message, None), request)).unzip()
+                }
+                _ => (self.tell(event), None),
+            };
+            let Some((message, body)) = told else { continue };
+            let (step, message) = (self.name_of_call(event), self.mask_text(&message));
             let is_look = matches!(event, Event::Investigated { .. } | Event::Probed { .. });
             if !(is_look && items.iter().rev().take(2).any(|item| item.step == step && item.message == message)) {
-                shown += body.as_ref().map_or(0, |body| body.text().len());
-                let body = if shown > WHOLE_BODIES { body.map(excerpt) } else { body };
                 items.push(HistoryItem {
                     at: timestamp(*at),
                     step,
                     message,
                     tone: tone(event),
-                    body: body.filter(|body| body.text() != "null"),
+                    body: body.and_then(|body| show(self.mask_body(last_step, &body))),
+                    request: request.and_then(show),
+                    by: author.take(),
                 });
             }
         }
         items
     }
 
-    fn step_of(&self, event: &Event) -> Option<String> {
-        use Event::*;
-        let (step, item) = match event {
-            Skipped { step }
-            | Begun { step, .. }
-            | Faulted { step, .. }
-            | AwaitEnded { step, .. }
-            | Correlated { step, .. }
-            | Polled { step, .. }
-            | Reminded { step }
-            | ReminderFailed { step, .. }
-            | FellThrough { step }
-            | Forgone { step }
-            | Waived { step } => (*step, None),
-            Sent { call, .. }
-            | Waiting { call, .. }
-            | Folded { call, .. }
-            | Ended { call, .. }
-            | Investigated { call, .. }
-            | Probed { call, .. }
-            | Concluded { call, .. }
-            | ChildReported { call, .. }
-            | ChildStopped { call, .. }
-            | Renewed { call }
-            | Unconfirmed { call, .. }
-            | Confirmed { call }
-            | LateEffect { call } => (call.step, Some(call.item)),
-            _ => return None,
-        };
+    /// The step that a record tells of, or gives a value to.
+    pub(super) fn step_of(&self, event: &Event) -> Option<usize> {
+        match event {
+            Event::Signalled { name, .. } => {
+                self.plan.steps.iter().position(|step| step.awaits().is_some_and(|awaits| awaits.signal == *name))
+            }
+            Event::Vouched { call, .. } => Some(call.step),
+            _ => event.step_and_item().map(|(step, _)| step),
+        }
+    }
+
+    fn name_of_call(&self, event: &Event) -> Option<String> {
+        let (step, item) = event.step_and_item()?;
         let spec = &self.plan.steps[step];
         Some(match item {
             Some(item) if self.steps[step].items.is_some() => format!("{}[{item}]", spec.name),
@@ -196,11 +225,6 @@ impl Run {
             Event::AwaitEnded { end: AwaitEnd::Passed, .. } => "went on with what it awaited".into(),
             Event::AwaitEnded { end: AwaitEnd::Rejected, .. } => "was rejected by what it awaited".into(),
             Event::AwaitEnded { end: AwaitEnd::Failed(why), .. } => why.clone(),
-            Event::Sent { call, request, endpoint } => self.tell_sent(
-                *call,
-                request.as_ref().map(|rendered| rendered.path.as_str()),
-                endpoint.ledger.is_some(),
-            )?,
             Event::Ended { outcome, .. } => match outcome {
                 Outcome::Succeeded(response) if response.headers.get("idempotent-replayed").is_some() => {
                     return with_response("not delivered twice; the ledger replayed", response);
@@ -244,6 +268,10 @@ impl Run {
             Event::Forgone { .. } if self.keeps_failed_calls() => "the repair gives up the event".into(),
             Event::Forgone { .. } => "the repair skips the call".into(),
             Event::LateEffect { .. } => "took effect after the run had gone on without it".into(),
+            Event::Aborted { reason, step: None } if self.is_committed() => tell_wish(reason, TOO_LATE),
+            Event::Moved { .. } => "took up its Saga's current definition".into(),
+            Event::Erased { note } if note.is_empty() => "its data was erased".into(),
+            Event::Erased { note } => format!("its data was erased: {note}"),
             Event::Aborted { reason, .. } => format!("must be undone: {reason}"),
             Event::Stuck(Some(stuck)) => format!("stuck: {}", stuck.reason),
             Event::Stuck(None) => "no longer stuck".into(),
@@ -254,6 +282,8 @@ impl Run {
             Event::Concluded { .. }
             | Event::Overtaken { .. }
             | Event::Excerpt(_)
+            | Event::Author(_)
+            | Event::Sent { .. }
             | Event::Undoing
             | Event::Unlocked
             | Event::Reporting(_)
@@ -271,19 +301,32 @@ impl Run {
         self.plan.steps[step].awaits().is_some_and(|awaits| matches!(awaits.awaited, Awaited::Sleep(_)))
     }
 
-    fn tell_sent(&self, call: CallId, path: Option<&str>, ledgered: bool) -> Option<String> {
+    /// With the body that was sent. `earlier` is its recipient, if a definition that the run has left had another call
+    /// here. Nothing then tells what its request was built from.
+    fn tell_sent(
+        &self,
+        call: CallId,
+        request: Option<&Rendered>,
+        ledgered: bool,
+        earlier: Option<&String>,
+    ) -> Option<(String, Json)> {
         let spec = call.spec(&self.plan)?;
-        let request = match (path, &spec.recipient) {
-            (None, _) => "sent again with the same key".into(),
-            (_, Recipient::Url(url)) if self.start.enqueued.is_some() => format!("sent to {}", url.origin.authority()),
-            (Some(path), Recipient::Url(url)) if url.origin.is_grpc => format!("gRPC {}{path}", url.origin.authority()),
-            (Some(path), Recipient::Url(url)) => format!("{} {}{path}", spec.method, url.origin.authority()),
-            (_, Recipient::Topic { topic, kind, .. }) => format!("publish {kind} to {topic}"),
-            (Some(id), Recipient::Saga { name, .. } | Recipient::Child(name)) => format!("start run {id} of {name}"),
+        let (path, body) = match request {
+            Some(request) if earlier.is_none() || !self.is_sensitive() => self.mask_request(call, request)?,
+            Some(_) => (format!("/{MASK}"), Json::of(&MASK)),
+            None => (String::new(), Json::null()),
+        };
+        let recipient = earlier.cloned().unwrap_or_else(|| recipient(spec));
+        let request = match &spec.recipient {
+            _ if request.is_none() => "sent again with the same key".into(),
+            Recipient::Url(url) if self.start.enqueued.is_some() => format!("sent to {}", url.origin.authority()),
+            Recipient::Url(_) => recipient + &path,
+            Recipient::Topic { .. } => recipient,
+            Recipient::Saga { .. } | Recipient::Child(_) => format!("start run {path} of {recipient}"),
         };
         let could_be_ledgered =
             spec.origin().is_some() && spec.method != http::Method::GET && self.start.enqueued.is_none();
         let unledgered = if could_be_ledgered && !ledgered { " (no sidecar)" } else { "" };
-        Some(format!("{}{request}{unledgered}", if call.undo { "undo: " } else { "" }))
+        Some((format!("{}{request}{unledgered}", if call.undo { "undo: " } else { "" }), body))
     }
 }

@@ -1,16 +1,19 @@
 //! A run as the API shows it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
 use sagamesh_crds::{
     Json,
     saga::{Awaited, Step},
 };
-use sagamesh_wire::time::Millis;
+use sagamesh_wire::{Digest, time::Millis};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Phase, Relative, Remedies, Run, Stuck,
-    event::{AwaitEnd, Verdict},
+    command::CANCELLED,
+    event::{AwaitEnd, Outcome, Verdict},
     step::{Progress, StepState},
 };
 
@@ -35,6 +38,25 @@ pub struct RunView {
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub steps: Vec<StepView>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Why the last attempt failed, of a call that is being tried again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retrying: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub erased: bool,
+    /// Which of its Saga's definitions it uses, counted from 1 in the order of their first runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<usize>,
+    /// Whether its Saga has another definition now.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outdated: bool,
+    /// The digest of its definition.
+    #[serde(skip)]
+    pub definition: String,
+    /// Of a tracked run: the labels that failed deliveries of its events would have.
+    #[serde(skip)]
+    pub event_labels: BTreeSet<(String, String)>,
     /// This and the rest are left out of listings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<Json>,
@@ -50,12 +72,16 @@ pub struct RunView {
     pub history: Vec<HistoryItem>,
 }
 
-/// The earliest run in the way of a lock. It may itself be waiting for another.
+/// The earliest run in the way of a lock.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct LockHolder {
     pub key: String,
     pub saga: String,
     pub id: String,
+    /// It is only ahead in the queue, and waits for another lock or for its turn.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_waiting: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,8 +98,14 @@ pub enum Tone {
 pub struct StepView {
     pub name: String,
     pub state: String,
-    /// Of its action.
+    /// Of its action, for all its items together.
     pub attempts: u32,
+    /// Of a `forEach`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub items: Option<usize>,
+    /// Whether it may have left an effect that its state does not tell of.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unconfirmed: bool,
     /// The alternative of a `firstOf` whose turn it is, or was last.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alternative: Option<String>,
@@ -93,7 +125,24 @@ pub struct HistoryItem {
     /// Of a response or a signal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<Json>,
+    /// The body that was sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Json>,
+    /// Who asked for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
+
+/// Says what became of a cancel or a timeout, which found the run at or past its pivot.
+pub(super) fn tell_wish(reason: &str, fate: &str) -> String {
+    match reason.strip_prefix(CANCELLED).map(|note| note.trim_start_matches(": ")) {
+        Some("") => format!("the cancel {fate}"),
+        Some(note) => format!("the cancel ({note}) {fate}"),
+        None => format!("the run's timeout {fate}"),
+    }
+}
+
+pub(super) const TOO_LATE: &str = "came too late: the run was past its point of no return";
 
 pub(crate) fn timestamp(at: Millis) -> Timestamp {
     Timestamp::from_millisecond(at).unwrap_or_default()
@@ -105,6 +154,7 @@ impl StepView {
         match (&self.alternative, self.next_at) {
             (Some(alternative), _) => format!("{} ({alternative})", self.state),
             (_, Some(end)) if self.state == "Sleeping" => format!("Sleeping until {end:.0}"),
+            _ if self.unconfirmed => format!("{} (unconfirmed)", self.state),
             _ => self.state.clone(),
         }
     }
@@ -114,6 +164,12 @@ impl RunView {
     /// Why it is stuck, and failing that why it is waiting or was undone.
     pub fn why(&self) -> Option<&str> {
         self.stuck.as_ref().map(|stuck| &*stuck.reason).or(self.reason.as_deref())
+    }
+
+    /// A repair is a response to what someone saw. Sent twice, or from a page left open, it could meet another cause, for
+    /// which it is the wrong one.
+    pub fn situation(&self) -> String {
+        Digest::of([serde_json::json!([self.phase, self.stuck, self.unconfirmed]).to_string()]).0
     }
 
     /// The steps in progress.
@@ -151,6 +207,8 @@ impl Run {
                 .iter()
                 .map(|unit| unit.action.counters.total_attempts + u32::from(unit.action.in_flight.is_some()))
                 .sum(),
+            items: state.items.as_ref().map(|_| state.units.len()),
+            unconfirmed: state.units.iter().any(|unit| unit.action.unconfirmed || unit.undo.unconfirmed),
             alternative: step
                 .alternatives()
                 .get(state.alternative)
@@ -162,11 +220,14 @@ impl Run {
             id: self.start.id.clone(),
             saga: saga.into(),
             phase: self.phase,
-            reason: self.reason(),
-            stuck: self.stuck.clone(),
+            reason: self.shown_reason().map(|reason| self.mask_text(&reason)),
+            stuck: self.stuck.clone().map(|stuck| Stuck { reason: self.mask_text(&stuck.reason), ..stuck }),
+            labels: self.labels(),
+            retrying: self.last_failure().map(|why| self.mask_text(why)),
+            erased: self.is_erased,
             unconfirmed: self.is_unconfirmed(),
-            output: self.output.clone(),
-            error: self.error(),
+            output: self.masked_output(),
+            error: self.masked_error(),
             parent: self.child_of().map(|parent| Relative { saga: parent.saga.clone(), id: parent.id.clone() }),
             started_at: timestamp(self.started_at),
             ended_at: self.ended_at.map(timestamp),
@@ -175,11 +236,40 @@ impl Run {
         }
     }
 
+    fn shown_reason(&self) -> Option<String> {
+        match self.abort_reason.as_ref().filter(|abort| abort.step.is_none() && self.remark.is_none()) {
+            Some(abort) if self.is_committed() => Some(tell_wish(&abort.reason, TOO_LATE)),
+            Some(abort) if self.phase == Phase::Running && self.pivot_is_in_doubt() => {
+                Some(tell_wish(&abort.reason, "undoes the run only if its pivot has had no effect"))
+            }
+            _ => self.reason(),
+        }
+    }
+
+    fn last_failure(&self) -> Option<&String> {
+        let mut open = self.call_ids().filter(|&id| self[id].is_open() && self.is_active());
+        open.find_map(|id| match self[id].last.as_ref()? {
+            Outcome::Declined { why, .. } | Outcome::Unsent { why } | Outcome::Unknown { why, .. } => Some(why),
+            _ => None,
+        })
+    }
+
     fn is_announcing(&self, step: &Step) -> bool {
         step.name == Step::ON_END && self.owes_notice()
     }
 
     fn state_of(&self, step: &Step, state: &StepState) -> &'static str {
+        match self.own_state_of(step, state) {
+            "Running" | "Settling" | "Compensating" | "Cancelled"
+                if self.phase == Phase::Abandoned && !self.is_announcing(step) =>
+            {
+                "Abandoned"
+            }
+            own => own,
+        }
+    }
+
+    fn own_state_of(&self, step: &Step, state: &StepState) -> &'static str {
         let any = |holds: fn(&super::step::Unit) -> bool| state.current_units().iter().any(holds);
         let is_going_on = matches!(self.phase, Phase::Running | Phase::Completed);
         // An optional step gives back only the items that failed, and only those whose compensation can be sent.

@@ -1,14 +1,16 @@
-//! The run API: to pods through the mesh, and to people on the admin port.
+//! The run API: to pods through the mesh, and to people with the pages.
 
 mod access;
 mod health;
 mod pauses;
 mod repair;
 mod runs;
+pub(crate) mod selection;
 
 use std::sync::Arc;
 
-use access::{Access, Permitted};
+pub(crate) use access::Access;
+use access::Permitted;
 use axum::{
     Router,
     extract::State,
@@ -21,23 +23,21 @@ use http::Request;
 use http_body::Body as _;
 pub use pauses::Switched;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-pub(crate) use repair::MAX_NOTE;
-pub use repair::Repaired;
 use sagamesh_engine::{Error, LARGE, MAX_PAYLOAD};
 use sagamesh_net::{
     body::Body,
     dial::Stream,
     drain::Drain,
-    frames::MAX_MESSAGE,
     http::server::{self, Consent},
     listener::Listener,
     rejection::Rejection,
 };
 use sagamesh_store::RunName;
-use sagamesh_wire::{Code, Identity, StoredRequest, StoredResponse};
+use sagamesh_wire::{Code, StoredRequest, StoredResponse};
 use tower::ServiceExt;
 
-use crate::{Server, pages};
+pub use crate::repairs::Repaired;
+use crate::{Server, pages, people::Person};
 
 /// Makes any text one segment of a path, or one value of a query.
 pub fn escape(text: &str) -> String {
@@ -94,9 +94,15 @@ impl Site {
 }
 
 async fn flows(State(server): State<Arc<Server>>, Permitted { run, .. }: Permitted) -> Result<Response, Problem> {
-    let mut flows = server.flows().await.map_err(Error::from)?;
+    let mut flows = server.flows().await?;
     flows.retain(|flow| flow.status.namespace == run.namespace);
     Ok(axum::Json(flows).into_response())
+}
+
+async fn causes(State(server): State<Arc<Server>>, Permitted { run, .. }: Permitted) -> Result<Response, Problem> {
+    let mut groups = server.store.stuck_groups().await.map_err(Error::from)?;
+    groups.retain(|group| group.namespace == run.namespace);
+    Ok(axum::Json(groups).into_response())
 }
 
 /// Refuses a body that there is no memory for before it is read, and counts a large response until it has been sent.
@@ -126,12 +132,13 @@ impl Server {
             async || Problem::new(Code::NotFound, "runs are under /v1/namespaces/{namespace}/sagas/{saga}/runs");
         Router::new()
             .route(&saga("/runs"), get(runs::list).post(runs::start_with_key))
-            .route(&saga("/runs/{id}"), get(runs::get).put(runs::start))
+            .route(&saga("/runs/{id}"), get(runs::get).put(runs::start).delete(repair::one))
             .route(&saga("/runs/{id}/signals/{signal}"), post(runs::signal))
             .route(&saga("/runs/{id}/{verb}"), post(repair::one))
             .route(&saga("/{verb}"), post(repair::all))
             .route("/v1/namespaces/{namespace}/runs", get(runs::list))
             .route("/v1/namespaces/{namespace}/flows", get(flows))
+            .route("/v1/namespaces/{namespace}/causes", get(causes))
             .route("/v1/pauses", get(pauses::list))
             .route("/v1/pause", post(pauses::pause))
             .route("/v1/resume", post(pauses::resume))
@@ -142,25 +149,33 @@ impl Server {
 
     /// Whoever reaches this port may do anything, so it belongs on loopback.
     pub fn serve_admin(self: &Arc<Self>, listener: Listener) {
-        Site {
-            router: self.router().merge(health::router(|| true)).merge(pages::router().with_state(self.clone())),
-            access: Some(Access::Admin),
-        }
-        .listen(listener, &self.drain);
+        let router = self.router_with_pages().merge(health::router(|| true));
+        Site { router, access: Some(Access::Person(Person::at_the_admin_port())) }.listen(listener, &self.drain);
     }
 
-    /// For a gateway, which asks over its stream.
+    fn router_with_pages(self: &Arc<Self>) -> Router {
+        self.router().merge(pages::router().with_state(self.clone()))
+    }
+
+    /// For someone whom the caller has authenticated.
+    pub async fn respond_to(self: &Arc<Self>, person: Person, request: StoredRequest) -> Result<StoredResponse, Error> {
+        self.respond_as(Access::Person(person), request, usize::MAX).await
+    }
+
+    /// `limit` is for the response's body.
     pub(crate) async fn respond_as(
         self: &Arc<Self>,
-        pod: Identity,
+        access: Access,
         parcel: StoredRequest,
+        limit: usize,
     ) -> Result<StoredResponse, Error> {
         let request = Request::builder().method(parcel.method.as_str()).uri(parcel.path).body(parcel.body.into());
         let mut request = request.map_err(|error| Error::Invalid(error.to_string()))?;
         *request.headers_mut() = parcel.headers.to_map();
-        let site = Site { router: self.router(), access: Some(Access::Pod(pod)) };
+        let router = if matches!(access, Access::Pod(_)) { self.router() } else { self.router_with_pages() };
+        let site = Site { router, access: Some(access) };
         let (head, body) = Arc::new(site).handle(request).await.into_parts();
-        let body = axum::body::to_bytes(axum::body::Body::new(body), MAX_MESSAGE / 2).await;
+        let body = axum::body::to_bytes(axum::body::Body::new(body), limit).await;
         let body = body.map_err(|error| Error::Invalid(error.to_string()))?;
         Ok(StoredResponse { status: head.status.as_u16(), headers: (&head.headers).into(), body, trailers: None })
     }
@@ -187,6 +202,12 @@ pub(crate) struct Problem(Rejection);
 impl Problem {
     fn new(code: Code, detail: impl Into<String>) -> Self {
         Self(Rejection::new(code, detail))
+    }
+}
+
+impl From<Rejection> for Problem {
+    fn from(rejection: Rejection) -> Self {
+        Self(rejection)
     }
 }
 

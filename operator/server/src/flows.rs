@@ -1,11 +1,15 @@
 //! Outboxes, Subscriptions and listening Sagas, as people see them.
 
 use sagamesh_crds::events::deliveries_of;
-use sagamesh_engine::RunCounts;
+use sagamesh_engine::{Error, RunCounts};
 use sagamesh_events::{Kind, Status};
+use sagamesh_store::Filter;
 use serde::{Deserialize, Serialize};
 
 use crate::Server;
+
+/// How many of the newest deliveries under way are looked at for a failure.
+const SAMPLE: usize = 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct FlowView {
@@ -14,6 +18,9 @@ pub struct FlowView {
     pub status: Status,
     /// Of a Subscription: its deliveries that need a person.
     pub failed: Option<i64>,
+    /// Of a Subscription: why a delivery that is being tried again has failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failing: Option<String>,
 }
 
 impl FlowView {
@@ -23,13 +30,21 @@ impl FlowView {
             (status.kind == Kind::Subscription).then(|| run_counts.get(&deliveries).cloned().unwrap_or_default());
         let undelivered = counts.as_ref().map_or(0, |counts| (counts.running() - counts.stuck).max(0));
         status.backlog = status.backlog.map(|unread| unread + undelivered);
-        Self { status, failed: counts.map(|counts| counts.stuck) }
+        Self { status, failed: counts.map(|counts| counts.stuck), failing: None }
     }
 }
 
 impl Server {
-    pub async fn flows(&self) -> sagamesh_store::Result<Vec<FlowView>> {
+    pub async fn flows(&self) -> Result<Vec<FlowView>, Error> {
         let run_counts = self.listings.run_counts().await?;
-        Ok(self.notices().await?.flows.into_iter().map(|status| FlowView::new(status, &run_counts)).collect())
+        let mut flows =
+            Vec::from_iter(self.notices().await?.flows.into_iter().map(|status| FlowView::new(status, &run_counts)));
+        for flow in flows.iter_mut().filter(|flow| flow.failed.is_some() && flow.status.backlog != Some(0)) {
+            let (namespace, saga) = (flow.status.namespace.clone(), Some(deliveries_of(&flow.status.name)));
+            let under_way =
+                Filter { namespace, saga, phase: Some("Running".into()), limit: SAMPLE, ..Filter::default() };
+            flow.failing = self.listings.list(under_way).await?.items.into_iter().find_map(|run| run.retrying);
+        }
+        Ok(flows)
     }
 }

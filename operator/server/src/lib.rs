@@ -11,19 +11,22 @@ pub mod help;
 mod metrics;
 pub mod notices;
 pub mod pages;
+pub mod people;
 pub mod policy;
+mod repairs;
 mod session;
 pub mod topology;
 
 use std::{io, sync::Arc, time::Duration};
 
 use authority::Authority;
-use sagamesh_engine::{Budget, Connections, Listings, Parts, Platform, Publisher, Runs};
+use sagamesh_engine::{Budget, Connections, Error, Listings, Parts, Platform, Publisher, Runs, traffic::Traffic};
 use sagamesh_events::{Broker, Status, outbox::Postgres};
 use sagamesh_ledger::Ledger;
 use sagamesh_net::{drain::Drain, task::supervise, tls::Credentials};
+use sagamesh_saga::RunView;
 use sagamesh_sidecar::link::{Connection, Link};
-use sagamesh_store::Store;
+use sagamesh_store::{RunName, Store};
 use sagamesh_wire::Identity;
 pub use session::{Authenticator, Unauthenticated};
 use tokio::{
@@ -64,6 +67,7 @@ pub struct Server {
     pub listings: Listings,
     ledger: Arc<Ledger>,
     budget: Arc<Budget>,
+    traffic: Arc<Traffic>,
     flow_statuses: watch::Receiver<Vec<Status>>,
     /// The operator's own, renewed like a sidecar's.
     pub credentials: Arc<Credentials>,
@@ -91,7 +95,7 @@ impl Server {
             publisher: broker.clone().map(|broker| broker as Arc<dyn Publisher>),
             catalog: catalog.clone(),
         };
-        let Parts { runs, listings, ledger, quota, budget, destinations } =
+        let Parts { runs, listings, ledger, quota, budget, destinations, traffic } =
             sagamesh_engine::launch(connections, engine, &engine_drain);
         sagamesh_net::http::count_buffers_in(budget.memory().up_to(25));
         let outboxes = Box::new(Postgres { platform: platform.clone(), destinations });
@@ -110,6 +114,7 @@ impl Server {
             listings,
             ledger,
             budget,
+            traffic,
             flow_statuses: sagamesh_events::launch(events, &engine_drain),
             credentials: link.credentials.clone(),
             drain: Drain::default(),
@@ -149,6 +154,13 @@ impl Server {
         let (near, far) = tokio::io::duplex(256 << 10);
         self.runtime.spawn(self.clone().serve_sidecar(Box::new(far), Arc::new(workload)));
         Connection { stream: Box::new(near), token: String::new() }
+    }
+
+    /// With its input, its history and its revision.
+    pub(crate) async fn run(&self, name: &RunName, wait: Duration) -> Result<RunView, Error> {
+        let mut view = self.runs.get(name, wait).await?;
+        self.listings.revisions(&name.namespace, &name.saga).await?.show(&mut view);
+        Ok(view)
     }
 
     pub fn topology(&self) -> Arc<Topology> {

@@ -1,14 +1,19 @@
-//! The pages on the admin port. They are rendered here, work without scripts, and load nothing from elsewhere.
+//! The dashboard's pages. They are rendered here, work without scripts, and load nothing from elsewhere.
 
 mod diagram;
 mod events;
+mod forms;
 mod frame;
+mod group;
 mod help;
 mod list;
 mod overview;
 mod repair;
 mod run;
+mod search;
 mod services;
+mod table;
+mod timeline;
 mod words;
 
 use std::sync::Arc;
@@ -22,17 +27,19 @@ use axum::{
 use http::{StatusCode, header, request::Parts};
 use maud::html;
 use sagamesh_engine::Error;
+use sagamesh_net::rejection::Rejection;
+use sagamesh_wire::Code;
 use serde::de::DeserializeOwned;
-pub use words::age;
+pub use words::{age, count};
 
-use crate::Server;
+use crate::{Server, api::Access, people::Person};
 
 pub fn router() -> Router<Arc<Server>> {
     let file = |kind: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
     Router::new()
         .route("/", get(overview::show))
-        .route("/runs", get(list::show))
-        .route("/search", get(list::search))
+        .route("/runs", get(list::show).post(group::submit))
+        .route("/search", get(search::show))
         .route("/run", get(run::show).post(repair::submit))
         .route("/events", get(events::show))
         .route("/services", get(services::show))
@@ -45,11 +52,26 @@ pub fn router() -> Router<Arc<Server>> {
 
 type Page = Result<Response, Failure>;
 
-struct Failure(StatusCode, String);
+pub struct Failure(StatusCode, String);
 
-impl<E: Into<Error>> From<E> for Failure {
-    fn from(error: E) -> Self {
-        match error.into() {
+impl From<Rejection> for Failure {
+    fn from(Rejection { code, detail, .. }: Rejection) -> Self {
+        Self(
+            if code == Code::Forbidden { StatusCode::FORBIDDEN } else { StatusCode::SERVICE_UNAVAILABLE },
+            detail + ".",
+        )
+    }
+}
+
+impl From<sagamesh_store::Error> for Failure {
+    fn from(error: sagamesh_store::Error) -> Self {
+        Error::from(error).into()
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
             Error::NotFound => {
                 Self(StatusCode::NOT_FOUND, "There is no such run. Its retention may have ended.".into())
             }
@@ -63,6 +85,20 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let title = self.0.canonical_reason().unwrap_or_default();
         (self.0, frame::page(title, html! { h1 { (title) } p { (self.1) } })).into_response()
+    }
+}
+
+/// Whoever is looking.
+struct Viewer(Person);
+
+impl<S: Sync> FromRequestParts<S> for Viewer {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        match parts.extensions.get() {
+            Some(Access::Person(person)) => Ok(Self(person.clone())),
+            _ => Err(Failure(StatusCode::FORBIDDEN, "The pages are for people.".into())),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod gateway;
 mod publisher;
 mod requests;
+mod traffic;
 
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
@@ -139,6 +140,7 @@ impl Session {
                 ToOperator::Hello { .. } => return Err(io::Error::other("a second greeting")),
                 ToOperator::Ping => self.send(ToSidecar::Pong).await?,
                 ToOperator::Breakers(open) => self.server.breakers.set(self.number, &self.workload.identity, open),
+                ToOperator::Traffic(calls) => self.count_calls(calls),
                 ToOperator::Watch(target) => interests.send((target, true)).await.map_err(io::Error::other)?,
                 ToOperator::Unwatch(target) => interests.send((target, false)).await.map_err(io::Error::other)?,
                 ToOperator::Request { id, request } => {

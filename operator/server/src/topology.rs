@@ -31,6 +31,8 @@ pub struct Topology {
     pub served: HashMap<String, Vec<Served>>,
     /// The pods with a sidecar.
     pub identities: HashMap<IpAddr, Identity>,
+    /// Of the pods that Services list, for people to read.
+    pub pod_names: HashMap<IpAddr, String>,
     pub catalog: Catalog,
     /// By namespace and name.
     pub gateways: BTreeMap<(String, String), Arc<Gateway>>,

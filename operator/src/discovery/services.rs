@@ -54,6 +54,12 @@ pub fn build(observed: &Observed, pods: &Pods<'_>, assignment: &Assignment<'_>) 
         }
     }
     let mut topology = Topology { cluster_domain: cluster_domain.clone(), ..Topology::default() };
+    for endpoint in observed.slices.iter().flat_map(|slice| &slice.endpoints) {
+        let name = endpoint.target_ref.as_ref().and_then(|target| target.name.as_ref());
+        let named =
+            endpoint.addresses.iter().filter_map(|address| Some((address.parse::<IpAddr>().ok()?, name?.clone())));
+        topology.pod_names.extend(named);
+    }
     for member in pods.by_uid.values() {
         topology.served.insert(member.uid.into(), Vec::new());
         topology.identities.extend(member.addresses.iter().map(|&address| (address, member.identity.clone())));

@@ -38,7 +38,8 @@ async fn publish(
     if !server.store.other_replicas().await?.is_leader {
         return Ok(());
     }
-    let (counts, Notice { breakers: mut open, flows }) = (server.listings.run_counts().await?, server.notices().await?);
+    let (counts, Notice { breakers: mut open, flows, .. }) =
+        (server.listings.run_counts().await?, server.notices().await?);
     let (topology, reports) = (server.topology(), reports.borrow().clone());
     open.retain(|reported| {
         topology.destination(&reported.breaker.port).is_some_and(|destination| reported.is_of(destination))
@@ -63,7 +64,7 @@ fn of_flow(report: &Report, flows: &[Status], counts: &RunCounts, topology: &Top
     let (object, namespace, name) = (report.object.clone(), report.object.namespace()?, report.object.name_any());
     let is_its =
         |flow: &&Status| flow.namespace == namespace && flow.name == name && flow.kind.name() == report.kind.kind;
-    let FlowView { status, failed } = FlowView::new(flows.iter().find(is_its)?.clone(), counts);
+    let FlowView { status, failed, .. } = FlowView::new(flows.iter().find(is_its)?.clone(), counts);
     let (backlog, mut conditions) = (status.backlog, Vec::new());
     conditions.push(match &status.error {
         Some(error) => Condition::not_ready(&error.reason, &error.message),

@@ -24,7 +24,7 @@ use crate::{Error, Location, Result};
 
 pub struct Database {
     kind: Kind,
-    /// The digests of the definitions that it has been seen to hold.
+    /// The definitions that it has been seen to hold, by saga and digest.
     pub definitions: RefCell<HashSet<String>>,
 }
 
@@ -34,13 +34,14 @@ enum Kind {
 }
 
 /// Each word, with its spelling in SQLite and in PostgreSQL.
-const DIALECTS: [(&str, &str, &str); 8] = [
+const DIALECTS: [(&str, &str, &str); 9] = [
     ("{serial}", "INTEGER PRIMARY KEY AUTOINCREMENT", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"),
     ("{given_ids}", "", "OVERRIDING SYSTEM VALUE"),
     ("{bytewise}", "", "COLLATE \"C\""),
     ("{clustered}", "WITHOUT ROWID", ""),
     ("{for_update}", "", "FOR UPDATE"),
     ("{skip_locked}", "", "FOR UPDATE SKIP LOCKED"),
+    ("{position}", "instr", "strpos"),
     ("{snapshot}", "", "ISOLATION LEVEL REPEATABLE READ"),
     ("{now}", "(unixepoch() * 1000)", "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"),
 ];
@@ -134,6 +135,7 @@ impl Database {
             Ok(value)
         };
         let result = self.drive(whole).await;
+        self.sqlite().filter(|_| result.is_ok()).into_iter().for_each(sqlite::Connection::empty_log_if_asked);
         if let Err(error) = &result {
             self.definitions.borrow_mut().clear();
             if self.sqlite().is_some() || !matches!(error, Error::Disconnected(_)) {
@@ -270,6 +272,11 @@ impl Database {
         connection
             .script(&format!("SELECT setval(pg_get_serial_sequence('{table}', 'id'), max(id)) FROM {table}"))
             .await
+    }
+
+    /// Has SQLite's log emptied after this transaction, since it keeps pages as they were before.
+    pub fn forget_old_pages(&self) {
+        self.sqlite().into_iter().for_each(|connection| connection.must_empty_log.set(true));
     }
 
     /// Before each batch of writes. PostgreSQL does not tell of its disk.

@@ -3,7 +3,7 @@
 use crate::{
     Result, RunId, Store,
     database::{Database, from_row, params},
-    declared, ledger,
+    declared, labels, ledger,
 };
 
 /// A run that has ended, and has no flag.
@@ -61,6 +61,7 @@ impl Store {
 }
 
 pub fn delete(database: &Database, row: i64) -> Result<()> {
+    labels::delete(database, row)?;
     database.send("DELETE FROM history WHERE run = $1", params![row])?;
     database.send("DELETE FROM runs WHERE id = $1", params![row])
 }

@@ -58,6 +58,11 @@ pub fn delete_of_run(database: &Database, run: RunId) -> Result<()> {
     database.send("DELETE FROM ledger WHERE key >= $1 AND key < $2", params![&uid, &format!("{uid}~")])
 }
 
+pub fn drop_responses_of(database: &Database, run: RunId) -> Result<()> {
+    let uid = run.uid();
+    database.send("UPDATE ledger SET answer = NULL WHERE key > $1 AND key < $2", params![&uid, &format!("{uid}~")])
+}
+
 pub fn seal(database: &Database, run: RunId) -> Result<()> {
     let uid = run.uid();
     database.send("DELETE FROM ledger WHERE key > $1 AND key < $2", params![&uid, &format!("{uid}~")])?;

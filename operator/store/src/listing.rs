@@ -3,9 +3,12 @@
 //! One index sorts runs into groups by all that a listing can ask about, and by id within each. Groups are few, however
 //! many runs there are, so a listing hops from group to group and merges the newest runs of those that match.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     Result, RunId, Store,
     database::{Database, FromRow, Param, Row, from_row, params},
+    definitions, labels,
     packing::Unpacked,
 };
 
@@ -17,6 +20,12 @@ pub struct Filter {
     pub step: Option<String>,
     pub stuck: Option<bool>,
     pub unconfirmed: Option<bool>,
+    /// Each name with its value.
+    pub labels: Vec<(String, String)>,
+    /// What they are stuck for.
+    pub cause: Option<String>,
+    /// Of the saga, from 1.
+    pub revision: Option<usize>,
     /// Only runs that started before the one in this row.
     pub before: Option<i64>,
     pub limit: usize,
@@ -24,8 +33,25 @@ pub struct Filter {
 
 pub struct Listed {
     pub id: RunId,
+    pub namespace: String,
+    /// Its digest.
+    pub definition: String,
     pub summary: String,
 }
+
+/// The runs of one saga that are stuck for one cause.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StuckGroup {
+    pub namespace: String,
+    pub saga: String,
+    pub cause: String,
+    pub count: i64,
+    /// Changes when a run joins or leaves it.
+    #[serde(skip)]
+    pub checksum: i64,
+}
+
+from_row!(StuckGroup { namespace, saga, cause, count, checksum });
 
 /// The runs of one saga that stand alike.
 #[derive(Clone, Debug, Default)]
@@ -42,7 +68,12 @@ from_row!(Group { namespace, saga, phase, stuck, unconfirmed, steps });
 
 impl FromRow for Listed {
     fn take(row: &mut Row) -> Option<Self> {
-        FromRow::take(row).map(|(id, Unpacked(summary))| Self { id, summary })
+        FromRow::take(row).map(|(id, (namespace, definition, Unpacked(summary)))| Self {
+            id,
+            namespace,
+            definition,
+            summary,
+        })
     }
 }
 
@@ -57,13 +88,23 @@ impl Group {
 }
 
 impl Filter {
+    /// Whether it leaves out any of a saga's runs.
+    pub fn is_narrowed(&self) -> bool {
+        let texts = [&self.phase, &self.step, &self.cause];
+        texts.iter().any(|text| text.is_some())
+            || self.stuck.or(self.unconfirmed).is_some()
+            || self.revision.is_some()
+            || !self.labels.is_empty()
+    }
+
     fn spans(&self, group: &Group) -> bool {
         group.namespace == self.namespace && self.saga.as_ref().is_none_or(|saga| *saga == group.saga)
     }
 
-    fn admits(&self, group: &Group) -> bool {
+    pub(crate) fn admits(&self, group: &Group) -> bool {
         self.phase.as_ref().is_none_or(|phase| *phase == group.phase)
             && self.step.as_ref().is_none_or(|wanted| group.steps().any(|step| step == wanted))
+            && (self.cause.is_none() || group.stuck)
             && self.stuck.is_none_or(|stuck| stuck == group.stuck)
             && self.unconfirmed.is_none_or(|unconfirmed| unconfirmed == group.unconfirmed)
     }
@@ -94,24 +135,58 @@ async fn groups(database: &Database, mut first: Group, wanted: impl Fn(&Group) -
     Ok(found)
 }
 
-async fn list(database: &Database, filter: &Filter) -> Result<Vec<Listed>> {
-    let (namespace, saga) = (filter.namespace.clone(), filter.saga.clone().unwrap_or_default());
-    let spanned = groups(database, Group { namespace, saga, ..Group::default() }, |group| filter.spans(group)).await?;
-    let (mut ids, before) = (Vec::new(), filter.before.unwrap_or(i64::MAX));
-    for group in spanned.iter().filter(|group| filter.admits(group)) {
-        let sql = of_group!("SELECT id", "AND id < $7 AND id > $8 ORDER BY id DESC LIMIT $9");
-        let oldest = ids.get(filter.limit.saturating_sub(1)).copied().unwrap_or(0);
-        let values = [&group.key()[..], params![before, oldest, filter.limit as i64]].concat();
-        ids.extend(database.query::<i64>(sql, &values).await?);
-        ids.sort_unstable_by(|one, other| other.cmp(one));
-        ids.truncate(filter.limit);
+/// Of the runs before a row.
+pub async fn newest_in(database: &Database, groups: &[Group], before: i64) -> Result<Option<i64>> {
+    let sql = of_group!("SELECT id", "AND id < $7 ORDER BY id DESC LIMIT 1");
+    let ask = |group: &Group| database.first::<i64>(sql, &[&group.key()[..], params![before]].concat());
+    let mut newest = None;
+    for row in Vec::from_iter(groups.iter().map(ask)) {
+        newest = newest.max(row.await?);
     }
-    let sql = "SELECT id, id, uid, summary FROM runs WHERE id = $1";
+    Ok(newest)
+}
+
+pub async fn read(database: &Database, rows: impl Iterator<Item = i64>) -> Result<Vec<Listed>> {
+    let sql = "SELECT id, id, uid, namespace, definition, summary FROM runs WHERE id = $1";
     let mut listed = Vec::new();
-    for run in Vec::from_iter(ids.into_iter().map(|id: i64| database.keyed_first::<Listed>(sql, params![id]))) {
+    for run in Vec::from_iter(rows.map(|row| database.keyed_first::<Listed>(sql, params![row]))) {
         listed.extend(run.await?);
     }
     Ok(listed)
+}
+
+async fn list(database: &Database, filter: &Filter) -> Result<Vec<Listed>> {
+    const NEWEST: &str = of_group!(
+        "SELECT id",
+        "AND id < $7 AND id > $8 AND ($10 = '' OR cause = $10) AND ($11 = '' OR definition = $11) ORDER BY id DESC LIMIT $9"
+    );
+    let (namespace, saga) = (filter.namespace.clone(), filter.saga.clone().unwrap_or_default());
+    let mut definition = None;
+    if let Some(revision) = filter.revision {
+        definition =
+            definitions::revisions(database, &namespace, &saga).await?.into_iter().nth(revision.wrapping_sub(1));
+        if definition.is_none() {
+            return Ok(Vec::new());
+        }
+    }
+    let mut admitted =
+        groups(database, Group { namespace, saga, ..Group::default() }, |group| filter.spans(group)).await?;
+    admitted.retain(|group| filter.admits(group));
+    let (mut ids, before) = (Vec::new(), filter.before.unwrap_or(i64::MAX));
+    let (cause, digest) = (filter.cause.clone().unwrap_or_default(), definition.clone().unwrap_or_default());
+    // The index of labels is by saga, and the other by group.
+    for groups in admitted.chunk_by(|one, other| !filter.labels.is_empty() && one.saga == other.saga) {
+        if filter.labels.is_empty() {
+            let oldest = ids.get(filter.limit.saturating_sub(1)).copied().unwrap_or(0);
+            let values = [&groups[0].key()[..], params![before, oldest, filter.limit as i64, &cause, &digest]].concat();
+            ids.extend(database.query::<i64>(NEWEST, &values).await?);
+        } else {
+            ids.extend(labels::list(database, filter, groups, definition.as_ref()).await?);
+        }
+        ids.sort_unstable_by(|one, other| other.cmp(one));
+        ids.truncate(filter.limit);
+    }
+    read(database, ids.into_iter()).await
 }
 
 impl Store {
@@ -120,22 +195,19 @@ impl Store {
         self.snapshot_reader.run(async move |database| list(database, &filter).await).await
     }
 
-    /// The runs of any saga whose ids start with this text. In each saga, an exact match comes first.
-    pub async fn search(&self, prefix: String, limit: usize) -> Result<Vec<(String, Listed)>> {
-        let sql = "SELECT id, uid, summary FROM runs WHERE namespace = $1 AND saga = $2 AND name >= $3 AND name <= $4
-                   ORDER BY name LIMIT $5";
-        let work = async move |database: &Database| {
-            let mut sagas = groups(database, Group::default(), |_| true).await?;
-            sagas.dedup_by(|one, other| (&one.namespace, &one.saga) == (&other.namespace, &other.saga));
-            let (mut found, last) = (Vec::new(), format!("{prefix}{}", char::MAX));
-            for Group { namespace, saga, .. } in sagas {
-                for run in database.query(sql, params![&namespace, &saga, &prefix, &last, limit as i64]).await? {
-                    found.push((namespace.clone(), run));
-                }
-            }
-            Ok(found)
-        };
-        self.snapshot_reader.run(work).await
+    /// Those that have runs, each with its namespace.
+    pub async fn sagas(&self) -> Result<Vec<(String, String)>> {
+        let groups = self.run_counts(|_| false).await?.into_iter();
+        let mut sagas = Vec::from_iter(groups.map(|(group, _)| (group.namespace, group.saga)));
+        sagas.dedup();
+        Ok(sagas)
+    }
+
+    /// The largest first.
+    pub async fn stuck_groups(&self) -> Result<Vec<StuckGroup>> {
+        let sql = "SELECT namespace, saga, cause, count(*), CAST(sum(id) AS BIGINT) FROM runs WHERE cause IS NOT NULL
+                   GROUP BY namespace, saga, cause ORDER BY count(*) DESC, namespace, saga, cause";
+        self.snapshot_reader.run(async move |database| database.query(sql, &[]).await).await
     }
 
     /// How many of a saga's runs are in this phase, and not stuck; and the least of their uids.

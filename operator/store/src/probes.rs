@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use crate::{
-    Result, Store,
+    Result, RunId, Store,
     database::{Database, from_row, params},
 };
 
@@ -22,9 +22,11 @@ from_row!(ProbeName { namespace, saga, step, digest });
 pub struct ProbeCheck {
     /// The request to which it said yes. `None` if it said no.
     pub control: Option<String>,
+    /// The uid of the run that it was about.
+    pub run: String,
 }
 
-from_row!(ProbeCheck { control });
+from_row!(ProbeCheck { control, run });
 
 #[async_trait]
 pub trait ProbeStore: Send + Sync {
@@ -39,18 +41,23 @@ async fn read(
     database: &Database,
     ProbeName { namespace, saga, step, digest }: &ProbeName,
 ) -> Result<Option<ProbeCheck>> {
-    let sql = "SELECT control FROM probe_checks WHERE namespace = $1 AND saga = $2 AND step = $3 AND digest = $4";
+    let sql = "SELECT control, run FROM probe_checks WHERE namespace = $1 AND saga = $2 AND step = $3 AND digest = $4";
     database.first(sql, params![namespace, saga, step, digest]).await
+}
+
+/// Such a probe is believed again once it has found another run's action.
+pub fn forget_controls_of(database: &Database, run: RunId) -> Result<()> {
+    database.send("DELETE FROM probe_checks WHERE run = $1 AND control IS NOT NULL", params![&run.uid()])
 }
 
 #[async_trait]
 impl ProbeStore for Store {
     async fn set_probe_check(&self, probe: ProbeName, check: ProbeCheck) -> Result<Option<ProbeCheck>> {
-        let sql = "INSERT INTO probe_checks VALUES ($1, $2, $3, $4, $5) ON CONFLICT (namespace, saga, step, digest)
-                   DO UPDATE SET control = excluded.control";
+        let sql = "INSERT INTO probe_checks VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (namespace, saga, step, digest)
+                   DO UPDATE SET control = excluded.control, run = excluded.run";
         let write = async move |database: &Database| {
             let (before, ProbeName { namespace, saga, step, digest }) = (read(database, &probe).await?, &probe);
-            database.send(sql, params![namespace, saga, step, digest, check.control.as_ref()])?;
+            database.send(sql, params![namespace, saga, step, digest, check.control.as_ref(), &check.run])?;
             Ok(before)
         };
         self.writer.run(write).await

@@ -2,7 +2,7 @@
 
 mod statements;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use tokio::sync::watch;
@@ -59,6 +59,10 @@ pub struct RunSummary {
     pub steps: String,
     pub stuck: bool,
     pub unconfirmed: bool,
+    /// Of a run that is stuck.
+    pub cause: Option<String>,
+    /// By name. `None` leaves them as they are.
+    pub labels: Option<BTreeMap<String, String>>,
     pub summary: String,
     pub expires_at: Option<i64>,
     /// Gives the run up.
@@ -125,6 +129,8 @@ impl Found {
 pub struct History {
     pub version: Version,
     pub is_ours: bool,
+    /// The digest of the one that it is to be read under.
+    pub definition: String,
     /// One text for each write, oldest first.
     pub records: Vec<String>,
 }
@@ -140,6 +146,10 @@ pub struct Update {
     pub unlock: Option<Vec<Lock>>,
     /// Puts one closed entry in the place of all its entries in the ledger.
     pub seals: bool,
+    /// The one that the run uses from now on.
+    pub definition: Option<Definition>,
+    /// Removes the run's data from everywhere but its history and its summary, which come without it.
+    pub erases: bool,
     /// For anyone but the owner: makes the run due, so that it is read again.
     pub wakes: bool,
 }

@@ -73,6 +73,10 @@ impl Credentials {
         self.current.read().as_ref().map(|current| current.certificate.clone())
     }
 
+    pub fn identity(&self) -> Option<Identity> {
+        named_in(&CertificateDer::from_pem_slice(self.certificate()?.leaf.as_bytes()).ok()?)
+    }
+
     pub fn install(&self, certificate: Certificate) -> Result<(), Error> {
         let roots = roots(&certificate.roots)?;
         let chain = vec![CertificateDer::from_pem_slice(certificate.leaf.as_bytes())?];
@@ -177,9 +181,11 @@ fn roots(pem: &str) -> Result<Arc<RootCertStore>, Error> {
     Ok(Arc::new(store))
 }
 
+fn named_in(certificate: &CertificateDer<'_>) -> Option<Identity> {
+    webpki::EndEntityCert::try_from(certificate).ok()?.valid_uri_names().find_map(Identity::from_uri)
+}
+
 fn peer(connection: &CommonState) -> io::Result<Identity> {
-    let identity = connection.peer_certificates().and_then(|chain| {
-        webpki::EndEntityCert::try_from(chain.first()?).ok()?.valid_uri_names().find_map(Identity::from_uri)
-    });
+    let identity = connection.peer_certificates().and_then(|chain| named_in(chain.first()?));
     identity.ok_or_else(|| io::Error::other("the peer's certificate names no identity"))
 }

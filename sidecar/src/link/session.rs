@@ -23,6 +23,7 @@ use crate::metrics::{CERTIFICATE_EXPIRY, CONNECTED};
 const PING: Duration = Duration::from_secs(2);
 /// An operator that says nothing for this long is taken for gone.
 const TIMEOUT: Duration = Duration::from_secs(6);
+const REPORT_CALLS: Duration = Duration::from_secs(5);
 
 pub struct Session {
     queue: mpsc::Sender<ToOperator>,
@@ -112,11 +113,16 @@ async fn listen(link: &Link, session: &Arc<Session>, mut reader: impl AsyncRead 
     }
 }
 
-/// Sends pings, and keeps the operator told of this sidecar's targets and open breakers.
+/// Sends pings, and keeps the operator told of this sidecar's targets, calls and open breakers.
 async fn speak(link: &Link, session: &Session) -> Result<Infallible, mpsc::error::SendError<ToOperator>> {
     let (mut watched, mut reported) = (HashSet::new(), Vec::new());
-    let mut pings = tokio::time::interval(PING);
-    pings.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let [mut pings, mut reports] = [PING, REPORT_CALLS].map(|period| {
+        let mut ticks = tokio::time::interval(period);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        ticks
+    });
+    // What was counted while the operator was away would pass for the last minute's.
+    link.targets.take_unreported_calls();
     loop {
         for message in link.targets.reconcile(&mut watched) {
             session.queue.send(message).await?;
@@ -128,6 +134,12 @@ async fn speak(link: &Link, session: &Session) -> Result<Infallible, mpsc::error
                 if open != reported {
                     reported.clone_from(&open);
                     session.queue.send(ToOperator::Breakers(open)).await?;
+                }
+            }
+            _ = reports.tick() => {
+                let calls = link.targets.take_unreported_calls();
+                if !calls.is_empty() {
+                    session.queue.send(ToOperator::Traffic(calls)).await?;
                 }
             }
             () = link.targets.added.notified() => {}

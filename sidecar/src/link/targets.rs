@@ -11,13 +11,13 @@ use sagamesh_net::{
     dial::Dial,
     pool::{IDLE_AT_SERVICE, Pool},
 };
-use sagamesh_wire::{Destination, OpenBreaker, ServicePort, Target, ToOperator};
+use sagamesh_wire::{Calls, Destination, OpenBreaker, ServiceName, ServicePort, Target, ToOperator};
 use tokio::{
     sync::{Notify, watch},
     time::Instant,
 };
 
-use crate::outbound::{Connector, Upstream};
+use crate::outbound::{Connector, Upstream, View};
 
 /// Past this many, the unused target that was dialled longest ago is forgotten.
 const CAPACITY: usize = 4096;
@@ -133,9 +133,18 @@ impl WatchedTargets {
         messages
     }
 
+    fn views(&self) -> Vec<Arc<View>> {
+        self.upstreams.lock().values().filter_map(|upstream| Some(upstream.upgrade()?.view())).collect()
+    }
+
+    pub fn take_unreported_calls(&self) -> Vec<(ServiceName, Calls)> {
+        let calls =
+            |view: Arc<View>| view.take_unreported_calls().map(|calls| (view.destination.port.service.clone(), calls));
+        self.views().into_iter().filter_map(calls).collect()
+    }
+
     pub fn open_breakers(&self) -> Vec<OpenBreaker> {
-        let views: Vec<_> =
-            self.upstreams.lock().values().filter_map(|upstream| Some(upstream.upgrade()?.view())).collect();
+        let views = self.views();
         let open: BTreeSet<_> = views.iter().flat_map(|view| view.open_breakers()).collect();
         open.into_iter().take(OpenBreaker::MAX).collect()
     }

@@ -8,6 +8,7 @@
 //! is the better guess.
 
 use std::{
+    collections::BTreeMap,
     future::poll_fn,
     net::SocketAddr,
     sync::{Arc, atomic::AtomicBool},
@@ -24,7 +25,10 @@ use sagamesh_net::{
     rejection::Rejection,
     tls::Credentials,
 };
-use sagamesh_wire::{BreakerRule, Code, Destination, Endpoint, OpenBreaker, Protocol, Rules, ServiceName};
+use sagamesh_wire::{
+    BreakerRule, Code, Destination, Endpoint, OpenBreaker, Protocol, Rules, ServiceName,
+    time::{self, Millis},
+};
 use tokio::time::Instant;
 
 use super::{
@@ -87,6 +91,8 @@ struct Condition {
     last_response: Option<(Instant, Duration)>,
     /// By scope.
     breakers: Vec<Breaker>,
+    /// By scope, of those that are not closed.
+    opened_at: BTreeMap<usize, Millis>,
     /// Set if its last attempt, during this outage, did not reach the application.
     lost_in: Option<Outage>,
 }
@@ -119,6 +125,7 @@ impl Peer {
                 latency: None,
                 last_response: None,
                 breakers,
+                opened_at: BTreeMap::new(),
                 lost_in: None,
             }),
             open_breakers: traffic.open_breakers(),
@@ -141,10 +148,6 @@ impl Peer {
 
     fn is_lost(&self, outage: Outage) -> bool {
         self.condition.lock().lost_in == Some(outage)
-    }
-
-    fn count_open(&self) -> usize {
-        self.condition.lock().breakers.iter().filter(|breaker| !breaker.is_closed()).count()
     }
 
     /// The latency and the calls in flight, unless the breaker would refuse.
@@ -196,11 +199,13 @@ impl Peer {
             (true, false) => {
                 tracing::warn!(%service, %endpoint, "breaker opened");
                 self.open_breakers.inc();
+                condition.opened_at.insert(rule.scope, time::now());
                 condition.latency = None;
             }
             (false, true) => {
                 tracing::info!(%service, %endpoint, "breaker closed");
                 self.open_breakers.dec();
+                condition.opened_at.remove(&rule.scope);
                 condition.latency = None;
             }
             _ => {}
@@ -210,14 +215,23 @@ impl Peer {
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        self.open_breakers.sub(self.count_open() as i64);
+        self.open_breakers.sub(self.condition.get_mut().opened_at.len() as i64);
     }
 }
 
 impl View {
     pub fn open_breakers(&self) -> impl Iterator<Item = OpenBreaker> {
-        let open = self.peers.iter().filter(|peer| peer.count_open() > 0);
-        open.map(|peer| OpenBreaker { port: self.destination.port.clone(), endpoint: peer.endpoint.address })
+        let route =
+            |scope: usize| Some(self.destination.policy.as_ref()?.routes.get(scope.checked_sub(1)?)?.to_string());
+        self.peers.iter().flat_map(move |peer| {
+            let opened_at = peer.condition.lock().opened_at.clone();
+            opened_at.into_iter().map(move |(scope, since)| OpenBreaker {
+                port: self.destination.port.clone(),
+                endpoint: peer.endpoint.address,
+                route: route(scope),
+                since: Some(since),
+            })
+        })
     }
 
     pub fn pick(&self, rules: &Rules, want: Want<'_>) -> Result<Attempt, Rejection> {

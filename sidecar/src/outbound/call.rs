@@ -52,6 +52,7 @@ impl Outbound {
             },
             Err(rejection) => Err(rejection),
         };
+        self.log_if_failed(&view, &outgoing.head, &outcome);
         let response = outcome.unwrap_or_else(|rejection| match rejection.code {
             Code::UpstreamFailed | Code::NoEndpoints if view.destination.is_run_api => {
                 Rejection { in_doubt: rejection.in_doubt, ..operator_is_away() }.to_response(as_grpc)
@@ -66,6 +67,25 @@ impl Outbound {
         }
         view.traffic.responded(status, began.elapsed());
         response
+    }
+
+    /// A path may hold a user's data, so only its route is named.
+    fn log_if_failed(&self, view: &View, head: &http::request::Parts, outcome: &CallResult) {
+        let has_failed = outcome.as_ref().ok().is_none_or(|response| status::of(response) >= 500);
+        let Some(unlogged) = has_failed.then(|| view.traffic.failure_lines.admit()).flatten() else { return };
+        let cause = match outcome {
+            Ok(response) => match Code::of(response.headers()) {
+                Some(code) => format!("{}, from the callee's sidecar", code.name()),
+                None => format!("answered {}", status::of(response)),
+            },
+            Err(rejection) => format!("{}: {}", rejection.code.name(), rejection.detail),
+        };
+        let policy = view.destination.policy.as_ref();
+        let route = policy.and_then(|policy| policy.route_of(policy.rules(&head.method, head.uri.path())));
+        let route = route.map_or_else(|| head.method.to_string(), ToString::to_string);
+        let (caller, service) =
+            (self.link.credentials.identity().map(|own| own.to_string()), &view.destination.port.service);
+        tracing::warn!(caller, %service, route, cause, unlogged, "a call failed");
     }
 }
 
@@ -213,7 +233,7 @@ impl<'a> Call<'a> {
             return None;
         }
         let granted = self.view.limits.budgets[retry.scope].lock().withdraw(retry.budget, now);
-        self.view.traffic.retry(if granted { "sent" } else { "denied" });
+        self.view.traffic.retry(granted);
         granted.then_some(wait)
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use http::Method;
 use parking_lot::{Mutex, RwLock};
 use sagamesh_net::rejection::Rejection;
-use sagamesh_wire::{Destination, Endpoint, Policy, Protocol, Rules};
+use sagamesh_wire::{Calls, Destination, Endpoint, Policy, Protocol, Rules};
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{Connector, balance::Peer, budget::Budget, bulkhead::Bulkhead};
@@ -78,6 +78,10 @@ impl View {
             traffic,
             destination,
         }
+    }
+
+    pub fn take_unreported_calls(&self) -> Option<Calls> {
+        self.traffic.take_unreported()
     }
 
     pub fn rules(&self, method: &Method, path: &str) -> &Rules {

@@ -4,6 +4,7 @@
 //! ignored, and so is a kind of message. A variant that it does not know costs only the field that holds it.
 
 mod backoff;
+mod calls;
 mod code;
 pub mod content;
 mod discovery;
@@ -19,6 +20,7 @@ mod stored;
 pub mod time;
 
 pub use backoff::Backoff;
+pub use calls::Calls;
 pub use code::Code;
 pub use discovery::{Destination, Endpoint, Preface, Protocol, Served, Sidecar, Target};
 pub use ledger::{Activity, Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Fingerprint, Reading};

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Claim, ClaimId, Decision, Destination, Digest, Ending, EntryId, Identity, Served, ServiceName, ServicePort,
+    Calls, Claim, ClaimId, Decision, Destination, Digest, Ending, EntryId, Identity, Served, ServiceName, ServicePort,
     StoredRequest, StoredResponse, Target,
 };
 
@@ -32,6 +32,8 @@ pub enum ToOperator {
     },
     /// All of the sidecar's breakers that are not closed, whenever they change.
     Breakers(Vec<OpenBreaker>),
+    /// The calls that it has made since it last said.
+    Traffic(Vec<(ServiceName, Calls)>),
     Ping,
 }
 
@@ -79,6 +81,11 @@ pub struct KeyedChain(pub String, pub String);
 pub struct OpenBreaker {
     pub port: ServicePort,
     pub endpoint: SocketAddr,
+    /// Of the policy, where that has a breaker of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub route: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<crate::time::Millis>,
 }
 
 impl OpenBreaker {

@@ -158,6 +158,13 @@ pub struct Allowed {
     pub saga: Option<String>,
 }
 
+impl std::fmt::Display for Route {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.method.iter().try_for_each(|method| write!(f, "{method} "))?;
+        f.write_str(&self.path_prefix)
+    }
+}
+
 impl Rules {
     pub const NONE: Self = Self {
         idempotent: None,
@@ -222,6 +229,11 @@ impl Policy {
         }
         let [resolved, unresolved] = path::Lenient::new(spelled, true).paths().map(|path| folded(&path));
         [literal, self.rules(method, spelled), folded(&path::meaning(spelled).to_lowercase()), resolved, unresolved]
+    }
+
+    /// The one that these rules belong to.
+    pub fn route_of(&self, rules: &Rules) -> Option<&Route> {
+        self.routes.iter().find(|route| std::ptr::eq(&route.rules, rules))
     }
 
     pub fn all_rules(&self) -> impl Iterator<Item = &Rules> {

@@ -9,20 +9,22 @@ use std::{
     sync::Arc,
 };
 
-use http::{HeaderValue, Request, Response, StatusCode, header};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Limited};
 use sagamesh_net::{
     body::Body,
     drain::{Drain, termination},
     http::server,
     listener::Listener,
-    memory::Memory,
-    pool::{IDLE_AT_SERVICE, Outgoing, Pool},
     rejection::Rejection,
 };
-use sagamesh_wire::{Code, Digest};
+use sagamesh_wire::{Code, Digest, StoredRequest};
 
 use super::Report;
 use crate::client::Client;
+
+/// A form with a body of 1 MiB, each byte of it escaped.
+const MAX_FORM: usize = 4 << 20;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -35,7 +37,7 @@ pub struct Options {
 }
 
 struct Guard {
-    operator: Pool,
+    operator: Client,
     /// `NAME=TOKEN`, both as a query and as a cookie. The name has the port, since a cookie holds for all of them.
     pass: String,
 }
@@ -63,19 +65,32 @@ impl Guard {
         {
             return Err(Rejection::new(Code::Forbidden, "open the whole address that `sagamesh dashboard` printed"));
         }
-        let resendable = request.method().is_safe();
-        Ok(self.operator.send(&Outgoing::new(request, resendable, &Memory::default()), &mut false).await?)
+        let (mut head, body) = request.into_parts();
+        head.headers.remove(header::COOKIE);
+        let body = Limited::new(body, MAX_FORM)
+            .collect()
+            .await
+            .map_err(|error| Rejection::new(Code::TooLarge, error.to_string()))?;
+        let (method, path, headers) = (head.method.to_string(), head.uri.to_string(), (&head.headers).into());
+        let sent =
+            self.operator.send(StoredRequest { method, path, http2: false, headers, body: body.to_bytes() }).await;
+        let stored = sent.map_err(|error| Rejection::in_doubt(Code::UpstreamFailed, error.to_string()))?;
+        let mut response = Response::new(stored.body.into());
+        *response.status_mut() = stored.status.try_into().unwrap_or(StatusCode::BAD_GATEWAY);
+        *response.headers_mut() = stored.headers.to_map();
+        Ok(response)
     }
 }
 
-pub async fn run(client: &Client, options: Options) -> io::Result<Report> {
+pub async fn run(client: Client, options: Options) -> anyhow::Result<Report> {
     // A user without the right hears so now, and not from a blank page.
-    client.dial().connect().await?;
+    let flows = format!("/v1/namespaces/{}/flows", sagamesh_server::api::escape(&client.namespace));
+    client.call::<serde_json::Value>(Method::GET, &flows, String::new(), 0).await?;
     let listener = Listener::bind((Ipv4Addr::LOCALHOST, options.port).into())?;
     let address = listener.address()?;
     let pass = format!("token-{}={}", address.port(), Digest::of([sagamesh_ledger::OperatorKey::generate()]).0);
     let url = format!("http://{address}/?{pass}");
-    let guard = Arc::new(Guard { operator: Pool::new(client.dial().clone(), IDLE_AT_SERVICE), pass });
+    let guard = Arc::new(Guard { operator: client, pass });
     listener.spawn(&Drain::default(), move |tcp, _| {
         let service = server::service_of(guard.clone(), async |guard: Arc<Guard>, request| {
             guard.handle(request).await.unwrap_or_else(|refusal| refusal.to_response(false))

@@ -5,7 +5,7 @@ use sagamesh_crds::{
     Json,
     events::{deliveries_of, subscription_of},
 };
-use sagamesh_saga::RunView;
+use sagamesh_saga::{RunView, Stuck};
 use sagamesh_server::{api::escape, flows::FlowView, pages::age};
 
 use super::{Output, Report};
@@ -31,6 +31,9 @@ pub struct Replay {
     /// Every event that it could not deliver.
     #[arg(long, conflicts_with = "id")]
     all: bool,
+    /// With --all: only those that failed for this cause, as `runs --by-cause` words it.
+    #[arg(long, requires = "all", conflicts_with = "id")]
+    cause: Option<String>,
     /// Also an event whose outcome is unknown, and which the consumer may therefore act on twice.
     #[arg(long)]
     force: bool,
@@ -66,9 +69,11 @@ fn flows(all: &[FlowView], namespace: &str) -> String {
         return format!("Nothing relays or reads events in the namespace {namespace}.\n");
     }
     let number = |number: Option<i64>| number.map(|count| count.to_string()).unwrap_or_default();
-    let rows = all.iter().map(|FlowView { status, failed }| {
+    let rows = all.iter().map(|FlowView { status, failed, failing }| {
         let state = match &status.error {
             Some(error) => format!("{}: {error}", error.reason),
+            None if let Some(why) = failing => format!("Retrying: {why}"),
+            None if failed.is_some_and(|failed| failed > 0) => "Needs a person".into(),
             None if !status.missing_indexes.is_empty() => {
                 format!("Ready, but slow until: {}", status.missing_indexes.join("; "))
             }
@@ -91,8 +96,11 @@ fn failures(runs: &[RunView]) -> String {
     if runs.is_empty() {
         return "No event has failed.\n".into();
     }
-    let rows = runs.iter().map(|run| [run.id.clone(), age(run.started_at), run.why().unwrap_or_default().into()]);
-    show::table("", &Vec::from_iter([["ID", "AGE", "REASON"].map(String::from)].into_iter().chain(rows)))
+    let rows = runs.iter().map(|run| {
+        let [kind, key] = ["type", "key"].map(|name| run.labels.get(name).cloned().unwrap_or_default());
+        [run.id.clone(), kind, key, age(run.started_at), run.why().unwrap_or_default().into()]
+    });
+    show::table("", &Vec::from_iter([["ID", "TYPE", "KEY", "AGE", "REASON"].map(String::from)].into_iter().chain(rows)))
 }
 
 /// Oldest first.
@@ -103,6 +111,7 @@ async fn failed(client: &Client, saga: &str) -> Result<Vec<RunView>, Error> {
 pub async fn replay(client: &Client, options: Replay) -> Result<Report, Error> {
     let saga = deliveries(client, &options.subscription).await?;
     let (mut runs, path) = (failed(client, &saga).await?, |id: &str| client.run(&saga, id));
+    runs.retain(|run| options.cause.is_none() || options.cause == run.stuck.as_ref().map(Stuck::cause));
     if let Some(id) = &options.id {
         runs.retain(|run| run.id == *id || run.id.rsplit_once('@').is_some_and(|(own, _)| own == id));
         if runs.len() != 1 {

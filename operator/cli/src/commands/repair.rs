@@ -1,4 +1,4 @@
-//! `sagamesh cancel`, `retry`, `resolve` and `abandon`: of one run, or of all that match.
+//! `sagamesh cancel`, `retry`, `resolve`, `abandon` and `erase`: of one run, or of all that match.
 
 use http::Method;
 use sagamesh_crds::Json;
@@ -14,8 +14,8 @@ use crate::{
 #[derive(clap::Args)]
 struct Runs {
     saga: String,
-    /// Without one, all runs that match --stuck, --phase and --step.
-    #[arg(conflicts_with_all = ["stuck", "unconfirmed", "phase"])]
+    /// Without one, all runs that match the filters.
+    #[arg(conflicts_with_all = ["stuck", "unconfirmed", "phase", "label", "revision", "cause"])]
     id: Option<String>,
     #[command(flatten)]
     selection: Selection,
@@ -33,9 +33,18 @@ pub struct Options {
     /// Only runs that are at this step.
     #[arg(long, conflicts_with = "id")]
     step: Option<String>,
-    /// Do not ask before cancelling or abandoning all runs that match.
+    /// Do not ask before cancelling, abandoning or erasing all runs that match.
     #[arg(short, long)]
     yes: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Retry {
+    #[command(flatten)]
+    options: Options,
+    /// First move the run to its Saga as that is now. Where that is not safe, the change that forbids it is named.
+    #[arg(long)]
+    use_current_definition: bool,
 }
 
 #[derive(clap::Args)]
@@ -58,10 +67,18 @@ pub struct Resolve {
     body: Option<String>,
 }
 
+pub async fn retry(client: &Client, Retry { options, use_current_definition }: Retry) -> Result<Report, Error> {
+    let body = Json::object([
+        ("note", Json::of(&options.runs.note)),
+        ("useCurrentDefinition", Json::of(&use_current_definition)),
+    ]);
+    send(client, "retry", &options.runs, options.step.as_deref(), body).await
+}
+
 pub async fn run(client: &Client, verb: &str, Options { runs, step, yes }: Options) -> Result<Report, Error> {
     let body = Json::object([("note", Json::of(&runs.note))]);
     let query = runs.selection.query(step.as_deref(), None);
-    if runs.id.is_some() || yes || verb == "retry" || query.is_empty() {
+    if runs.id.is_some() || yes || query.is_empty() {
         return send(client, verb, &runs, step.as_deref(), body).await;
     }
     // Only the runs that were counted are touched, whatever has started since.
@@ -94,13 +111,20 @@ pub async fn resolve(
     client: &Client,
     Resolve { runs, step, item, call, outcome, body }: Resolve,
 ) -> Result<Report, Error> {
-    if runs.id.is_none() && !runs.selection.stuck && !runs.selection.unconfirmed {
+    if runs.id.is_none() && !runs.selection.is_of_stuck_runs() && !runs.selection.unconfirmed {
         return Err(Error::Usage("give a run's id, or --stuck for all that are stuck at this step".into()));
     }
     let body = body.as_deref().map(json_argument).transpose()?;
     let resolution = Resolution { step: step.clone(), item, call, outcome, body, note: runs.note.clone() };
     // A listing knows the step that a run is stuck at, and not the one that is unconfirmed.
-    send(client, "resolve", &runs, Some(step.as_str()).filter(|_| runs.selection.stuck), Json::of(&resolution)).await
+    send(
+        client,
+        "resolve",
+        &runs,
+        Some(step.as_str()).filter(|_| runs.selection.is_of_stuck_runs()),
+        Json::of(&resolution),
+    )
+    .await
 }
 
 async fn send(client: &Client, verb: &str, runs: &Runs, step: Option<&str>, body: Json) -> Result<Report, Error> {
@@ -114,13 +138,10 @@ async fn send(client: &Client, verb: &str, runs: &Runs, step: Option<&str>, body
     let mut all = Repaired::default();
     loop {
         // What is said of an unconfirmed step must not be taken for a word on a call that its run is stuck on.
-        let only = if verb == "resolve" && !runs.selection.stuck { "&stuck=false" } else { "" };
+        let only = if verb == "resolve" && !runs.selection.is_of_stuck_runs() { "&stuck=false" } else { "" };
         let query = runs.selection.query(step, all.next.as_deref());
         let path = format!("{}/{verb}?{query}{only}", client.saga(&runs.saga));
-        let Repaired { done, refused, next } = client.call(Method::POST, &path, body.text().into(), 0).await?;
-        all.done.extend(done);
-        all.refused.extend(refused);
-        all.next = next;
+        all.add(client.call(Method::POST, &path, body.text().into(), 0).await?);
         if all.next.is_none() {
             return Ok(report(runs, &all));
         }

@@ -9,8 +9,7 @@ use k8s_openapi::api::{
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::{Doctor, Finding, Findings, list, some_of};
-use crate::forward::{Forward, is_ready};
+use super::{Doctor, Finding, Findings, is_ready, list, some_of};
 
 const NAME: &str = "sagamesh-operator";
 const CLAIM: &str = "store-sagamesh-operator-0";
@@ -65,7 +64,7 @@ impl Doctor {
             if !self.is_serving().await? {
                 return Ok(Vec::new());
             }
-            let operator = crate::client::Client::forwarded(Forward { client: client(), namespace: namespace.clone() });
+            let operator = crate::client::Client::in_cluster(client(), namespace.clone(), namespace.clone());
             let listing = operator.call::<Value>(Method::GET, "/v1/namespaces/default/runs?limit=1", String::new(), 0);
             return Ok(vec![match listing.await {
                 Ok(_) => Finding::fine("the operator reaches its PostgreSQL"),

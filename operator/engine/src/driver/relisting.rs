@@ -1,5 +1,7 @@
 //! When to write a run's summary.
 
+use std::collections::BTreeMap;
+
 use sagamesh_saga::{Phase, RunView};
 use sagamesh_wire::time::Millis;
 
@@ -12,6 +14,8 @@ pub struct Relisting {
     shown: Option<(Phase, bool, bool)>,
     fresh_until: Millis,
     is_behind: bool,
+    /// As the index has them, once that is known.
+    labels: Option<BTreeMap<String, String>>,
 }
 
 impl Relisting {
@@ -29,5 +33,13 @@ impl Relisting {
             (self.shown, self.fresh_until) = (shown, now + Self::LAG);
         }
         !self.is_behind
+    }
+
+    /// Those of a view that is being written, unless the index has them. `may_have_any` spares most runs the write.
+    pub fn new_labels(&mut self, view: &RunView, may_have_any: bool) -> Option<BTreeMap<String, String>> {
+        let is_new =
+            self.labels.as_ref().map_or(may_have_any || !view.labels.is_empty(), |known| *known != view.labels);
+        self.labels = Some(view.labels.clone());
+        self.labels.clone().filter(|_| is_new)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sagamesh_saga::{Event, Outcome, RunView, Starter, to_text};
+use sagamesh_saga::{Event, Outcome, RunView, Starter};
 use sagamesh_store::{self as store, Definition, NewRun, RunId, RunName, RunSummary, Sleep, Started, Update, Version};
 use tokio::time::Instant;
 
@@ -19,13 +19,14 @@ impl Driver {
         self.decide();
         let (records, view) = (self.run.take_unsaved(), Arc::new(self.run.view(&self.name.saga)));
         self.relisting.takes(&view, self.now());
+        let labels = self.relisting.new_labels(&view, false);
         let Run { plan, start, .. } = &self.run;
         let new = NewRun {
             name: RunName::clone(&self.name),
             uid: start.uid.clone(),
             definition,
-            records: to_text(&records),
-            run_summary: summarize(&view, None),
+            records: self.drivers.histories.encode(&self.run, &records),
+            run_summary: RunSummary { labels, ..summarize(&view, None) },
             locks: locks(&self.run),
             waits: plan.locks.as_ref().is_none_or(|locks| locks.waits),
             is_declared: start.starter == Some(Starter::SagaRun),
@@ -61,13 +62,16 @@ impl Driver {
         // A run that is held has not seen what its last records lead to.
         let is_over = sleeps && self.hold.is_none();
         let expires_at = self.run.expires_at().filter(|_| self.hold.is_none());
+        let unflags = has(|event| matches!(event, Event::Stuck(None))) > 0;
+        let may_have_labels = unflags || !self.run.plan.labels.is_empty();
+        let labels = is_relisted.then(|| self.relisting.new_labels(&view, may_have_labels)).flatten();
         let update = Update {
-            records: (!written.is_empty()).then(|| to_text(&written)),
+            records: (!written.is_empty()).then(|| self.drivers.histories.encode(&self.run, &written)),
             replaces: folded.is_some(),
-            run_summary: is_relisted.then(|| RunSummary { sleep, ..summarize(&view, expires_at) }),
+            run_summary: is_relisted.then(|| RunSummary { sleep, labels, ..summarize(&view, expires_at) }),
             unlock: unlocks.then(|| locks(&self.run)),
             seals: is_over && self.run.is_done_with_ledger(),
-            wakes: false,
+            ..Update::default()
         };
         let histories = &self.drivers.histories;
         let (_memory, began) =

@@ -4,31 +4,66 @@
 use std::time::Duration;
 
 use sagamesh_crds::events::CloudEvent;
-use sagamesh_saga::{CallId, Command, Phase, Run, RunView};
+use sagamesh_saga::{CallId, Command, Instruction, Phase, Relative, Run, RunView};
 use sagamesh_store::{Found, RunName};
 use sagamesh_wire::{ClaimId, Ending, EntryId, EntryKey, Reading};
 
 use super::Runs;
-use crate::{Error, histories::unreadable_view};
+use crate::{
+    Error,
+    histories::{OTHER_KEY, unreadable_view},
+};
 
 impl Runs {
-    pub async fn command(&self, name: &RunName, command: Command) -> Result<RunView, Error> {
+    pub async fn command(&self, name: &RunName, instruction: impl Into<Instruction>) -> Result<RunView, Error> {
+        let instruction = instruction.into();
+        let Instruction { command, by, .. } = &instruction;
         let found = self.find(name).await?.ok_or(Error::NotFound)?;
         let is_set_aside = found.is_set_aside();
-        match self.histories.amend(&found, |run| run.obey(command.clone(), self.clock.now())).await? {
+        match self.histories.amend(&found, |run| run.obey(instruction.clone(), self.clock.now())).await? {
             Ok(view) => Ok(view),
             Err(unreadable) if matches!(command, Command::Abandon { .. }) => {
-                self.histories.abandon_unreadable(&found, &unreadable).await
+                tracing::info!(saga = name.saga, run = name.name, by, "a run that cannot be read was abandoned");
+                self.histories.abandon_unreadable(&found, &unreadable, by.as_deref()).await
             }
             Err(unreadable) if unreadable_view(&found, &unreadable).phase == Phase::Abandoned => {
                 Err(Error::Conflict("the run is Abandoned".into()))
             }
             Err(unreadable) if is_set_aside && matches!(command, Command::Retry { .. }) => {
+                tracing::info!(saga = name.saga, run = name.name, by, "a run that was set aside was retried");
                 self.histories.take_up(&found, &unreadable).await
             }
-            Err(unreadable) if is_set_aside => Err(Error::Conflict(unreadable.to_string())),
+            Err(unreadable) if is_set_aside || unreadable.0 == OTHER_KEY => {
+                Err(Error::Conflict(unreadable.to_string()))
+            }
             Err(unreadable) => Err(Error::Conflict(format!("{unreadable}; it can only be abandoned"))),
         }
+    }
+
+    /// Takes the data out of an ended run, and then out of its children. To repeat it after a failure does the rest.
+    pub async fn erase(&self, name: &RunName, by: &str, note: &str) -> Result<RunView, Error> {
+        let stored = self.histories.read(name).await?.ok_or(Error::NotFound)?;
+        let children = stored.decoded.as_ref().map(|(run, history)| run.all_children(history)).unwrap_or_default();
+        let found = { stored }.found;
+        let view = match self.histories.erase(&found, by, note, self.clock.now()).await? {
+            Ok(view) => view,
+            Err(unreadable) => match unreadable_view(&found, &unreadable) {
+                view if view.phase == Phase::Abandoned => self.histories.erase_unreadable(&found, view, by).await?,
+                _ => return Err(Error::Conflict(format!("{unreadable}; abandon it first"))),
+            },
+        };
+        for Relative { saga, id } in children {
+            let child = RunName { namespace: name.namespace.clone(), saga, name: id };
+            match Box::pin(self.erase(&child, by, note)).await {
+                Ok(_) | Err(Error::NotFound) => {}
+                Err(Error::Conflict(why)) => {
+                    let which = format!("run {} of {}", child.name, child.saga);
+                    return Err(Error::Conflict(format!("the run is erased, but not its child, {which}: {why}")));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(view)
     }
 
     /// Gives a run an event that names it. `listen` is the identity of what found the run.
@@ -59,7 +94,7 @@ impl Runs {
                 Ok(())
             };
             if let Err(unreadable) = Box::pin(self.histories.amend(&found, report)).await?
-                && found.is_set_aside()
+                && (found.is_set_aside() || unreadable.0 == OTHER_KEY)
                 && unreadable_view(&found, &unreadable).phase != Phase::Abandoned
             {
                 return Err(Error::Conflict(unreadable.to_string()));

@@ -35,8 +35,8 @@ impl Runs {
             return Err(PrepareError::Busy(Error::Backlog.to_string()));
         }
         let locks = call.start.all_locks().filter(|_| call.holds_locks).cloned().collect();
-        let starter =
-            Starter::Parent(ChildOf { saga: parent_saga, id: parent_id, key: call.key.clone(), depth, locks });
+        let (key, sensitive) = (call.key.clone(), call.sensitive.clone());
+        let starter = Starter::Parent(ChildOf { saga: parent_saga, id: parent_id, key, depth, locks, sensitive });
         let options =
             StartOptions { parent: call.start.parent.clone(), starter: Some(starter), ..StartOptions::default() };
         let send = async move {

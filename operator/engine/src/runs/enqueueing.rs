@@ -32,7 +32,7 @@ impl Runs {
             Some((key, _)) => Digest::of([&port.service.to_string(), &caller.uri(), &key.0]).0,
             None => self.clock.new_uid().to_string(),
         };
-        let request = self.key.blind(&Digest::of([
+        let request = self.key().blind(&Digest::of([
             parcel.method.as_bytes(),
             parcel.path.as_bytes(),
             &parcel.body,
@@ -40,7 +40,7 @@ impl Runs {
         ]));
         let input =
             Json::of(&json!({"service": port.service.to_string(), "method": parcel.method, "fingerprint": request}));
-        let sealed = self.key.seal(to_text(&parcel).into());
+        let sealed = self.key().seal(to_text(&parcel).into());
         let enqueued = EnqueuedRequest {
             caller: caller.clone(),
             sealed,

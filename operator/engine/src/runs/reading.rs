@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sagamesh_crds::saga::Plan;
+use sagamesh_crds::{Json, saga::Plan};
 use sagamesh_net::backoff::BackoffExt;
-use sagamesh_saga::{LockHolder, RunView};
+use sagamesh_saga::{LockHolder, Phase, RunView};
 use sagamesh_store::{self as store, Found, Obstacle, RunName};
 use sagamesh_wire::Backoff;
 use tokio::time::{Instant, timeout_at};
@@ -32,20 +32,32 @@ impl Runs {
         }
         let mut view = stored.view();
         show_pause(&mut view, &self.histories.pauses.borrow(), &name.namespace, stored.found.id.row);
+        view.definition = stored.found.definition.clone();
         let Ok((run, records)) = &stored.decoded else { return Ok(view) };
         let reader_pause = self.histories.pauses.borrow().of_reader(&name.namespace, &name.saga);
         if view.paused.is_none() && reader_pause.is_some() && !run.has_ended() && run.waits_with_older_runs() {
             let with = if run.child_of().is_some() { "as every child is" } else { "with the readers of its events" };
             view.paused = Some(with.into());
         }
-        (view.input, view.history) = (Some(run.start.input.clone()), run.narrate(records));
+        (view.input, view.history) = (Some(run.masked_input()).filter(|_| !run.is_erased()), run.narrate(records));
+        view.event_labels = run.labels_of_events(records);
         let is_traced = run.start.parent.is_some() || self.histories.exporter.is_some();
         (view.trace_id, view.remedies) = (is_traced.then(|| run.start.trace_id().into()), Some(run.remedies()));
         view.children = run.children();
         match if run.awaits_locks() { self.histories.store.obstacle(stored.found.id).await? } else { None } {
             Some(Obstacle::Lock(blocker)) => {
-                view.reason = Some(Error::Locked(blocker.clone()).to_string());
-                view.waits_for = Some(LockHolder { key: blocker.key, saga: blocker.saga, id: blocker.run });
+                let ahead = RunName { saga: blocker.saga.clone(), name: blocker.run.clone(), ..name.clone() };
+                let listed =
+                    self.find(&ahead).await?.and_then(|found| serde_json::from_str::<RunView>(&found.summary).ok());
+                let is_waiting = listed.is_some_and(|listed| listed.phase == Phase::Pending);
+                view.reason = Some(match is_waiting {
+                    true => format!(
+                        "run {} of {} is ahead in the queue for the lock {}",
+                        blocker.run, blocker.saga, blocker.key
+                    ),
+                    false => Error::Locked(blocker.clone()).to_string(),
+                });
+                view.waits_for = Some(LockHolder { key: blocker.key, saga: blocker.saga, id: blocker.run, is_waiting });
             }
             Some(Obstacle::Turn { .. }) => {
                 _ = view.reason.get_or_insert("it waits for its turn, under maxConcurrentRuns".into())
@@ -53,6 +65,13 @@ impl Runs {
             None => {}
         }
         Ok(view)
+    }
+
+    /// Whether this signal would let its step pass. Nothing is changed.
+    pub async fn try_signal(&self, name: &RunName, signal: &str, body: Json) -> Result<bool, Error> {
+        let stored = self.histories.read(name).await?.ok_or(Error::NotFound)?;
+        let (run, _) = stored.decoded.map_err(|unreadable| Error::Conflict(unreadable.to_string()))?;
+        Ok(run.try_signal(signal, body, self.clock.now())?)
     }
 
     /// Waits until the run is at rest, or the deadline comes.
@@ -87,7 +106,7 @@ impl Runs {
         Ok(view)
     }
 
-    /// The definition that a run started with.
+    /// The definition that a run uses.
     pub async fn plan_of(&self, name: &RunName) -> Result<Option<Arc<Plan>>, Error> {
         let Some(found) = self.find(name).await? else { return Ok(None) };
         Ok(self.stored_plan(&found.definition).await?)

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use sagamesh_crds::{
     Json,
-    saga::{Lock, Plan},
+    saga::{Lock, Locks, Plan, Sensitive},
 };
 use sagamesh_saga::{EnqueuedRequest, Parent, Phase, Run, RunView, Start, Starter};
 use sagamesh_store::{self as store, Declared, RunName, Store};
@@ -156,6 +156,13 @@ impl Runs {
         let mut locks = Vec::from_iter(locks.into_iter().flatten().chain(lock).chain(turn));
         if let Some(Starter::Parent(parent)) = &starter {
             locks = within_those_held(locks, &parent.locks)?;
+            let mut sensitive = Sensitive::default();
+            sensitive.add(&["input"], parent.sensitive.clone());
+            if sensitive.is_read_by(plan.locks.iter().flat_map(Locks::expressions)) {
+                return Err(Error::Invalid(
+                    "its locks read a value that is sensitive to its parent, and are stored in clear".into(),
+                ));
+            }
         }
 
         let size = input.text().len() + enqueued.as_ref().map_or(0, |enqueued| enqueued.sealed.len());
@@ -183,7 +190,7 @@ impl Runs {
     /// A client's credentials are stored only as a keyed hash.
     fn blinded(&self, starter: Option<Starter>) -> Option<Starter> {
         match starter {
-            Some(Starter::Client(credentials)) => Some(Starter::Client(self.key.blind(&credentials))),
+            Some(Starter::Client(credentials)) => Some(Starter::Client(self.key().blind(&credentials))),
             other => other,
         }
     }
@@ -201,7 +208,7 @@ impl Runs {
             {
                 return Err(Error::AnotherClient);
             }
-            if run.start.input != *input {
+            if run.start.input != *input && !run.is_erased() {
                 return Err(Error::Conflict("a run with this id was started with another input".into()));
             }
         }

@@ -87,7 +87,7 @@ impl World {
     pub fn records(&self, run: usize) -> Vec<Record> {
         let (name, state) = (self.member(run).name, self.state());
         let texts = state.database.row_of(&name).into_iter().flat_map(|row| &row.history);
-        texts.flat_map(|text| serde_json::from_str::<Vec<Record>>(text).unwrap()).collect()
+        texts.flat_map(|text| crate::store::read_records(text)).collect()
     }
 
     /// `None` for a child that was never started.

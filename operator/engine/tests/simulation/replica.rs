@@ -15,7 +15,7 @@ use sagamesh_engine::{
     Budget, Catalog, Dependencies, Error, Runs, Settings, Transport,
     transport::{OutgoingCall, PrepareError, Prepared, Role},
 };
-use sagamesh_ledger::{Ledger, OperatorKey, Quota};
+use sagamesh_ledger::{Ledger, Quota};
 use sagamesh_net::drain::Drain;
 use sagamesh_saga::{Command, Reply, SelectedEndpoint};
 use sagamesh_store::{Obstacle, Pauses};
@@ -57,7 +57,7 @@ impl World {
             runs: OnceLock::new(),
             pauses,
         });
-        let key = OperatorKey::new(b"simulation");
+        let key = crate::store::key();
         let ledger =
             Arc::new(Ledger::new(process.clone(), self.clone(), key.clone(), Quota::new(Settings::QUOTA).into()));
         let sagas = self.sagas.iter().map(|saga| (("shop".into(), saga.name.clone()), saga.plan.clone())).collect();

@@ -110,6 +110,14 @@ impl Generator {
             spec["onEnd"] = json!({"method": "PUT", "url": "http://service/${run.phase}", "timeout": "2s"});
             spec["outputOnFailure"] = json!({"why": "${run.error.body.status}"});
         }
+        // By the number of steps, which draws nothing, so that each seed keeps its world.
+        if self.is_rich && names.len() == 3 {
+            spec["labels"] = json!({"run": "${run.id}"});
+            spec["sensitive"] = json!(["steps.s0.headers", "input.card"]);
+            if !spec["steps"][0]["forEach"].is_null() {
+                spec["sensitive"][0] = json!("steps.s0[*].headers");
+            }
+        }
         let plan = Plan::read(&spec).unwrap_or_else(|errors| panic!("{spec}\n{errors}")).into();
         self.sagas.push(Saga { name: saga.clone(), plan, habits }.into());
         json!({"saga": saga})

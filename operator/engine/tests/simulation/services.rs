@@ -64,7 +64,7 @@ const EARLIER: &str = "/earlier";
 
 pub fn earlier_check(agreed: bool) -> ProbeCheck {
     let control = Rendered { path: EARLIER.into(), headers: Vec::new(), body: String::new() };
-    ProbeCheck { control: agreed.then(|| sagamesh_saga::to_text(&control)) }
+    ProbeCheck { control: agreed.then(|| sagamesh_saga::to_text(&control)), run: String::new() }
 }
 
 impl World {

@@ -1,8 +1,12 @@
 //! A store in memory, for one run and its children. It fails, is slow, commits what it has reported as failed, and goes back in time.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+};
 
 use async_trait::async_trait;
+use sagamesh_ledger::OperatorKey;
 use sagamesh_store::{
     Cause, DecideEntry, Definition, DefinitionStore, EntryKey, EntryStore, Error, Found, History, NewRun, Obstacle,
     Pauses, ProbeCheck, ProbeName, ProbeStore, Result, RunId, RunName, RunStore, RunSummary, Scope, Sleep, Started,
@@ -106,7 +110,8 @@ impl Database {
 
     fn read(&mut self, id: RunId, replica: usize) -> Option<History> {
         let row = self.row(id)?;
-        Some(History { version: row.version, is_ours: row.owner == Some(replica), records: row.history.clone() })
+        let (records, definition) = (row.history.clone(), row.definition.clone());
+        Some(History { version: row.version, is_ours: row.owner == Some(replica), records, definition })
     }
 
     fn obstacle(&self, id: RunId) -> Option<Obstacle> {
@@ -120,6 +125,9 @@ impl Database {
             row.history.clear();
         }
         row.history.extend(update.records);
+        if let Some(Definition { digest, .. }) = &update.definition {
+            row.definition = digest.clone();
+        }
         if let Some(sleep) = update.run_summary.as_ref().and_then(|summary| summary.sleep) {
             row.owner = None;
             match sleep {
@@ -138,6 +146,7 @@ impl Database {
         if update.seals {
             self.ledger.retain(|key, _| !key.contains(&id.uid()));
         }
+        self.definitions.extend(update.definition.map(|new| (new.digest, new.plan.source.clone())));
         self.has_unlocked |= update.unlock.is_some();
         Some(Version(version.0 + 1))
     }
@@ -220,10 +229,18 @@ impl Process {
     }
 }
 
+pub fn key() -> OperatorKey {
+    static KEY: LazyLock<OperatorKey> = LazyLock::new(|| OperatorKey::new(b"simulation"));
+    KEY.clone()
+}
+
+pub fn read_records(text: &str) -> Vec<sagamesh_saga::Record> {
+    serde_json::from_str(&key().open_json(text).unwrap()).unwrap()
+}
+
 /// A folded history repeats the old ones.
 fn has_new_intent(records: &str, is_folded: bool) -> bool {
-    let records: Vec<sagamesh_saga::Record> = serde_json::from_str(records).unwrap();
-    !is_folded && records.iter().any(|record| matches!(record.event, sagamesh_saga::Event::Sent { .. }))
+    !is_folded && read_records(records).iter().any(|record| matches!(record.event, sagamesh_saga::Event::Sent { .. }))
 }
 
 #[async_trait]

@@ -3,18 +3,21 @@
 use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
 use axum::extract::{FromRequestParts, Path};
-use http::{header, request::Parts, uri::Authority};
-use sagamesh_crds::saga::Plan;
+use http::{Method, header, request::Parts, uri::Authority};
+use sagamesh_crds::{Allowed, saga::Plan};
 use sagamesh_net::rejection::Rejection;
 use sagamesh_store::RunName;
 use sagamesh_wire::{Code, Identity};
 
 use super::Problem;
-use crate::Server;
+use crate::{
+    Server,
+    people::{Person, Verb},
+};
 
 #[derive(Clone)]
 pub enum Access {
-    Admin,
+    Person(Person),
     Pod(Identity),
 }
 
@@ -25,7 +28,9 @@ pub(crate) struct Permitted {
     pub plan: Option<Arc<Plan>>,
     /// A signal's name or a verb.
     pub last: String,
-    pub is_admin: bool,
+    pub is_person: bool,
+    /// Who is asking, as a timeline shows it.
+    pub by: String,
     /// A pod of another namespace. It may use this saga, and is not told of the runs of others.
     pub is_guest: bool,
 }
@@ -39,33 +44,47 @@ impl FromRequestParts<Arc<Server>> for Permitted {
         if path.values().any(|part| part.contains('\0')) {
             return Err(Problem::new(Code::BadRequest, "the path has a NUL character"));
         }
+        let is_signal = path.contains_key("signal");
         let mut take = |name: &str| path.remove(name).unwrap_or_default();
         let run = RunName { namespace: take("namespace"), saga: take("saga"), name: take("id") };
         let last = take("signal") + &take("verb");
         let plan = server.topology().catalog.saga(&run.namespace, &run.saga);
 
-        let access = parts.extensions.get::<Access>();
-        let is_admin = matches!(access, Some(Access::Admin));
-        let is_guest =
-            matches!(access, Some(Access::Pod(Identity::Account { namespace, .. })) if *namespace != run.namespace);
-        let permitted = match access {
-            Some(Access::Pod(Identity::Account { namespace, name })) if is_guest => {
-                // A run outlives its Saga, and so does the right to follow it.
-                let governing = if plan.is_some() { plan.clone() } else { server.runs.plan_of(&run).await? };
-                let mut allowed = governing.iter().flat_map(|plan| &plan.allow);
-                allowed.any(|allowed| {
-                    allowed.namespace == *namespace
-                        && allowed.service_account.as_ref().is_none_or(|account| account == name)
-                })
+        let (namespace, account) = match parts.extensions.get::<Access>() {
+            Some(Access::Person(person)) => {
+                person.require(verb(&parts.method, &run, &last, is_signal), Some(&run.namespace)).await?;
+                return Ok(Self { run, plan, last, is_person: true, by: person.name.clone(), is_guest: false });
             }
-            Some(Access::Pod(Identity::Account { .. })) => true,
-            _ => is_admin,
+            Some(Access::Pod(Identity::Account { namespace, name })) => (namespace, name),
+            _ => return Err(not_allowed()),
         };
-        if !permitted {
-            let detail = "a pod may use the sagas of its own namespace, and those that list it in `allow`";
-            return Err(Problem::new(Code::Forbidden, detail));
+        let is_guest = *namespace != run.namespace;
+        if is_guest {
+            // A run outlives its Saga, and so does the right to follow it.
+            let governing = if plan.is_some() { plan.clone() } else { server.runs.plan_of(&run).await? };
+            let admits = |allowed: &Allowed| {
+                allowed.namespace == *namespace && allowed.service_account.as_ref().is_none_or(|own| own == account)
+            };
+            if !governing.iter().flat_map(|plan| &plan.allow).any(admits) {
+                return Err(not_allowed());
+            }
         }
-        Ok(Self { run, plan, last, is_admin, is_guest })
+        Ok(Self { run, plan, last, is_person: false, by: Identity::account(namespace, account).to_string(), is_guest })
+    }
+}
+
+fn not_allowed() -> Problem {
+    Problem::new(Code::Forbidden, "a pod may use the sagas of its own namespace, and those that list it in `allow`")
+}
+
+fn verb(method: &Method, run: &RunName, last: &str, is_signal: bool) -> Verb {
+    match last {
+        _ if method.is_safe() && run.name.is_empty() => Verb::List,
+        _ if method.is_safe() => Verb::Get,
+        _ if method == Method::DELETE => Verb::Delete,
+        "erase" if !is_signal => Verb::Delete,
+        "" => Verb::Create,
+        _ => Verb::Update,
     }
 }
 

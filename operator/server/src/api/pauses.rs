@@ -13,7 +13,10 @@ use sagamesh_wire::Code;
 use serde::{Deserialize, Serialize};
 
 use super::{Problem, access::Access, runs::ApiResult};
-use crate::Server;
+use crate::{
+    Server,
+    people::{Person, Verb},
+};
 
 /// What a pause or a resume ended, and what is in force after it.
 #[derive(Serialize, Deserialize)]
@@ -31,26 +34,33 @@ pub struct Selection {
 
 type Request = (State<Arc<Server>>, Extension<Access>, Result<Query<Selection>, QueryRejection>);
 
-fn scope((_, Extension(access), query): &Request) -> Result<Scope, Problem> {
-    if !matches!(access, Access::Admin) {
-        return Err(Problem::new(Code::Forbidden, "pauses are made on the admin port, with the sagamesh command"));
+fn person((_, Extension(access), _): &Request) -> Result<&Person, Problem> {
+    match access {
+        Access::Person(person) => Ok(person),
+        Access::Pod(_) => Err(Problem::new(Code::Forbidden, "pauses are made with the sagamesh command")),
     }
+}
+
+/// What is to be paused or resumed, if the person may do that.
+async fn scope(request @ (.., query): &Request) -> Result<Scope, Problem> {
+    let person = person(request)?;
     let Query(Selection { namespace, saga }) =
         query.as_ref().map_err(|error| Problem::new(Code::BadRequest, error.body_text()))?;
     let is_name = |name: &String| !name.is_empty() && !name.contains(char::is_control);
     if (saga.is_some() && namespace.is_none()) || !namespace.iter().chain(saga).all(is_name) {
         return Err(Problem::new(Code::BadRequest, "name a namespace, a namespace and a saga, or nothing"));
     }
+    person.require(Verb::Update, namespace.as_deref()).await?;
     Ok(Scope { namespace: namespace.clone(), saga: saga.clone() })
 }
 
 pub async fn list(request: Request) -> ApiResult {
-    scope(&request)?;
-    Ok(axum::Json(request.0.store.read_pauses().await.map_err(Error::from)?.in_force()).into_response())
+    let pauses = request.0.store.read_pauses().await.map_err(Error::from)?.in_force();
+    Ok(axum::Json(person(&request)?.pauses_among(pauses).await?).into_response())
 }
 
 pub async fn pause(request: Request) -> ApiResult {
-    let (scope, server) = (scope(&request)?, &request.0);
+    let (scope, server) = (scope(&request).await?, &request.0);
     // A mistyped name must not pass for a pause.
     if let Some(namespace) = &scope.namespace {
         let catalog = &server.topology().catalog;
@@ -63,23 +73,28 @@ pub async fn pause(request: Request) -> ApiResult {
             return Err(Problem::new(Code::NotFound, format!("{scope} has no Saga, no Subscription and no run")));
         }
     }
-    switch(server, scope, true).await
+    switch(server, person(&request)?, scope, true).await
 }
 
 pub async fn resume(request: Request) -> ApiResult {
-    switch(&request.0, scope(&request)?, false).await
+    switch(&request.0, person(&request)?, scope(&request).await?, false).await
 }
 
-async fn switch(server: &Server, scope: Scope, paused: bool) -> ApiResult {
+async fn switch(server: &Server, person: &Person, scope: Scope, paused: bool) -> ApiResult {
     let mut ended = server.store.read_pauses().await.map_err(Error::from)?.in_force();
     let overlaps = |pause: &Pause| {
         let is_resumed = pause.except.iter().any(|part| part.covers(&scope));
         (pause.scope.covers(&scope) || scope.covers(&pause.scope)) && !is_resumed
     };
     ended.retain(|pause| !paused && overlaps(pause));
+    // Such as the one that followed the store's going back, which is not one namespace's to end.
+    if ended.iter().any(|pause| pause.scope.namespace.is_none()) {
+        person.require(Verb::Update, None).await?;
+    }
     if paused || !ended.is_empty() {
         server.store.set_paused(scope.clone(), paused).await.map_err(Error::from)?;
-        tracing::warn!(%scope, "{}", if paused { "paused" } else { "resumed" });
+        tracing::warn!(%scope, by = person.name, "{}", if paused { "paused" } else { "resumed" });
     }
-    Ok(axum::Json(Switched { ended, pauses: server.store.watch_pauses().borrow().in_force() }).into_response())
+    let pauses = server.store.watch_pauses().borrow().in_force();
+    Ok(axum::Json(Switched { ended, pauses: person.pauses_among(pauses).await? }).into_response())
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::Body,
-    extract::{Query, State, rejection::QueryRejection},
+    extract::{RawQuery, State},
     response::{IntoResponse, Response},
 };
 use http::{HeaderMap, StatusCode, header};
@@ -14,13 +14,11 @@ use sagamesh_net::{body, http::key, memory::Memory};
 use sagamesh_saga::{Command, Parent, Phase, RunView, Starter};
 use sagamesh_store::Filter;
 use sagamesh_wire::{Code, Digest, headers::CLIENT};
-use serde::Deserialize;
 
-use super::{Problem, access::Permitted, location};
-use crate::Server;
+use super::{Problem, access::Permitted, location, selection};
+use crate::{Server, repairs::Change};
 
 const LONGEST_WAIT: u64 = 300;
-const MAX_PAGE: usize = 1000;
 
 pub type ApiResult = Result<Response, Problem>;
 
@@ -79,7 +77,9 @@ pub async fn start_with_key(
 }
 
 pub async fn get(State(server): State<Arc<Server>>, permitted: Permitted, headers: HeaderMap) -> ApiResult {
-    let mut view = server.runs.get(&permitted.run, wait(&headers)).await?;
+    let mut view = server.run(&permitted.run, wait(&headers)).await?;
+    // A request may hold what only the Saga's own namespace is to know.
+    view.history.iter_mut().filter(|_| permitted.is_guest).for_each(|item| item.request = None);
     if permitted.is_guest && view.phase == Phase::Pending {
         (view.reason, view.waits_for) = (None, None);
     }
@@ -88,54 +88,20 @@ pub async fn get(State(server): State<Arc<Server>>, permitted: Permitted, header
 
 pub async fn signal(
     State(server): State<Arc<Server>>,
-    Permitted { run, last, .. }: Permitted,
+    Permitted { run, last, by, .. }: Permitted,
     body: Body,
 ) -> ApiResult {
     let command = Command::Signal { name: last, body: read_json(body).await? };
-    Ok(show(StatusCode::ACCEPTED, &server.runs.command(&run, command).await?))
+    Ok(show(StatusCode::ACCEPTED, &server.change(&run, Change::Command(command), &by, None).await?))
 }
 
-/// An empty value is the same as none.
-#[derive(Deserialize, Default)]
-#[serde(deny_unknown_fields, default)]
-pub struct Selection {
-    phase: String,
-    step: String,
-    stuck: String,
-    unconfirmed: String,
-    limit: String,
-    #[serde(rename = "continue")]
-    after: String,
+pub fn filter(Permitted { run, .. }: &Permitted, RawQuery(query): RawQuery) -> Result<Filter, Problem> {
+    let saga = Some(run.saga.clone()).filter(|saga| !saga.is_empty());
+    let all = Filter { namespace: run.namespace.clone(), saga, limit: 100, ..Filter::default() };
+    selection::select(all, selection::parameters(query.as_deref()).iter())
+        .map_err(|why| Problem::new(Code::BadRequest, why))
 }
 
-pub fn filter(permitted: &Permitted, query: Result<Query<Selection>, QueryRejection>) -> Result<Filter, Problem> {
-    fn value<T>(text: &str, expected: &str, read: impl Fn(&str) -> Option<T>) -> Result<Option<T>, Problem> {
-        let refusal = || Problem::new(Code::BadRequest, format!("{text:?} is not {expected}"));
-        (!text.is_empty()).then(|| read(text).ok_or_else(refusal)).transpose()
-    }
-    let Query(query) = query.map_err(|error| Problem::new(Code::BadRequest, error.body_text()))?;
-    let phases = Phase::ALL.map(|phase| phase.to_string());
-    Ok(Filter {
-        namespace: permitted.run.namespace.clone(),
-        saga: Some(permitted.run.saga.clone()).filter(|saga| !saga.is_empty()),
-        phase: value(&query.phase, &format!("one of {}", phases.join(", ")), |text| {
-            phases.iter().find(|phase| phase.eq_ignore_ascii_case(text)).cloned()
-        })?,
-        step: value(&query.step, "a step's name", |text| (!text.contains(['\0', ' '])).then(|| text.to_owned()))?,
-        stuck: value(&query.stuck, "true or false", |text| text.parse().ok())?,
-        unconfirmed: value(&query.unconfirmed, "true or false", |text| text.parse().ok())?,
-        before: value(&query.after, "a `continue` of an earlier page", |text| text.parse().ok())?,
-        limit: value(&query.limit, "a limit from 1 to 1000", |text| {
-            text.parse().ok().filter(|limit| (1..=MAX_PAGE).contains(limit))
-        })?
-        .unwrap_or(100),
-    })
-}
-
-pub async fn list(
-    State(server): State<Arc<Server>>,
-    permitted: Permitted,
-    query: Result<Query<Selection>, QueryRejection>,
-) -> ApiResult {
+pub async fn list(State(server): State<Arc<Server>>, permitted: Permitted, query: RawQuery) -> ApiResult {
     Ok(axum::Json(server.listings.list(filter(&permitted, query)?).await?).into_response())
 }

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use sagamesh_crds::saga::{Kind, Plan, Step};
 use sagamesh_saga::{RunView, StepView};
 
-use super::words::colour;
+use super::words::{colour, count};
 
 const WIDTH: usize = 208;
 const HEIGHT: usize = 52;
@@ -58,9 +58,14 @@ fn arrow((x, y): (usize, usize), (to_x, to_y): (usize, usize)) -> String {
 
 fn node(step: &Step, state: &StepView, run: &RunView, (x, y): (usize, usize)) -> Markup {
     let is_stuck = run.stuck.as_ref().is_some_and(|stuck| stuck.step.as_ref() == Some(&step.name));
-    let attempts = if state.attempts > 1 { format!(" · {} attempts", state.attempts) } else { String::new() };
-    let attempts = state.alternative.as_ref().map_or(attempts, |alternative| format!(" · {alternative:.14}"));
-    let status = format!("{}{}", state.state, if is_stuck { " · stuck" } else { &attempts });
+    let detail = match (&state.alternative, state.items) {
+        _ if is_stuck => Some("stuck".into()),
+        _ if state.unconfirmed => Some("unconfirmed".into()),
+        (Some(alternative), _) => Some(format!("{alternative:.14}")),
+        (_, Some(items)) => Some(count(items, "item")),
+        _ => (state.attempts > 1).then(|| count(state.attempts, "attempt")),
+    };
+    let status = Vec::from_iter([state.state.clone()].into_iter().chain(detail)).join(" · ");
     let kind = match step.kind {
         _ if step.name == Step::ON_END => "",
         Kind::Compensable => "",
@@ -69,7 +74,7 @@ fn node(step: &Step, state: &StepView, run: &RunView, (x, y): (usize, usize)) ->
     };
     let name = if step.name.len() > 17 { format!("{:.16}…", step.name) } else { step.name.clone() };
     html! {
-        g class=(if is_stuck { "bad stuck" } else { colour(&state.state) }) transform={ "translate(" (x) " " (y) ")" }
+        g class=(if is_stuck || state.unconfirmed { "bad stuck" } else { colour(&state.state) }) transform={ "translate(" (x) " " (y) ")" }
             role="listitem" aria-label={ (step.name) ": " (status) } {
             title { (step.name) }
             rect width=(WIDTH) height=(HEIGHT) rx="8" {}

@@ -32,8 +32,8 @@ pub fn page(title: &str, content: Markup) -> Response {
                     }
                     span #connection role="status" {}
                     form action="/search" role="search" {
-                        input #search type="search" name="id" placeholder="Find a run by its id" required
-                            aria-label="A run's id" aria-keyshortcuts="/" autocomplete="off";
+                        input #search type="search" name="id" placeholder="Find a run by id or label" required
+                            aria-label="A run's id, or a label's value" aria-keyshortcuts="/" autocomplete="off";
                         kbd aria-hidden="true" { "/" }
                     }
                 }

@@ -1,136 +1,103 @@
-//! Runs in a table: those of a saga, and those that a search found.
+//! The runs of one saga.
 
 use std::sync::Arc;
 
-use axum::{
-    extract::State,
-    response::{IntoResponse, Redirect},
-};
-use maud::{Markup, html};
-use sagamesh_saga::{Phase, RunView};
+use axum::extract::{FromRequestParts, State};
+use http::{StatusCode, request::Parts};
+use maud::html;
+use sagamesh_saga::Phase;
 use sagamesh_store::Filter;
-use serde::Deserialize;
 
 use super::{
-    Page, PageQuery, frame,
-    words::{ago, badges, list_link, run_link},
+    Failure, Page, PageQuery, Viewer,
+    forms::Submitted,
+    frame, group, table,
+    words::{count, list_link, named, sentence},
 };
-use crate::{Server, api::escape};
+use crate::{
+    Server,
+    api::{escape, selection::select},
+    people::{Person, Verb},
+};
 
-const PAGE: usize = 50;
+pub const PAGE: usize = 50;
 
-#[derive(Deserialize)]
 pub struct Selection {
-    namespace: String,
-    saga: String,
-    phase: Option<String>,
-    step: Option<String>,
-    stuck: Option<bool>,
-    unconfirmed: Option<bool>,
-    before: Option<i64>,
+    pub filter: Filter,
+    pub saga: String,
+    /// What narrows the list, as names and values.
+    terms: Vec<(String, String)>,
 }
 
-pub async fn show(State(server): State<Arc<Server>>, PageQuery(selection): PageQuery<Selection>) -> Page {
-    let Selection { namespace, saga, phase, step, stuck, unconfirmed, before } = selection;
-    let asked = [
-        phase.as_ref().map(|phase| format!("phase={}", escape(phase))),
-        step.as_ref().map(|step| format!("step={}", escape(step))),
-        stuck.map(|stuck| format!("stuck={stuck}")),
-        unconfirmed.map(|unconfirmed| format!("unconfirmed={unconfirmed}")),
-    ];
-    let asked = Vec::from_iter(asked.into_iter().flatten()).join("&");
-    let mut tabs = Vec::from(
-        [("All", ""), ("Stuck", "stuck=true"), ("Unconfirmed", "unconfirmed=true")]
-            .map(|(name, filter)| (name.to_owned(), filter.to_owned())),
-    );
-    tabs.extend(Phase::ALL.map(|phase| (phase.to_string(), format!("phase={phase}"))));
-    tabs.extend(step.as_ref().map(|step| (format!("At {step}"), asked.clone())));
+impl<S: Sync> FromRequestParts<S> for Selection {
+    type Rejection = Failure;
 
-    let limit = PAGE;
-    let filter = Filter {
-        namespace: namespace.clone(),
-        saga: Some(saga.clone()),
-        phase,
-        step,
-        stuck,
-        unconfirmed,
-        before,
-        limit,
-    };
-    let page = server.listings.list(filter).await?;
-    let runs: Vec<_> = page.items.into_iter().map(|run| (namespace.clone(), run)).collect();
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
+        let PageQuery::<Vec<(String, String)>>(mut terms) = PageQuery::from_request_parts(parts, state).await?;
+        let mut take = |wanted: &str| terms.extract_if(.., |(name, _)| name == wanted).last().unwrap_or_default().1;
+        let (namespace, saga) = (take("namespace"), take("saga"));
+        let all = Filter { namespace, saga: Some(saga.clone()), limit: PAGE, ..Filter::default() };
+        let filter = select(all, terms.iter()).map_err(|why| Failure(StatusCode::BAD_REQUEST, sentence(&why)))?;
+        terms.retain(|(name, _)| name != "continue");
+        Ok(Self { filter, saga, terms })
+    }
+}
+
+pub async fn show(State(server): State<Arc<Server>>, Viewer(viewer): Viewer, selection: Selection) -> Page {
+    render(&server, &viewer, &selection, &Submitted::default()).await
+}
+
+pub async fn render(server: &Server, viewer: &Person, selection: &Selection, draft: &Submitted) -> Page {
+    let (Selection { filter, saga, terms }, namespace) = (selection, &selection.filter.namespace);
+    viewer.require(Verb::List, Some(namespace)).await?;
+    let query = Vec::from_iter(terms.iter().map(|(name, value)| format!("{name}={}", escape(value)))).join("&");
+    let flags = [("All", ""), ("Stuck", "stuck=true"), ("Unconfirmed", "unconfirmed=true")];
+    let mut tabs = Vec::from(flags.map(|(name, filter)| (name.to_owned(), filter.to_owned())));
+    tabs.extend(Phase::ALL.map(|phase| (phase.to_string(), format!("phase={phase}"))));
+    if tabs.iter().all(|(_, filter)| *filter != query) {
+        tabs.push((Vec::from_iter(terms.iter().map(|(name, value)| term(name, value))).join(", "), query.clone()));
+    }
+
+    let (page, group) = (server.listings.list(filter.clone()).await?, group::find(server, selection).await?);
+    let may_repair = group.is_some() && viewer.may(Verb::Update, Some(namespace)).await?;
+    let mut causes = if query == "stuck=true" { server.store.stuck_groups().await? } else { Vec::new() };
+    causes.retain(|group| group.namespace == *namespace && group.saga == *saga && group.count > 1);
+    let runs = Vec::from_iter(page.items.into_iter().map(|run| (namespace.clone(), run)));
     let content = html! {
-        h1 { span.quiet { (namespace) " / " } (saga) }
+        h1 { (named(namespace, saga)) }
         nav.tabs aria-label="Filters" {
             @for (name, filter) in tabs {
-                a href=(list_link(&namespace, &saga, &filter)) aria-current=[(filter == asked).then_some("page")] { (name) }
+                a href=(list_link(namespace, saga, &filter)) aria-current=[(filter == query).then_some("page")] { (name) }
+            }
+        }
+        (draft.refusal())
+        div #causes data-live {
+            @if !causes.is_empty() { section.card.alarm { (group::table(&causes)) } }
+            @if let Some(group) = &group {
+                section.card.alarm { h2 { (sentence(&group.cause)) } p { (count(group.count, "run")) " stuck for this cause." } }
+            }
+        }
+        div #repairs data-live[draft.is_blank()] {
+            @if let (true, Some(group), Some((_, sample))) = (may_repair, &group, runs.first()) {
+                (group::repairs(group, sample, runs.iter().any(|(_, run)| run.outdated), draft))
             }
         }
         div #runs data-live {
-            @if runs.is_empty() { p.empty { "No such run." } } @else { section.card { (table(&runs)) } }
+            @if runs.is_empty() { p.empty { "No such run." } } @else { section.card { (table::runs(&runs)) } }
             @if let Some(next) = page.next {
-                p { a href=(list_link(&namespace, &saga, &format!("before={next}&{asked}"))) { "Older runs" } }
+                p { a href=(list_link(namespace, saga, &format!("continue={next}&{query}"))) { "Older runs" } }
             }
         }
     };
-    Ok(frame::page(&saga, content))
+    Ok(frame::page(saga, content))
 }
 
-#[derive(Deserialize)]
-pub struct Search {
-    id: String,
-}
-
-/// Goes straight to the run where there can be no doubt which is meant.
-pub async fn search(State(server): State<Arc<Server>>, PageQuery(Search { id }): PageQuery<Search>) -> Page {
-    let id = id.trim();
-    let mut found = server.listings.search(id).await?;
-    // Whoever is told of order 8812 may not know that its run is order-8812.
-    let with_stuck_runs = server.listings.run_counts().await?.into_iter().filter(|(_, counts)| counts.stuck > 0);
-    for ((namespace, saga), _) in with_stuck_runs {
-        let filter = Filter {
-            namespace: namespace.clone(),
-            saga: Some(saga),
-            stuck: Some(true),
-            limit: 1000,
-            ..Filter::default()
-        };
-        let stuck = server.listings.list(filter).await?.items.into_iter();
-        let matching = stuck.filter(|run| run.id.contains(id) && !run.id.starts_with(id));
-        found.extend(matching.take(PAGE).map(|run| (namespace.clone(), run)));
-    }
-    if let [(namespace, run)] = &found[..] {
-        return Ok(Redirect::to(&run_link(namespace, &run.saga, &run.id)).into_response());
-    }
-    found.sort_by_key(|(_, run)| (run.id != id, run.stuck.is_none()));
-    let content = html! {
-        h1 { span.quiet { "Search / " } (id) }
-        @if found.is_empty() {
-            p.empty { "No run's id starts with this, and no stuck run's id has it." }
-        } @else {
-            section.card { (table(&found)) }
-        }
-    };
-    Ok(frame::page("Search", content))
-}
-
-/// Each run comes with its namespace.
-pub fn table(runs: &[(String, RunView)]) -> Markup {
-    html! {
-        div.scrolls { table {
-            thead { tr { @for name in ["Run", "Saga", "Phase", "Step", "Started", "Reason"] { th scope="col" { (name) } } } }
-            tbody {
-                @for (namespace, run) in runs {
-                    tr {
-                        td.id { a href=(run_link(namespace, &run.saga, &run.id)) { (run.id) } }
-                        td.tight { (namespace) " / " (run.saga) }
-                        td.tight { (badges(run)) }
-                        td { (Vec::from_iter(run.current_steps()).join(", ")) }
-                        td.tight { (ago(run.started_at)) }
-                        td { (run.why().unwrap_or_default()) }
-                    }
-                }
-            }
-        } }
+fn term(name: &str, value: &str) -> String {
+    match name {
+        "step" => format!("At {value}"),
+        "cause" => "One cause".into(),
+        "label" => value.into(),
+        "revision" => format!("Revision {value}"),
+        _ => format!("{name}={value}"),
     }
 }

@@ -37,7 +37,7 @@ async function refresh() {
   if (!response.ok) throw new Error(response.statusText);
   for (const fresh of liveParts(new DOMParser().parseFromString(await response.text(), "text/html"))) {
     const part = document.getElementById(fresh.id);
-    if (part && rendered.get(fresh.id) !== fresh.innerHTML) replace(part, fresh.innerHTML);
+    if (part && rendered.has(fresh.id) && rendered.get(fresh.id) !== fresh.innerHTML) replace(part, fresh.innerHTML);
   }
 }
 
@@ -59,6 +59,13 @@ document.addEventListener("keydown", (event) => {
     event.preventDefault();
     document.getElementById("search")?.focus();
   }
+});
+
+// The response to a second click would hide that to the first.
+document.addEventListener("submit", (event) => {
+  const button = event.submitter;
+  button?.setAttribute("disabled", "");
+  setTimeout(() => button?.removeAttribute("disabled"), 10 * PERIOD);
 });
 
 tellAges();

@@ -1,23 +1,21 @@
 //! Every saga, with its runs at each step, under the runs that need a person.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use axum::extract::State;
 use maud::{Markup, html};
 use sagamesh_crds::{events::subscription_of, saga::Plan};
 use sagamesh_engine::SagaCounts;
 use sagamesh_saga::Phase;
-use sagamesh_store::{Cause, Filter};
+use sagamesh_store::Cause;
 
 use super::{
-    Page, frame, list,
-    words::{colour, list_link},
+    Page, Viewer, frame, group, table,
+    words::{colour, list_link, named},
 };
 use crate::{Server, api::escape};
 
-const STUCK_SHOWN: usize = 8;
-
-pub async fn show(State(server): State<Arc<Server>>) -> Page {
+pub async fn show(State(server): State<Arc<Server>>, Viewer(viewer): Viewer) -> Page {
     let (mut run_counts, topology) = (server.listings.run_counts().await?, server.topology());
     run_counts.extend(Vec::from_iter(
         topology
@@ -27,23 +25,20 @@ pub async fn show(State(server): State<Arc<Server>>) -> Page {
             .filter(|name| !run_counts.contains_key(name))
             .map(|name| (name.clone(), SagaCounts::default())),
     ));
-    let with_stuck_runs = run_counts.iter().filter(|(_, counts)| counts.stuck > 0);
-    let mut stuck = Vec::new();
-    for namespace in
-        BTreeSet::from_iter(with_stuck_runs.map(|((namespace, _), _)| namespace)).into_iter().take(STUCK_SHOWN)
-    {
-        let filter =
-            Filter { namespace: namespace.clone(), stuck: Some(true), limit: STUCK_SHOWN, ..Filter::default() };
-        stuck.extend(server.listings.list(filter).await?.items.into_iter().map(|run| (namespace.clone(), run)));
-    }
-    stuck.sort_by_key(|(_, run)| std::cmp::Reverse(run.started_at));
-    stuck.truncate(STUCK_SHOWN);
+    let seen = viewer.sees(run_counts.keys().map(|(namespace, _)| namespace).collect()).await?;
+    run_counts.retain(|(namespace, _), _| seen.contains(namespace));
+    let mut groups = server.store.stuck_groups().await?;
+    groups.retain(|group| seen.contains(&group.namespace));
+    let alone = Vec::from_iter(groups.iter().filter(|group| group.count == 1).cloned());
+    let stuck = group::newest_runs(&server, &alone).await?;
     let total: i64 = run_counts.values().map(|counts| counts.stuck).sum();
+    let pauses = server.store.watch_pauses().borrow().in_force();
+    let pauses = viewer.pauses_among(pauses).await?;
 
     let content = html! {
         h1 { "Sagas" }
         div #pauses data-live {
-            @for pause in server.store.watch_pauses().borrow().in_force() {
+            @for pause in pauses {
                 section.card.alarm {
                     h2 { "Paused" }
                     p { "Since " (pause.since) " there is " (pause) ". " code { "sagamesh resume" } " ends it." }
@@ -55,7 +50,8 @@ pub async fn show(State(server): State<Arc<Server>>) -> Page {
             @if total > 0 {
                 section.card.alarm {
                     h2 { (total) (if total == 1 { " run needs" } else { " runs need" }) " a person" }
-                    (list::table(&stuck))
+                    (group::table(&groups))
+                    @if !stuck.is_empty() { (table::runs(&stuck)) }
                 }
             }
         }
@@ -63,7 +59,7 @@ pub async fn show(State(server): State<Arc<Server>>) -> Page {
             @for (name, counts) in run_counts.iter().filter(|((_, saga), _)| subscription_of(saga).is_none()) {
                 (saga(name, topology.catalog.sagas.get(name).map(Arc::as_ref), counts))
             }
-            @if run_counts.is_empty() { p.empty { "There is no Saga yet. Apply one, and it appears here." } }
+            @if run_counts.is_empty() { p.empty { "There is no Saga yet whose runs you may list. Apply one, and it appears here." } }
         }
     };
     Ok(frame::page("Sagas", content))
@@ -78,7 +74,7 @@ fn saga((namespace, name): &(String, String), plan: Option<&Plan>, counts: &Saga
     html! {
         section.card {
             div.heading {
-                h2 { a href=(link("")) { span.quiet { (namespace) " / " } (name) } }
+                h2 { a href=(link("")) { (named(namespace, name)) } }
                 @for (phase, runs) in phases.iter().filter_map(|phase| Some((phase.to_string(), counts.by_phase.get(phase)?))) {
                     a class={ "badge " (colour(&phase)) } href=(link(&format!("phase={phase}"))) {
                         (runs) " " (phase.to_lowercase())

@@ -4,21 +4,24 @@ use std::{sync::Arc, time::Duration};
 
 use axum::extract::State;
 use maud::{Markup, html};
-use sagamesh_crds::Json;
-use sagamesh_saga::{HistoryItem, Relative, RunView, Tone};
-use sagamesh_store::RunName;
+use sagamesh_crds::events::subscription_of;
+use sagamesh_engine::Error;
+use sagamesh_saga::{Phase, Relative, RunView};
+use sagamesh_store::{Filter, RunName};
 use serde::Deserialize;
 
 use super::{
-    Page, PageQuery, diagram, frame, repair,
-    words::{ago, badges, list_link, run_link, sentence},
+    Page, PageQuery, Viewer, diagram,
+    forms::Submitted,
+    frame, repair, table,
+    timeline::{self, shortened},
+    words::{ago, badges, labels, list_link, run_link, sentence},
 };
-use crate::Server;
-
-/// A longer timeline shows its two ends.
-const MAX_ITEMS: usize = 400;
-const MAX_BODY: usize = 8 << 10;
-const INLINE_BODY: usize = 160;
+use crate::{
+    Server,
+    api::escape,
+    people::{Person, Verb},
+};
 
 #[derive(Deserialize)]
 pub struct Named {
@@ -33,13 +36,33 @@ impl From<Named> for RunName {
     }
 }
 
-pub async fn show(State(server): State<Arc<Server>>, PageQuery(named): PageQuery<Named>) -> Page {
-    render(&server, &named.into(), None).await
+pub async fn show(
+    State(server): State<Arc<Server>>,
+    Viewer(viewer): Viewer,
+    PageQuery(named): PageQuery<Named>,
+) -> Page {
+    render(&server, &viewer, &named.into(), &Submitted::default()).await
 }
 
-/// `refusal` is why a repair was not made.
-pub async fn render(server: &Server, name: &RunName, refusal: Option<String>) -> Page {
-    let (run, plan) = (server.runs.get(name, Duration::ZERO).await?, server.runs.plan_of(name).await?);
+/// The failed deliveries of the events that a tracked run has heard, and of others with the same keys.
+async fn failed_deliveries(server: &Server, name: &RunName, run: &RunView) -> Result<Vec<(String, RunView)>, Error> {
+    let mut failed = Vec::new();
+    for label in run.event_labels.iter().filter(|_| !run.phase.is_end()).cloned() {
+        let namespace = name.namespace.clone();
+        let filter = Filter { namespace, labels: vec![label], stuck: Some(true), limit: 10, ..Filter::default() };
+        let runs = server.listings.list(filter).await?.items.into_iter();
+        failed.extend(runs.filter(|run| subscription_of(&run.saga).is_some()).map(|run| (name.namespace.clone(), run)));
+    }
+    Ok(failed)
+}
+
+pub async fn render(server: &Server, viewer: &Person, name: &RunName, draft: &Submitted) -> Page {
+    let namespace = &name.namespace;
+    viewer.require(Verb::Get, Some(namespace)).await?;
+    let (may_repair, may_erase) =
+        (viewer.may(Verb::Update, Some(namespace)).await?, viewer.may(Verb::Delete, Some(namespace)).await?);
+    let (run, plan) = (server.run(name, Duration::ZERO).await?, server.runs.plan_of(name).await?);
+    let failed = failed_deliveries(server, name, &run).await?;
     let content = html! {
         div #summary data-live {
             p.crumbs { a href=(list_link(&name.namespace, &name.saga, "")) { (name.namespace) " / " (name.saga) } }
@@ -51,19 +74,41 @@ pub async fn render(server: &Server, name: &RunName, refusal: Option<String>) ->
                     @if let Some(end) = step.next_at { span { "Sleeps until " (format!("{end:.0}")) } }
                 }
                 @if let Some(parent) = &run.parent { span { "Child of " (relative(name, parent)) } }
+                @if let Some(revision) = run.revision {
+                    span {
+                        a href=(list_link(namespace, &name.saga, &format!("revision={revision}"))) { "Revision " (revision) }
+                        @if run.outdated { ", not the current one" }
+                    }
+                }
                 @if let Some(trace) = &run.trace_id { span { "Trace " code { (trace) } } }
             }
+            (labels(namespace, &run))
         }
-        @if let Some(refusal) = refusal { p.card.alarm role="alert" { b { "Nothing was changed. " } (refusal) } }
-        div #reason data-live { (reason(name, &run)) }
-        div #repairs data-live { (repair::forms(&run)) }
+        (draft.refusal())
+        div #reason data-live {
+            @if !failed.is_empty() {
+                section.card.alarm {
+                    h2 { "A service has not taken one of this run's events" }
+                    p { "Repair that delivery first. This run goes on when the service does." }
+                    (table::runs(&failed))
+                }
+            }
+            (reason(name, &run, failed.is_empty()))
+        }
+        div #repairs data-live[draft.is_blank()] {
+            @if may_repair {
+                (repair::forms(&run, may_erase, draft))
+            } @else if run.stuck.is_some() || run.unconfirmed {
+                p.facts { "To repair it, you need the ClusterRole sagamesh-operate-runs in this namespace." }
+            }
+        }
         div.columns {
             section.card {
                 h2 { "Steps" }
                 div #steps.scrolls data-live { @if let Some(plan) = &plan { (diagram::draw(plan, &run)) } }
             }
             div {
-                section.card { h2 { "Timeline" } div #timeline data-live { (timeline(&run)) } }
+                section.card { h2 { "Timeline" } div #timeline data-live { (timeline::draw(&run)) } }
                 div #data data-live {
                     @if !run.children.is_empty() {
                         section.card { h2 { "Children" } @for child in &run.children { p { (relative(name, child)) } } }
@@ -82,15 +127,16 @@ fn relative(name: &RunName, Relative { saga, id }: &Relative) -> Markup {
     html! { (saga) " " a.id href=(run_link(&name.namespace, saga, id)) { (id) } }
 }
 
-fn reason(name: &RunName, run: &RunView) -> Markup {
-    let advice = run.remedies.as_ref().and_then(|remedies| remedies.advice.as_ref());
+fn reason(name: &RunName, run: &RunView, advises: bool) -> Markup {
+    let advice = run.remedies.as_ref().and_then(|remedies| remedies.advice.as_ref()).filter(|_| advises);
     html! {
         @if let Some(holder) = &run.waits_for {
             section.card.notice {
                 h2 { "Waiting for a lock" }
                 p {
-                    code { (holder.key) } " is held by run "
-                    a href=(run_link(&name.namespace, &holder.saga, &holder.id)) { (holder.id) } " of " (holder.saga) "."
+                    code { (holder.key) } (if holder.is_waiting { " goes first to run " } else { " is held by run " })
+                    a href=(run_link(&name.namespace, &holder.saga, &holder.id)) { (holder.id) } " of " (holder.saga)
+                    (if holder.is_waiting { ", which is itself waiting." } else { "." })
                 }
             }
             @if let Some(advice) = advice { section.card.alarm { p { (advice) } } }
@@ -100,58 +146,17 @@ fn reason(name: &RunName, run: &RunView) -> Markup {
                 @if let Some(stuck) = &run.stuck {
                     p.quiet {
                         "It got stuck " (ago(stuck.since)) "."
-                        @if let Some(undone) = &run.reason { " It is to be undone, since " (undone) "." }
+                        @match (&run.reason, run.phase) {
+                            (Some(why), Phase::Compensating) => { " It is to be undone, since " (why) "." }
+                            (Some(why), _) => { " " (sentence(why)) }
+                            (None, _) => {}
+                        }
+                        " " a href=(list_link(&name.namespace, &name.saga, &format!("cause={}", escape(&stuck.cause())))) {
+                            "All that are stuck like it"
+                        }
                     }
                 }
                 @if let Some(advice) = advice { p { (advice) } }
-            }
-        }
-    }
-}
-
-fn shortened(json: &Json) -> String {
-    let text = json.text();
-    match text.floor_char_boundary(MAX_BODY) {
-        end if end < text.len() => format!("{}… ({} bytes in all)", &text[..end], text.len()),
-        _ => text.into(),
-    }
-}
-
-fn timeline(run: &RunView) -> Markup {
-    let (first, rest) = run.history.split_at(run.history.len().min(MAX_ITEMS / 2));
-    let (skipped, last) = rest.split_at(rest.len().saturating_sub(MAX_ITEMS / 2));
-    html! {
-        ol.timeline {
-            @for item in first { (moment(run, item)) }
-            @if !skipped.is_empty() { li.idle { time {} b {} div.quiet { (skipped.len()) " more, which sagamesh describe shows" } } }
-            @for item in last { (moment(run, item)) }
-        }
-    }
-}
-
-fn moment(run: &RunView, item: &HistoryItem) -> Markup {
-    let colour = match item.tone {
-        Tone::Plain => "idle",
-        Tone::Good => "good",
-        Tone::Doubt => "doubt",
-        Tone::Bad => "bad",
-    };
-    let after = match item.at.duration_since(run.started_at).as_secs_f64() {
-        seconds @ ..100.0 => format!("+{seconds:.3}s"),
-        seconds @ ..6000.0 => format!("+{:.1}m", seconds / 60.0),
-        seconds => format!("+{:.1}h", seconds / 3600.0),
-    };
-    html! {
-        li class=(colour) {
-            time title=(item.at) { (after) }
-            b { (item.step.as_deref().unwrap_or_default()) }
-            div {
-                (item.message)
-                @match &item.body {
-                    Some(body) if body.text().len() <= INLINE_BODY => { " " code { (body.text()) } }
-                    Some(body) => details { summary { "Its body" } pre { (shortened(body)) } },
-                    None => {}
-                }
             }
         }
     }

@@ -35,7 +35,7 @@ impl Server {
 }
 
 impl Session {
-    fn gateway_name(&self) -> Option<ServiceName> {
+    pub(super) fn gateway_name(&self) -> Option<ServiceName> {
         let Identity::Account { namespace, name } = &self.workload.identity else { return None };
         Some(ServiceName::new(namespace, name.strip_suffix(SUFFIX)?))
     }

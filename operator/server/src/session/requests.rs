@@ -1,7 +1,7 @@
 //! A sidecar's questions to the ledger, and whether it may ask them.
 
 use sagamesh_engine::Error;
-use sagamesh_net::http::key;
+use sagamesh_net::{frames::MAX_MESSAGE, http::key};
 use sagamesh_sidecar::inbound::Principal;
 use sagamesh_wire::{
     Caller, Digest, Enqueue, EntryId, EntryKey, Fallback, Identity, Keys, OperatorReply, OperatorRequest, Policy,
@@ -9,7 +9,7 @@ use sagamesh_wire::{
 };
 
 use super::Session;
-use crate::api::location;
+use crate::api::{Access, location};
 
 impl Session {
     pub(super) async fn respond(&self, request: OperatorRequest) -> OperatorReply {
@@ -102,7 +102,8 @@ impl Session {
                 OperatorReply::Enqueued { location: format!("{}{}", self.server.api_url, location(&run)) }
             }
             OperatorRequest::Runs(parcel) => {
-                OperatorReply::Response(Box::pin(self.server.respond_as(self.workload.identity.clone(), parcel)).await?)
+                let pod = Access::Pod(self.workload.identity.clone());
+                OperatorReply::Response(Box::pin(self.server.respond_as(pod, parcel, MAX_MESSAGE / 2)).await?)
             }
             OperatorRequest::Identify(address) => {
                 OperatorReply::Identity(self.server.topology().identities.get(&address).cloned())

@@ -46,6 +46,7 @@ pub struct Connection {
     pub disk: cell::Cell<Option<Disk>>,
     /// Until then the disk cannot fill, so it need not be measured.
     roomy_until: cell::Cell<Instant>,
+    pub must_empty_log: cell::Cell<bool>,
 }
 
 fn to_row(row: &rusqlite::Row<'_>) -> Row {
@@ -72,13 +73,14 @@ impl Connection {
         }
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;
-             PRAGMA cache_size = -16000; PRAGMA journal_size_limit = 67108864;",
+             PRAGMA cache_size = -16000; PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = ON;",
         )?;
         Ok(Self {
             connection,
             translated: RefCell::default(),
             path: path.into(),
             disk: None.into(),
+            must_empty_log: false.into(),
             roomy_until: Instant::now().into(),
         })
     }
@@ -132,6 +134,14 @@ impl Connection {
         }
         self.disk.set(disk);
         Ok(())
+    }
+
+    /// A reader that takes long, such as a backup, prevents it. Later writes then overwrite the log.
+    pub fn empty_log_if_asked(&self) {
+        if self.must_empty_log.take() {
+            drop(self.script("PRAGMA busy_timeout = 500; PRAGMA wal_checkpoint(TRUNCATE)"));
+            drop(self.script("PRAGMA busy_timeout = 5000"));
+        }
     }
 
     pub fn execute(&self, sql: &'static str, params: &[Param<'_>]) -> Result<u64> {

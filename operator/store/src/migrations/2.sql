@@ -7,8 +7,10 @@ CREATE TABLE probe_checks (
     saga      TEXT NOT NULL,
     step      TEXT NOT NULL,
     digest    TEXT NOT NULL,
-    -- The request to which it said yes. Null if it said no.
+    -- The request to which it said yes, encrypted. Null if it said no.
     control   TEXT,
+    -- The uid of the run that it was about.
+    run       TEXT NOT NULL,
     PRIMARY KEY (namespace, saga, step, digest)
 );
 
@@ -86,3 +88,30 @@ CREATE TABLE pauses (
 -- On the turn of a run that waits under maxConcurrentRuns: that limit. Null once its turn has come.
 ALTER TABLE locks ADD COLUMN capacity BIGINT;
 CREATE INDEX locks_waiting ON locks (namespace, key, run) WHERE capacity IS NOT NULL;
+
+-- What a stuck run has in common with others. The runs that are stuck are woken, so that they are listed with theirs.
+ALTER TABLE runs ADD COLUMN cause TEXT {bytewise};
+CREATE INDEX runs_by_cause ON runs (namespace, saga, cause, id) WHERE cause IS NOT NULL;
+UPDATE runs SET wake_at = 0 WHERE stuck = 1;
+
+CREATE TABLE labels (
+    namespace TEXT {bytewise} NOT NULL,
+    saga      TEXT {bytewise} NOT NULL,
+    -- Its digest, so that no page of an index keeps a value that has been erased.
+    value     TEXT {bytewise} NOT NULL,
+    run       BIGINT NOT NULL,
+    name      TEXT {bytewise} NOT NULL,
+    PRIMARY KEY (namespace, saga, value, run, name)
+) {clustered};
+CREATE INDEX labels_by_run ON labels (run);
+
+-- Each saga's definitions, in the order of their first runs.
+CREATE TABLE revisions (
+    id        {serial},
+    namespace TEXT NOT NULL,
+    saga      TEXT NOT NULL,
+    digest    TEXT NOT NULL,
+    UNIQUE (namespace, saga, digest)
+);
+INSERT INTO revisions (namespace, saga, digest)
+    SELECT namespace, saga, definition FROM runs GROUP BY namespace, saga, definition ORDER BY min(id);

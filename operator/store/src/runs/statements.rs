@@ -4,9 +4,13 @@ use super::{Found, History, NewRun, RunId, RunName, RunSummary, Started, Update,
 use crate::{
     Error, Obstacle, Result,
     database::{Database, params},
-    declared, definitions, expiry, kept, ledger, locks, ownership,
+    declared, definitions, expiry, kept, labels, ledger, locks, ownership,
     packing::{Unpacked, pack},
+    probes,
 };
+
+/// A run's version and owner, and the revision of the pauses.
+type Ownership = (i64, Option<i64>, i64);
 
 const RECORD: &str = "INSERT INTO history VALUES ($1, $2, $3)";
 
@@ -51,7 +55,8 @@ pub async fn insert(database: &Database, run: &NewRun, replica: i64) -> Result<O
     }
     let awaits_turn = locks::take_turn(database, &name.namespace, &run.locks, row).await?;
     let obstacle = Obstacle::of(awaits_turn, blocker);
-    definitions::put(database, &run.definition)?;
+    definitions::put(database, name, row, &run.definition)?;
+    run_summary.labels.iter().try_for_each(|labels| labels::add(database, name, row, labels))?;
     database.send_row(RECORD, params![row, 0, &pack(&run.records)])?;
     if run.is_declared {
         declared::add(database, name, None)?;
@@ -64,15 +69,15 @@ pub async fn insert(database: &Database, run: &NewRun, replica: i64) -> Result<O
 
 /// With the revision of the pauses. One statement, so that all of it is of the same moment.
 pub async fn history(database: &Database, id: RunId, replica: i64) -> Result<Option<(History, i64)>> {
-    let sql = "SELECT history.records, runs.version, runs.owner, (SELECT coalesce(max(revision), 0) FROM pauses)
+    let sql = "SELECT history.records, runs.definition, runs.version, runs.owner, (SELECT coalesce(max(revision), 0) FROM pauses)
                FROM runs LEFT JOIN history ON history.run = runs.id
                WHERE runs.id = $1 AND runs.uid = $2 ORDER BY history.version";
-    let rows: Vec<(Option<Unpacked>, _)> = database.query(sql, params![id.row, &id.uid()]).await?;
-    let Some((version, owner, revision)): Option<(i64, Option<i64>, i64)> = rows.last().map(|(_, run)| *run) else {
+    let rows: Vec<(Option<Unpacked>, (String, Ownership))> = database.query(sql, params![id.row, &id.uid()]).await?;
+    let Some((definition, (version, owner, revision))) = rows.last().map(|(_, run)| run.clone()) else {
         return Ok(None);
     };
     let records = rows.into_iter().filter_map(|(records, _)| Some(records?.0)).collect();
-    Ok(Some((History { records, version: Version(version), is_ours: owner == Some(replica) }, revision)))
+    Ok(Some((History { records, definition, version: Version(version), is_ours: owner == Some(replica) }, revision)))
 }
 
 pub async fn append(database: &Database, id: RunId, version: Version, update: &Update) -> Result<Option<Version>> {
@@ -81,16 +86,17 @@ pub async fn append(database: &Database, id: RunId, version: Version, update: &U
         "UPDATE runs SET version = version + 1, bytes = bytes + $4, phase = $5, steps = $6, stuck = $7,
                           unconfirmed = $8, summary = $9, expires_at = $10, owner = CASE $11 WHEN 0 THEN owner END,
                           crashes = CASE WHEN $11 = 0 OR crashes = 6 THEN crashes ELSE 0 END,
-                          wake_at = coalesce(wake_at, $12)
+                          wake_at = coalesce(wake_at, $12), cause = $13
                           WHERE id = $1 AND uid = $2 AND version = $3";
     const ADVANCE: &str =
         "UPDATE runs SET version = version + 1, bytes = bytes + $4 WHERE id = $1 AND uid = $2 AND version = $3";
     let (uid, bytes) = (id.uid(), update.records.as_ref().map_or(0, String::len) as i64);
     let fence = params![id.row, &uid, version.0, bytes];
     let advanced = match &update.run_summary {
-        Some(RunSummary { phase, steps, stuck, unconfirmed, summary, expires_at, sleep }) => {
+        Some(RunSummary { phase, steps, stuck, unconfirmed, summary, expires_at, sleep, cause, .. }) => {
             let (sleeps, until, summary) = (sleep.is_some(), sleep.and_then(ownership::wake_at), &pack(summary));
-            let listed = params![phase, steps, *stuck, *unconfirmed, summary, *expires_at, sleeps, until];
+            let listed =
+                params![phase, steps, *stuck, *unconfirmed, summary, *expires_at, sleeps, until, cause.as_ref()];
             database.keyed_write("id", RELIST, &[&fence[..], listed].concat()).await?
         }
         None => database.keyed_write("id", ADVANCE, fence).await?,
@@ -105,6 +111,17 @@ pub async fn append(database: &Database, id: RunId, version: Version, update: &U
     }
     if let Some(records) = &update.records {
         database.send_row(RECORD, params![id.row, next, &pack(records)])?;
+    }
+    if let Some(labels) = update.run_summary.as_ref().and_then(|summary| summary.labels.as_ref()) {
+        labels::replace(database, id.row, labels)?;
+    }
+    if let Some(definition) = &update.definition {
+        definitions::change(database, id, Version(next), definition)?;
+    }
+    if update.erases {
+        ledger::drop_responses_of(database, id)?;
+        probes::forget_controls_of(database, id)?;
+        database.forget_old_pages();
     }
     if update.wakes {
         database.send_row("UPDATE runs SET wake_at = 0 WHERE id = $1", params![id.row])?;

@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use sagamesh_tests::{client::Call, store::TestStore, until};
+use sagamesh_tests::{client::Call, layout::Layout, store::TestStore, until};
+use serde_json::json;
 
 use crate::{
     load::Load,
@@ -16,6 +17,8 @@ pub const GROWTH: &str = "Growth on SQLite";
 pub const EMPTY: &str = "Empty store";
 pub const GROWN: &str = "Grown store";
 pub const LISTING: &str = "Slowest listing (ms)";
+pub const BY_LABEL: &str = "Slowest search by label (ms)";
+pub const BY_CAUSE: &str = "Grouping by cause (ms)";
 pub const RESTART: &str = "From a kill to the next Completed run (s)";
 
 /// Each kind of filter, with many matches and with none.
@@ -32,13 +35,40 @@ const LISTINGS: [(&str, bool); 10] = [
     ("sagas/reviewed/runs?step=charge", false),
 ];
 
+/// A label of one run, of all and of none, alone and with other filters, and in the dashboard's search.
+const LABELS: [(&str, &str); 7] = [
+    ("/v1/namespaces/default/runs?label=order%3Dorder-oldest", "order-oldest"),
+    ("/v1/namespaces/default/runs?label=order%3Dnone", r#""items":[]"#),
+    ("/v1/namespaces/default/runs?label=shop%3Dmain", "Completed"),
+    ("/v1/namespaces/default/runs?label=shop%3Dmain&label=order%3Dorder-oldest", "order-oldest"),
+    ("/v1/namespaces/default/runs?label=shop%3Dmain&phase=Compensated", r#""items":[]"#),
+    ("/search?id=order-oldest", "id=oldest"),
+    ("/search?id=main", "runs or more"),
+];
+
+/// Every checkout has a label of its own, and one that all share.
+async fn start(stage: &Stage, store: &TestStore) -> Mesh {
+    let add = |layout: &mut Layout| {
+        layout.sagas.get_mut("checkout").unwrap()["labels"] = json!({"order": "order-${run.id}", "shop": "main"});
+        let refused = json!({"url": "http://service/step/refused", "rejectWhen": "response.status == 200"});
+        layout
+            .sagas
+            .insert("broken".into(), json!({"steps": [{"name": "tell", "kind": "retriable", "action": refused}]}));
+    };
+    Mesh::start_on(stage, store.location(), Shape::default(), add).await
+}
+
 pub async fn measure(stage: &Stage) {
     stage.pin_service("0-1023").await;
     let store = TestStore::of_kind("sqlite").await;
-    let mut grown = Mesh::start(stage, &store, Shape::default()).await;
+    let mut grown = start(stage, &store).await;
+    let oldest = Call::new(grown.api(), "localhost", "PUT /v1/namespaces/default/sagas/checkout/runs/oldest");
+    assert_eq!(oldest.header("prefer", "wait=30").send().await.json()["phase"], "Completed");
     let ended = checkouts(grown.api());
     let waiting = Load { line: "PUT /v1/namespaces/default/sagas/reviewed/runs/{id}", expect: "Awaiting", ..ended };
-    for (load, wanted, seconds) in [(waiting, stage.options.runs / 10, 1), (ended, stage.options.runs, 5)] {
+    let stuck = Load { line: "PUT /v1/namespaces/default/sagas/broken/runs/{id}", expect: "was rejected", ..ended };
+    let total = stage.options.runs;
+    for (load, wanted, seconds) in [(stuck, total / 100, 1), (waiting, total / 10, 1), (ended, total, 5)] {
         let mut made = 0;
         while made < wanted {
             made += load.run(4 * CLIENTS, seconds).await.requests;
@@ -52,7 +82,7 @@ pub async fn measure(stage: &Stage) {
 
     for _ in 0..stage.options.rounds {
         let fresh = TestStore::of_kind("sqlite").await;
-        let empty = Mesh::start(stage, &fresh, Shape::default()).await;
+        let empty = start(stage, &fresh).await;
         for (name, mesh) in [(EMPTY, &empty), (GROWN, &grown)] {
             checkouts(mesh.api()).run(CLIENTS, 1).await;
             let rate = checkouts(mesh.api()).run(CLIENTS, 2 * stage.options.seconds).await.rate();
@@ -61,6 +91,8 @@ pub async fn measure(stage: &Stage) {
         }
         empty.stop().await;
         record(LISTING, slowest_listing(&grown).await);
+        record(BY_LABEL, slowest(&grown, &LABELS).await);
+        record(BY_CAUSE, slowest(&grown, &[("/v1/namespaces/default/causes", "step tell was rejected")]).await);
         record(RESTART, restart(&mut grown).await);
     }
     record("Runs", runs);
@@ -75,6 +107,18 @@ async fn slowest_listing(mesh: &Mesh) -> f64 {
         let page = Call::new(mesh.api(), "localhost", &format!("GET /v1/namespaces/default/{path}")).send().await;
         slowest = slowest.max(began.elapsed().as_secs_f64() * 1e3);
         assert_eq!(page.json()["continue"].is_string(), matches, "{path}");
+    }
+    slowest
+}
+
+/// In milliseconds, of these addresses. Each response must have its words.
+async fn slowest(mesh: &Mesh, addresses: &[(&str, &str)]) -> f64 {
+    let mut slowest = 0.0_f64;
+    for (address, words) in addresses {
+        let began = Instant::now();
+        let response = Call::new(mesh.api(), "localhost", &format!("GET {address}")).send().await;
+        slowest = slowest.max(began.elapsed().as_secs_f64() * 1e3);
+        assert!(response.text().contains(words), "{address}: {response:?}");
     }
     slowest
 }

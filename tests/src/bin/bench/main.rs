@@ -50,7 +50,7 @@ struct Options {
     /// Only the subjects whose names have one of these words.
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
-    /// The ended runs in the grown store. A tenth as many wait for a signal.
+    /// The ended runs in the grown store. A tenth as many wait for a signal, and a hundredth are stuck.
     #[arg(long, default_value_t = 1_000_000)]
     runs: u64,
     /// Put the tables and the plot in docs/performance.md.

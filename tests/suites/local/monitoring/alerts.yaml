@@ -35,6 +35,19 @@ tests:
       - {series: 'sagamesh_requests_total{destination="shop/courier", class="2xx"}', values: 0+100x139}
       - {series: 'sagamesh_requests_total{destination="shop/courier", class="5xx"}', values: 0+1x19 20+20x19 420+1x99}
     promql_expr_test: *quiet-fires-clears
+  - name: SagameshGatewayFailing
+    interval: 1m
+    input_series:
+      - {series: 'sagamesh_gateway_requests_total{gateway="shop/web", route="pay", class="2xx"}', values: 0+100x139}
+      - {series: 'sagamesh_gateway_requests_total{gateway="shop/web", route="pay", class="5xx"}', values: 0+1x19 20+20x19 420+1x99}
+    promql_expr_test: *quiet-fires-clears
+  - name: SagameshGatewayRefusing
+    interval: 1m
+    input_series:
+      - {series: 'sagamesh_gateway_requests_total{gateway="shop/web", route="hook", class="2xx"}', values: 0+10x19 190+0x19 200+10x99}
+      - {series: 'sagamesh_gateway_requests_total{gateway="shop/web", route="hook", class="4xx"}', values: 0+1x19 20+10x19 220+1x99}
+      - {series: 'sagamesh_gateway_requests_total{gateway="shop/web", route="scanned", class="4xx"}', values: 0+10x139}
+    promql_expr_test: *quiet-fires-clears
   - name: SagameshSidecarsDisconnected
     interval: 1m
     input_series:

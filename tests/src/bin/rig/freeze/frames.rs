@@ -66,7 +66,12 @@ fn to_operator() -> Vec<ToOperator> {
         ToOperator::Hello { token: "token".into(), signing_request: "request".into(), version: sagamesh_wire::VERSION },
         ToOperator::Watch(Target::new("payments", 80)),
         ToOperator::Unwatch(Target::new("192.0.2.2", 80)),
-        ToOperator::Breakers(vec![OpenBreaker { port: port(), endpoint: ([192, 0, 2, 3], 8080).into() }]),
+        ToOperator::Breakers(vec![OpenBreaker {
+            port: port(),
+            endpoint: ([192, 0, 2, 3], 8080).into(),
+            route: None,
+            since: None,
+        }]),
         ToOperator::Ping,
     ];
     messages.extend(

@@ -1,0 +1,107 @@
+//! Reaching the operator through the API server's proxy, as whoever the kubeconfig's user is.
+
+use http::{Request, header::CONTENT_TYPE};
+use kube::{Api, ResourceExt, api::PostParams};
+use parking_lot::Mutex;
+use sagamesh_crds::sign_in::{SignIn, SignInSpec};
+use sagamesh_ledger::OperatorKey;
+use sagamesh_net::backoff::BackoffExt;
+use sagamesh_saga::to_text;
+use sagamesh_server::people::{Envelope, Proof};
+use sagamesh_wire::{Backoff, Digest, StoredRequest, StoredResponse};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::client::Error;
+
+/// An operator that is starting deletes the sign-ins that it finds.
+const SIGN_IN_TRIES: u32 = 4;
+const BETWEEN_TRIES: Backoff = Backoff::from_millis(300, 1000);
+
+pub struct Cluster {
+    /// It must not repeat a request by itself, or a repair could be made twice.
+    client: kube::Client,
+    operator_namespace: String,
+    /// Where the user signs in.
+    namespace: String,
+    ticket: Mutex<Option<String>>,
+}
+
+fn is_unauthorized(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 401)
+}
+
+impl Cluster {
+    pub fn new(client: kube::Client, operator_namespace: String, namespace: String) -> Self {
+        Self { client, operator_namespace, namespace, ticket: Mutex::default() }
+    }
+
+    pub async fn send(&self, request: StoredRequest) -> Result<StoredResponse, Error> {
+        let known = self.ticket.lock().clone();
+        if let Some(ticket) = known {
+            match self.post("requests", &Envelope { ticket, request: request.clone() }).await {
+                Err(error) if is_unauthorized(&error) => {}
+                result => return result.map_err(|error| self.explain(error)),
+            }
+        }
+        let ticket = self.sign_in().await?;
+        *self.ticket.lock() = Some(ticket.clone());
+        self.post("requests", &Envelope { ticket, request }).await.map_err(|error| self.explain(error))
+    }
+
+    async fn sign_in(&self) -> Result<String, Error> {
+        let (api, mut tries) = (Api::namespaced(self.client.clone(), &self.namespace), 0);
+        loop {
+            let secret = Digest::of([OperatorKey::generate()]).0;
+            let mut sign_in = SignIn::new("", SignInSpec { secret_digest: Digest::of([&secret]).0, user: None });
+            (sign_in.metadata.name, sign_in.metadata.generate_name) = (None, Some("sagamesh-".into()));
+            let stored =
+                api.create(&PostParams::default(), &sign_in).await.map_err(|error| self.explain_sign_in(error))?;
+            tries += 1;
+            match self
+                .post("tickets", &Proof { namespace: self.namespace.clone(), name: stored.name_any(), secret })
+                .await
+            {
+                Err(error) if is_unauthorized(&error) && tries < SIGN_IN_TRIES => BETWEEN_TRIES.sleep(tries).await,
+                ticket => return ticket.map_err(|error| self.explain(error)),
+            }
+        }
+    }
+
+    async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> kube::Result<T> {
+        let namespace = sagamesh_server::api::escape(&self.operator_namespace);
+        let request =
+            Request::post(format!("/api/v1/namespaces/{namespace}/services/https:sagamesh-operator:443/proxy/{path}"));
+        let request = request.header(CONTENT_TYPE, "application/json").body(to_text(body).into_bytes());
+        self.client.request(request.map_err(kube::Error::HttpError)?).await
+    }
+
+    fn explain_sign_in(&self, error: kube::Error) -> Error {
+        let kube::Error::Api(status) = &error else { return self.explain(error) };
+        let namespace = &self.namespace;
+        Error::Refused(match status.code {
+            403 if status.message.contains("cannot create") => format!(
+                "you lack the permission to create signins.sagamesh.io in the namespace {namespace}; the ClusterRoles \
+                 sagamesh-view-runs and sagamesh-operate-runs grant it, and -n names another namespace"
+            ),
+            404 if status.message.contains("namespaces") => format!("there is no namespace {namespace}"),
+            404 => "Sagamesh is not installed in this cluster, or is older than this command".into(),
+            500 => format!("no operator is ready to sign you in: {}", status.message),
+            _ => return self.explain(error),
+        })
+    }
+
+    fn explain(&self, error: kube::Error) -> Error {
+        let namespace = &self.operator_namespace;
+        let kube::Error::Api(status) = error else {
+            return Error::Unreachable(format!("cannot reach the cluster: {error}"));
+        };
+        Error::Unreachable(match status.code {
+            403 => format!(
+                "you lack the permission to create services/proxy in the namespace {namespace}; the chart's access.groups \
+                 grants it, and --operator-namespace names another namespace"
+            ),
+            404 => format!("no operator is in the namespace {namespace}; see --operator-namespace"),
+            _ => format!("the operator in the namespace {namespace} does not answer: {}", status.message),
+        })
+    }
+}

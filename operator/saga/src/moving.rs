@@ -1,0 +1,127 @@
+//! Moving a run to another definition of its Saga.
+//!
+//! The history is read under the new definition from then on, so that must fit all that has happened. And whatever may
+//! have been done must still be undone, or looked for, in the place where it was done.
+
+use std::sync::Arc;
+
+use sagamesh_crds::saga::{CallPlan, Plan, Recipient, Step};
+use sagamesh_wire::time::Millis;
+
+use super::{
+    CallId, Event, Refusal, Run,
+    event::{AwaitEnd, Verdict},
+    narrate::recipient,
+};
+
+fn differs(old: Option<&CallPlan>, new: Option<&CallPlan>) -> bool {
+    old.map(|call| &call.source) != new.map(|call| &call.source)
+}
+
+/// The first field in which two steps differ, of those that give a begun step's records their meaning.
+fn other_shape(old: &Step, new: &Step) -> Option<&'static str> {
+    let kind = |call: Option<&CallPlan>| call.map(|call| std::mem::discriminant::<Recipient>(&call.recipient));
+    let calls = |step: &Step, call: fn(&Step) -> Option<&CallPlan>| Vec::from_iter(step.variants().map(call).map(kind));
+    let is_same = |call| calls(old, call) == calls(new, call);
+    let fields = [
+        ("kind", old.kind == new.kind),
+        ("after", old.after.iter().eq(new.after.iter())),
+        ("optional", old.optional == new.optional),
+        ("forEach", old.for_each.is_some() == new.for_each.is_some()),
+        ("firstOf", old.variants().map(|step| &step.name).eq(new.variants().map(|step| &step.name))),
+        ("kind of action", is_same(Step::action)),
+        ("kind of compensation", is_same(|step| step.compensate.as_ref())),
+        ("wait", awaited(old) == awaited(new)),
+    ];
+    fields.into_iter().find(|(_, is_same)| !is_same).map(|(field, _)| field)
+}
+
+fn awaited(step: &Step) -> Option<(&String, Option<&String>)> {
+    step.awaits().map(|awaits| (&awaits.signal, awaits.event().map(|listen| &listen.identity)))
+}
+
+impl Run {
+    /// `in_bulk` tells that nobody has looked at this very run.
+    pub(super) fn move_to(&mut self, plan: &Arc<Plan>, in_bulk: bool, now: Millis) -> Result<(), Refusal> {
+        let forbid = |change| Refusal::Conflict(format!("the run cannot use the current definition: {change}"));
+        self.check_shape(plan).map_err(forbid)?;
+        let is_changed = |id: &CallId| self[*id].has_begun() && differs(id.spec(&self.plan), id.spec(plan));
+        let changed = Vec::from_iter(self.call_ids().filter(is_changed));
+        self.call_ids().try_for_each(|id| self.check_call(id, plan, in_bulk)).map_err(forbid)?;
+
+        let earlier = changed.iter().filter_map(|&id| Some((id, recipient(id.spec(&self.plan)?))));
+        self.record(Event::Moved { earlier: earlier.collect() }, now);
+        self.plan = plan.clone();
+        self.secrets.paths.add(&[], plan.sensitive.clone());
+        // A call that is still being tried would keep its old request.
+        for id in Vec::from_iter(changed.into_iter().filter(|&id| self[id].is_open() && self[id].response.is_none())) {
+            if self[id].may_have_arrived() {
+                self.record(
+                    Event::Concluded { call: id, verdict: Verdict::Unknown("its request was changed".into()) },
+                    now,
+                );
+            }
+            self.send_anew(id, now);
+        }
+        Ok(())
+    }
+
+    fn check_shape(&self, plan: &Plan) -> Result<(), String> {
+        let names = |plan: &Plan| Vec::from_iter(plan.steps.iter().map(|step| step.name.clone())).join(", ");
+        let keys = |plan: &Plan| plan.spec().locks.map(|locks| (locks.keys, locks.shared));
+        if self.plan.is_tracked() || plan.is_tracked() {
+            return Err("a Saga with track sends nothing that could be mended".into());
+        } else if names(&self.plan) != names(plan) {
+            return Err(format!("its steps were {}, and are now {}", names(&self.plan), names(plan)));
+        } else if keys(&self.plan) != keys(plan) {
+            return Err("locks has other keys, and a run takes its locks only at its start".into());
+        } else if let Some(path) = self.plan.sensitive.missing_from(&plan.sensitive) {
+            return Err(format!("{path} is no longer sensitive, and would be shown"));
+        }
+        for ((old, new), state) in self.plan.steps.iter().zip(&plan.steps).zip(&self.steps) {
+            let has_signal = old.awaits().is_some_and(|awaits| self.signals.contains_key(&awaits.signal));
+            let is_reached = state.has_begun() || has_signal || old.is_compensate_only() || new.is_compensate_only();
+            if let Some(field) = other_shape(old, new).filter(|_| is_reached) {
+                return Err(format!("step {} has begun, and its {field} has changed", old.name));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_call(&self, id: CallId, plan: &Plan, in_bulk: bool) -> Result<(), String> {
+        let (call, old, new) = (&self[id], id.step_in(&self.plan), id.step_in(plan));
+        let is_changed = differs(id.spec(&self.plan), id.spec(plan));
+        let may_have_effect =
+            (call.may_have_arrived() || call.child.is_some() || call.retried_in_doubt) && !call.came_to_nothing();
+        if !may_have_effect {
+            return Ok(());
+        }
+        if call.response.is_none()
+            && (is_changed || (!id.undo && old.probe().is_some() && differs(old.probe(), new.probe())))
+        {
+            let is_idempotent =
+                [&*self.plan, plan].iter().all(|plan| id.spec(plan).is_some_and(|spec| spec.idempotent));
+            // To retry a run by its id is to accept that the call which it is stuck on may act twice.
+            let may_repeat = (id.undo || self.is_notice(id)) && (is_idempotent || (call.is_unknown() && !in_bulk));
+            if !may_repeat {
+                let subject = self.subject(id);
+                return Err(format!(
+                    "{subject} has changed, and may have taken effect as it was; let it end, or resolve it"
+                ));
+            }
+        }
+        let may_be_undone = self[id.compensation()].response.is_none() && (old.optional || !self.is_committed());
+        let follows = [
+            ("compensation", may_be_undone && differs(old.compensate.as_ref(), new.compensate.as_ref())),
+            ("poll", self.steps[id.step].await_end != Some(AwaitEnd::Passed) && differs(old.poll(), new.poll())),
+        ];
+        match follows.into_iter().find(|(_, has_changed)| *has_changed).filter(|_| is_changed && !id.undo) {
+            Some((field, _)) => Err(format!(
+                "both the action and the {field} of step {} have changed, so the new {field} may miss what the old action \
+                 did; apply a definition that changes only the {field}, and move the run to that",
+                old.name
+            )),
+            None => Ok(()),
+        }
+    }
+}
