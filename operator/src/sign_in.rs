@@ -42,7 +42,6 @@ const BETWEEN_SWEEPS: Duration = Duration::from_mins(1);
 pub struct Door {
     client: Client,
     server: Arc<Server>,
-    /// Seals nothing but tickets.
     key: OperatorKey,
     reviews: Arc<Reviews>,
     /// A `SignIn` that was stored while the webhook was not installed could name anyone, so all are deleted first.
@@ -59,7 +58,7 @@ type Refusal = (StatusCode, String);
 
 impl Door {
     pub fn new(client: Client, server: Arc<Server>) -> Arc<Self> {
-        let key = OperatorKey::new(server.runs.key().blind(&Digest::of(["tickets"])).0.as_bytes());
+        let key = server.runs.key().for_tickets();
         Arc::new(Self { reviews: Reviews::new(client.clone()).into(), client, server, key, has_swept: false.into() })
     }
 

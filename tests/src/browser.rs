@@ -91,6 +91,11 @@ impl Browser {
         .await;
     }
 
+    pub async fn choose(&self, selector: &str) {
+        self.tab_to(selector).await;
+        self.press(ENTER).await;
+    }
+
     async fn devtools(&self, method: &str, parameters: Value) -> Value {
         self.post("goog/cdp/execute", json!({"cmd": method, "params": parameters})).await
     }
@@ -99,6 +104,19 @@ impl Browser {
     pub async fn prefer(&self, scheme: &str) {
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
         self.devtools("Emulation.setEmulatedMedia", features).await;
+    }
+
+    /// Looks at the page as a phone and a desktop would. On the phone, what matches must be on the screen's width.
+    pub async fn fits_a_phone(&self, name: &str, selector: &str) {
+        let phone = json!({"width": 390, "height": 1100, "deviceScaleFactor": 1, "mobile": true});
+        self.devtools("Emulation.setDeviceMetricsOverride", phone).await;
+        let edges = format!("[...document.querySelectorAll({selector:?})].map(it => it.getBoundingClientRect().right)");
+        let (edges, page) = (self.evaluate(&edges).await, self.evaluate("document.documentElement.scrollWidth").await);
+        let widest = edges.as_array().unwrap().iter().chain([&page]).filter_map(Value::as_f64).fold(0.0, f64::max);
+        assert!(edges[0].is_number() && widest <= 390.0, "{name}: {edges}, of {page}");
+        self.screenshot(&format!("{name}-phone")).await;
+        self.devtools("Emulation.clearDeviceMetricsOverride", json!({})).await;
+        self.screenshot(name).await;
     }
 
     /// Into the directory that `SCREENSHOTS` names, if it is set.

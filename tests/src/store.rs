@@ -65,7 +65,7 @@ impl TestStore {
                 let files = std::fs::read_dir(directory.path()).unwrap();
                 files.flat_map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect()
             }
-            Self::Postgres(postgres) => postgres.run("pg_dump", &[&postgres.url()]).await.into(),
+            Self::Postgres(postgres) => postgres.run("pg_dump", &[]).await.into(),
         }
     }
 }

@@ -65,6 +65,12 @@ spec:
               inputSchema:
                 description: A JSON Schema. A start whose input does not fit it gets 422.
                 x-kubernetes-preserve-unknown-fields: true
+              labels:
+                additionalProperties:
+                  type: string
+                description: "Up to 8 values by which a run can be found, such as customer: \"${input.email}\". They may read any step."
+                nullable: true
+                type: object
               locks:
                 description: >-
                   Taken all at once before the first step, and shared by all Sagas of the
@@ -314,6 +320,14 @@ spec:
                   is repaired. Default 168h.
                 nullable: true
                 type: string
+              sensitive:
+                description: >-
+                  Paths such as input.card. Runs are then stored encrypted, and these values are
+                  shown as a mask.
+                items:
+                  type: string
+                nullable: true
+                type: array
               steps:
                 description: Up to 100.
                 items:

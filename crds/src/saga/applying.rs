@@ -64,6 +64,14 @@ impl Plan {
                 "holds a sensitive value, which a parent run gets, and any other caller sees as ***",
             );
         }
+        for (path, .., call) in self.calls() {
+            let is_published = call.topic().is_some() && scope.is_read_by(call.expressions());
+            hints.require(
+                !is_published,
+                &path,
+                "publishes a sensitive value, which the broker and its readers keep in clear",
+            );
+        }
         for path in self.sensitive.paths().filter(|path| path[0] == "input") {
             let mut alone = Sensitive::default();
             alone.add(&path, Sensitive::whole());

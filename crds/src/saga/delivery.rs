@@ -1,6 +1,6 @@
 //! The plan by which a Subscription delivers one event.
 
-use std::time;
+use std::{sync::Arc, time};
 
 use super::{
     CallPlan, CallSpec, Kind, Mode, Plan, RetrySpec, Sensitive, Step, StepSet, Work, call::Recipient, payload::Payload,
@@ -15,6 +15,22 @@ use crate::{
 const RETENTION: time::Duration = time::Duration::from_hours(8 * 24);
 
 impl Plan {
+    /// Of a delivery that starts a run: the parts of its event that become sensitive parts of that run's input.
+    pub fn sensitive_in_event(&self, find_saga: impl FnOnce(&str) -> Option<Arc<Self>>) -> Sensitive {
+        let mut parts = Sensitive::default();
+        let start = self.steps.first().and_then(Step::action);
+        if let Some(CallPlan { recipient: Recipient::Saga { name, .. }, payload, .. }) = start
+            && let Some(saga) = find_saga(name)
+        {
+            let in_input = saga.sensitive.within(&["input"]);
+            match payload {
+                Payload::Json(document) => parts = in_input.sources_in(document).within(&["event"]),
+                _ => parts.add(&["data"], in_input),
+            }
+        }
+        parts
+    }
+
     pub(crate) fn of_delivery(spec: &SubscriptionSpec, source: String, errors: &mut ValidationErrors) -> Self {
         let sees = Visible::event();
         errors.require(spec.deliver.is_some() != spec.start.is_some(), "spec", "needs either deliver or start");

@@ -141,11 +141,13 @@ impl Plan {
         errors.or(Self { reads_keys, ..plan })
     }
 
-    pub fn check_input(&self, input: &Json) -> Result<(), String> {
+    /// `inherited` are its parts that are sensitive to someone else.
+    pub fn check_input(&self, input: &Json, inherited: &Sensitive) -> Result<(), String> {
         let Some(schema) = &self.input_schema else { return Ok(()) };
         let input: Value = serde_json::from_str(input.text()).map_err(|error| error.to_string())?;
         schema.validate(&input).map_err(|error| {
-            let why = if self.sensitive.is_empty() { error.to_string() } else { error.masked().to_string() };
+            let may_quote = self.sensitive.is_empty() && inherited.is_empty();
+            let why = if may_quote { error.to_string() } else { error.masked().to_string() };
             format!("input{}: {why:.300}", error.instance_path())
         })
     }

@@ -109,6 +109,24 @@ impl Sensitive {
         parts
     }
 
+    /// Those of its scope that the document builds these parts from.
+    pub(super) fn sources_in(&self, document: &Document) -> Self {
+        let mut sources = Self::default();
+        match document {
+            _ if self.is_empty() => {}
+            Document::List(items) => items.iter().for_each(|item| sources.add(&[], self.sources_in(item))),
+            Document::Object(fields) => {
+                fields.iter().for_each(|(name, field)| sources.add(&[], self.within(&[name]).sources_in(field)))
+            }
+            _ if let Some(path) = document.as_path() => sources.add(&fields(path), self.clone()),
+            _ => {
+                let paths = document.expressions().into_iter().flat_map(Expression::paths);
+                paths.for_each(|path| sources.add(&fields(path), Self::whole()));
+            }
+        }
+        sources
+    }
+
     /// Text in the place of an object, such as a form or JSON that was cut short, is masked if it names a part.
     pub fn mask(&self, value: &Json) -> Json {
         match (self.is_empty(), self.is_whole()) {
@@ -147,6 +165,9 @@ impl Sensitive {
     /// With the variables that are other names for these values. `item` is that of one step, or else of any.
     pub fn in_scope(&self, plan: &Plan, step: Option<usize>) -> Self {
         let mut scope = self.clone();
+        if plan.is_delivery() {
+            scope.add(&["event"], self.within(&["input"]));
+        }
         for name in plan.steps.iter().map(|step| &step.name).filter(|_| !self.is_empty()) {
             let own = |field| self.within(&["steps", name, field]);
             ["signal", "event"].into_iter().for_each(|field| scope.add(&[field], own(field)));
@@ -175,6 +196,7 @@ impl CallPlan {
             _ => request.path.clone(),
         };
         let body = match &self.payload {
+            Payload::EventData => scope.within(&["event", "data"]).mask(&Json::of_body(&request.body)),
             _ if request.body.is_empty() || !scope.is_read_by(self.payload.expressions()) => {
                 Json::of_body(&request.body)
             }

@@ -92,7 +92,8 @@ fn idempotence_follows_the_method_unless_stated() {
 #[test]
 fn an_input_that_does_not_fit_the_schema_is_told_where() {
     let plan = read("{inputSchema: {properties: {amount: {type: number}}}, steps: [{name: a, UNDO}]}").unwrap();
-    let refusal = plan.check_input(&crate::Json::parse(br#"{"amount": "ten"}"#).unwrap()).unwrap_err();
+    let refusal =
+        plan.check_input(&crate::Json::parse(br#"{"amount": "ten"}"#).unwrap(), &Default::default()).unwrap_err();
     assert!(refusal.starts_with("input/amount: "), "{refusal}");
 }
 

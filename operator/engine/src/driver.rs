@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use relisting::Relisting;
-use sagamesh_crds::saga::Rendered;
+use sagamesh_crds::saga::{Plan, Rendered};
 use sagamesh_net::{backoff::BackoffExt, memory::Lease};
 use sagamesh_saga::{CallId, Effect, Input, Next, Record, Reply, Run, Ticket};
 use sagamesh_store::{Pauses, RunId, RunName, RunPauses, Sleep, Version};
@@ -40,7 +40,8 @@ const OVERHEAD: usize = 8 << 10;
 
 /// What one of the driver's tasks comes back with.
 enum Done {
-    Prepared(Ticket, Rendered, Prepared),
+    /// With the definition that it was prepared under.
+    Prepared(Ticket, Arc<Plan>, Rendered, Prepared),
     Input(Ticket, Input),
     /// What the probe said of an action that had just succeeded.
     Checked(Ticket, Rendered, Option<Reply>),
@@ -167,10 +168,10 @@ impl Driver {
             };
             let call =
                 OutgoingCall { sensitive: self.run.sensitive_in_input(ticket.call, &request), ..self.outgoing(ticket) };
-            let transport = self.drivers.transport.clone();
+            let (transport, plan) = (self.drivers.transport.clone(), self.run.plan.clone());
             let mut preparing = Box::pin(async move {
                 match transport.prepare(call, &request, needs_sidecar).await {
-                    Ok(prepared) => Done::Prepared(ticket, request, prepared),
+                    Ok(prepared) => Done::Prepared(ticket, plan, request, prepared),
                     Err(PrepareError::Failed(why)) => Done::Input(ticket, Input::NoEndpoint(why)),
                     Err(PrepareError::Unsendable(why)) => Done::Input(ticket, Input::Unsendable(why)),
                     Err(PrepareError::Unavailable(why)) => Done::Input(ticket, Input::Blocked { why, is_timed: true }),
@@ -225,7 +226,13 @@ impl Driver {
     fn accept(&mut self, done: Done) -> bool {
         let call = match done {
             Done::Prepared(ticket, ..) if self.is_paused() => ticket.call,
-            Done::Prepared(ticket, request, prepared) => {
+            // The run was moved meanwhile.
+            Done::Prepared(ticket, plan, ..)
+                if !Arc::ptr_eq(&plan, &self.run.plan) && plan.source != self.run.plan.source =>
+            {
+                ticket.call
+            }
+            Done::Prepared(ticket, _, request, prepared) => {
                 match self.run.record_intent(ticket, &request, prepared.endpoint.clone(), self.now()) {
                     Some(sent) => {
                         self.sends.push((sent, prepared));

@@ -100,17 +100,25 @@ impl Histories {
         found: &Found,
         change: impl Fn(&mut Run) -> Result<(), Refusal> + Send + Sync,
     ) -> Result<Result<RunView, Unreadable>, Error> {
-        let decide = |mut run: Run, _| {
+        let decide = |mut run: Run, mut history: Vec<Record>| {
             let plan = run.plan.clone();
             change(&mut run)?;
             let records = run.take_unsaved();
-            let definition = (!Arc::ptr_eq(&plan, &run.plan)).then(|| self.plans.define(&run.plan));
-            let update = (!records.is_empty()).then(|| Update {
-                records: Some(self.encode(&run, &records)),
-                definition,
+            if Arc::ptr_eq(&plan, &run.plan) {
+                let append = || Update { records: Some(self.encode(&run, &records)), ..Update::default() };
+                let update = (!records.is_empty()).then(append);
+                return Ok(Amendment { run, records, update });
+            }
+            // Its new definition may hold values to be sensitive that the run has had from its start.
+            history.extend(records.iter().cloned());
+            let run = Run::restore(run.plan, &history).map_err(|error| Refusal::Conflict(error.to_string()))?;
+            let update = Update {
+                records: Some(self.encode(&run, &history)),
+                replaces: true,
+                definition: Some(self.plans.define(&run.plan)),
                 ..Update::default()
-            });
-            Ok(Amendment { run, records, update })
+            };
+            Ok(Amendment { run, records, update: Some(update) })
         };
         self.rewrite(found, decide).await
     }
@@ -210,7 +218,8 @@ impl Histories {
 
     /// What cannot be read cannot be sifted, so all of it goes.
     pub async fn erase_unreadable(&self, found: &Found, view: RunView, by: &str) -> Result<RunView, Error> {
-        let reason = Some(format!("its history could not be read, and was erased by {by}"));
+        let reason =
+            Some(format!("its history could not be read, and was erased by {by}; any children it had were not"));
         let view = RunView { labels: Default::default(), retrying: None, erased: true, reason, ..view };
         let erase = || Update {
             run_summary: Some(RunSummary { labels: Some(Default::default()), ..summarize(&view, None) }),
@@ -237,12 +246,16 @@ impl Histories {
         Ok(view)
     }
 
-    /// Gives a run that was set aside another chance.
-    pub async fn take_up(&self, found: &Found, unreadable: &Unreadable) -> Result<RunView, Error> {
+    /// Gives a run that was set aside another chance. `records` tell who did.
+    pub async fn take_up(&self, found: &Found, unreadable: &Unreadable, records: &[Record]) -> Result<RunView, Error> {
         let view = RunView { stuck: None, ..unreadable_view(found, unreadable) };
         self.tell_parent_of_unreadable(found, &view).await?;
         self.store.set_crashes(found.id, Found::SUSPECT).await?;
-        let unflag = || Update { run_summary: Some(summarize(&view, None)), ..Update::default() };
+        let unflag = || Update {
+            records: Some(to_text(&records)),
+            run_summary: Some(summarize(&view, None)),
+            ..Update::default()
+        };
         self.overwrite(found, unflag).await?;
         Ok(view)
     }

@@ -10,6 +10,7 @@ use sagamesh_wire::Digest;
 pub struct OperatorKey {
     digests: hmac::Key,
     seals: Arc<aead::LessSafeKey>,
+    tickets: hmac::Tag,
 }
 
 impl OperatorKey {
@@ -24,7 +25,13 @@ impl OperatorKey {
         Self {
             digests: hmac::Key::new(hmac::HMAC_SHA256, derive("digests").as_ref()),
             seals: aead::LessSafeKey::new(seals).into(),
+            tickets: derive("tickets"),
         }
+    }
+
+    /// Callers choose much of what this key seals and blinds, so tickets have a key that seals nothing else.
+    pub fn for_tickets(&self) -> Self {
+        Self::new(self.tickets.as_ref())
     }
 
     /// A plain digest of a short password or card number could be searched for. This one cannot.

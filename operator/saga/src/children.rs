@@ -31,9 +31,6 @@ pub struct ChildOf {
     pub depth: u32,
     /// Those that the runs above it hold for it.
     pub locks: Vec<Lock>,
-    /// The parts of its input that are sensitive to its parent.
-    #[serde(default, skip_serializing_if = "Sensitive::is_empty")]
-    pub sensitive: Sensitive,
 }
 
 /// How a child stands.

@@ -183,6 +183,9 @@ impl Run {
     fn retry(&mut self, in_bulk: bool, has_moved: bool, now: Millis) -> Result<(), Refusal> {
         let mut stuck_causes = self.stuck_causes();
         if stuck_causes.is_empty() && self.phase.is_end() && !self.is_stuck_on_notice() {
+            if has_moved && in_bulk {
+                return conflict("the run has ended, and a retry would undo a step again; move it by its id");
+            }
             for call in Vec::from_iter(self.call_ids().filter(|&id| self[id].unconfirmed)) {
                 self.may_undo_twice(call)?;
                 // Work that may still be running can land after this compensation too.

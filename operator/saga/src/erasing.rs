@@ -13,6 +13,7 @@ use super::{
     ChildStatus, Event, Record, Refusal, Relative, Response, Run, Start, Starter,
     command::{ABANDONED, CANCELLED, conflict},
     event::{AwaitEnd, Finding, Outcome, Verdict},
+    narrate::earlier_recipients,
 };
 
 const ERASED: &str = "(erased)";
@@ -72,11 +73,22 @@ impl Run {
 
     /// Of every generation of its calls, also those that never began.
     pub fn all_children(&self, history: &[Record]) -> Vec<Relative> {
-        let child = |record: &Record| {
+        let earlier = earlier_recipients(history);
+        let child = |(place, record): (usize, &Record)| {
             let Event::Sent { call, request: Some(request), .. } = &record.event else { return None };
-            Some(Relative { saga: call.spec(&self.plan)?.child()?.into(), id: request.path.clone() })
+            let current = call.spec(&self.plan)?.child()?;
+            Some(Relative { saga: earlier.get(&place).map_or(current, |saga| saga).into(), id: request.path.clone() })
         };
-        history.iter().filter_map(child).collect()
+        history.iter().enumerate().filter_map(child).collect()
+    }
+
+    /// What reaches a run after its erasure may hold the same data again.
+    pub(super) fn erase_if_late(&self, event: &mut Event) {
+        if self.is_erased
+            && matches!(event, Event::Correlated { .. } | Event::Investigated { .. } | Event::Probed { .. })
+        {
+            self.erase_event(event);
+        }
     }
 
     fn erase_event(&self, event: &mut Event) {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use sagamesh_crds::{
     Json,
-    saga::{Lock, Rendered, TrackedOutcome},
+    saga::{Lock, Rendered, Sensitive, TrackedOutcome},
 };
 use sagamesh_wire::{Activity, Digest, Identity, ServiceName, StoredResponse, time::Millis};
 use serde::{Deserialize, Serialize};
@@ -258,6 +258,9 @@ pub struct Start {
     pub parent: Option<Parent>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub starter: Option<Starter>,
+    /// The parts of its input that are sensitive to its parent, or to the Saga that it is to start a run of.
+    #[serde(default, skip_serializing_if = "Sensitive::is_empty")]
+    pub sensitive: Sensitive,
     /// False in a run of 0.1.0, whose services have seen its keys as the ledger has them.
     #[serde(default)]
     pub has_uuid_keys: bool,
@@ -269,6 +272,7 @@ impl Start {
         Self {
             id: "1".into(),
             uid: "1".into(),
+            sensitive: Sensitive::default(),
             input,
             locks: Vec::new(),
             enqueued: None,

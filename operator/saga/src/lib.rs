@@ -186,7 +186,8 @@ impl Run {
         std::mem::take(&mut self.unsaved)
     }
 
-    fn record(&mut self, event: Event, now: Millis) {
+    fn record(&mut self, mut event: Event, now: Millis) {
+        self.erase_if_late(&mut event);
         self.notice_clock(now);
         self.keep(Record { at: now, event });
     }

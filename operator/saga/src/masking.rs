@@ -17,7 +17,7 @@ use super::{
     event::{Evidence, Finding, Outcome},
 };
 
-/// Ordinary text would match a shorter value.
+/// Ordinary text would match a shorter value, so that is masked only where it is quoted, as an error does.
 const SHORTEST_ECHO: usize = 4;
 
 #[derive(Default)]
@@ -32,7 +32,7 @@ pub(super) struct Secrets {
 impl Secrets {
     pub fn new(plan: &Plan, start: &Start) -> Self {
         let mut secrets = Self { paths: plan.sensitive.clone(), ..Self::default() };
-        start.child_of().into_iter().for_each(|parent| secrets.paths.add(&["input"], parent.sensitive.clone()));
+        secrets.paths.add(&["input"], start.sensitive.clone());
         secrets.note(&secrets.paths.within(&["input"]), &start.input);
         secrets
     }
@@ -43,6 +43,9 @@ impl Secrets {
                 let quoted = Json::of(&text);
                 self.values.insert(quoted.text()[1..quoted.text().len() - 1].into());
                 self.values.extend(Escape::Form.apply(text).map(String::from));
+                self.finder.take();
+            } else if (1..SHORTEST_ECHO).contains(&text.len()) {
+                self.values.extend([format!("\"{text}\""), format!("`{text}`")]);
                 self.finder.take();
             }
         });

@@ -52,7 +52,6 @@ impl Run {
         let earlier = changed.iter().filter_map(|&id| Some((id, recipient(id.spec(&self.plan)?))));
         self.record(Event::Moved { earlier: earlier.collect() }, now);
         self.plan = plan.clone();
-        self.secrets.paths.add(&[], plan.sensitive.clone());
         // A call that is still being tried would keep its old request.
         for id in Vec::from_iter(changed.into_iter().filter(|&id| self[id].is_open() && self[id].response.is_none())) {
             if self[id].may_have_arrived() {
@@ -102,8 +101,10 @@ impl Run {
             let is_idempotent =
                 [&*self.plan, plan].iter().all(|plan| id.spec(plan).is_some_and(|spec| spec.idempotent));
             // To retry a run by its id is to accept that the call which it is stuck on may act twice.
-            let may_repeat = (id.undo || self.is_notice(id)) && (is_idempotent || (call.is_unknown() && !in_bulk));
-            if !may_repeat {
+            let is_accepted = call.is_unknown() && !in_bulk;
+            // A notice may be idempotent only by its key, and it gets a new one.
+            let may_repeat = if id.undo { is_idempotent || is_accepted } else { self.is_notice(id) && is_accepted };
+            if !may_repeat || call.in_flight.is_some() || call.is_running() {
                 let subject = self.subject(id);
                 return Err(format!(
                     "{subject} has changed, and may have taken effect as it was; let it end, or resolve it"

@@ -13,7 +13,7 @@ use sagamesh_wire::{Activity, time::Millis};
 
 use super::{
     CallId, ChildStatus, Event, HistoryItem, Phase, Record, Response, Run, Stop,
-    event::{AwaitEnd, Finding, Outcome, Uncertainty, Verdict},
+    event::{AwaitEnd, Doubt, Finding, Outcome, Uncertainty, Verdict},
     input::excerpt,
     view::{TOO_LATE, Tone, tell_wish, timestamp},
 };
@@ -67,7 +67,7 @@ pub(super) fn recipient(call: &CallPlan) -> String {
 }
 
 /// By its place in the history, where each request went that an earlier definition had built.
-fn earlier_recipients(history: &[Record]) -> HashMap<usize, &String> {
+pub(super) fn earlier_recipients(history: &[Record]) -> HashMap<usize, &String> {
     let (mut by_call, mut by_place) = (HashMap::new(), HashMap::new());
     for (place, record) in history.iter().enumerate().rev() {
         match &record.event {
@@ -233,6 +233,9 @@ impl Run {
                 Outcome::ChildStarted => return None,
                 Outcome::Rejected(response) => return with_response("rejected:", response),
                 Outcome::Declined { why, .. } | Outcome::Unsent { why } => format!("had no effect: {why}"),
+                Outcome::Unknown { kind: Doubt::Spent, status: Some(status), .. } => {
+                    format!("not delivered twice; the ledger replayed {status}")
+                }
                 Outcome::Unknown { why, .. } => format!("outcome unknown: {why}"),
             },
             Event::Investigated { call, .. } if self[*call].ledger.is_none() => return None,

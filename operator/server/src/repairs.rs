@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::Server;
 
 pub const MAX_NOTE: usize = 2000;
+const AT_ONCE: usize = 200;
 
 #[derive(Clone)]
 pub enum Change {
@@ -23,6 +24,12 @@ pub enum Change {
     Erase {
         note: String,
     },
+}
+
+/// A run that was listed as stuck is left alone if it has moved on since.
+pub struct Selected {
+    name: RunName,
+    situation: Option<String>,
 }
 
 /// What was done to one page of the runs that match.
@@ -76,23 +83,31 @@ impl Server {
         self.runs.command(run, Instruction { command, by: Some(by.into()), situation, definition }).await
     }
 
-    /// To one page of a saga's runs. One that was listed as stuck is left alone if it has moved on since.
-    pub(crate) async fn change_all(&self, filter: Filter, change: &Change, by: &str) -> Result<Repaired, Error> {
+    /// One page of a saga's runs, and where the next begins.
+    pub(crate) async fn select(&self, filter: Filter) -> Result<(Vec<Selected>, Option<String>), Error> {
         let namespace = filter.namespace.clone();
         let page = self.listings.list(filter).await?;
-        let change_one = async |run: &RunView| {
-            let name = RunName { namespace: namespace.clone(), saga: run.saga.clone(), name: run.id.clone() };
-            self.change(&name, change.clone(), by, run.stuck.is_some().then(|| run.situation())).await.map(drop)
+        let selected = |run: RunView| Selected {
+            situation: run.stuck.is_some().then(|| run.situation()),
+            name: RunName { namespace: namespace.clone(), saga: run.saga, name: run.id },
         };
-        let results = futures::future::join_all(Vec::from_iter(page.items.iter().map(change_one))).await;
-        let mut repaired = Repaired { next: page.next, ..Repaired::default() };
-        for (run, result) in page.items.into_iter().zip(results) {
-            match result {
-                Ok(()) => repaired.done.push(run.id),
-                Err(Error::NotFound) => {}
-                Err(refusal) => drop(repaired.refused.insert(run.id, refusal.to_string())),
+        Ok((page.items.into_iter().map(selected).collect(), page.next))
+    }
+
+    pub(crate) async fn change_all(&self, runs: &[Selected], change: &Change, by: &str) -> Repaired {
+        let change_one =
+            async |run: &Selected| self.change(&run.name, change.clone(), by, run.situation.clone()).await.map(drop);
+        let mut repaired = Repaired::default();
+        for runs in runs.chunks(AT_ONCE) {
+            let results = futures::future::join_all(Vec::from_iter(runs.iter().map(change_one))).await;
+            for (id, result) in runs.iter().map(|run| run.name.name.clone()).zip(results) {
+                match result {
+                    Ok(()) => repaired.done.push(id),
+                    Err(Error::NotFound) => {}
+                    Err(refusal) => drop(repaired.refused.insert(id, refusal.to_string())),
+                }
             }
         }
-        Ok(repaired)
+        repaired
     }
 }

@@ -275,8 +275,8 @@ impl Database {
     }
 
     /// Has SQLite's log emptied after this transaction, since it keeps pages as they were before.
-    pub fn forget_old_pages(&self) {
-        self.sqlite().into_iter().for_each(|connection| connection.must_empty_log.set(true));
+    pub fn forget_old_pages(&self) -> Result<()> {
+        self.sqlite().map_or(Ok(()), sqlite::Connection::forget_old_pages)
     }
 
     /// Before each batch of writes. PostgreSQL does not tell of its disk.

@@ -4,6 +4,7 @@
 //! `tests/images/run` runs those in `released`.
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
+mod on_call;
 mod orders;
 mod released;
 mod shop;

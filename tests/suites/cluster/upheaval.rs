@@ -17,7 +17,10 @@ use sagamesh_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::shop::{self, RUNS, SHOP};
+use crate::{
+    on_call::{User, broken_saga},
+    shop::{self, RUNS, SHOP},
+};
 
 const CHART: &str = "charts/sagamesh";
 const OPERATOR: Namespace = Namespace("sagamesh");
@@ -211,6 +214,7 @@ async fn two_replicas_on_postgres_take_over_from_each_other() {
             policy,
             gate(),
             saga("s", &steps),
+            broken_saga(),
         ])
         .await;
     OPERATOR
@@ -226,6 +230,11 @@ async fn two_replicas_on_postgres_take_over_from_each_other() {
     };
     let replicas = eventually("there are two replicas", pair).await;
     namespace.until_status("-X POST -H 'Idempotency-Key: first' http://web/", "200").await;
+    // Each of their requests goes to either replica.
+    let user = User::with_token(&namespace).await;
+    user.bind(&namespace, "sagamesh-operate-runs").await;
+    user.run_once_allowed("sagamesh runs").await;
+    user.repair_on_the_pages(&namespace).await;
 
     let runs = "http://localhost:7400/v1/namespaces/replicas/sagas/s/runs";
     let failovers = async {

@@ -3,6 +3,7 @@
 mod brokers;
 mod choreography;
 mod nothing_lost;
+mod pages;
 mod relay;
 mod sagas;
 mod streams;

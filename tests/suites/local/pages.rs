@@ -1,5 +1,8 @@
 //! The dashboard, in a real browser and with the keyboard alone.
 
+mod groups;
+mod statements;
+
 use sagamesh_server::api::escape;
 use sagamesh_tests::{
     browser::{Browser, ENTER},
@@ -11,7 +14,8 @@ use sagamesh_tests::{
 use serde_json::json;
 
 const MARKUP: &str = "<img src=x onerror=\"document.title='run'\"></code><script>document.title='run'</script>";
-const CHECKOUT: &str = "locks: {keys: ['customer/${input.customer}']}
+const CHECKOUT: &str = "labels: {customer: '${input.customer}'}
+locks: {keys: ['customer/${input.customer}']}
 steps:
   - name: stock
     action: {url: 'http://inventory/reservations'}
@@ -33,6 +37,10 @@ async fn shop() -> (Dev, Mock) {
     (services.into_iter().fold(dev(manifests), |dev, name| dev.service(name, &mock)).start().await, mock)
 }
 
+async fn page(dev: &Dev, path: &str) -> String {
+    Call::new(dev.api, "localhost", &format!("GET {path}")).send().await.text().into()
+}
+
 async fn begin(dev: &Dev, id: &str, customer: &str, amount: u32) {
     dev.begin(&format!("checkout/{}", escape(id)), json!({"customer": customer, "amount": amount})).await;
 }
@@ -50,11 +58,11 @@ async fn someone_on_call_finds_a_stuck_run_reads_why_and_repairs_it() {
     for (part, words) in [("#stuck", "1 run needs a person"), ("#sagas", "1 pending"), ("#sagas", "review\n1")] {
         browser.shows(part, words).await;
     }
-    browser.screenshot("sagas").await;
+    browser.fits_a_phone("sagas", "#stuck td").await;
 
     browser.press(&format!("/order-8813{ENTER}")).await;
     browser.shows("#reason", "customer/c-17 is held by run order-8812 of checkout").await;
-    browser.press(&format!("/8812{ENTER}")).await;
+    browser.press(&format!("/order-8812{ENTER}")).await;
     browser.shows("#reason", "Step ship has an unknown outcome: answered 500.").await;
     browser.shows("#reason", "Look in the service's own records").await;
     browser.shows("#timeline", r#"succeeded: 201 {"id": "ch-5021"}"#).await;
@@ -66,9 +74,9 @@ async fn someone_on_call_finds_a_stuck_run_reads_why_and_repairs_it() {
         backgrounds.push(browser.evaluate("getComputedStyle(document.body).backgroundColor").await);
     }
     assert_ne!(backgrounds[0], backgrounds[1]);
+    browser.fits_a_phone("run", "#summary .badge, #reason h2, #timeline li").await;
 
-    browser.tab_to("#resolve summary").await;
-    browser.press(ENTER).await;
+    browser.choose("#resolve summary").await;
     browser.tab_to("[value=succeeded]").await;
     browser.press(" ").await;
     browser.tab_to("#resolve [name=note]").await;
@@ -86,7 +94,8 @@ async fn someone_on_call_finds_a_stuck_run_reads_why_and_repairs_it() {
     }
     browser.open(&format!("http://{}/services", dev.api)).await;
     browser.shows("#services tbody tr", "Open to 1 of 1").await;
-    browser.screenshot("services").await;
+    browser.shows("#traffic", "Saga checkout").await;
+    browser.fits_a_phone("services", "td").await;
     assert_eq!(browser.complaints().await, [""; 0]);
 }
 
@@ -98,9 +107,11 @@ async fn markup_in_ids_and_responses_shows_as_text_and_any_id_can_be_opened() {
         begin(&dev, id, id, 1).await;
         dev.stuck(&format!("checkout/{}", escape(id))).await;
         browser.open(&format!("http://{}/", dev.api)).await;
-        browser.shows("#stuck td.id", id).await;
-        browser.tab_to("#stuck td.id a").await;
-        browser.press(ENTER).await;
+        browser.press(&format!("/{id}{ENTER}")).await;
+        browser.shows("h1.id", id).await;
+        browser.open(&format!("http://{}/runs?namespace=default&saga=checkout", dev.api)).await;
+        browser.shows("#runs td.id", id).await;
+        browser.choose("#runs td.id a").await;
         browser.shows("h1.id", id).await;
         browser.shows("#timeline", &json!(MARKUP).to_string()).await;
     }
@@ -132,8 +143,10 @@ async fn a_repair_is_made_once_and_only_from_the_dashboards_own_pages() {
     assert_eq!(retry("http://elsewhere.example").await.status, 403);
     assert_eq!(retry("http://localhost").await.status, 303);
     dev.stuck("checkout/1").await;
-    let again = retry("http://localhost").await;
-    assert!(again.status == 409 && again.text().contains("The run has changed"), "{again:?}");
+    assert_eq!(retry("http://localhost").await.status, 303, "a double click shows the repaired run");
+    let form = call("POST").header("content-type", "application/x-www-form-urlencoded");
+    let stale = form.body(format!("verb=abandon&situation={situation}")).send().await;
+    assert!(stale.status == 409 && stale.text().contains("The run has changed"), "{stale:?}");
     assert_eq!(mock.count("POST /shipments"), 2);
 }
 
@@ -155,10 +168,8 @@ async fn only_whoever_has_the_dashboards_printed_address_can_use_its_port() {
     browser.shows("#connection", "Live").await;
     browser.press(&format!("/order-1{ENTER}")).await;
     browser.shows("#reason", "unknown outcome").await;
-    browser.tab_to("#retry summary").await;
-    browser.press(ENTER).await;
-    browser.tab_to("#retry button").await;
-    browser.press(ENTER).await;
+    browser.choose("#retry summary").await;
+    browser.choose("#retry button").await;
     browser.shows("#summary", "Completed").await;
     assert_eq!(mock.count("POST /shipments"), 2);
 }

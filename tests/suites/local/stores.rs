@@ -139,7 +139,7 @@ async fn a_column_of_the_wrong_type_is_an_error_and_never_a_default() {
     store.sql("UPDATE runs SET version = 'seven'").await;
     let refusal = dev.api("GET s/runs/1").send().await;
     assert_eq!(refusal.brief(), "503 store-unavailable");
-    assert!(refusal.text().contains("column 2 has the wrong type"), "{refusal:?}");
+    assert!(refusal.text().contains("column 3 has the wrong type"), "{refusal:?}");
 }
 
 #[tokio::test]

@@ -68,6 +68,9 @@ impl Doctor {
             let listing = operator.call::<Value>(Method::GET, "/v1/namespaces/default/runs?limit=1", String::new(), 0);
             return Ok(vec![match listing.await {
                 Ok(_) => Finding::fine("the operator reaches its PostgreSQL"),
+                Err(why) if why.to_string().contains("the permission to") => {
+                    Finding::warning(format!("PostgreSQL was not checked: {why}"), "run this with that permission")
+                }
                 Err(why) => Finding::problem(
                     format!("the operator cannot read its PostgreSQL: {why}"),
                     format!(

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use sagamesh_crds::events::CloudEvent;
-use sagamesh_saga::{CallId, Command, Instruction, Phase, Relative, Run, RunView};
+use sagamesh_saga::{CallId, Command, Event, Instruction, Phase, Record, Relative, Run, RunView};
 use sagamesh_store::{Found, RunName};
 use sagamesh_wire::{ClaimId, Ending, EntryId, EntryKey, Reading};
 
@@ -29,9 +29,15 @@ impl Runs {
             Err(unreadable) if unreadable_view(&found, &unreadable).phase == Phase::Abandoned => {
                 Err(Error::Conflict("the run is Abandoned".into()))
             }
-            Err(unreadable) if is_set_aside && matches!(command, Command::Retry { .. }) => {
+            Err(unreadable) if is_set_aside && instruction.definition.is_some() => {
+                Err(Error::Conflict(format!("{unreadable}; it can be moved only once a plain retry has taken it up")))
+            }
+            Err(unreadable) if is_set_aside && let Command::Retry { note, .. } = command => {
+                let repaired = Event::Repaired { how: "retry".into(), note: note.clone() };
+                let events = by.iter().cloned().map(Event::Author).chain([repaired]);
+                let records = Vec::from_iter(events.map(|event| Record { at: self.clock.now(), event }));
                 tracing::info!(saga = name.saga, run = name.name, by, "a run that was set aside was retried");
-                self.histories.take_up(&found, &unreadable).await
+                self.histories.take_up(&found, &unreadable, &records).await
             }
             Err(unreadable) if is_set_aside || unreadable.0 == OTHER_KEY => {
                 Err(Error::Conflict(unreadable.to_string()))

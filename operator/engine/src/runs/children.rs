@@ -36,9 +36,13 @@ impl Runs {
         }
         let locks = call.start.all_locks().filter(|_| call.holds_locks).cloned().collect();
         let (key, sensitive) = (call.key.clone(), call.sensitive.clone());
-        let starter = Starter::Parent(ChildOf { saga: parent_saga, id: parent_id, key, depth, locks, sensitive });
-        let options =
-            StartOptions { parent: call.start.parent.clone(), starter: Some(starter), ..StartOptions::default() };
+        let starter = Starter::Parent(ChildOf { saga: parent_saga, id: parent_id, key, depth, locks });
+        let options = StartOptions {
+            parent: call.start.parent.clone(),
+            starter: Some(starter),
+            sensitive,
+            ..StartOptions::default()
+        };
         let send = async move {
             match self.start(&name, plan.as_ref(), input, options, Duration::ZERO).await {
                 Err(Error::NotFound) => Reply::NotDelivered(format!("there is no Saga {}", name.saga)),

@@ -25,6 +25,8 @@ pub struct StartOptions {
     pub starter: Option<Starter>,
     pub enqueued: Option<EnqueuedRequest>,
     pub lock: Option<Lock>,
+    /// The parts of the input that are sensitive to its parent.
+    pub sensitive: Sensitive,
 }
 
 pub fn check_id(id: &str) -> Result<(), Error> {
@@ -143,11 +145,12 @@ impl Runs {
         input: &Json,
         options: StartOptions,
     ) -> Result<Begun, Error> {
-        let StartOptions { parent, starter, enqueued, lock } = options;
+        let StartOptions { parent, starter, enqueued, lock, mut sensitive } = options;
+        sensitive.add(&[], plan.sensitive_in_event(|saga| self.drivers.catalog.borrow().saga(&name.namespace, saga)));
         if input.text().len() > MAX_PAYLOAD {
             return Err(Error::Invalid("the input is over the limit of 1 MiB".into()));
         }
-        plan.check_input(input).map_err(Error::Invalid)?;
+        plan.check_input(input, &sensitive).map_err(Error::Invalid)?;
         let scope =
             || Json::object([("input", input.to_read_once()), ("run", Json::object([("id", Json::of(&name.name))]))]);
         let locks = plan.locks.as_ref().map(|locks| locks.render(&scope())).transpose();
@@ -156,9 +159,9 @@ impl Runs {
         let mut locks = Vec::from_iter(locks.into_iter().flatten().chain(lock).chain(turn));
         if let Some(Starter::Parent(parent)) = &starter {
             locks = within_those_held(locks, &parent.locks)?;
-            let mut sensitive = Sensitive::default();
-            sensitive.add(&["input"], parent.sensitive.clone());
-            if sensitive.is_read_by(plan.locks.iter().flat_map(Locks::expressions)) {
+            let mut inherited = Sensitive::default();
+            inherited.add(&["input"], sensitive.clone());
+            if inherited.is_read_by(plan.locks.iter().flat_map(Locks::expressions)) {
                 return Err(Error::Invalid(
                     "its locks read a value that is sensitive to its parent, and are stored in clear".into(),
                 ));
@@ -180,6 +183,7 @@ impl Runs {
             enqueued,
             parent,
             starter,
+            sensitive,
             has_uuid_keys: true,
         };
         let run = Run::new(plan.clone(), start, self.clock.now());

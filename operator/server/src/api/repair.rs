@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Server,
-    repairs::{Change, MAX_NOTE},
+    repairs::{Change, MAX_NOTE, Repaired},
 };
 
 #[derive(Deserialize)]
@@ -77,5 +77,6 @@ pub async fn all(State(server): State<Arc<Server>>, permitted: Permitted, query:
     if matches!(&change, Change::Command(Command::Resolve(resolution)) if resolution.body.is_some()) {
         return Err(Problem::new(Code::BadRequest, "a body is one run's response; resolve such runs one by one"));
     }
-    Ok(axum::Json(server.change_all(filter, &change, &permitted.by).await?).into_response())
+    let (runs, next) = server.select(filter).await?;
+    Ok(axum::Json(Repaired { next, ..server.change_all(&runs, &change, &permitted.by).await }).into_response())
 }

@@ -78,8 +78,8 @@ pub async fn start_with_key(
 
 pub async fn get(State(server): State<Arc<Server>>, permitted: Permitted, headers: HeaderMap) -> ApiResult {
     let mut view = server.run(&permitted.run, wait(&headers)).await?;
-    // A request may hold what only the Saga's own namespace is to know.
-    view.history.iter_mut().filter(|_| permitted.is_guest).for_each(|item| item.request = None);
+    // Requests and people's names are for the Saga's own namespace.
+    view.history.iter_mut().filter(|_| permitted.is_guest).for_each(|item| (item.request, item.by) = (None, None));
     if permitted.is_guest && view.phase == Phase::Pending {
         (view.reason, view.waits_for) = (None, None);
     }

@@ -21,7 +21,12 @@ use super::{
     table,
     words::{count, list_link, named, run_link, sentence},
 };
-use crate::{Server, api::escape, people::Verb, repairs::Repaired};
+use crate::{
+    Server,
+    api::escape,
+    people::Verb,
+    repairs::{Repaired, Selected},
+};
 
 const GROUPS_SHOWN: usize = 30;
 const RUNS_SHOWN: usize = 8;
@@ -106,6 +111,9 @@ pub async fn submit(
     Form(form): Form<Submitted>,
 ) -> Page {
     viewer.require(Verb::Update, Some(&selection.filter.namespace)).await?;
+    // They are listed first, so that one which joins afterwards is either noticed or left alone.
+    let members =
+        if selection.filter.cause.is_some() { members(&server, &selection.filter).await? } else { Vec::new() };
     let group = find(&server, &selection).await?;
     let change = match (&group, form.verb.as_str()) {
         (None, _) => Err("no run is stuck for this cause any more".into()),
@@ -124,14 +132,17 @@ pub async fn submit(
             return Ok((StatusCode::CONFLICT, page).into_response());
         }
     };
-    let mut all = Repaired::default();
+    Ok(report(&selection, &server.change_all(&members, &change, &viewer.name).await))
+}
+
+async fn members(server: &Server, filter: &Filter) -> Result<Vec<Selected>, Failure> {
+    let (mut members, mut before) = (Vec::new(), None);
     loop {
-        let before = all.next.as_ref().and_then(|next| next.parse().ok());
-        all.add(
-            server.change_all(Filter { before, limit: 200, ..selection.filter.clone() }, &change, &viewer.name).await?,
-        );
-        if all.next.is_none() {
-            return Ok(report(&selection, &all));
+        let (page, next) = server.select(Filter { before, limit: 1000, ..filter.clone() }).await?;
+        members.extend(page);
+        before = next.and_then(|next| next.parse().ok());
+        if before.is_none() {
+            return Ok(members);
         }
     }
 }

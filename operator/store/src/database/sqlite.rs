@@ -46,7 +46,7 @@ pub struct Connection {
     pub disk: cell::Cell<Option<Disk>>,
     /// Until then the disk cannot fill, so it need not be measured.
     roomy_until: cell::Cell<Instant>,
-    pub must_empty_log: cell::Cell<bool>,
+    must_empty_log: cell::Cell<bool>,
 }
 
 fn to_row(row: &rusqlite::Row<'_>) -> Row {
@@ -126,14 +126,23 @@ impl Connection {
         if disk.is_some() {
             let (most, log) =
                 ((volume.largest_file() / page).min(u32::MAX as u64 - 1), (volume.reserve() / 8 / page).min(LOG_PAGES));
-            self.connection
-                .execute_batch(&format!("PRAGMA max_page_count = {most}; PRAGMA wal_autocheckpoint = {log}"))?;
+            // To overwrite the pages that expiry frees takes room in the log, which a full disk does not have.
+            let overwrites = if disk.is_some_and(|disk| disk.room > volume.reserve()) { "ON" } else { "FAST" };
+            self.connection.execute_batch(&format!(
+                "PRAGMA max_page_count = {most}; PRAGMA wal_autocheckpoint = {log}; PRAGMA secure_delete = {overwrites}"
+            ))?;
         }
         if disk.is_none_or(|disk| disk.room > AMPLE_ROOM) {
             self.roomy_until.set(Instant::now() + MEASURE_EVERY);
         }
         self.disk.set(disk);
         Ok(())
+    }
+
+    /// Whatever the rest of this transaction deletes is overwritten, and then the log is emptied.
+    pub fn forget_old_pages(&self) -> Result<()> {
+        self.must_empty_log.set(true);
+        Ok(self.connection.execute_batch("PRAGMA secure_delete = ON")?)
     }
 
     /// A reader that takes long, such as a backup, prevents it. Later writes then overwrite the log.

@@ -90,6 +90,9 @@ pub async fn append(database: &Database, id: RunId, version: Version, update: &U
                           WHERE id = $1 AND uid = $2 AND version = $3";
     const ADVANCE: &str =
         "UPDATE runs SET version = version + 1, bytes = bytes + $4 WHERE id = $1 AND uid = $2 AND version = $3";
+    if update.erases {
+        database.forget_old_pages()?;
+    }
     let (uid, bytes) = (id.uid(), update.records.as_ref().map_or(0, String::len) as i64);
     let fence = params![id.row, &uid, version.0, bytes];
     let advanced = match &update.run_summary {
@@ -121,7 +124,6 @@ pub async fn append(database: &Database, id: RunId, version: Version, update: &U
     if update.erases {
         ledger::drop_responses_of(database, id)?;
         probes::forget_controls_of(database, id)?;
-        database.forget_old_pages();
     }
     if update.wakes {
         database.send_row("UPDATE runs SET wake_at = 0 WHERE id = $1", params![id.row])?;

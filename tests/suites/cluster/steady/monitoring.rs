@@ -58,9 +58,11 @@ async fn every_query_of_every_dashboard_has_data_and_kubectl_shows_the_counters(
     let heard = resource("Subscription", "heard", "{topic: news, deliver: {url: 'http://orders.shop/none'}}");
     let sections = "retry: {statuses: [500]}, breaker: {consecutiveFailures: 5, openFor: 1h}";
     let failing = echo("failing", 1) + &service("failing", "failing", json!({})) + &policy("failing", sections);
-    namespace.apply(&[client(), failing, saga("locking", locking), heard, saga("telling", telling)]).await;
+    let gateway = resource("ApiGateway", "front", "{replicas: 1, routes: [{backends: [{name: failing}]}]}");
+    namespace.apply(&[client(), failing, saga("locking", locking), heard, saga("telling", telling), gateway]).await;
     namespace.condition("saga/locking", "Ready", "Accepted").await;
     namespace.status("http://failing/status/500").await;
+    namespace.condition("apigateway/front", "Ready", "Serving").await;
     namespace.curl("-X POST http://sagas.sagamesh/v1/namespaces/watched/sagas/telling/runs").await;
 
     let (mut missing, mut round) = (queries(), 0);
@@ -77,6 +79,7 @@ async fn every_query_of_every_dashboard_has_data_and_kubectl_shows_the_counters(
         SHOP.load("courier 'GET /estimate' --calls 3").await;
         SHOP.status("-X DELETE http://courier/outage").await;
         namespace.status("http://failing/").await;
+        namespace.status("http://front-gateway/").await;
         namespace
             .curl("-X POST -H 'Prefer: wait=20' http://sagas.sagamesh/v1/namespaces/watched/sagas/locking/runs")
             .await;

@@ -14,7 +14,8 @@ async fn roll_under_load(namespace: &Namespace, deployment: &str, services: &[&s
         namespace.kubectl(&format!("rollout status deployment {deployment}")).await;
     };
     for outcomes in namespace.under_load(&Vec::from_iter(streams.iter().map(String::as_str)), rollout).await {
-        assert_eq!(kinds(&outcomes), ["200"], "{deployment}: {outcomes}");
+        let log = namespace.kubectl("logs deploy/client --all-containers --tail=40").await;
+        assert_eq!(kinds(&outcomes), ["200"], "{deployment}: {outcomes}\n{log}");
     }
 }
 
@@ -43,7 +44,15 @@ async fn a_rollout_fails_no_request_with_the_operator_gone_or_uninstalled() {
     }
     let start = "-si -X PUT http://sagas.sagamesh/v1/namespaces/orphans/sagas/s/runs/1";
 
+    let left = Namespace::labelled("left-behind", "a=b").await;
+    let sign_in = json!({"apiVersion": "sagamesh.io/v1alpha1", "kind": "SignIn", "metadata": {"name": "unused"},
+        "spec": {"secretDigest": "x"}});
+    left.apply(&[document(sign_in), broken_saga()]).await;
+
     scale_operator(0).await;
+    sh("kubectl api-resources && kubectl delete namespace left-behind --timeout=80s").await;
+    let runs = try_sh(&format!("{} runs", sagamesh_tests::binary("sagamesh").display())).await;
+    assert!(runs.unwrap_err().contains("no operator is ready"));
     let refusal = namespace.exec("deploy/client", &format!("curl {start}")).await.to_lowercase();
     assert!(refusal.starts_with("http/1.1 503") && refusal.contains("retry-after: 1"), "{refusal}");
     roll_under_load(&namespace, "bare", &["bare"]).await;

@@ -31,6 +31,7 @@ async fn records(id: &str) -> Value {
 
 #[tokio::test]
 async fn every_order_ends_right_after_a_kill_in_each_kind_of_wait() {
+    helm(CHART, "--set gateway.enabled=true").await;
     sh("awk 'FNR == 1 {print \"---\"} 1' examples/shop/manifests/* | sed 's/every: 4h/every: 1s/' | kubectl apply -f -").await;
     STORE.apply(&[client()]).await;
     STORE.condition("apigateway/webhooks", "Ready", "Serving").await;
@@ -87,4 +88,5 @@ async fn every_order_ends_right_after_a_kill_in_each_kind_of_wait() {
     reaches("return/runs/1", "restock", "Succeeded").await;
     assert_eq!(records("review").await, json!([0, 0, [1, null], shipped("air", "review")]));
     STORE.delete().await;
+    helm(CHART, "").await;
 }

@@ -95,3 +95,40 @@ async fn one_event_ends_one_wait_however_often_it_comes() {
     // Two readers race for the first event.
     assert!(["xy", "yx"].contains(&dev.ended("s/1").await["output"].as_str().unwrap()));
 }
+
+#[tokio::test]
+async fn a_delivery_that_starts_a_run_keeps_what_is_sensitive_to_it_out_of_sight() {
+    const CARD: &str = "tok4242card9917";
+    let pay = "{name: pay, kind: pivot, action: {url: 'http://svc/pay', body: '${input.card}'}}";
+    for (input, data) in [
+        ("", json!({"card": CARD, "order": "shown"})),
+        (", input: {card: '${event.data.payment.token}'}", json!({"payment": {"token": CARD}, "order": "shown"})),
+    ] {
+        let (nats, svc) = (Nats::start(&[]).await, Mock::start().await);
+        let manifests = saga("s", &format!("{{sensitive: [input.card], steps: [{pay}]}}"))
+            + &resource("Subscription", "sub", &format!("{{topic: news, start: {{saga: s{input}}}}}"));
+        let dev = on(&nats, manifests).service("svc", &svc).start().await;
+        nats.publish("news", event("1", "Ordered", "k", data)).await;
+        let delivery = dev.ended("subscription:sub/1@test").await.to_string();
+        dev.ended("s/1@test").await;
+        assert!(delivery.contains("shown") && !delivery.contains(CARD), "{delivery}");
+        assert!(!String::from_utf8_lossy(&dev.store.bytes().await).contains(CARD) && bodies(&svc)[0].contains(CARD));
+    }
+}
+
+#[tokio::test]
+async fn an_event_that_reaches_an_erased_run_brings_no_data_back() {
+    let nats = Nats::start(&[]).await;
+    let steps = "[{name: order, events: {succeeded: Ordered, compensated: Cancelled}}]";
+    let dev = on(
+        &nats,
+        saga("s", &format!("{{track: {{topics: [news], runId: '${{event.partitionkey}}'}}, steps: {steps}}}")),
+    );
+    let dev = dev.start().await;
+    nats.publish("news", event("1", "Ordered", "1", json!("a@shop.example"))).await;
+    dev.ended("s/1").await;
+    until("it is erased", async || dev.cli(&["erase", "s", "1"]).await.is_ok()).await;
+    nats.publish("news", event("2", "Cancelled", "1", json!("a@shop.example"))).await;
+    dev.when("s/1", |run| tells(run, "Cancelled")).await;
+    assert!(!dev.store.contents().await.contains("a@shop.example"));
+}

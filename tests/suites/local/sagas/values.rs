@@ -66,10 +66,10 @@ async fn a_secret_that_is_echoed_in_a_compressed_response_is_not_stored() {
     let dev = setup.start().await;
     dev.begin("s/1", "{}").await;
     dev.when("s/1", |run| run["steps"][1]["state"] == "Awaiting").await;
-    let responses = dev.store.sql("SELECT answer FROM ledger").await.concat();
+    let stored = dev.store.contents().await;
     assert!(
-        !dev.store.contents().await.contains("cret-token") && responses.contains("200") && !responses.contains("gzip"),
-        "{responses}"
+        !stored.contains("cret-token") && stored.matches("ch-1").count() == 2 && !stored.contains("gzip"),
+        "{stored}"
     );
     dev.post("s/1", "signals/go", "").await;
     assert_eq!(dev.ended("s/1").await["output"], "ch-1");
