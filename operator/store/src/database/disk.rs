@@ -4,6 +4,8 @@
 //! other half is for the write-ahead log, without which not even a deletion could be written.
 
 const MAX_RESERVE: u64 = 256 << 20;
+/// By one transaction of expiry, with the largest runs.
+const MOST_FREED_AT_ONCE: u64 = 4 << 30;
 
 /// In bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -36,6 +38,11 @@ impl Volume {
     pub fn disk(&self) -> Disk {
         let room = (self.unpromised() + self.free_pages).saturating_sub(self.reserve());
         Disk { used: self.pages - self.free_pages, room }
+    }
+
+    /// That takes as much room in the log as was freed, and expiry must work on a disk that is full.
+    pub fn can_overwrite_freed_pages(&self) -> bool {
+        self.unpromised() > self.disk().used.min(MOST_FREED_AT_ONCE) + self.reserve()
     }
 
     pub fn largest_file(&self) -> u64 {

@@ -126,8 +126,7 @@ impl Connection {
         if disk.is_some() {
             let (most, log) =
                 ((volume.largest_file() / page).min(u32::MAX as u64 - 1), (volume.reserve() / 8 / page).min(LOG_PAGES));
-            // To overwrite the pages that expiry frees takes room in the log, which a full disk does not have.
-            let overwrites = if disk.is_some_and(|disk| disk.room > volume.reserve()) { "ON" } else { "FAST" };
+            let overwrites = if volume.can_overwrite_freed_pages() { "ON" } else { "FAST" };
             self.connection.execute_batch(&format!(
                 "PRAGMA max_page_count = {most}; PRAGMA wal_autocheckpoint = {log}; PRAGMA secure_delete = {overwrites}"
             ))?;

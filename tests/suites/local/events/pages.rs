@@ -86,5 +86,5 @@ async fn the_backlog_of_an_outbox_whose_database_is_away_is_unknown() {
     flow(dev, "default", "sub", "Ready").await;
     assert!(!page_with(dev, "/events", "Ready").await.contains("Unknown"));
     postgres.crash().await;
-    assert!(page_with(dev, "/events", "Unknown").await.contains("database"));
+    assert!(page_with(dev, "/events", "Unknown").await.contains("badge bad"));
 }
