@@ -199,6 +199,11 @@ fn rules<'a, B>(served: &'a Served, request: &Request<B>) -> &'a Rules {
 }
 
 impl Connection {
+    /// The sidecar at its other end passes bytes on, and so cannot take a request elsewhere.
+    fn is_tunnel(&self) -> bool {
+        self.preface.as_ref().is_some_and(|preface| preface.protocol == Protocol::Tcp)
+    }
+
     async fn handle(self: Arc<Self>, mut request: Request<Body>) -> Response<Body> {
         let (began, as_grpc) = (Instant::now(), grpc::is_grpc(request.headers()));
         let ours = headers::take_ours(request.headers_mut());
@@ -208,7 +213,7 @@ impl Connection {
             }
             let version = request.version();
             hop::via(request.headers_mut(), version);
-        } else if self.inbound.turns_sidecars_away() {
+        } else if self.inbound.turns_sidecars_away() && !self.is_tunnel() {
             return Rejection::new(Code::UpstreamFailed, "the pod is stopping").to_response(as_grpc);
         }
         if ours.contains_key(headers::DEDUPLICATE) {

@@ -25,6 +25,13 @@ impl Plan {
             errors.require(!scope.is_read_by(expressions), path, message);
         };
         require_clear("spec.locks".into(), self.locks.iter().flat_map(Locks::expressions).collect());
+        for (index, step) in self.steps.iter().enumerate() {
+            let period = step.awaits().and_then(|awaits| awaits.period());
+            require_clear(
+                format!("spec.steps[{index}]"),
+                period.iter().flat_map(|period| period.template().expressions()).collect(),
+            );
+        }
         for (name, value) in &self.labels {
             require_clear(format!("spec.labels.{name}"), value.expressions().collect());
         }

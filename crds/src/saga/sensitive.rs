@@ -42,6 +42,12 @@ impl Sensitive {
         Self([Vec::new()].into())
     }
 
+    /// The parts of a scope that hold what others have sent to the run, and so may echo what it has sent to them.
+    pub fn received() -> Self {
+        let paths = ["steps", "item", "event", "signal", "response", "run.error", "run.reason", "run.output"];
+        Self(paths.iter().map(|path| path.split('.').map(String::from).collect()).collect())
+    }
+
     /// The parts in which a value differs from its masked copy.
     pub fn between(value: &Json, masked: &Json) -> Self {
         let mut parts = Self::default();
@@ -143,14 +149,32 @@ impl Sensitive {
         }
     }
 
-    /// Gives each string and number in the value's sensitive parts.
-    pub fn visit(&self, value: &Json, each: &mut impl FnMut(&str)) {
+    /// Replaces each of these parts of a value. `name` is that of the field which the value stands in.
+    pub fn replace(&self, name: &str, value: &Json, with: &impl Fn(&str, &Json) -> Json) -> Json {
+        match (self.is_empty(), self.is_whole()) {
+            (true, _) => value.clone(),
+            (_, true) => with(name, value),
+            _ if let Some(fields) = value.as_object() => {
+                Json::object(fields.iter().map(|(name, field)| (name, self.within(&[name]).replace(name, field, with))))
+            }
+            _ if let Some(items) = value.as_list() => {
+                Json::list(items.iter().map(|item| self.replace(name, item, with)))
+            }
+            _ => value.clone(),
+        }
+    }
+
+    /// Gives each string and number in the value's sensitive parts, after the name of its field.
+    pub fn visit(&self, name: &str, value: &Json, each: &mut impl FnMut(&str, &str)) {
         if self.is_empty() {
             return;
         }
-        value.as_object().into_iter().flatten().for_each(|(name, field)| self.within(&[name]).visit(field, each));
-        value.as_list().into_iter().flatten().for_each(|item| self.visit(item, each));
-        value.as_scalar().filter(|_| self.is_whole() && !["true", "false"].contains(&value.text())).map(each);
+        value.as_object().into_iter().flatten().for_each(|(name, field)| self.within(&[name]).visit(name, field, each));
+        value.as_list().into_iter().flatten().for_each(|item| self.visit(name, item, each));
+        if let Some(text) = value.as_scalar().filter(|_| self.is_whole() && !["true", "false"].contains(&value.text()))
+        {
+            each(name, text);
+        }
     }
 
     /// Those of whatever one step gets: a response's body, a signal, or an event's data.
@@ -189,6 +213,11 @@ impl Sensitive {
 }
 
 impl CallPlan {
+    /// Those of its JSON body that are built from these parts of its scope.
+    pub fn parts_built_from(&self, scope: &Sensitive) -> Sensitive {
+        if let Payload::Json(document) = &self.payload { scope.parts_of(document) } else { Sensitive::default() }
+    }
+
     /// The path and the body of a request of this call, without what was built from sensitive parts of its scope.
     pub fn mask(&self, request: &Rendered, scope: &Sensitive) -> (String, Json) {
         let path = match &self.recipient {

@@ -147,7 +147,7 @@ impl Period {
         }
     }
 
-    fn template(&self) -> &Template {
+    pub(super) fn template(&self) -> &Template {
         let (Self::For(template) | Self::Until(template)) = self;
         template
     }
@@ -168,6 +168,11 @@ impl Period {
 }
 
 impl Await {
+    /// After which it ends by itself.
+    pub fn period(&self) -> Option<&Period> {
+        if let Awaited::Sleep(period) = &self.awaited { Some(period) } else { self.timeout.as_ref() }
+    }
+
     /// Of whichever of `await`, `poll` and `sleep` the step has.
     pub(super) fn compile(context: &Context<'_>, errors: &mut ValidationErrors) -> Option<Self> {
         match (&context.spec.awaits, &context.spec.poll, &context.spec.sleep) {

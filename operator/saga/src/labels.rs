@@ -5,7 +5,7 @@ use std::{
     net::SocketAddr,
 };
 
-use sagamesh_crds::{Json, template::Template};
+use sagamesh_crds::{Json, saga::Sensitive, template::Template};
 
 use super::{
     Event, Record, Run, Stuck,
@@ -13,12 +13,12 @@ use super::{
 };
 
 /// In characters. A longer value is cut.
-const MAX_VALUE: usize = 256;
+pub const MAX_LABEL: usize = 256;
 const MAX_CAUSE: usize = 200;
 
 /// An event is found by its key, and by its id if it has none.
 fn label_of(event: &Json) -> Option<(String, String)> {
-    let text = |attribute| Some(format!("{:.MAX_VALUE$}", event.get(attribute)?.as_scalar()?));
+    let text = |attribute| Some(format!("{:.MAX_LABEL$}", event.get(attribute)?.as_scalar()?));
     text("partitionkey").map(|key| ("key".into(), key)).or_else(|| Some(("id".into(), text("id")?)))
 }
 
@@ -28,7 +28,7 @@ impl Run {
     pub(super) fn labels(&self) -> BTreeMap<String, String> {
         if self.plan.is_delivery() && (self.stuck.is_some() || self.is_unconfirmed()) {
             let kind = self.start.input.get("type").and_then(Json::as_scalar);
-            let kind = kind.map(|kind| ("type".into(), format!("{kind:.MAX_VALUE$}")));
+            let kind = kind.map(|kind| ("type".into(), format!("{kind:.MAX_LABEL$}")));
             return kind.into_iter().chain(label_of(&self.start.input)).collect();
         }
         if self.plan.labels.is_empty() || self.is_erased {
@@ -40,7 +40,10 @@ impl Run {
                 .text(&scope)
                 .ok()
                 .filter(|text| !text.is_empty() && !sensitive.is_read_by(value.expressions()))?;
-            Some((name.clone(), format!("{:.MAX_VALUE$}", self.mask_text(&text))))
+            let may_echo = self.is_sensitive() && Sensitive::received().is_read_by(value.expressions());
+            let received = if may_echo { Sensitive::whole() } else { Sensitive::default() };
+            let masked = self.secrets.mask_sure_echoes(&received, &Json::of(&text));
+            Some((name.clone(), format!("{:.MAX_LABEL$}", masked.as_scalar()?)))
         };
         self.plan.labels.iter().filter_map(label).collect()
     }

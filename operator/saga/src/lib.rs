@@ -48,7 +48,7 @@ pub use event::{
 };
 pub use fold::fold;
 pub use input::{Input, Reply, Ticket};
-pub use labels::without_values;
+pub use labels::{MAX_LABEL, without_values};
 pub use narrate::{PROBE_IS_UNCHECKED, PROBE_SAYS_NO, PROBE_SAYS_YES, REMINDER_FAILED, REMINDS};
 pub use probe::Trust;
 pub use resolve::{Resolution, WhichCall};

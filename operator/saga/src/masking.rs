@@ -1,7 +1,8 @@
 //! Keeping sensitive values out of what a run shows.
 //!
 //! A value is masked where its path leads, and in whatever was built from that. Services echo what they are sent, so its
-//! very text is also masked wherever else it turns up.
+//! very text is also masked wherever else it turns up. Such a match may be chance, as of a card's year and an amount. That
+//! is no harm in a timeline, but programs act on an output, a label and a child's input, so there it takes more.
 
 use std::{collections::BTreeSet, sync::OnceLock};
 
@@ -19,6 +20,8 @@ use super::{
 
 /// Ordinary text would match a shorter value, so that is masked only where it is quoted, as an error does.
 const SHORTEST_ECHO: usize = 4;
+/// A value of this length is taken not to match by chance.
+const SHORTEST_SURE_ECHO: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Secrets {
@@ -26,6 +29,8 @@ pub(super) struct Secrets {
     pub paths: Sensitive,
     /// Each in all its spellings.
     values: BTreeSet<String>,
+    /// The shorter ones, each after the name of its field.
+    named: BTreeSet<(String, String)>,
     finder: OnceLock<AhoCorasick>,
 }
 
@@ -38,47 +43,75 @@ impl Secrets {
     }
 
     fn note(&mut self, parts: &Sensitive, value: &Json) {
-        parts.visit(value, &mut |text| {
-            if text.len() >= SHORTEST_ECHO && self.values.insert(text.into()) {
+        parts.visit("", value, &mut |name, text| {
+            let known = self.values.len();
+            if text.len() >= SHORTEST_ECHO {
                 let quoted = Json::of(&text);
                 self.values.insert(quoted.text()[1..quoted.text().len() - 1].into());
-                self.values.extend(Escape::Form.apply(text).map(String::from));
-                self.finder.take();
-            } else if (1..SHORTEST_ECHO).contains(&text.len()) {
+                self.values.extend(
+                    [Escape::None, Escape::Form, Escape::Xml]
+                        .iter()
+                        .flat_map(|escape| escape.apply(text))
+                        .map(String::from),
+                );
+            } else if !text.is_empty() {
                 self.values.extend([format!("\"{text}\""), format!("`{text}`")]);
+            }
+            if (1..SHORTEST_SURE_ECHO).contains(&text.len()) {
+                self.named.insert((name.into(), text.into()));
+            }
+            if self.values.len() > known {
                 self.finder.take();
             }
         });
     }
 
     fn mask_text(&self, text: &str) -> String {
+        let masked = self.mask_matches(text, 0);
+        // An excerpt may end within a value.
+        let Some(start) = masked.strip_suffix('…') else { return masked };
+        let longest = self.finder.get().map_or(0, AhoCorasick::max_pattern_len);
+        format!("{}…", &start[..start.floor_char_boundary(start.len().saturating_sub(longest))])
+    }
+
+    fn mask_matches(&self, text: &str, shortest: usize) -> String {
         let build = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&self.values);
         let finder = self.finder.get_or_init(|| build().expect("a run's values are far below the limits"));
         let mut masked = String::new();
-        finder.replace_all_with(text, &mut masked, |_, _, masked| {
-            masked.push_str(MASK);
+        finder.replace_all_with(text, &mut masked, |_, found, masked| {
+            masked.push_str(if found.len() < shortest { found } else { MASK });
             true
         });
-        // An excerpt may end within a value.
-        let Some(start) = masked.strip_suffix('…') else { return masked };
-        format!("{}…", &start[..start.floor_char_boundary(start.len().saturating_sub(finder.max_pattern_len()))])
+        masked
     }
 
     pub fn mask_echoes(&self, value: &Json) -> Json {
+        self.mask_with("", value, &|text| self.mask_text(text))
+    }
+
+    /// Only in the parts that were built from what others sent, and only where the match is no chance.
+    pub fn mask_sure_echoes(&self, received: &Sensitive, value: &Json) -> Json {
+        let mask_text = |text: &str| self.mask_matches(text, SHORTEST_SURE_ECHO);
+        received.replace("", value, &|name, part| self.mask_with(name, part, &mask_text))
+    }
+
+    /// `name` is that of the field which the value stands in.
+    fn mask_with(&self, name: &str, value: &Json, mask_text: &impl Fn(&str) -> String) -> Json {
         if self.values.is_empty() {
             return value.clone();
         }
-        match (value.as_object(), value.as_list(), value.as_scalar()) {
-            (Some(fields), ..) => {
-                Json::object(fields.iter().map(|(name, field)| (self.mask_text(name), self.mask_echoes(field))))
+        match (value.as_object(), value.as_list(), value.as_scalar().unwrap_or(value.text())) {
+            (Some(fields), ..) => Json::object(
+                fields.iter().map(|(name, field)| (mask_text(name), self.mask_with(name, field, mask_text))),
+            ),
+            (_, Some(items), _) => Json::list(items.iter().map(|item| self.mask_with(name, item, mask_text))),
+            (.., text) if text.len() < SHORTEST_SURE_ECHO && self.named.contains(&(name.into(), text.into())) => {
+                Json::of(&MASK)
             }
-            (_, Some(items), _) => Json::list(items.iter().map(|item| self.mask_echoes(item))),
-            (.., scalar) => {
-                let text = scalar.unwrap_or(value.text());
-                Some(self.mask_text(text))
-                    .filter(|masked| masked != text)
-                    .map_or_else(|| value.clone(), |masked| Json::of(&masked))
-            }
+            (.., text) => match mask_text(text) {
+                masked if masked == text => value.clone(),
+                masked => Json::of(&masked),
+            },
         }
     }
 }
@@ -165,9 +198,9 @@ impl Run {
     pub(super) fn masked_output(&self) -> Option<Json> {
         let output = self.output.as_ref()?;
         let document = if self.phase == Phase::Completed { &self.plan.output } else { &self.plan.output_on_failure };
-        let parts = document.as_ref().filter(|_| self.is_sensitive());
-        let parts = parts.map(|document| self.secrets.paths.in_scope(&self.plan, None).parts_of(document));
-        Some(self.secrets.mask_echoes(&parts.unwrap_or_default().mask(output)))
+        let Some(document) = document.as_ref().filter(|_| self.is_sensitive()) else { return Some(output.clone()) };
+        let masked = self.secrets.paths.in_scope(&self.plan, None).parts_of(document).mask(output);
+        Some(self.secrets.mask_sure_echoes(&Sensitive::received().parts_of(document), &masked))
     }
 
     pub(super) fn masked_error(&self) -> Option<Json> {
@@ -181,9 +214,12 @@ impl Run {
 
     /// What a child is to keep out of sight, of the input in this request.
     pub fn sensitive_in_input(&self, call: CallId, request: &Rendered) -> Sensitive {
-        let is_for_child = self.is_sensitive() && call.spec(&self.plan).is_some_and(|spec| spec.child().is_some());
-        let masked = is_for_child.then(|| self.mask_request(call, request)).flatten();
-        masked.map(|(_, masked)| Sensitive::between(&Json::of_body(&request.body), &masked)).unwrap_or_default()
+        let Some(spec) = call.spec(&self.plan).filter(|spec| self.is_sensitive() && spec.child().is_some()) else {
+            return Sensitive::default();
+        };
+        let (_, masked) = spec.mask(request, &self.secrets.paths.in_scope(&self.plan, Some(call.step)));
+        let masked = self.secrets.mask_sure_echoes(&spec.parts_built_from(&Sensitive::received()), &masked);
+        Sensitive::between(&Json::of_body(&request.body), &masked)
     }
 
     /// What its parent is to keep out of sight.

@@ -3,15 +3,16 @@
 //! The history is read under the new definition from then on, so that must fit all that has happened. And whatever may
 //! have been done must still be undone, or looked for, in the place where it was done.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use sagamesh_crds::saga::{CallPlan, Plan, Recipient, Step};
+use sagamesh_crds::saga::{Await, CallPlan, Plan, Recipient, Step};
 use sagamesh_wire::time::Millis;
 
 use super::{
-    CallId, Event, Refusal, Run,
-    event::{AwaitEnd, Verdict},
+    CallId, Event, Refusal, Response, Run,
+    event::{AwaitEnd, Outcome, Verdict},
     narrate::recipient,
+    stuck::StuckCause,
 };
 
 fn differs(old: Option<&CallPlan>, new: Option<&CallPlan>) -> bool {
@@ -44,7 +45,7 @@ impl Run {
     /// `in_bulk` tells that nobody has looked at this very run.
     pub(super) fn move_to(&mut self, plan: &Arc<Plan>, in_bulk: bool, now: Millis) -> Result<(), Refusal> {
         let forbid = |change| Refusal::Conflict(format!("the run cannot use the current definition: {change}"));
-        self.check_shape(plan).map_err(forbid)?;
+        self.check_shape(plan).and_then(|()| self.check_time_limits(plan, now)).map_err(forbid)?;
         let is_changed = |id: &CallId| self[*id].has_begun() && differs(id.spec(&self.plan), id.spec(plan));
         let changed = Vec::from_iter(self.call_ids().filter(is_changed));
         self.call_ids().try_for_each(|id| self.check_call(id, plan, in_bulk)).map_err(forbid)?;
@@ -87,9 +88,43 @@ impl Run {
         Ok(())
     }
 
+    /// They count from when the run or its wait began, so a shorter one could undo a run that is in good order.
+    fn check_time_limits(&self, plan: &Plan, now: Millis) -> Result<(), String> {
+        let shorter = |what: &str| Err(format!("{what} is shorter now, and would count from when it began"));
+        let whole = |plan: &Plan| plan.timeout.unwrap_or(Duration::MAX);
+        let for_locks = |plan: &Plan| plan.locks.as_ref().map(|locks| locks.timeout);
+        if self.is_active() && self.abort_reason.is_none() && !self.is_committed() && whole(plan) < whole(&self.plan) {
+            return shorter("the run's timeout");
+        } else if self.awaits_locks() && for_locks(plan) < for_locks(&self.plan) {
+            return shorter("the wait for its locks");
+        }
+        let scope = self.scope(None, None);
+        for step in (0..self.steps.len()).filter(|&step| self.is_awaiting(step)) {
+            let end = |plan: &Plan| match plan.steps[step].awaits().and_then(Await::period) {
+                Some(period) => period.end(now, &scope).unwrap_or(now),
+                None => Millis::MAX,
+            };
+            if end(plan) < end(&self.plan) {
+                return shorter(&format!("the wait of step {}", plan.steps[step].name));
+            }
+        }
+        Ok(())
+    }
+
     fn check_call(&self, id: CallId, plan: &Plan, in_bulk: bool) -> Result<(), String> {
         let (call, old, new) = (&self[id], id.step_in(&self.plan), id.step_in(plan));
         let is_changed = differs(id.spec(&self.plan), id.spec(plan));
+        let was_judged_by_its_body = matches!(call.last, Some(Outcome::Rejected(Response { status: ..300, .. })));
+        if is_changed
+            && was_judged_by_its_body
+            && self.stuck_causes().contains(&StuckCause::Call(id))
+            && !id.spec(plan).is_some_and(|spec| id.undo && spec.idempotent)
+        {
+            let subject = self.subject(id);
+            return Err(format!(
+                "{subject} has changed, and got a 2xx that only a condition took for a rejection; see what it did, and resolve it"
+            ));
+        }
         let may_have_effect =
             (call.may_have_arrived() || call.child.is_some() || call.retried_in_doubt) && !call.came_to_nothing();
         if !may_have_effect {
@@ -112,6 +147,19 @@ impl Run {
             }
         }
         let may_be_undone = self[id.compensation()].response.is_none() && (old.optional || !self.is_committed());
+        // Until a compensation has failed, nothing shows that the effect is not where it would look for it.
+        let place = |step: &Step| {
+            step.compensate
+                .as_ref()
+                .map(|call| call.origin().map_or_else(|| recipient(call), |origin| origin.authority().into()))
+        };
+        if !id.undo && may_be_undone && !self[id.compensation()].has_begun() && place(old) != place(new) {
+            return Err(format!(
+                "the compensation of step {} now goes to another service, which may know nothing of what its action did; \
+                 leave the run as it is, and move it only if that compensation fails",
+                old.name
+            ));
+        }
         let follows = [
             ("compensation", may_be_undone && differs(old.compensate.as_ref(), new.compensate.as_ref())),
             ("poll", self.steps[id.step].await_end != Some(AwaitEnd::Passed) && differs(old.poll(), new.poll())),

@@ -112,6 +112,11 @@ pub async fn replay(client: &Client, options: Replay) -> Result<Report, Error> {
     let saga = deliveries(client, &options.subscription).await?;
     let (mut runs, path) = (failed(client, &saga).await?, |id: &str| client.run(&saga, id));
     runs.retain(|run| options.cause.is_none() || options.cause == run.stuck.as_ref().map(Stuck::cause));
+    if options.cause.is_some() && runs.is_empty() {
+        return Err(Error::Usage(
+            "no event has failed for this cause; `sagamesh runs --by-cause` lists the causes".into(),
+        ));
+    }
     if let Some(id) = &options.id {
         runs.retain(|run| run.id == *id || run.id.rsplit_once('@').is_some_and(|(own, _)| own == id));
         if runs.len() != 1 {

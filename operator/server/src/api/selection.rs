@@ -1,6 +1,6 @@
 //! Which runs a query means.
 
-use sagamesh_saga::Phase;
+use sagamesh_saga::{MAX_LABEL, Phase};
 use sagamesh_store::Filter;
 
 const MAX_PAGE: usize = 1000;
@@ -30,6 +30,9 @@ pub fn select<'a>(
             "label" => {
                 let (name, value) =
                     text.split_once('=').ok_or_else(|| not("a label, such as customer=a@shop.example"))?;
+                if value.chars().count() > MAX_LABEL {
+                    return Err(format!("a label's value is cut after {MAX_LABEL} characters, so give only those"));
+                }
                 filter.labels.push((name.into(), value.into()));
             }
             "revision" if filter.saga.is_none() => return Err("a revision is one Saga's; name the Saga".into()),

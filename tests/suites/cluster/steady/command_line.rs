@@ -72,7 +72,7 @@ async fn a_sign_in_names_its_maker_whatever_it_claims_and_nobody_once_it_is_edit
     let stored = namespace.get("signin/mine").await["spec"]["user"].take();
     assert!(stored["username"] == user.name && !stored.to_string().contains("masters"), "{stored}");
     namespace.kubectl("label signin mine edited=yes").await;
-    assert_eq!(namespace.get("signin/mine").await["spec"], json!({"secretDigest": "x"}));
+    assert_eq!(namespace.get("signin/mine").await["spec"], json!({"secretDigest": "x", "user": null}));
 
     // The way to the operator is open to all, and leads to nothing else.
     let proxy = "/api/v1/namespaces/sagamesh/services/https:sagamesh-operator:443/proxy";

@@ -58,7 +58,8 @@ async fn every_query_of_every_dashboard_has_data_and_kubectl_shows_the_counters(
     let heard = resource("Subscription", "heard", "{topic: news, deliver: {url: 'http://orders.shop/none'}}");
     let sections = "retry: {statuses: [500]}, breaker: {consecutiveFailures: 5, openFor: 1h}";
     let failing = echo("failing", 1) + &service("failing", "failing", json!({})) + &policy("failing", sections);
-    let gateway = resource("ApiGateway", "front", "{replicas: 1, routes: [{backends: [{name: failing}]}]}");
+    let gateway = resource("ApiGateway", "front", "{replicas: 1, routes: [{backends: [{name: web}]}]}")
+        + &service("web", "failing", json!({}));
     namespace.apply(&[client(), failing, saga("locking", locking), heard, saga("telling", telling), gateway]).await;
     namespace.condition("saga/locking", "Ready", "Accepted").await;
     namespace.status("http://failing/status/500").await;

@@ -80,3 +80,28 @@ async fn a_rollout_fails_no_request_with_the_operator_gone_or_uninstalled() {
     namespace.until_status(&start.replace("-si", ""), "404 not-found").await;
     namespace.delete().await;
 }
+
+#[tokio::test]
+async fn without_the_operator_a_pod_that_is_stopping_still_serves_a_connection_that_passes_as_bytes() {
+    let namespace = Namespace::injected("lingering").await;
+    let lingers = json!({"lifecycle": {"preStop": {"sleep": {"seconds": 12}}}});
+    let raw = json!({"ports": [{"name": "raw", "port": 80, "targetPort": "app"}]});
+    let services = service("web", "web", json!({})) + &service("raw", "web", raw);
+    namespace.apply(&[client(), workload("web", 1, lingers, json!({})), services]).await;
+    namespace.until_status("http://raw/", "200").await;
+    scale_operator(0).await;
+
+    // Its requests share one connection.
+    let calls =
+        "curl -sS --rate 4/s -o /dev/null -w '%{http_code} %{num_connects}\n' 'http://raw/held/x' 'http://raw/?[1-12]'";
+    let delete = async {
+        until("it has connected", async || namespace.curl("http://web/arrived/x").await == 1).await;
+        namespace.curl("http://web/release/x").await;
+        namespace.kubectl("delete pod -l app=web --wait=false").await;
+    };
+    let (said, ()) = tokio::join!(namespace.exec("deploy/client", calls), delete);
+    assert_eq!(said.matches("200 0\n").count(), 12, "{said}");
+    scale_operator(1).await;
+    operator_is_ready().await;
+    namespace.delete().await;
+}

@@ -144,7 +144,9 @@ async fn an_error_that_would_quote_a_sensitive_value_is_not_shown() {
 }
 
 #[tokio::test]
-async fn a_sensitive_value_is_no_label_and_no_lock() {
+async fn a_sensitive_value_is_no_label_no_lock_and_no_time_to_wake() {
+    let sleeps = manifest("sensitive: [input.at]", &["{name: nap, sleep: {until: '${input.at}'}}".into()]);
+    assert!(check(&sleeps).await.unwrap_err().contains("sensitive"));
     for field in ["labels: {card: '${input.card}'}", "locks: {keys: ['${input.card.number}']}"] {
         let refusal = check(&manifest(&format!("sensitive: [input.card], {field}"), &[simple("a")])).await.unwrap_err();
         assert!(refusal.contains("sensitive"), "{refusal}");
@@ -175,4 +177,30 @@ async fn a_childs_schema_does_not_quote_what_is_sensitive_to_its_parent() {
     let dev = dev(manifest("sensitive: [input.code]", &[parent]) + &saga("child", &child)).start().await;
     let run = dev.run("s/1", json!({"code": 917})).await.to_string();
     assert!(run.contains("is not of type") && !run.contains("917 is"), "{run}");
+}
+
+#[tokio::test]
+async fn a_chance_match_changes_no_label_no_output_and_no_childs_lock() {
+    let fields = "sensitive: [input.card], labels: {order: '${input.order}', paid: '${steps.pay.body.amount}'}, \
+                  output: {paid: '${steps.pay.body}', city: '${input.depot}'}";
+    let sub =
+        "{name: sub, kind: pivot, action: {saga: child, input: {order: '${input.order}', depot: '${input.depot}'}}}";
+    let child = format!("{{locks: {{keys: ['${{input.order}}/${{input.depot}}']}}, steps: [{}]}}", pivot("ship"));
+    let manifests = manifest(fields, &[step("pay", "body: '${input.card}'", ""), sub.into()]) + &saga("child", &child);
+    let (setup, svc) = setup(manifests, true).await;
+    svc.on("POST /pay", [reply(201).body(json!({"amount": 2027, "code": 917, "to": format!("card {CARD}")}))]);
+    let dev = setup.start().await;
+    let card = json!({"number": CARD, "year": 2027, "code": 917, "city": "Amsterdam"});
+    let run = dev.run("s/1", json!({"order": "2027-0042", "depot": "Amsterdam", "card": card})).await;
+    assert_eq!((phase(&run), &run["labels"]), ("Completed".into(), &json!({"order": "2027-0042", "paid": "2027"})));
+    assert_eq!(run["output"], json!({"paid": {"amount": 2027, "code": "***", "to": "card ***"}, "city": "Amsterdam"}));
+}
+
+#[tokio::test]
+async fn an_echo_is_masked_as_our_own_xml_spells_it() {
+    let pay = step("pay", "headers: {Content-Type: application/xml}, body: '<name>${input.name}</name>'", "");
+    let (dev, svc) = meshed("sensitive: [input.name]", &[pay]).await;
+    svc.on("POST /pay", [reply(200).body("<name>O&#39;Néil &amp; Son</name>")]);
+    let run = dev.run("s/1", json!({"name": "O'Néil & Son"})).await.to_string();
+    assert!(run.contains("<name>***</name>") && !run.contains("Néil"), "{run}");
 }

@@ -125,3 +125,37 @@ async fn a_compensation_that_is_out_is_not_joined_by_a_mended_one() {
     assert!(dev.cli(&MOVE).await.unwrap_err().contains("may have taken effect"));
     assert_eq!(svc.count("POST /refund/c1"), 0);
 }
+
+#[tokio::test]
+async fn a_move_neither_cuts_a_wait_short_nor_sends_a_refund_to_a_service_that_never_charged() {
+    let waits = |timeout: &str| format!("{{name: review, await: {{signal: go, timeout: {timeout}}}}}");
+    let (mut dev, svc) = meshed("", &[simple("charge"), waits("1h")]).await;
+    dev.begin("s/1", "{}").await;
+    reaches(&dev, "s/1", &["Succeeded", "Awaiting"]).await;
+    let elsewhere = simple("charge").replace("DELETE, url: 'http://svc", "DELETE, url: 'http://other");
+    for (fields, steps, words) in [
+        ("", [simple("charge"), waits("1ms")], "the wait of step review is shorter"),
+        ("timeout: 2h", [simple("charge"), waits("1h")], "the run's timeout is shorter"),
+        ("", [elsewhere, waits("1h")], "now goes to another service"),
+    ] {
+        dev.edit(&manifest(fields, &steps)).await;
+        let refusal = dev.cli(&MOVE).await.unwrap_err();
+        assert!(refusal.contains(words), "{refusal}");
+    }
+    dev.edit(&manifest("", &[simple("charge"), waits("2h")])).await;
+    dev.cli(&MOVE).await.unwrap();
+    dev.post("s/1", "signals/go", "").await;
+    assert_eq!((phase(&dev.ended("s/1").await), svc.lines()), ("Completed".into(), vec!["POST /charge".into()]));
+}
+
+#[tokio::test]
+async fn mending_a_condition_does_not_repeat_the_call_that_it_misjudged() {
+    let tell = |condition: &str| [step("tell", &format!("rejectWhen: '{condition}'"), "kind: retriable")];
+    let (mut dev, svc) = meshed("", &tell("response.body.ok")).await;
+    svc.on("POST /tell", [reply(200).body(r#"{"ok": true}"#)]);
+    dev.begin("s/1", "{}").await;
+    dev.stuck("s/1").await;
+    dev.edit(&manifest("", &tell("!response.body.ok"))).await;
+    assert!(dev.cli(&MOVE).await.unwrap_err().contains("got a 2xx"));
+    assert_eq!(svc.count("POST /tell"), 1);
+}
