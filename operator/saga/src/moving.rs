@@ -19,6 +19,10 @@ fn differs(old: Option<&CallPlan>, new: Option<&CallPlan>) -> bool {
     old.map(|call| &call.source) != new.map(|call| &call.source)
 }
 
+fn service(call: &CallPlan) -> String {
+    call.origin().map_or_else(|| recipient(call), |origin| origin.authority())
+}
+
 /// The first field in which two steps differ, of those that give a begun step's records their meaning.
 fn other_shape(old: &Step, new: &Step) -> Option<&'static str> {
     let kind = |call: Option<&CallPlan>| call.map(|call| std::mem::discriminant::<Recipient>(&call.recipient));
@@ -46,7 +50,7 @@ impl Run {
     pub(super) fn move_to(&mut self, plan: &Arc<Plan>, in_bulk: bool, now: Millis) -> Result<(), Refusal> {
         let forbid = |change| Refusal::Conflict(format!("the run cannot use the current definition: {change}"));
         self.check_shape(plan).and_then(|()| self.check_time_limits(plan, now)).map_err(forbid)?;
-        let is_changed = |id: &CallId| self[*id].has_begun() && differs(id.spec(&self.plan), id.spec(plan));
+        let is_changed = |id: &CallId| self[*id].has_begun() && self.is_changed(*id, plan);
         let changed = Vec::from_iter(self.call_ids().filter(is_changed));
         self.call_ids().try_for_each(|id| self.check_call(id, plan, in_bulk)).map_err(forbid)?;
 
@@ -112,65 +116,80 @@ impl Run {
     }
 
     fn check_call(&self, id: CallId, plan: &Plan, in_bulk: bool) -> Result<(), String> {
-        let (call, old, new) = (&self[id], id.step_in(&self.plan), id.step_in(plan));
-        let is_changed = differs(id.spec(&self.plan), id.spec(plan));
-        let was_judged_by_its_body = matches!(call.last, Some(Outcome::Rejected(Response { status: ..300, .. })));
-        if is_changed
-            && was_judged_by_its_body
-            && self.stuck_causes().contains(&StuckCause::Call(id))
-            && !id.spec(plan).is_some_and(|spec| id.undo && spec.idempotent)
-        {
-            let subject = self.subject(id);
-            return Err(format!(
-                "{subject} has changed, and got a 2xx that only a condition took for a rejection; see what it did, and resolve it"
-            ));
-        }
-        let may_have_effect =
-            (call.may_have_arrived() || call.child.is_some() || call.retried_in_doubt) && !call.came_to_nothing();
-        if !may_have_effect {
+        let call = &self[id];
+        self.check_rejection(id, plan)?;
+        let has_left = call.may_have_arrived() || call.child.is_some() || call.retried_in_doubt;
+        if !has_left || call.came_to_nothing() {
             return Ok(());
         }
-        if call.response.is_none()
-            && (is_changed || (!id.undo && old.probe().is_some() && differs(old.probe(), new.probe())))
-        {
-            let is_idempotent =
-                [&*self.plan, plan].iter().all(|plan| id.spec(plan).is_some_and(|spec| spec.idempotent));
-            // To retry a run by its id is to accept that the call which it is stuck on may act twice.
-            let is_accepted = call.is_unknown() && !in_bulk;
-            // A notice may be idempotent only by its key, and it gets a new one.
-            let may_repeat = if id.undo { is_idempotent || is_accepted } else { self.is_notice(id) && is_accepted };
-            if !may_repeat || call.in_flight.is_some() || call.is_running() {
-                let subject = self.subject(id);
-                return Err(format!(
-                    "{subject} has changed, and may have taken effect as it was; let it end, or resolve it"
-                ));
-            }
+        if call.response.is_none() {
+            self.check_call_in_doubt(id, plan, in_bulk)?;
         }
-        let may_be_undone = self[id.compensation()].response.is_none() && (old.optional || !self.is_committed());
+        if id.undo { Ok(()) } else { self.check_what_follows(id, plan) }
+    }
+
+    /// The mistake may have been in the condition, and not in the request.
+    fn check_rejection(&self, id: CallId, plan: &Plan) -> Result<(), String> {
+        let got_2xx = matches!(self[id].last, Some(Outcome::Rejected(Response { status: ..300, .. })));
+        let may_repeat = id.undo && id.spec(plan).is_some_and(|spec| spec.idempotent);
+        if got_2xx && !may_repeat && self.is_changed(id, plan) && self.stuck_causes().contains(&StuckCause::Call(id)) {
+            return Err(format!(
+                "{} has changed, and got a 2xx that only a condition took for a rejection; see what it did, and resolve it",
+                self.subject(id)
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_call_in_doubt(&self, id: CallId, plan: &Plan, in_bulk: bool) -> Result<(), String> {
+        let (call, old, new) = (&self[id], id.step_in(&self.plan), id.step_in(plan));
+        let has_other_probe = !id.undo && old.probe().is_some() && differs(old.probe(), new.probe());
+        let is_idempotent = [&*self.plan, plan].iter().all(|plan| id.spec(plan).is_some_and(|spec| spec.idempotent));
+        // To retry a run by its id is to accept that the call which it is stuck on may act twice.
+        let is_accepted = call.is_unknown() && !in_bulk;
+        // A notice may be idempotent only by its key, and it gets a new one.
+        let may_repeat = if id.undo { is_idempotent || is_accepted } else { self.is_notice(id) && is_accepted };
+        let is_out = call.in_flight.is_some() || call.is_running();
+        if (self.is_changed(id, plan) || has_other_probe) && (is_out || !may_repeat) {
+            let subject = self.subject(id);
+            return Err(format!(
+                "{subject} has changed, and may have taken effect as it was; let it end, or resolve it"
+            ));
+        }
+        Ok(())
+    }
+
+    /// The compensation and the poll of an action that may have taken effect.
+    fn check_what_follows(&self, action: CallId, plan: &Plan) -> Result<(), String> {
+        let (undo, old, new) = (&self[action.compensation()], action.step_in(&self.plan), action.step_in(plan));
+        let may_be_undone = undo.response.is_none() && (old.optional || !self.is_committed());
         // Until a compensation has failed, nothing shows that the effect is not where it would look for it.
-        let place = |step: &Step| {
-            step.compensate
-                .as_ref()
-                .map(|call| call.origin().map_or_else(|| recipient(call), |origin| origin.authority().into()))
-        };
-        if !id.undo && may_be_undone && !self[id.compensation()].has_begun() && place(old) != place(new) {
+        if may_be_undone
+            && !undo.has_begun()
+            && old.compensate.as_ref().map(service) != new.compensate.as_ref().map(service)
+        {
             return Err(format!(
                 "the compensation of step {} now goes to another service, which may know nothing of what its action did; \
                  leave the run as it is, and move it only if that compensation fails",
                 old.name
             ));
         }
+        let may_be_polled = self.steps[action.step].await_end != Some(AwaitEnd::Passed);
         let follows = [
             ("compensation", may_be_undone && differs(old.compensate.as_ref(), new.compensate.as_ref())),
-            ("poll", self.steps[id.step].await_end != Some(AwaitEnd::Passed) && differs(old.poll(), new.poll())),
+            ("poll", may_be_polled && differs(old.poll(), new.poll())),
         ];
-        match follows.into_iter().find(|(_, has_changed)| *has_changed).filter(|_| is_changed && !id.undo) {
+        match follows.into_iter().find(|(_, has_changed)| *has_changed).filter(|_| self.is_changed(action, plan)) {
             Some((field, _)) => Err(format!(
                 "both the action and the {field} of step {} have changed, so the new {field} may miss what the old action \
-                 did; apply a definition that changes only the {field}, and move the run to that",
+                 did; if the new {field} does know of that, apply a definition that changes only it, and move the run to that",
                 old.name
             )),
             None => Ok(()),
         }
+    }
+
+    fn is_changed(&self, id: CallId, plan: &Plan) -> bool {
+        differs(id.spec(&self.plan), id.spec(plan))
     }
 }

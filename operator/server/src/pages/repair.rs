@@ -137,10 +137,11 @@ pub async fn submit(
     };
     match refusal {
         Error::Store(_) | Error::NotFound => return Err(refusal.into()),
-        Error::Conflict(ref why) if why == Instruction::OUTDATED => {
-            if was_just_made(&server.run(&name, Duration::ZERO).await?, &form, &viewer.name) {
-                return show_run();
-            }
+        Error::Conflict(ref why)
+            if why == Instruction::OUTDATED
+                && was_just_made(&server.run(&name, Duration::ZERO).await?, &form, &viewer.name) =>
+        {
+            return show_run();
         }
         _ => {}
     }
