@@ -35,8 +35,12 @@ impl Runs {
         view.definition = stored.found.definition.clone();
         let Ok((run, records)) = &stored.decoded else { return Ok(view) };
         let reader_pause = self.histories.pauses.borrow().of_reader(&name.namespace, &name.saga);
-        if view.paused.is_none() && reader_pause.is_some() && !run.has_ended() && run.waits_with_older_runs() {
-            let with = if run.child_of().is_some() { "as every child is" } else { "with the readers of its events" };
+        if let Some(cause) = reader_pause
+            && view.paused.is_none()
+            && !run.has_ended()
+            && run.waits_with_older_runs()
+        {
+            let with = if run.child_of().is_some() { cause.explain() } else { "with the readers of its events" };
             view.paused = Some(with.into());
         }
         (view.input, view.history) = (Some(run.masked_input()).filter(|_| !run.is_erased()), run.narrate(records));

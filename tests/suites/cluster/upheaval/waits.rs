@@ -32,6 +32,7 @@ async fn records(id: &str) -> Value {
 #[tokio::test]
 async fn every_order_ends_right_after_a_kill_in_each_kind_of_wait() {
     helm(CHART, "--set gateway.enabled=true").await;
+    resume().await;
     sh("awk 'FNR == 1 {print \"---\"} 1' examples/shop/manifests/* | sed 's/every: 4h/every: 1s/' | kubectl apply -f -").await;
     STORE.apply(&[client()]).await;
     STORE.condition("apigateway/webhooks", "Ready", "Serving").await;
