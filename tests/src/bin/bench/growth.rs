@@ -22,11 +22,12 @@ pub const BY_CAUSE: &str = "Grouping by cause (ms)";
 pub const RESTART: &str = "From a kill to the next Completed run (s)";
 
 /// Each kind of filter, with many matches and with none.
-const LISTINGS: [(&str, bool); 10] = [
+const LISTINGS: [(&str, bool); 11] = [
     ("runs", true),
     ("runs?phase=Completed", true),
     ("runs?phase=Compensated", false),
-    ("runs?stuck=true", false),
+    ("runs?stuck=true", true),
+    ("sagas/checkout/runs?stuck=true", false),
     ("runs?step=review", true),
     ("runs?step=nowhere", false),
     ("sagas/checkout/runs?stuck=false&limit=1000", true),

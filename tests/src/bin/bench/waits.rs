@@ -16,7 +16,13 @@ use crate::{
 };
 
 pub const SLEEPING: &str = "Sleeping runs";
-pub const SLEEPERS: [(&str, u32); 2] = [("1,000 runs", 1000), ("100,000 runs", 100_000)];
+/// SQLite's cache of pages is in the operator's memory, and PostgreSQL's is not.
+pub const SLEEPERS: [(&str, &str, u32); 4] = [
+    ("1,000 on PostgreSQL", "postgres", 1000),
+    ("100,000 on PostgreSQL", "postgres", 100_000),
+    ("1,000 on SQLite", "sqlite", 1000),
+    ("100,000 on SQLite", "sqlite", 100_000),
+];
 pub const AFTER_STARTS: &str = "MiB after their starts";
 pub const AFTER_RESTART: &str = "MiB after a restart";
 pub const POLLING: &str = "Polling every 5 s";
@@ -48,8 +54,8 @@ async fn memory(mesh: &Mesh) -> f64 {
 
 pub async fn measure(stage: &Stage) {
     stage.pin_service("0-1023").await;
-    for (name, runs) in SLEEPERS {
-        let store = TestStore::of_kind("sqlite").await;
+    for (name, kind, runs) in SLEEPERS {
+        let store = TestStore::of_kind(kind).await;
         let mut mesh = start(stage, &store, json!({"name": "nap", "sleep": {"for": "24h"}})).await;
         stream::iter(0..runs).for_each_concurrent(32, |_| begin(&mesh)).await;
         stage.report.record(SLEEPING, name, AFTER_STARTS, memory(&mesh).await);
