@@ -32,10 +32,13 @@ impl Runs {
             Some((key, _)) => Digest::of([&port.service.to_string(), &caller.uri(), &key.0]).0,
             None => self.clock.new_uid().to_string(),
         };
+        let (mut head, ()) = http::Request::new(()).into_parts();
+        head.headers = parcel.headers.to_map();
+        let (_, without_boundary) = sagamesh_net::http::key::of_request(&head, &parcel.body);
         let request = self.key().blind(&Digest::of([
             parcel.method.as_bytes(),
             parcel.path.as_bytes(),
-            &parcel.body,
+            without_boundary.as_ref().map_or(&parcel.body[..], |digest| digest.0.as_bytes()),
             credential.0.as_bytes(),
         ]));
         let input =

@@ -1,5 +1,7 @@
 //! Which runs a query means.
 
+use std::collections::BTreeSet;
+
 use sagamesh_saga::{MAX_LABEL, Phase};
 use sagamesh_store::Filter;
 
@@ -11,12 +13,13 @@ pub fn select<'a>(
     mut filter: Filter,
     parameters: impl Iterator<Item = &'a (String, String)>,
 ) -> Result<Filter, String> {
-    let phases = Phase::ALL.map(Phase::name);
+    let (phases, mut given) = (Phase::ALL.map(Phase::name), BTreeSet::new());
     for (name, text) in parameters.filter(|(_, text)| !text.is_empty()) {
         let not = |expected: &str| format!("{text:?} is not {expected}");
         let truth = || text.parse().map(Some).map_err(|_| not("true or false"));
         match name.as_str() {
             _ if text.contains('\0') => return Err(format!("{name} has a NUL character")),
+            _ if name != "label" && !given.insert(name) => return Err(format!("{name} may be given only once")),
             "phase" => {
                 let phase = phases.iter().find(|phase| phase.eq_ignore_ascii_case(text));
                 filter.phase = Some(phase.ok_or_else(|| not(&format!("one of {}", phases.join(", "))))?.to_string());

@@ -65,6 +65,23 @@ async fn a_cookie_is_replayed_only_to_a_caller_that_showed_a_credential() {
 }
 
 #[tokio::test]
+async fn an_upload_that_is_repeated_with_a_new_boundary_is_enqueued_once() {
+    let sections = "idempotency: {}, fallback: {enqueue: {}}";
+    let dev = dev(policy("pay", sections)).at("pay", (private_address(), 8080).into()).start().await;
+    for (boundary, amount, expected) in
+        [("A", 1, "202 enqueue"), ("B", 1, "202 enqueue"), ("C", 2, "502 upstream-failed")]
+    {
+        let upload = dev.call("pay", "POST /upload").key("k");
+        let upload = upload.header("content-type", &format!("multipart/form-data; boundary={boundary}"));
+        assert_eq!(
+            upload.body(format!("--{boundary}\r\n\r\n{amount}\r\n--{boundary}--")).send().await.brief(),
+            expected
+        );
+    }
+    assert_eq!(dev.store.sql("SELECT name FROM runs").await.len(), 1);
+}
+
+#[tokio::test]
 async fn a_write_that_could_overwrite_a_newer_one_is_not_enqueued() {
     let address = (private_address(), 8080).into();
     let dev = dev(policy("pay", "fallback: {enqueue: {}}")).at("pay", address).start().await;

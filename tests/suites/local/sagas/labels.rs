@@ -34,6 +34,7 @@ async fn a_label_is_any_text_and_may_come_from_a_step() {
         assert_eq!(ids(&dev, filters).await, expected, "{filters:?}");
     }
     assert!(dev.cli(&["runs", "s", "-l", "customer"]).await.unwrap_err().contains('='));
+    assert_eq!(dev.api("GET s/runs?phase=Running&phase=Compensated").send().await.brief(), "400 bad-request");
 
     dev.cli(&["cancel", "s", "-l", "payment=8", "--yes"]).await.unwrap();
     assert_eq!(phase(&dev.ended("s/2").await), "Compensated");
