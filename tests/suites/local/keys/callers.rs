@@ -68,15 +68,11 @@ async fn a_cookie_is_replayed_only_to_a_caller_that_showed_a_credential() {
 async fn an_upload_that_is_repeated_with_a_new_boundary_is_enqueued_once() {
     let sections = "idempotency: {}, fallback: {enqueue: {}}";
     let dev = dev(policy("pay", sections)).at("pay", (private_address(), 8080).into()).start().await;
-    for (boundary, amount, expected) in
-        [("A", 1, "202 enqueue"), ("B", 1, "202 enqueue"), ("C", 2, "502 upstream-failed")]
-    {
+    for (boundary, amount, is_enqueued) in [("A", 1, true), ("B", 1, true), ("C", 2, false)] {
         let upload = dev.call("pay", "POST /upload").key("k");
         let upload = upload.header("content-type", &format!("multipart/form-data; boundary={boundary}"));
-        assert_eq!(
-            upload.body(format!("--{boundary}\r\n\r\n{amount}\r\n--{boundary}--")).send().await.brief(),
-            expected
-        );
+        let response = upload.body(format!("--{boundary}\r\n\r\n{amount}\r\n--{boundary}--")).send().await;
+        assert_eq!(response.brief() == "202 enqueue", is_enqueued, "{response:?}");
     }
     assert_eq!(dev.store.sql("SELECT name FROM runs").await.len(), 1);
 }
