@@ -113,10 +113,8 @@ impl Generator {
         // By the number of steps, which draws nothing, so that each seed keeps its world.
         if self.is_rich && names.len() == 3 {
             spec["labels"] = json!({"run": "${run.id}"});
-            spec["sensitive"] = json!(["steps.s0.headers", "input.card"]);
-            if !spec["steps"][0]["forEach"].is_null() {
-                spec["sensitive"][0] = json!("steps.s0[*].headers");
-            }
+            // The output, by which a run is judged, reads every step and would be masked for a path in one.
+            spec["sensitive"] = json!(["input.card"]);
         }
         let plan = Plan::read(&spec).unwrap_or_else(|errors| panic!("{spec}\n{errors}")).into();
         self.sagas.push(Saga { name: saga.clone(), plan, habits }.into());
