@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use relisting::Relisting;
-use sagamesh_crds::saga::{Plan, Rendered};
+use sagamesh_crds::saga::Rendered;
 use sagamesh_net::{backoff::BackoffExt, memory::Lease};
 use sagamesh_saga::{CallId, Effect, Input, Next, Record, Reply, Run, Ticket};
 use sagamesh_store::{Pauses, RunId, RunName, RunPauses, Sleep, Version};
@@ -40,8 +40,8 @@ const OVERHEAD: usize = 8 << 10;
 
 /// What one of the driver's tasks comes back with.
 enum Done {
-    /// With the definition that it was prepared under.
-    Prepared(Ticket, Arc<Plan>, Rendered, Prepared),
+    /// With the driver's `reloads` when the request was rendered.
+    Prepared(Ticket, u64, Rendered, Result<Prepared, PrepareError>),
     Input(Ticket, Input),
     /// What the probe said of an action that had just succeeded.
     Checked(Ticket, Rendered, Option<Reply>),
@@ -71,6 +71,8 @@ pub struct Driver {
     row: i64,
     pub folded: Option<Vec<Record>>,
     failed_attempts: usize,
+    /// How often the run has been read again.
+    reloads: u64,
     pub suspect: Option<Suspect>,
     memory: Lease,
     /// One of [`Drivers::large_runs`].
@@ -97,6 +99,7 @@ impl Driver {
             row: i64::MAX,
             folded: None,
             failed_attempts: 0,
+            reloads: 0,
             suspect: None,
             as_large_run: None,
             _permit: permit,
@@ -168,15 +171,10 @@ impl Driver {
             };
             let call =
                 OutgoingCall { sensitive: self.run.sensitive_in_input(ticket.call, &request), ..self.outgoing(ticket) };
-            let (transport, plan) = (self.drivers.transport.clone(), self.run.plan.clone());
+            let (transport, reloads) = (self.drivers.transport.clone(), self.reloads);
             let mut preparing = Box::pin(async move {
-                match transport.prepare(call, &request, needs_sidecar).await {
-                    Ok(prepared) => Done::Prepared(ticket, plan, request, prepared),
-                    Err(PrepareError::Failed(why)) => Done::Input(ticket, Input::NoEndpoint(why)),
-                    Err(PrepareError::Unsendable(why)) => Done::Input(ticket, Input::Unsendable(why)),
-                    Err(PrepareError::Unavailable(why)) => Done::Input(ticket, Input::Blocked { why, is_timed: true }),
-                    Err(PrepareError::Busy(why)) => Done::Input(ticket, Input::Blocked { why, is_timed: false }),
-                }
+                let prepared = transport.prepare(call, &request, needs_sidecar).await;
+                Done::Prepared(ticket, reloads, request, prepared)
             });
             let Some(done) = (&mut preparing).now_or_never() else {
                 let drain = self.drivers.drain.clone();
@@ -225,14 +223,11 @@ impl Driver {
     /// Returns whether the call is still busy.
     fn accept(&mut self, done: Done) -> bool {
         let call = match done {
+            // It may have been rendered from a decision that was never saved, or from what has since been corrected or moved.
+            Done::Prepared(ticket, reloads, ..) if reloads != self.reloads => ticket.call,
+            Done::Prepared(ticket, _, _, Err(error)) => return self.accept(Done::Input(ticket, error.into())),
             Done::Prepared(ticket, ..) if self.is_paused() => ticket.call,
-            // The run was moved meanwhile.
-            Done::Prepared(ticket, plan, ..)
-                if !Arc::ptr_eq(&plan, &self.run.plan) && plan.source != self.run.plan.source =>
-            {
-                ticket.call
-            }
-            Done::Prepared(ticket, _, request, prepared) => {
+            Done::Prepared(ticket, _, request, Ok(prepared)) => {
                 match self.run.record_intent(ticket, &request, prepared.endpoint.clone(), self.now()) {
                     Some(sent) => {
                         self.sends.push((sent, prepared));
@@ -346,6 +341,7 @@ impl Driver {
         let _memory = self.drivers.histories.budget.charge(self.run.bytes());
         let Loaded { run, version, folded } = self.drivers.load(id).await?;
         (self.run, self.folded, self.failed_attempts, self.relisting) = (run, folded, 0, Relisting::default());
+        self.reloads += 1;
         for (ticket, input) in self.unsaved.clone() {
             self.run.handle(ticket, input, self.now());
         }

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use sagamesh_crds::saga::{CallPlan, Plan, Rendered, Sensitive, Step};
-use sagamesh_saga::{CallId, Reply, SelectedEndpoint, Start};
+use sagamesh_saga::{CallId, Input, Reply, SelectedEndpoint, Start};
 use sagamesh_store::RunName;
 use sagamesh_wire::{Caller, EntryId, EntryKey, Reading, ServiceName};
 
@@ -23,6 +23,17 @@ pub enum PrepareError {
     /// Our own cap on the calls in flight. That is no fault of the service's, so the run waits for as long as it takes.
     #[error("{0}")]
     Busy(String),
+}
+
+impl From<PrepareError> for Input {
+    fn from(error: PrepareError) -> Self {
+        match error {
+            PrepareError::Failed(why) => Self::NoEndpoint(why),
+            PrepareError::Unsendable(why) => Self::Unsendable(why),
+            PrepareError::Unavailable(why) => Self::Blocked { why, is_timed: true },
+            PrepareError::Busy(why) => Self::Blocked { why, is_timed: false },
+        }
+    }
 }
 
 #[async_trait]
