@@ -25,6 +25,21 @@ groups:
           summary: "The probe of {{ $labels.step }} in {{ $labels.saga }} is not believed"
           description: It has denied an action that is known to have succeeded. Check its URL.
           runbook: sagamesh explain SagameshProbeDistrusted
+      - alert: SagameshBarrierDistrusted
+        expr: max by (destination) (sagamesh_distrusted_barriers) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.destination }} does not keep its barrier"
+          description: Its table disagrees with one of its responses. The status of its CircuitPolicy says how.
+          runbook: sagamesh explain SagameshBarrierDistrusted
+      - alert: SagameshBarrierUnavailable
+        expr: max by (destination) (sagamesh_unavailable_barriers) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The barrier of {{ $labels.destination }} cannot be used"
+          description: Calls go on, and those in doubt wait. The status of its CircuitPolicy says why.
+          runbook: sagamesh explain SagameshBarrierUnavailable
       - alert: SagameshMostRunsUndone
         expr: |
           sum by (saga) (increase(sagamesh_runs_ended_total{phase="Compensated"}[10m]))

@@ -1,9 +1,11 @@
 //! `CircuitPolicy`: how a Service is called. The doc comments are what `kubectl explain` shows.
 
+mod barrier;
 mod check;
 
 use std::collections::BTreeMap;
 
+pub use barrier::{Barrier, BarrierHealth, BarrierStatus, BarrierTable};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -20,6 +22,7 @@ use crate::{Allowed, Backoff, Duration, FreeForm, Status};
 #[kube(printcolumn = r#"{"name": "Service", "type": "string", "jsonPath": ".spec.targetRef.name"}"#)]
 #[kube(printcolumn = r#"{"name": "Endpoints", "type": "integer", "jsonPath": ".status.endpoints"}"#)]
 #[kube(printcolumn = r#"{"name": "Open-Breakers", "type": "integer", "jsonPath": ".status.openBreakers"}"#)]
+#[kube(printcolumn = r#"{"name": "Barrier", "type": "string", "jsonPath": ".status.barriers[0].state"}"#)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CircuitPolicySpec {
     /// The Service, in this namespace.
@@ -51,6 +54,8 @@ pub struct PolicyStatus {
     pub endpoints: Option<i64>,
     /// Counts one for each calling pod and endpoint, as of a few seconds ago.
     pub open_breakers: Option<i64>,
+    /// Each barrier of the policy and its routes, the worst first.
+    pub barriers: Option<Vec<BarrierStatus>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -218,6 +223,9 @@ pub struct Idempotency {
     pub credential_headers: Option<Vec<String>>,
     /// With other values in these headers, such as a tenant's id, the same key is another entry.
     pub scope_headers: Vec<String>,
+    /// The service inserts each request's Sagamesh-Barrier header into this table, in the transaction that makes its
+    /// change. A call in doubt is then settled without a person.
+    pub barrier: Option<Barrier>,
 }
 
 impl Default for Idempotency {
@@ -231,6 +239,7 @@ impl Default for Idempotency {
             declined_statuses: Vec::new(),
             credential_headers: None,
             scope_headers: Vec::new(),
+            barrier: None,
         }
     }
 }

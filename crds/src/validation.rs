@@ -124,3 +124,15 @@ pub(crate) fn refuse_rounded_numbers(spec: &Value) -> Result<(), ValidationError
     }
     errors.or(())
 }
+
+pub(crate) const POSTGRES_NAME: &str = "a name in PostgreSQL has from 1 to 63 bytes";
+
+/// PostgreSQL would cut a longer name short, and so could find another table.
+pub(crate) fn is_postgres_name(name: &str) -> bool {
+    (1..=63).contains(&name.len()) && !name.contains('\0')
+}
+
+/// With or without its schema.
+pub(crate) fn is_table_name(name: &str) -> bool {
+    name.splitn(2, '.').all(is_postgres_name)
+}

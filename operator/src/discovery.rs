@@ -65,6 +65,9 @@ pub fn discover(observed: &Observed) -> (Topology, Vec<Report>) {
     let mut topology = services::build(observed, &pods, &assignment);
     let mut reports = assignment.reports(&topology, &pods);
     reports.extend(resources::add(observed, &mut topology));
+    for Compiled { object, spec } in &observed.policies {
+        spec.iter().for_each(|spec| topology.catalog.add_barriers(&name_of(&**object).namespace, spec));
+    }
     (topology, reports)
 }
 

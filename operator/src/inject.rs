@@ -206,6 +206,7 @@ impl Injector {
             ("ROOTS", roots),
             ("TOKEN_FILE", "/var/run/sagamesh/token/token"),
             ("STATE_FILE", "/var/run/sagamesh/state/state.json"),
+            ("JOURNAL", "/var/run/sagamesh/state/journal"),
             ("DISK", "/var/run/sagamesh/disk"),
             ("STOP_HOOK", &stop_hook),
             ("PROBES", probes),

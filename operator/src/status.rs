@@ -165,7 +165,7 @@ enum Owner {
 impl Owner {
     fn of(kind: &str, field: &str) -> Self {
         match (kind, field) {
-            ("Saga", "running" | "stuck") | (_, "openBreakers" | "distrustedProbes") => Self::Counters,
+            ("Saga", "running" | "stuck") | (_, "openBreakers" | "barriers" | "distrustedProbes") => Self::Counters,
             _ => Self::Report,
         }
     }

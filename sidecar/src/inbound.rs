@@ -4,11 +4,13 @@ mod access;
 mod claim;
 mod delivery;
 mod flow;
+pub mod journal;
 mod keyed;
 
 use std::{
     collections::HashMap,
     net::{IpAddr, SocketAddr},
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -19,6 +21,7 @@ use std::{
 pub use access::Principal;
 pub use delivery::{Forwarder, NoResponse};
 use http::{HeaderMap, Request, Response, header};
+use journal::Journal;
 pub use keyed::Keyed;
 use parking_lot::Mutex;
 use sagamesh_net::{
@@ -51,6 +54,7 @@ pub struct Inbound {
     link: Arc<Link>,
     memory: Memory,
     drain: Drain,
+    journal: Option<Arc<Journal>>,
     served: tokio::sync::watch::Receiver<Option<Arc<[Served]>>>,
     pools: Mutex<HashMap<SocketAddr, Arc<Pool>>>,
     /// A pod serves so few Services that a search is quicker than a hash.
@@ -71,10 +75,12 @@ struct Connection {
 }
 
 impl Inbound {
-    pub fn new(link: Arc<Link>, memory: Memory, drain: Drain) -> Arc<Self> {
+    /// `journal` is a directory that outlives the process.
+    pub fn new(link: Arc<Link>, memory: Memory, drain: Drain, journal: Option<&Path>) -> Arc<Self> {
+        let journal = journal.and_then(|directory| claim::resume(&link, directory));
         let (served, done) = (link.served(), Cache::new(memory.clone()));
         let (pools, traffic) = Default::default();
-        Arc::new(Self { link, memory, drain, served, pools, traffic, done, is_stopping: false.into() })
+        Arc::new(Self { link, memory, drain, journal, served, pools, traffic, done, is_stopping: false.into() })
     }
 
     /// The pod has been told to stop.

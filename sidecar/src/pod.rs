@@ -60,6 +60,9 @@ pub struct Settings {
     /// A directory for what has to outlast a reboot of the node, which empties the state file's volume.
     #[arg(long, env = "SAGAMESH_DISK")]
     disk: Option<PathBuf>,
+    /// A directory for the journal of open claims. It holds responses, so it should be in memory.
+    #[arg(long, env = "SAGAMESH_JOURNAL")]
+    journal: Option<PathBuf>,
     /// The path of its own preStop hook.
     #[arg(long, env = "SAGAMESH_STOP_HOOK")]
     stop_hook: Option<String>,
@@ -84,7 +87,7 @@ pub async fn run(settings: Settings) -> io::Result<()> {
     let public =
         |port| settings.bind.map_or_else(|| Listener::bind_everywhere(port), |ip| Listener::bind((ip, port).into()));
     let (memory, drain) = (Memory::default(), Drain::default());
-    let inbound = Inbound::new(link.clone(), memory.clone(), drain.clone());
+    let inbound = Inbound::new(link.clone(), memory.clone(), drain.clone(), settings.journal.as_deref());
     let (own, stopping) = (link.clone(), inbound.clone());
     let hook =
         settings.stop_hook.clone().map(|path| admin::Hook { path, run: Box::new(move || stopping.note_stopping()) });

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
 
@@ -47,6 +47,15 @@ pub fn policy(service: &str, sections: &str) -> String {
 pub fn resource(kind: &str, name: &str, spec: &str) -> String {
     let spec = spec.replace('\n', "\n  ");
     format!("---\napiVersion: sagamesh.io/v1alpha1\nkind: {kind}\nmetadata: {{name: {name}}}\nspec:\n  {spec}\n")
+}
+
+/// A Secret that Sagamesh may read, with the key `url`.
+pub fn secret(name: &str, url: &str) -> String {
+    let metadata = json!({"name": name, "labels": {"sagamesh.io/readable": "true"}});
+    format!(
+        "---\n{}\n",
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"url": url}})
+    )
 }
 
 pub fn dev(manifests: impl Into<String>) -> Setup {

@@ -1,6 +1,7 @@
 //! Events from concurrent transactions to two consumers, while the operator, the broker and the consumers' sidecars
 //! are killed at random.
 
+mod barriered;
 mod consumer;
 
 use std::{
@@ -14,9 +15,10 @@ use consumer::{Consumer, Numbered};
 use futures::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
+use tokio_postgres::Client;
 
 use crate::{
-    TIMEOUT,
+    TIMEOUT, chaos,
     client::Call,
     layout::{Layout, Service},
     nats::Nats,
@@ -43,6 +45,11 @@ pub struct Options {
     pub kill_every: u64,
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
+    /// One consumer in their place, which has only a barrier. It and the databases are killed too.
+    #[arg(long, conflicts_with = "only_sidecars")]
+    pub barrier: bool,
+    #[command(flatten)]
+    pub chaos: chaos::Options,
 }
 
 #[derive(Default)]
@@ -54,7 +61,13 @@ struct Written {
 }
 
 /// Each key counts its own events, in a row that is locked until the commit.
-async fn write(postgres: &Postgres, written: &Written, heard: &Consumer, events: u64, mut random: fastrand::Rng) {
+async fn write(
+    postgres: &Postgres,
+    written: &Written,
+    heard: impl Fn() -> u64,
+    events: u64,
+    mut random: fastrand::Rng,
+) {
     let mut client = outbox::connect(postgres).await;
     let sql = "WITH counted AS (UPDATE keys SET number = number + 1 WHERE key = $1 RETURNING *)
         INSERT INTO outbox (type, aggregateid, payload)
@@ -66,7 +79,7 @@ async fn write(postgres: &Postgres, written: &Written, heard: &Consumer, events:
         if begun >= events {
             return;
         }
-        crate::until("the consumers keep up", async || heard.count() + LEAD > begun).await;
+        crate::until("the consumers keep up", async || heard() + LEAD > begun).await;
         let transaction = client.transaction().await.unwrap();
         let sequence: i64 = transaction.query_one(&statement, &[&random.i32(0..KEYS), &commits]).await.unwrap().get(0);
         if random.u8(..50) == 0 {
@@ -109,15 +122,31 @@ async fn attend_to_held(api: SocketAddr, plain: &Consumer, held: &mut BTreeSet<N
     Some(())
 }
 
-pub async fn run(Options { store, events, kill_every, seed }: Options) -> String {
-    let (began, directory, address) = (Instant::now(), tempfile::tempdir().unwrap(), private_address());
-    let (store, (postgres, database), mut nats) =
-        (TestStore::of_kind(&store).await, outbox::database().await, Nats::start(&[]).await);
+/// The outbox, with a counter for each key.
+async fn source() -> (Postgres, Client) {
+    let (postgres, database) = outbox::database().await;
     let keys = format!("CREATE TABLE keys AS SELECT key, 0 AS number FROM generate_series(0, {}) key", KEYS - 1);
     database.batch_execute(&keys).await.unwrap();
+    (postgres, database)
+}
+
+async fn committed(source: &Client) -> BTreeSet<Numbered> {
+    let counted = source.query("SELECT key, generate_series(1, number) FROM keys", &[]).await.unwrap();
+    counted.iter().map(|row| Numbered { key: row.get(0), number: row.get(1) }).collect()
+}
+
+pub async fn run(options: Options) -> String {
+    if options.barrier { barriered::run(options).await } else { with_two_consumers(options).await }
+}
+
+async fn with_two_consumers(Options { store, events, kill_every, seed, chaos, .. }: Options) -> String {
+    let (began, directory, address) = (Instant::now(), tempfile::tempdir().unwrap(), private_address());
+    let (store, (postgres, database), mut nats) =
+        (TestStore::of_kind(&store).await, source().await, Nats::start(&[]).await);
     let (idempotent, plain) = (Consumer::start().await, Consumer::start().await);
 
-    let mut layout = Layout { broker: Some(nats.url()), secret: postgres.url(), ..Layout::new(store.location()) };
+    let mut layout = Layout { broker: Some(nats.url()), ..chaos.layout(store.location()) };
+    layout.secrets.insert("db".into(), postgres.url());
     layout.outboxes.insert("news".into(), outbox::spec());
     for (name, consumer) in [("idempotent", &idempotent), ("plain", &plain)] {
         let retry = json!({"attempts": 1000, "backoff": {"max": "500ms"}});
@@ -135,12 +164,14 @@ pub async fn run(Options { store, events, kill_every, seed }: Options) -> String
     let mut processes = commands.each_mut().map(Process::spawn);
 
     let (written, mut random, mut kills) = (Written::default(), fastrand::Rng::with_seed(seed), [0; 4]);
-    let writers = join_all((0..WRITERS).map(|_| write(&postgres, &written, &idempotent, events, random.fork())));
+    let writers =
+        join_all((0..WRITERS).map(|_| write(&postgres, &written, || idempotent.count(), events, random.fork())));
     let killer = async {
         for due in (1..).map(|kill| kill * kill_every).take_while(|&due| due < events) {
             crate::until("the next kill is due", async || idempotent.count() >= due).await;
             // Each in turn at first, so that even a short soak kills them all.
-            let victim = kills.iter().position(|&kills| kills == 0).unwrap_or_else(|| random.usize(..4));
+            let victims = if chaos.only_sidecars { 1..3 } else { 0..4 };
+            let victim = victims.clone().find(|&victim| kills[victim] == 0).unwrap_or_else(|| random.usize(victims));
             kills[victim] += 1;
             if let Some(process) = processes.get_mut(victim) {
                 process.stop("KILL").await;
@@ -171,8 +202,7 @@ pub async fn run(Options { store, events, kill_every, seed }: Options) -> String
     };
     tokio::join!(writers, killer, on_call);
 
-    let counted = database.query("SELECT key, generate_series(1, number) FROM keys", &[]).await.unwrap();
-    let committed = BTreeSet::from_iter(counted.iter().map(|row| Numbered { key: row.get(0), number: row.get(1) }));
+    let committed = committed(&database).await;
     let (repeats, none) = (idempotent.audit(&committed), plain.audit(&committed));
     assert_eq!((committed.len() as u64, none), (events, 0), "the plain consumer acts on no event twice");
     let (rolled_back, out_of_order) = (written.rolled_back.into_inner(), written.out_of_order.into_inner());

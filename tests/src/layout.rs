@@ -3,12 +3,13 @@
 use std::{
     collections::BTreeMap,
     net::{IpAddr, SocketAddr},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use sagamesh_server::authority::{Authority, Roots};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tempfile::TempDir;
 use tokio::process::Command;
 
 use crate::{binary, process::command};
@@ -27,8 +28,11 @@ pub struct Layout {
     pub broker: Option<String>,
     /// The spec of the ApiGateway `door`.
     pub gateway: Option<Value>,
-    /// The value of every Secret.
-    pub secret: String,
+    /// The value of each Secret, under any key.
+    pub secrets: BTreeMap<String, String>,
+    /// In memory, as in a pod. With `None`, the sidecars keep none.
+    #[serde(skip)]
+    pub journals: Option<TempDir>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,8 +47,13 @@ pub struct Service {
 impl Layout {
     pub fn new(store: String) -> Self {
         let roots = Authority::ephemeral().unwrap().roots;
-        let (services, callers, sagas, outboxes, subscriptions, broker, gateway, secret) = Default::default();
-        Self { store, roots, services, callers, sagas, outboxes, subscriptions, broker, gateway, secret }
+        let (services, callers, sagas, outboxes, subscriptions, broker, gateway, secrets) = Default::default();
+        let journals = Some(tempfile::tempdir_in("/dev/shm").unwrap());
+        Self { store, roots, services, callers, sagas, outboxes, subscriptions, broker, gateway, secrets, journals }
+    }
+
+    pub fn journal(&self, pod: IpAddr) -> Option<PathBuf> {
+        Some(self.journals.as_ref()?.path().join(pod.to_string()))
     }
 
     /// Its run API is on port 7400, and sidecars connect to 7443.
@@ -76,6 +85,7 @@ impl Layout {
             .arg(token)
             .arg("--state-file")
             .arg(state)
+            .envs(self.journal(pod).map(|journal| ("SAGAMESH_JOURNAL", journal)))
             .env("SAGAMESH_ROOTS", self.roots.bundle());
         sidecar
     }

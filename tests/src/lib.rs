@@ -1,7 +1,9 @@
 //! What the end-to-end suites share: real processes, scripted services and a plain HTTP client.
 #![expect(clippy::unwrap_used, reason = "in a test's support, as in a test, a failure is a panic")]
 
+pub mod barrier;
 pub mod browser;
+pub mod chaos;
 pub mod client;
 pub mod dev;
 pub mod event_soak;

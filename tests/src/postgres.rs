@@ -39,25 +39,32 @@ pub fn unprivileged(program: impl Into<PathBuf>, directory: &TempDir) -> Command
 
 impl Postgres {
     pub async fn start() -> Self {
+        Self::start_with(&[]).await
+    }
+
+    pub async fn start_with(settings: &[&str]) -> Self {
         let initdb = ["--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "data"];
-        Self::made_by("initdb", &initdb).await
+        Self::made_by("initdb", &initdb, settings).await
     }
 
     /// It streams from this one through the relay, and so lags once that is cut.
     pub async fn standby(&self) -> (Self, Relay) {
         let relay = self.at_a_distance(0);
         let host = format!("--host={}", relay.address.ip());
+        let further =
+            Vec::from_iter(self.settings.iter().map(String::as_str).filter(|setting| setting.starts_with("--max_")));
         let backup =
             ["--no-sync", "--write-recovery-conf", "--checkpoint=fast", "--username=postgres", "--pgdata=data", &host];
-        (Self::made_by("pg_basebackup", &backup).await, relay)
+        (Self::made_by("pg_basebackup", &backup, &further).await, relay)
     }
 
-    async fn made_by(tool: &str, arguments: &[&str]) -> Self {
+    async fn made_by(tool: &str, arguments: &[&str], further: &[&str]) -> Self {
         let directory = tempfile::tempdir().unwrap();
         drop(std::os::unix::fs::chown(directory.path(), Some(NOBODY), Some(NOBODY)));
         succeed(unprivileged(installation().join("bin").join(tool), &directory).args(arguments)).await;
         let host = private_address();
-        let settings = vec![format!("--listen_addresses={host}"), "--unix_socket_directories=".into()];
+        let mut settings = vec![format!("--listen_addresses={host}"), "--unix_socket_directories=".into()];
+        settings.extend(further.iter().map(|setting| setting.to_string()));
         Self { server: Self::launch(&directory, &settings).await, host, settings, directory }
     }
 

@@ -8,7 +8,6 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
 };
 
 pub use audit::Report;
@@ -16,17 +15,17 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 use tokio::{
     net::{TcpListener, TcpStream},
-    process::Command,
-    time::{Instant, sleep},
+    time::Instant,
 };
 
 use crate::{
-    binary,
+    barrier, binary,
+    chaos::{self, Kills, Victim},
     client::{Call, StoredResponse},
     eventually,
-    layout::{Layout, Service},
+    layout::Service,
     private_address,
-    process::{Process, command},
+    process::command,
     store::TestStore,
     until,
 };
@@ -50,6 +49,8 @@ pub struct Options {
     /// A fifth of the orders are refused: by a read before the pivot, or with this, by the charge or the pivot itself.
     #[arg(long)]
     pub refuse_writes: bool,
+    #[command(flatten)]
+    pub chaos: chaos::Options,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -60,6 +61,8 @@ pub enum Services {
     Probed,
     /// They deduplicate, and the saga says so.
     Idempotent,
+    /// They are bare but for a barrier, and even their compensations may not be repeated.
+    Barrier,
 }
 
 fn saga(services: Services) -> Value {
@@ -69,13 +72,16 @@ fn saga(services: Services) -> Value {
         let url = format!("http://{name}/{name}/${{run.id}}");
         let mut step = json!({"name": name, "settleTimeout": "15s", "action": {"url": url, "retry": retry}});
         match services {
-            Services::Bare => {}
+            Services::Bare | Services::Barrier => {}
             Services::Probed => step["probe"] = json!({"url": url}),
             Services::Idempotent => step["action"]["idempotent"] = json!(true),
         }
         match name {
             "ship" => step["kind"] = json!("pivot"),
-            _ => step["compensate"] = json!({"method": "DELETE", "url": url, "retry": retry}),
+            _ => {
+                step["compensate"] =
+                    json!({"method": "DELETE", "url": url, "retry": retry, "idempotent": services != Services::Barrier})
+            }
         }
         step
     });
@@ -85,41 +91,39 @@ fn saga(services: Services) -> Value {
     json!({"steps": [stock, charge, check, ship]})
 }
 
-struct Victim {
-    kind: &'static str,
-    command: Command,
-    process: Process,
-}
-
-impl Victim {
-    fn new(kind: &'static str, mut command: Command) -> Self {
-        Self { kind, process: Process::spawn(&mut command), command }
-    }
-}
-
 pub async fn run(options: Options) -> Report {
     let (directory, mut store) = (tempfile::tempdir().unwrap(), TestStore::of_kind(&options.store).await);
     let directory = directory.path();
     let operators: Vec<_> = (0..if options.store == "postgres" { 2 } else { 1 }).map(|_| private_address()).collect();
-    let (balancer, journal) = (balance(operators.clone()).await, directory.join("journal"));
+    let (balancer, file) = (balance(operators.clone()).await, directory.join("books"));
+    let mut database = if options.services == Services::Barrier { Some(barrier::database().await) } else { None };
+    let books = database.as_ref().map_or_else(|| file.display().to_string(), |database| database.url());
 
-    let mut layout = Layout::new(store.location());
+    let mut layout = options.chaos.layout(store.location());
+    layout.secrets.insert("books".into(), books.clone());
     layout.sagas.insert("checkout".into(), saga(options.services));
     let pods = || [(); 2].map(|()| SocketAddr::new(private_address(), 8080)).into();
-    layout.services =
-        STEPS.map(|name| Service { name: name.into(), pods: pods(), has_sidecars: true, policy: None }).into();
+    layout.services = STEPS
+        .map(|name| Service {
+            name: name.into(),
+            pods: pods(),
+            has_sidecars: true,
+            policy: database.as_ref().map(|_| barrier::sections()),
+        })
+        .into();
     let mut victims: Vec<_> =
         operators.iter().map(|&address| Victim::new("operator", layout.operator(directory, address))).collect();
     for pod in layout.services.iter().flat_map(|service| &service.pods) {
         let mut shop = command(binary("rig"));
         shop.arg("shop")
-            .arg(&journal)
+            .arg(&books)
             .arg(pod.to_string())
             .args((options.services == Services::Idempotent).then_some("--deduplicate"));
         shop.args(options.refuse_writes.then_some("--refuse-writes"));
         victims.extend([
             Victim::new("service", shop),
-            Victim::new("sidecar", layout.sidecar(directory, pod.ip(), balancer)),
+            Victim::new("sidecar", layout.sidecar(directory, pod.ip(), balancer))
+                .losing(database.as_ref().and(layout.journal(pod.ip()))),
         ]);
     }
 
@@ -133,37 +137,35 @@ pub async fn run(options: Options) -> Report {
             call(&operators, &format!("GET /v1/namespaces/default/sagas/checkout/runs/{order}"), 1).await;
         }
     }));
-    let mut kills = Vec::new();
-    let chaos = async {
+    let mut kills = Kills::default();
+    let killer = async {
         let mut rng = fastrand::Rng::with_seed(options.seed);
-        let kinds = if let TestStore::Postgres(_) = store {
-            &["operator", "sidecar", "service", "postgres"][..]
-        } else {
-            &["operator", "sidecar", "service"]
-        };
+        let mut kinds = vec!["operator", "sidecar", "service"];
+        kinds.extend(matches!(store, TestStore::Postgres(_)).then_some("store"));
+        kinds.extend(database.as_ref().map(|_| "services' database"));
+        kinds.retain(|kind| *kind == "sidecar" || !options.chaos.only_sidecars);
         for (round, &kind) in (1..options.checkouts / options.kill_every).zip(kinds.iter().cycle()) {
             until("the next kill is due", async || started.load(Relaxed) >= round * options.kill_every).await;
-            kills.push(kind);
-            match (rng.choice(victims.iter_mut().filter(|victim| victim.kind == kind).collect::<Vec<_>>()), &mut store)
-            {
-                (Some(victim), _) => {
-                    victim.process.stop("KILL").await;
-                    sleep(Duration::from_millis(rng.u64(..300))).await;
-                    victim.process = Process::spawn(&mut victim.command);
-                }
-                (None, TestStore::Postgres(postgres)) => postgres.crash_and_restart(&[]).await,
-                (None, TestStore::Sqlite(_)) => unreachable!(),
+            kills.count(kind);
+            match (rng.choice(Vec::from_iter(victims.iter_mut().filter(|victim| victim.kind == kind))), &mut store) {
+                (Some(victim), _) => victim.kill_and_restart(&mut rng).await,
+                (None, TestStore::Postgres(postgres)) if kind == "store" => postgres.crash_and_restart(&[]).await,
+                (None, _) => database.as_mut().unwrap().crash_and_restart(&[]).await,
             }
         }
     };
-    tokio::join!(clients, chaos);
+    tokio::join!(clients, killer);
 
     let is_settled = |run: &Value| !run["endedAt"].is_null() || !run["stuck"].is_null();
     let runs = eventually("every run has ended or is stuck", async || {
         Some(list(&operators).await).filter(|runs| runs.iter().all(is_settled))
     })
     .await;
-    audit::audit(&options, &runs, &std::fs::read_to_string(journal).unwrap(), &kills, began.elapsed())
+    let (books, tombstones) = match &database {
+        Some(database) => (barrier::books(database).await, barrier::tombstones(database).await),
+        None => (std::fs::read_to_string(file).unwrap(), 0),
+    };
+    Report { tombstones, ..audit::audit(&options, &runs, &books, kills, began.elapsed()) }
 }
 
 /// Until some operator answers.

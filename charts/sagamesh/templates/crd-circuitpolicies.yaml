@@ -25,6 +25,9 @@ spec:
     - jsonPath: .status.openBreakers
       name: Open-Breakers
       type: integer
+    - jsonPath: .status.barriers[0].state
+      name: Barrier
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -187,6 +190,60 @@ spec:
                   replicas. `{}` gives the defaults.
                 nullable: true
                 properties:
+                  barrier:
+                    description: >-
+                      The service inserts each request's Sagamesh-Barrier header into this table, in
+                      the transaction that makes its change. A call in doubt is then settled without a
+                      person.
+                    nullable: true
+                    properties:
+                      postgres:
+                        description: Where the table is.
+                        properties:
+                          caFrom:
+                            description: >-
+                              The server's CA in PEM, in such a Secret, where the system's roots do not cover
+                              it.
+                            nullable: true
+                            properties:
+                              key:
+                                description: The key in it.
+                                type: string
+                              name:
+                                description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          table:
+                            description: TABLE or SCHEMA.TABLE. Default sagamesh_barrier.
+                            type: string
+                          urlFrom:
+                            description: "A postgres:// URL of the service's own database, in a Secret labelled sagamesh.io/readable: \"true\". Its host is a Service, or an outside host in the chart's `egress.allow`."
+                            properties:
+                              key:
+                                description: The key in it.
+                                type: string
+                              name:
+                                description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                        required:
+                        - urlFrom
+                        type: object
+                      revision:
+                        description: >-
+                          A barrier that is distrusted stays so. Mend the service, and then raise this
+                          number. Default 0. Default 0.
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - postgres
+                    type: object
                   credentialHeaders:
                     description: >-
                       A repeat with other values in these headers is refused, so that no one sees
@@ -418,6 +475,60 @@ spec:
                       description: Replaces the policy's `idempotency`.
                       nullable: true
                       properties:
+                        barrier:
+                          description: >-
+                            The service inserts each request's Sagamesh-Barrier header into this table, in
+                            the transaction that makes its change. A call in doubt is then settled without a
+                            person.
+                          nullable: true
+                          properties:
+                            postgres:
+                              description: Where the table is.
+                              properties:
+                                caFrom:
+                                  description: >-
+                                    The server's CA in PEM, in such a Secret, where the system's roots do not cover
+                                    it.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key in it.
+                                      type: string
+                                    name:
+                                      description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                                table:
+                                  description: TABLE or SCHEMA.TABLE. Default sagamesh_barrier.
+                                  type: string
+                                urlFrom:
+                                  description: "A postgres:// URL of the service's own database, in a Secret labelled sagamesh.io/readable: \"true\". Its host is a Service, or an outside host in the chart's `egress.allow`."
+                                  properties:
+                                    key:
+                                      description: The key in it.
+                                      type: string
+                                    name:
+                                      description: "A Secret in the same namespace, labelled sagamesh.io/readable: \"true\"."
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              required:
+                              - urlFrom
+                              type: object
+                            revision:
+                              description: >-
+                                A barrier that is distrusted stays so. Mend the service, and then raise this
+                                number. Default 0. Default 0.
+                              minimum: 0.0
+                              type: integer
+                          required:
+                          - postgres
+                          type: object
                         credentialHeaders:
                           description: >-
                             A repeat with other values in these headers is refused, so that no one sees
@@ -573,6 +684,31 @@ spec:
           status:
             nullable: true
             properties:
+              barriers:
+                description: Each barrier of the policy and its routes, the worst first.
+                items:
+                  properties:
+                    message:
+                      description: Why it is not Trusted.
+                      nullable: true
+                      type: string
+                    state:
+                      description: >-
+                        While it is Unavailable, calls in doubt wait. Distrusted lasts until the
+                        barrier's `revision` is raised.
+                      enum:
+                      - Distrusted
+                      - Unavailable
+                      - Trusted
+                      type: string
+                    table:
+                      type: string
+                  required:
+                  - state
+                  - table
+                  type: object
+                nullable: true
+                type: array
               conditions:
                 description: "`Ready` tells whether the resource is in force, and if not, why."
                 items:

@@ -4,8 +4,12 @@ use std::ops::RangeInclusive;
 
 use http::{HeaderName, HeaderValue, Method};
 
-use super::{CircuitPolicySpec, Fallback, Match, Route};
-use crate::{Allowed, ValidationErrors, sections::is_label, validation::read_spec};
+use super::{Barrier, CircuitPolicySpec, Fallback, Match, Route};
+use crate::{
+    Allowed, ValidationErrors,
+    sections::is_label,
+    validation::{POSTGRES_NAME, is_table_name, read_spec},
+};
 
 const MAX_ROUTES: usize = 100;
 const MAX_BODY: usize = 64 << 10;
@@ -34,6 +38,12 @@ impl CircuitPolicySpec {
             route.check(&path, &spec.target_ref.name, &mut errors);
         }
         errors.or(spec)
+    }
+
+    /// Its own, and those of its routes.
+    pub fn barriers(&self) -> impl Iterator<Item = &Barrier> {
+        let of_routes = self.routes.iter().flatten().flat_map(|route| &route.idempotency);
+        self.idempotency.iter().chain(of_routes).flat_map(|idempotency| &idempotency.barrier)
     }
 
     /// The policy's own sections, as the route that matches everything.
@@ -110,6 +120,8 @@ impl Route {
                 let valid = HeaderName::try_from(name).is_ok();
                 errors.require(valid, format!("{path}.idempotency"), &format!("{name:?} is not a header's name"));
             }
+            let has_table = idempotency.barrier.iter().all(|barrier| is_table_name(&barrier.postgres.table));
+            errors.require(has_table, format!("{path}.idempotency.barrier.postgres.table"), POSTGRES_NAME);
         }
         if let Some(retry) = &self.retry {
             retry.backoff.check(&format!("{path}.retry"), errors);
@@ -168,6 +180,11 @@ mod tests {
             (json!({"fallback": {"enqueue": {}, "respond": {}}}), "spec.fallback: needs exactly one"),
             (json!({"fallback": {"service": {"name": "payments"}}}), "spec.fallback.service.name: must name another"),
             (json!({"idempotency": {"declinedStatuses": [200]}}), "spec.idempotency.declinedStatuses: 200"),
+            (json!({"idempotency": {"barrier": {}}}), "spec.idempotency.barrier: missing field `postgres`"),
+            (
+                json!({"idempotency": {"barrier": {"postgres": {"urlFrom": {"name": "a", "key": "b"}, "table": "a."}}}}),
+                "spec.idempotency.barrier.postgres.table: a name in PostgreSQL",
+            ),
             (json!({"allow": [{"namespace": "*"}]}), "spec.allow[0]: namespace must be"),
             (json!({"routes": [{"name": "a", "match": {"method": "post"}}]}), "spec.routes[0].match.method"),
             (json!({"routes": [{"name": "a", "match": {"pathPrefix": "/a/*"}}]}), "spec.routes[0].match.pathPrefix"),

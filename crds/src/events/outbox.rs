@@ -5,7 +5,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::TopicRef;
-use crate::{Duration, Status, ValidationErrors, saga::SecretRef, validation::read_spec};
+use crate::{
+    Duration, Status, ValidationErrors,
+    saga::SecretRef,
+    validation::{POSTGRES_NAME, is_postgres_name, is_table_name, read_spec},
+};
 
 /// Each committed row is published at least once, and in order for each key.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -109,13 +113,10 @@ impl OutboxSpec {
         errors.note("spec.topic", TopicRef::parse(&spec.topic));
         // A row that is published again must still be known for a repeat.
         errors.require(spec.retention <= Some(Duration::seconds(168 * 3600)), "spec.retention", "may be 168h at most");
-        // PostgreSQL would cut a longer name short, and so could find another table.
-        let is_name = |name: &str| (1..=63).contains(&name.len()) && !name.contains('\0');
-        let rule = "a name in PostgreSQL has from 1 to 63 bytes";
-        errors.require(spec.postgres.table.splitn(2, '.').all(is_name), "spec.postgres.table", rule);
+        errors.require(is_table_name(&spec.postgres.table), "spec.postgres.table", POSTGRES_NAME);
         let columns = spec.columns.by_field().map(|(_, name)| name);
-        let are_names = columns.into_iter().chain(&spec.columns.traceparent).all(|name| is_name(name));
-        errors.require(are_names, "spec.columns", rule);
+        let are_names = columns.into_iter().chain(&spec.columns.traceparent).all(|name| is_postgres_name(name));
+        errors.require(are_names, "spec.columns", POSTGRES_NAME);
         errors.or(spec)
     }
 

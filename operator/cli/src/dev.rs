@@ -87,7 +87,11 @@ impl Dev {
         };
         let server = Server::launch(store, local.clone(), settings).await?;
 
-        let sidecars = Sidecars::start(&server, &local, mesh_listeners).await?;
+        let journals = match &location {
+            Location::Sqlite(path) if scratch.is_none() => Some(path.with_added_extension("journals")),
+            _ => None,
+        };
+        let sidecars = Sidecars::start(&server, &local, mesh_listeners, journals.as_deref()).await?;
         let caller = sidecars.link(Workload { identity: options.caller.clone(), pod: String::new() }).await?;
         let outbound = Outbound::new(caller, Memory::default(), sidecars.drain.clone());
         let gateways = sidecars.start_gateways(&server.topology(), &options.gateway).await?;

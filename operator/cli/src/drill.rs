@@ -1,6 +1,7 @@
 //! `sagamesh drill`: runs a Saga against local services once for each step and fault, and lets the user's own command
 //! judge what each run left behind.
 
+mod barriers;
 mod broker;
 mod case;
 mod check;
@@ -97,7 +98,7 @@ pub async fn run(options: Options, namespace: Option<&str>) -> anyhow::Result<Re
     let stubs = Arc::new(stubs);
     let family = prepare_family(&saga, &mut resources, &stubs, options.timeout)?;
     let services = with_stubs(&options.services, &family, &stubs)?;
-    let mut cases = Case::all(&plan);
+    let mut cases = Case::all(&plan, &barriers::keep_real(&mut resources, &options.services));
     cases.retain(|case| {
         let is_chosen = options.step.is_empty()
             || case.step.as_ref().is_some_and(|step| options.step.iter().any(|name| is_named(step, name)));
@@ -128,8 +129,8 @@ pub async fn run(options: Options, namespace: Option<&str>) -> anyhow::Result<Re
         if let CaseResult::Failed(why) = outcome {
             let why = Vec::from_iter(why.lines().map(show::printable)).join("\n  ");
             stories += &format!("\n{case}, in run {id}: {why}\n{}", show::history("  ", &run));
-            // Where the saga does not work without a fault, no other result would mean anything.
-            if case.fault == Fault::None && case.step.is_none() {
+            // Where the saga does not work without a fault, or a barrier is distrusted, no other result would mean anything.
+            if (case.fault == Fault::None && case.step.is_none()) || rehearsal.breach().await?.is_some() {
                 break;
             }
         }
@@ -218,12 +219,23 @@ async fn try_case(
     let (input, cues) = (cues::for_run(input, id)?, Cues::new(&options.signal, &options.event));
     let plan = case.rewrite(plan, stubs, options.timeout)?;
     stubs.begin_run(id);
-    let Played { run, struck, missing } = rehearsal.play(id, plan.into(), input, cues, case, options.timeout.0).await?;
+    let Played { run, struck, missing, sighting } =
+        rehearsal.play(id, plan.into(), input, cues, case, options.timeout.0).await?;
     let log = stubs.end_run();
     let reminder =
         run.history.iter().find(|item| item.message.starts_with(REMINDER_FAILED)).filter(|_| case.fault == Fault::None);
     let outcome = match (&run.stuck, missing) {
         _ if let Some(failure) = &log.failure => CaseResult::Failed(failure.clone()),
+        _ if let Some(breach) = rehearsal.breach().await? => CaseResult::Failed(breach),
+        _ if let Some(status) = sighting.passed_tombstone => CaseResult::Failed(format!(
+            "the service responded {status} to a delivery that its barrier had ruled out; a conflict on the token must fail its transaction"
+        )),
+        _ if sighting.had_token && matches!(case.fault, Fault::ProbeBefore | Fault::ProbeAfter) => {
+            CaseResult::Untried("the barrier settles the call before its probe is asked")
+        }
+        _ if struck && !sighting.had_token && matches!(case.fault, Fault::Fenced | Fault::UndoFenced) => {
+            CaseResult::Untried("its route has no barrier")
+        }
         _ if let Some(reminder) = reminder => CaseResult::Failed(reminder.message.clone()),
         _ if struck && let Some(failure) = case.probe_failure(&run) => CaseResult::Failed(failure.into()),
         (Some(stuck), _) if options.allow_stuck && case.fault != Fault::None => {

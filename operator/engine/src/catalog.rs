@@ -1,11 +1,17 @@
 //! The resources that the engine works from.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use sagamesh_crds::{
+    circuit_policy::{BarrierTable, CircuitPolicySpec},
     events::{Intake, OutboxSpec, TopicName, TopicRef, TopicSpec, subscription_of},
     saga::Plan,
 };
+use sagamesh_store::BarrierName;
+use sagamesh_wire::ServiceName;
 
 /// By namespace and name.
 type Named<T> = BTreeMap<(String, String), Arc<T>>;
@@ -16,9 +22,17 @@ pub struct Catalog {
     pub outboxes: Named<OutboxSpec>,
     pub subscriptions: Named<Intake>,
     pub topics: Named<TopicSpec>,
+    pub barriers: HashMap<BarrierName, Arc<BarrierTable>>,
 }
 
 impl Catalog {
+    pub fn add_barriers(&mut self, namespace: &str, policy: &CircuitPolicySpec) {
+        for barrier in policy.barriers() {
+            let name = BarrierName { service: ServiceName::new(namespace, &policy.target_ref.name), id: barrier.id() };
+            self.barriers.insert(name, barrier.postgres.clone().into());
+        }
+    }
+
     pub fn saga(&self, namespace: &str, name: &str) -> Option<Arc<Plan>> {
         self.sagas.get(&(namespace.into(), name.into())).cloned()
     }

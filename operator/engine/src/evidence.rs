@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use sagamesh_crds::saga::Rendered;
-use sagamesh_ledger::Ledger;
+use sagamesh_ledger::{Ledger, entry::Reach};
 use sagamesh_net::backoff::BackoffExt;
 use sagamesh_saga::{Input, Reply, Trust};
 use sagamesh_store::ProbeName;
@@ -35,11 +35,13 @@ impl Investigator {
         call: OutgoingCall,
         ledger: Option<ServiceName>,
         pods: Vec<Option<String>>,
+        is_overdue: bool,
     ) -> Input {
         // Asked first: a pod that had ended before the ledger was read can add nothing to it.
         let pods_ended = pods.iter().all(|pod| pod.as_ref().is_some_and(|uid| self.transport.pod_has_ended(uid)));
+        let reach = if pods_ended || is_overdue { Reach::All } else { Reach::InDoubt };
         let reading = match ledger {
-            Some(service) => self.close(&call, service).await,
+            Some(service) => self.close(&call, service, reach).await,
             None => Reading::default(),
         };
         match self.transport.decode(&call.run, call.spec(), reading).await {
@@ -52,15 +54,15 @@ impl Investigator {
         }
     }
 
-    async fn close(&self, call: &OutgoingCall, service: ServiceName) -> Reading {
+    async fn close(&self, call: &OutgoingCall, service: ServiceName, reach: Reach) -> Reading {
         let entry = call.ledger_entry(service);
         let mut failures = 0;
         loop {
             let reading = match entry.key {
-                EntryKey::Saga(_) => self.ledger.close(&entry, &call.run).await,
+                EntryKey::Saga(_) => self.ledger.close(&entry, &call.run, reach).await,
                 // The key is its caller's, who may still repeat it, and the response is for the caller alone.
                 EntryKey::Client { .. } => {
-                    self.ledger.read(&entry).await.map(|reading| Reading { response: None, ..reading })
+                    self.ledger.read(&entry, reach).await.map(|reading| Reading { response: None, ..reading })
                 }
             };
             match reading {

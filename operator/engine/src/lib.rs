@@ -5,9 +5,11 @@
 
 mod active;
 mod backlog;
+mod barriers;
 mod budget;
 mod catalog;
 mod counts;
+mod databases;
 mod driver;
 mod drivers;
 pub mod egress;
@@ -31,16 +33,18 @@ mod upkeep;
 
 use std::{num::NonZeroUsize, sync::Arc};
 
+use barriers::BarrierConnections;
+pub use barriers::BarrierKeeper;
 pub use budget::{Budget, LARGE};
 pub use catalog::{Catalog, TopicError};
 pub use counts::{RunCounts, SagaCounts};
+pub use databases::{DatabaseError, Databases};
 pub use error::Error;
 pub use listings::{Listings, Page};
-pub use mesh::Destinations;
-use mesh::MeshTransport;
+use mesh::{Destinations, MeshTransport};
 pub use platform::{Platform, PublishError, Publisher, SecretError};
 pub use runs::{Dependencies, MAX_ID, MAX_PAYLOAD, Runs, StartOptions, check_id};
-use sagamesh_ledger::{Ledger, OperatorKey, Quota};
+use sagamesh_ledger::{Barriers, Ledger, OperatorKey, Quota};
 use sagamesh_net::drain::Drain;
 use sagamesh_sidecar::link::Link;
 use sagamesh_store::Store;
@@ -100,7 +104,8 @@ pub struct Parts {
     pub ledger: Arc<Ledger>,
     pub quota: Arc<Quota>,
     pub budget: Arc<Budget>,
-    pub destinations: Arc<Destinations>,
+    pub databases: Arc<Databases>,
+    pub barriers: Arc<BarrierKeeper>,
     pub traffic: Arc<traffic::Traffic>,
 }
 
@@ -110,14 +115,18 @@ pub fn launch(connections: Connections, settings: Settings, drain: &Drain) -> Pa
     let Connections { store, link, platform, publisher, catalog } = connections;
     let Settings { backlog, memory, calls_per_destination, quota, egress, key, collector } = settings;
     let (clock, quota) = (Arc::new(SystemClock), Arc::new(Quota::new(quota)));
-    let ledger = Arc::new(Ledger::new(store.clone(), clock.clone(), key.clone(), quota.clone()));
     let destinations = Arc::new(Destinations::new(link, egress, calls_per_destination.get()));
+    let databases = Arc::new(Databases { platform: platform.clone(), destinations: destinations.clone() });
+    let connections = Arc::new(BarrierConnections::new(catalog.clone(), databases.clone()));
+    let barriers = Arc::new(Barriers::new(connections.clone(), store.clone()));
+    let ledger = Arc::new(Ledger::new(store.clone(), clock.clone(), key.clone(), quota.clone(), barriers.clone()));
+    let barriers = Arc::new(BarrierKeeper { connections, barriers, store: store.clone() });
     let budget = Arc::new(Budget::new(memory));
     let traffic = Arc::<traffic::Traffic>::default();
     let exporter = collector.map(spans::Exporter::spawn);
     let runs = Arc::new_cyclic(|runs| {
         let transport = Arc::new(MeshTransport {
-            destinations: destinations.clone(),
+            destinations,
             tokens: Default::default(),
             descriptors: Default::default(),
             traffic: traffic.clone(),
@@ -151,6 +160,7 @@ pub fn launch(connections: Connections, settings: Settings, drain: &Drain) -> Pa
     upkeep::count(listings.clone(), ledger.clone(), drain);
     upkeep::follow_time(store.clone(), runs.clone(), catalog, drain);
     upkeep::measure(store.clone(), budget.clone(), traffic.clone(), drain);
+    upkeep::keep_barriers(barriers.clone(), drain);
     upkeep::keep_lease(store);
-    Parts { runs, listings, ledger, quota, budget, destinations, traffic }
+    Parts { runs, listings, ledger, quota, budget, databases, barriers, traffic }
 }

@@ -130,6 +130,10 @@ struct HttpAttempt {
     span: Option<String>,
 }
 
+fn secrets_in(credentials: &HeaderMap) -> Vec<String> {
+    credentials.values().map(|value| String::from_utf8_lossy(value.as_bytes()).into()).collect()
+}
+
 /// The [`Budget`] makes a response wait, since it must never be dropped for want of memory.
 fn unbounded() -> Memory {
     Memory::new(usize::MAX)
@@ -169,7 +173,14 @@ impl Transport for MeshTransport {
         Ok(Prepared { endpoint, address, send: Box::pin(self.send(call, message)) })
     }
 
-    async fn decode(&self, run: &RunName, call: &CallPlan, reading: Reading) -> Option<Reading> {
+    async fn decode(&self, run: &RunName, call: &CallPlan, mut reading: Reading) -> Option<Reading> {
+        // A response that comes from a barrier has passed no sidecar, which would have taken the credentials out of it.
+        if let Some(stored) = reading.response.as_mut().filter(|stored| stored.row().is_some()) {
+            let mut credentials = HeaderMap::new();
+            Box::pin(self.add_credentials(run, call, &mut credentials)).await.ok()?;
+            stored.redact(&secrets_in(&credentials));
+            return Some(reading);
+        }
         let Some(stored) = reading.response.as_ref().filter(|_| call.is_grpc()) else { return Some(reading) };
         let method = Box::pin(self.method(run, call, grpc::KEPT_FOR)).await.ok()?;
         Some(Reading { response: Some(grpc::to_json(stored, &method)), ..reading })
@@ -190,7 +201,7 @@ impl MeshTransport {
     ) -> Result<HttpAttempt, Error> {
         let (mut request, mut credentials) = (self.build(call, origin, rendered)?, HeaderMap::new());
         let token = self.add_credentials(&call.run, call.spec(), &mut credentials).await?;
-        let secrets = credentials.values().map(|value| String::from_utf8_lossy(value.as_bytes()).into()).collect();
+        let secrets = secrets_in(&credentials);
         request.headers_mut().extend(credentials);
         let mut grpc_method = None;
         if origin.is_grpc {

@@ -9,13 +9,14 @@ use std::{
 };
 
 use prometheus::{HistogramVec, IntCounterVec, IntGauge};
+use sagamesh_crds::circuit_policy::{BarrierHealth, BarrierStatus};
 use sagamesh_net::{
     backoff::BackoffExt,
     telemetry::{CALL_SECONDS, Gauges, counter, gauge, histogram},
 };
 use sagamesh_saga::{Event, Outcome, Phase, Record, RunView, Stuck, without_values};
-use sagamesh_store::{Cause, Disk, Pause, RunName};
-use sagamesh_wire::{Backoff, time::now};
+use sagamesh_store::{BarrierName, Cause, Disk, Pause, RunName, barrier::Row};
+use sagamesh_wire::{Backoff, ServiceName, time::now};
 
 use crate::{Budget, RunCounts, Settings};
 
@@ -37,6 +38,9 @@ pub(crate) struct Metrics {
     stuck: Gauges<1>,
     unconfirmed: Gauges<1>,
     distrusted_probes: Gauges<2>,
+    distrusted_barriers: Gauges<1>,
+    unavailable_barriers: Gauges<1>,
+    settlements: IntCounterVec,
     pub in_memory: IntGauge,
     backlog: IntGauge,
     pub ledger_bytes: Gauges<1>,
@@ -78,6 +82,21 @@ impl Metrics {
                 "sagamesh_distrusted_probes",
                 "Probes that deny an action that succeeded.",
                 ["saga", "step"],
+            ),
+            distrusted_barriers: Gauges::new(
+                "sagamesh_distrusted_barriers",
+                "Barriers that a service does not keep.",
+                ["destination"],
+            ),
+            unavailable_barriers: Gauges::new(
+                "sagamesh_unavailable_barriers",
+                "Barriers that this replica cannot use.",
+                ["destination"],
+            ),
+            settlements: counter(
+                "sagamesh_barrier_settlements_total",
+                "Deliveries in doubt that a barrier settled.",
+                &["destination", "outcome"],
             ),
             in_memory: gauge("sagamesh_backlog_runs", "Runs in flight on this replica, as the backlog counts them."),
             backlog: gauge("sagamesh_backlog_limit_runs", "The backlog at which starts are refused."),
@@ -191,6 +210,23 @@ pub(crate) fn count(run_counts: &RunCounts) {
             counts.distrusted_probes.iter().map(move |step| ([saga.clone(), step.clone()], 1))
         }),
     );
+}
+
+pub(crate) fn count_barriers(statuses: &[(BarrierName, BarrierStatus)]) {
+    let count = |state| {
+        statuses.iter().map(move |(name, status)| ([name.service.to_string()], i64::from(status.state == state)))
+    };
+    METRICS.distrusted_barriers.replace(count(BarrierHealth::Distrusted));
+    METRICS.unavailable_barriers.replace(count(BarrierHealth::Unavailable));
+}
+
+pub(crate) fn settled(service: &ServiceName, row: &Row) {
+    let outcome = match row {
+        Row::Tombstone => "fenced",
+        Row::Committed { .. } => "committed",
+        Row::TooNew => return,
+    };
+    METRICS.settlements.with_label_values(&[&service.to_string(), outcome]).inc();
 }
 
 pub(crate) fn measure(budget: &Budget, pauses: &[Pause]) {

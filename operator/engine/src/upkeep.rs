@@ -12,7 +12,7 @@ use tokio::{
 };
 
 use crate::{
-    Budget, Catalog, Listings, Runs,
+    BarrierKeeper, Budget, Catalog, Listings, Runs,
     metrics::{self, METRICS},
     retention,
     traffic::Traffic,
@@ -73,6 +73,24 @@ pub fn count(listings: Listings, ledger: Arc<Ledger>, drain: &Drain) {
         loop {
             note_failure(&ledger, listings.run_counts().await.map(|counts| metrics::count(&counts)));
             sleep(5 * SECOND).await;
+        }
+    });
+}
+
+/// The connections are not drained, since the ledger serves the sidecars until the process ends.
+pub fn keep_barriers(keeper: Arc<BarrierKeeper>, drain: &Drain) {
+    let watched = keeper.clone();
+    supervise("tending barriers", async move { keeper.keep().await });
+    drain.supervise("watching barriers", async move {
+        loop {
+            drop(
+                watched
+                    .statuses()
+                    .await
+                    .map(|statuses| metrics::count_barriers(&statuses))
+                    .inspect_err(metrics::store_failed),
+            );
+            sleep(2 * SECOND).await;
         }
     });
 }

@@ -5,7 +5,6 @@ mod postgres;
 use std::time::Duration;
 
 use async_trait::async_trait;
-pub use postgres::Postgres;
 use sagamesh_crds::events::OutboxSpec;
 pub use sagamesh_store::outbox::{Held, Row, RowName, Survey};
 

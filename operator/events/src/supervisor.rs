@@ -34,7 +34,7 @@ pub struct Dependencies {
     pub broker: Option<Arc<dyn Broker>>,
     /// Whether the broker is to notice a store that has gone back.
     pub keeps_marks: bool,
-    pub outboxes: Box<dyn OutboxDatabases>,
+    pub outboxes: Arc<dyn OutboxDatabases>,
     pub catalog: watch::Receiver<Arc<Catalog>>,
 }
 
@@ -53,7 +53,7 @@ struct Supervisor {
     store: Arc<Store>,
     runs: Arc<Runs>,
     quota: Arc<Quota>,
-    outboxes: Box<dyn OutboxDatabases>,
+    outboxes: Arc<dyn OutboxDatabases>,
     topics: Topics,
 }
 

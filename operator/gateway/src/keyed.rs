@@ -55,7 +55,8 @@ impl Exchange<'_> {
         let own_rule =
             view.as_ref().and_then(|view| view.rules(&rewritten.method, rewritten.uri.path()).idempotency.clone());
         let deduplicates = own_rule.is_some() && view.is_some_and(|view| view.has_ledger());
-        let mut rule = own_rule.unwrap_or_default();
+        // The backend's own sidecar gives out the tokens.
+        let mut rule = Idempotency { barrier: None, ..own_rule.unwrap_or_default() };
         if self.claims.is_some() {
             (rule.credential_headers, rule.guesses_credentials) = (Vec::new(), false);
         }

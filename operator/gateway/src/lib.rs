@@ -97,7 +97,7 @@ impl Gateway {
         let memory = budget.up_to(75);
         let mesh = Arc::new(Mesh {
             outbound: Outbound::new(link.clone(), memory.clone(), drain.clone()),
-            inbound: Inbound::new(link.clone(), memory.clone(), drain.clone()),
+            inbound: Inbound::new(link.clone(), memory.clone(), drain.clone(), None),
             link,
             memory,
             budget,

@@ -1,9 +1,13 @@
 //! What became of one key. Pure: time comes in with each call.
 
+mod tokens;
+
 use sagamesh_wire::{
     Activity, Claim, ClaimId, Decision, Ending, Fingerprint, Reading, ServicePort, StoredResponse, status, time::Millis,
 };
 use serde::{Deserialize, Serialize};
+use tokens::Token;
+pub use tokens::{Reach, Settlement};
 
 /// A sidecar that has not renewed a claim for this long is silent.
 const SILENCE: Millis = 10_000;
@@ -21,6 +25,8 @@ pub struct Moment {
 pub struct Entry {
     fingerprint: Option<Fingerprint>,
     claims: Vec<(ClaimId, Delivery)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    tokens: Vec<Token>,
     /// Whether a claim that may have had an effect was dropped from the list.
     forgotten: bool,
     closed: bool,
@@ -45,6 +51,8 @@ enum Delivery {
     },
     Overran,
     Released,
+    /// A tombstone has its token.
+    Fenced,
     Died,
     #[serde(rename = "Answered")]
     Responded {
@@ -60,13 +68,13 @@ impl Delivery {
             }
             Self::Running { .. } | Self::Overran => Activity::Awaited,
             Self::Responded { status } if status::may_outlive(status) => Activity::Possible,
-            Self::Responded { .. } | Self::Released | Self::Died => Activity::Ended,
+            Self::Responded { .. } | Self::Released | Self::Fenced | Self::Died => Activity::Ended,
         }
     }
 
     fn may_have_had_effect(self) -> bool {
         match self {
-            Self::Released => false,
+            Self::Released | Self::Fenced => false,
             Self::Responded { status } => !status::refuses(status),
             _ => true,
         }
@@ -82,6 +90,7 @@ impl Entry {
             response: self.response.clone(),
             doubt: self.forgotten || others.into_iter().any(|(_, delivery)| delivery.may_have_had_effect()),
             activity: activities.chain(self.forgotten.then_some(Activity::Possible)).max().unwrap_or_default(),
+            barrier: self.barrier_state(moment),
         }
     }
 
@@ -105,8 +114,9 @@ impl Entry {
         if self.closed {
             return Decision::Closed { diverted_to: self.diverted_to.clone() };
         }
-        if reading.is_done() {
-            return reading.response.map_or(Decision::ResponseNotStored, Decision::Replay);
+        if reading.is_done() && !(claim.idempotent && self.may_be_busy_with_fenced()) {
+            let is_whole = |response: &StoredResponse| response.row().is_none_or(|row| row.has_body);
+            return reading.response.filter(is_whole).map_or(Decision::ResponseNotStored, Decision::Replay);
         }
         // A known id was given up by its sidecar before it arrived here.
         if reading.activity == Activity::Running || self.claims.iter().any(|(id, _)| *id == claim.id) {
@@ -121,7 +131,18 @@ impl Entry {
         }
         self.fingerprint = Some(claim.fingerprint.clone());
         self.add(claim.id, Delivery::Running { renewed_at: moment.now });
+        self.tokens.extend(claim.barrier.clone().map(|barrier| Token::new(claim.id, barrier, moment.now)));
         Decision::Deliver
+    }
+
+    /// Whether the claim repeats a call that is neither done nor running, so that what became of that decides it.
+    pub fn hangs_on_earlier(&self, claim: &Claim, moment: Moment) -> bool {
+        let reading = self.read(moment);
+        let is_repeat = |first: &Fingerprint| {
+            first.is_of_same_request(&claim.fingerprint) && first.is_by_same_caller(&claim.fingerprint)
+        };
+        self.fingerprint.as_ref().is_some_and(is_repeat)
+            && !(self.closed || reading.is_done() || reading.activity == Activity::Running)
     }
 
     pub fn renew(&mut self, claim: ClaimId, now: Millis) {
@@ -134,21 +155,35 @@ impl Entry {
 
     /// Changes only this claim, and only while it has not ended, so a record may come late or twice.
     pub fn record(&mut self, claim: ClaimId, ending: Ending) {
-        let has_succeeded = self.status().is_some_and(|status| status < 400);
-        let (delivery, mut response) = match ending {
+        let (delivery, response) = match ending {
             Ending::Released => (Delivery::Released, None),
             Ending::Died => (Delivery::Died, None),
             Ending::Overran => (Delivery::Overran, None),
+            Ending::Responded { status, .. } if status::refuses(status) && self.is_being_fenced(claim) => {
+                (Delivery::Died, None)
+            }
             Ending::Responded { status, response } => (Delivery::Responded { status }, response),
         };
-        match self.claims.iter_mut().find(|(id, _)| *id == claim) {
-            Some((_, open @ (Delivery::Running { .. } | Delivery::Overran))) => *open = delivery,
-            Some(_) => return,
-            None => {
-                // Nothing tells whose request this responds to, so it is shown to no one.
-                response = None;
-                self.add(claim, delivery);
+        let is_success = matches!(delivery, Delivery::Responded { status: ..300 });
+        match self.claims.iter().find(|(id, _)| *id == claim) {
+            Some((_, Delivery::Running { .. } | Delivery::Overran)) => self.end(claim, delivery, response),
+            // The service has passed over the tombstone.
+            Some((_, Delivery::Fenced)) if is_success => self.end(claim, delivery, response),
+            Some(_) if is_success && response.is_some() && self.rests_on_row(claim) => {
+                self.responded_by = None;
+                self.end(claim, delivery, response);
             }
+            Some(_) => {}
+            // Nothing tells whose request this responds to, so it is shown to no one.
+            None => self.end(claim, delivery, None),
+        }
+    }
+
+    fn end(&mut self, claim: ClaimId, delivery: Delivery, response: Option<StoredResponse>) {
+        let has_succeeded = self.status().is_some_and(|status| status < 400);
+        match self.claims.iter_mut().find(|(id, _)| *id == claim) {
+            Some((_, open)) => *open = delivery,
+            None => self.add(claim, delivery),
         }
         if matches!(delivery, Delivery::Responded { .. }) && !has_succeeded {
             (self.responded_by, self.response) = (Some(claim), response);
@@ -157,7 +192,10 @@ impl Entry {
 
     /// Whether repeats get the response of this claim.
     pub fn replays(&self, claim: ClaimId, moment: Moment) -> bool {
-        self.responded_by == Some(claim) && !self.closed && self.read(moment).is_done()
+        self.responded_by == Some(claim)
+            && !self.closed
+            && self.read(moment).is_done()
+            && !self.may_be_busy_with_fenced()
     }
 
     /// No claim is granted from now on. Those that were granted stay, and can still be recorded.
@@ -185,7 +223,9 @@ impl Entry {
         if self.claims.len() >= MAX_CLAIMS {
             let spare = self.claims.iter().enumerate().filter(|(_, (id, _))| Some(*id) != self.responded_by);
             if let Some((oldest, _)) = spare.min_by_key(|(at, (_, delivery))| (delivery.may_have_had_effect(), *at)) {
-                self.forgotten |= self.claims.remove(oldest).1.may_have_had_effect();
+                let (dropped, delivery) = self.claims.remove(oldest);
+                self.forgotten |= delivery.may_have_had_effect();
+                self.tokens.retain(|token| token.claim != dropped);
             }
         }
         self.claims.push((id, delivery));

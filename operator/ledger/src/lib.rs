@@ -1,10 +1,13 @@
-//! The ledger, which knows what became of each keyed call. Each operation is one transaction on one [`entry::Entry`].
+//! The ledger, which knows what became of each keyed call. Each operation is one transaction on one [`entry::Entry`],
+//! or two where a barrier is asked in between.
 
+mod barriers;
 pub mod entry;
 mod key;
 mod quota;
 
 use std::{
+    ops::ControlFlow,
     sync::{
         Arc,
         atomic::{AtomicI64, Ordering::Relaxed},
@@ -12,16 +15,20 @@ use std::{
     time::Duration,
 };
 
-use entry::{Entry, Moment};
+pub use barriers::{Audit, BarrierTables, Barriers};
+use entry::{Entry, Moment, Reach, Settlement};
 pub use key::OperatorKey;
 pub use quota::Quota;
 use sagamesh_crds::gateway::SUFFIX;
-use sagamesh_store::{self as store, EntryStore, RunName};
+use sagamesh_store::{self as store, BarrierName, EntryStore, RunName};
 use sagamesh_wire::{
     Activity, Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Identity, Reading, ServicePort,
     time::{Clock, Millis, millis},
 };
+use tokio::time::timeout;
 
+/// Well within the time for which a sidecar waits for its claim.
+const BARRIER_TIMEOUT: Duration = Duration::from_secs(3);
 /// However short its `ttl`, an entry does not expire under a delivery that is still being renewed.
 const WHILE_RUNNING: Millis = 60_000;
 
@@ -30,6 +37,7 @@ pub struct Ledger {
     clock: Arc<dyn Clock>,
     key: OperatorKey,
     quota: Arc<Quota>,
+    barriers: Arc<Barriers>,
     listening_since: AtomicI64,
 }
 
@@ -37,11 +45,19 @@ pub struct Recorded {
     pub replays: bool,
     /// The run that had already closed the key, and so may have gone on without this record.
     pub late: Option<(RunName, Reading)>,
+    /// A barrier had shown that this delivery could have no effect.
+    pub was_fenced: bool,
 }
 
 impl Ledger {
-    pub fn new(store: Arc<dyn EntryStore>, clock: Arc<dyn Clock>, key: OperatorKey, quota: Arc<Quota>) -> Self {
-        Self { store, key, quota, listening_since: clock.now().into(), clock }
+    pub fn new(
+        store: Arc<dyn EntryStore>,
+        clock: Arc<dyn Clock>,
+        key: OperatorKey,
+        quota: Arc<Quota>,
+        barriers: Arc<Barriers>,
+    ) -> Self {
+        Self { store, key, quota, barriers, listening_since: clock.now().into(), clock }
     }
 
     pub async fn claim(&self, id: &EntryId, mut claim: Claim) -> store::Result<Decision> {
@@ -49,11 +65,63 @@ impl Ledger {
         claim.fingerprint.credential = claim.fingerprint.credential.map(|digest| self.key.blind(&digest));
         claim.fingerprint.context = claim.fingerprint.context.map(|digest| self.key.blind(&digest));
         let is_full = self.is_full(id);
-        self.update(id, claim.ttl, move |entry, moment| match is_full && *entry == Entry::default() {
-            true => Decision::QuotaReached,
-            false => entry.claim(&claim, moment),
-        })
-        .await
+        let (ttl, claim) = (claim.ttl, Arc::new(claim));
+        let repeat = claim.clone();
+        let decide_or_settle = move |entry: &mut Entry, moment| {
+            if is_full && *entry == Entry::default() {
+                return ControlFlow::Break(Decision::QuotaReached);
+            }
+            let awaits_barrier = entry.awaits_barrier(moment) && entry.hangs_on_earlier(&repeat, moment);
+            match awaits_barrier {
+                true => ControlFlow::Continue(entry.begin_settling(Reach::InDoubt, moment)),
+                false => ControlFlow::Break(entry.claim(&repeat, moment)),
+            }
+        };
+        let settlements = match self.update(id, ttl, decide_or_settle).await? {
+            ControlFlow::Break(decision) => return Ok(decision),
+            ControlFlow::Continue(doubts) => Box::pin(self.ask_barriers(id, doubts)).await,
+        };
+        let decide = move |entry: &mut Entry, moment| {
+            settlements.iter().for_each(|(claim, settlement)| entry.settle(*claim, settlement));
+            let waits = !claim.idempotent && entry.awaits_barrier(moment) && entry.hangs_on_earlier(&claim, moment);
+            if waits { Decision::Running } else { entry.claim(&claim, moment) }
+        };
+        Box::pin(self.update(id, ttl, decide)).await
+    }
+
+    /// Leaves out what cannot be told now.
+    async fn ask_barriers(&self, id: &EntryId, doubts: Vec<(ClaimId, Digest)>) -> Vec<(ClaimId, Settlement)> {
+        let mut settlements = Vec::new();
+        for (claim, barrier) in doubts {
+            let barrier = BarrierName { service: id.service.clone(), id: barrier };
+            let Ok(Some(settlement)) = timeout(BARRIER_TIMEOUT, self.barriers.settle(&barrier, claim)).await else {
+                break;
+            };
+            settlements.push((claim, settlement));
+        }
+        settlements
+    }
+
+    async fn settle_and_read(
+        &self,
+        id: &EntryId,
+        reach: Reach,
+        first: impl Fn(&mut Entry) + Send + 'static,
+    ) -> store::Result<Reading> {
+        let begin = move |entry: &mut Entry, moment| {
+            first(entry);
+            (entry.begin_settling(reach, moment), entry.read(moment))
+        };
+        let (doubts, reading) = self.update(id, Duration::ZERO, begin).await?;
+        let settlements = Box::pin(self.ask_barriers(id, doubts)).await;
+        if settlements.is_empty() {
+            return Ok(reading);
+        }
+        let settle = move |entry: &mut Entry, moment| {
+            settlements.iter().for_each(|(claim, settlement)| entry.settle(*claim, settlement));
+            entry.read(moment)
+        };
+        Box::pin(self.update(id, Duration::ZERO, settle)).await
     }
 
     pub async fn renew(&self, id: &EntryId, claim: ClaimId) -> store::Result<()> {
@@ -61,15 +129,23 @@ impl Ledger {
     }
 
     pub async fn record(&self, id: &EntryId, claim: ClaimId, ending: Ending, ttl: Duration) -> store::Result<Recorded> {
-        self.write(id, ttl, ending.bytes(), move |entry, moment| {
+        // A response that was not read to its end may have come before the commit.
+        let whole = if let Ending::Responded { status, response: Some(_) } = ending { Some(status) } else { None };
+        let bytes = ending.bytes();
+        let record = move |entry: &mut Entry, moment| {
+            let was_fenced = entry.was_fenced(claim);
             entry.record(claim, ending.clone());
             let late = entry
                 .closed_by
                 .clone()
                 .map(|[namespace, saga, name]| (RunName { namespace, saga, name }, entry.read(moment)));
-            Recorded { replays: entry.replays(claim, moment), late }
-        })
-        .await
+            (Recorded { replays: entry.replays(claim, moment), late, was_fenced }, entry.barrier_of(claim, moment))
+        };
+        let (recorded, barrier) = self.write(id, ttl, bytes, record).await?;
+        if let Some((barrier, status)) = barrier.zip(whole) {
+            self.barriers.note(BarrierName { service: id.service.clone(), id: barrier }, claim, status);
+        }
+        Ok(recorded)
     }
 
     /// An entry that exists lives at least this much longer.
@@ -77,8 +153,9 @@ impl Ledger {
         self.update(id, ttl, |entry, _| entry.prolong()).await
     }
 
-    pub async fn read(&self, id: &EntryId) -> store::Result<Reading> {
-        self.update(id, Duration::ZERO, |entry, moment| entry.read(moment)).await
+    /// What its barrier can settle is settled first.
+    pub async fn read(&self, id: &EntryId, reach: Reach) -> store::Result<Reading> {
+        self.settle_and_read(id, reach, |_| {}).await
     }
 
     /// False too for a key that was diverted, since the other Service may have acted on it.
@@ -88,14 +165,13 @@ impl Ledger {
     }
 
     /// Closing and reading are one transaction: what this does not show can no longer happen.
-    pub async fn close(&self, id: &EntryId, run: &RunName) -> store::Result<Reading> {
+    pub async fn close(&self, id: &EntryId, run: &RunName, reach: Reach) -> store::Result<Reading> {
         let run = [&run.namespace, &run.saga, &run.name].map(String::clone);
-        self.update(id, Duration::ZERO, move |entry, moment| {
+        let close = move |entry: &mut Entry| {
             entry.close();
             entry.closed_by = Some(run.clone());
-            entry.read(moment)
-        })
-        .await
+        };
+        self.settle_and_read(id, reach, close).await
     }
 
     pub async fn divert(&self, id: &EntryId, to: ServicePort, ttl: Duration) -> store::Result<bool> {
@@ -123,7 +199,7 @@ impl Ledger {
         self.write(id, ttl, 0, change).await
     }
 
-    /// `bytes` is the size of the response that it brings.
+    /// `bytes` is the size of the response that it brings. With a `ttl` of zero, the entry lives as long as it would have.
     async fn write<T: Send + 'static>(
         &self,
         id: &EntryId,
@@ -146,10 +222,10 @@ impl Ledger {
             };
             let mut entry = before.clone();
             let value = change(&mut entry, moment);
+            let until_now = stored.and_then(|current| current.expires_at);
             let expires_at = match entry.read(moment).activity {
-                Activity::Running => {
-                    stored.and_then(|current| current.expires_at).max(Some(moment.now + millis(ttl).max(WHILE_RUNNING)))
-                }
+                Activity::Running => until_now.max(Some(moment.now + millis(ttl).max(WHILE_RUNNING))),
+                _ if ttl.is_zero() => until_now.or(Some(moment.now)),
                 _ => Some(moment.now + millis(ttl)),
             };
             ((entry != before).then(|| encode(&entry, expires_at.filter(|_| expires), key.as_ref())), Ok(value))

@@ -30,9 +30,11 @@ pub enum Effect {
         request: Rendered,
         needs_sidecar: bool,
     },
+    /// `is_overdue` tells that the step's `settleTimeout` has run out.
     Investigate {
         ledger: Option<ServiceName>,
         pods: Vec<Option<String>>,
+        is_overdue: bool,
     },
     /// `quiet` tells that every delivery had ended before the probe was sent.
     Probe {
@@ -313,7 +315,9 @@ impl Run {
 
     pub(super) fn investigate(&self, id: CallId, at: Millis, pass: &mut Pass<'_>) {
         if !pass.is_busy(id) && pass.reached(at) {
-            let effect = Effect::Investigate { ledger: self[id].ledger.clone(), pods: self[id].pods.clone() };
+            let is_overdue = self[id].has_settled_for(id.step_in(&self.plan).settle_timeout, pass.now);
+            let effect =
+                Effect::Investigate { ledger: self[id].ledger.clone(), pods: self[id].pods.clone(), is_overdue };
             pass.add(self.ticket(id), effect);
         }
     }

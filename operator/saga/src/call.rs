@@ -10,7 +10,7 @@ use sagamesh_crds::{
     saga::{self, Rendered},
 };
 use sagamesh_wire::{
-    Activity, Backoff, ServiceName,
+    Activity, Backoff, BarrierState, ServiceName,
     time::{Millis, millis},
 };
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,8 @@ use super::{
 
 /// Between looks for evidence.
 const POLL: Backoff = Backoff::from_millis(100, 5000);
+/// Between looks at a barrier that has been away for long. Each look adds to the history.
+const LONGEST_BARRIER_POLL: Millis = 300_000;
 
 #[derive(Debug, Default)]
 pub struct CallState {
@@ -115,10 +117,14 @@ impl Streak {
 struct Doubts {
     why: String,
     timed_out: bool,
-    /// The ledger cannot speak for one of them, most often since it went to a pod without a sidecar.
-    unledgered: bool,
-    /// One may still be running, whatever the ledger says.
+    /// One went to a pod without a sidecar.
+    bypassed_ledger: bool,
+    /// And that one may still be running, whatever the ledger says.
     lingers: bool,
+    /// The service said that the work may go on, which its sidecar may have recorded as a refusal.
+    may_be_misrecorded: bool,
+    /// The service said that, or that it is still working. Only a barrier can show that it has stopped.
+    continues: bool,
 }
 
 /// From the moment that the key is closed.
@@ -228,9 +234,10 @@ impl CallState {
             Outcome::Unknown { why, kind, .. } => {
                 let doubts = self.doubts.get_or_insert_with(|| Doubts { why: why.clone(), ..Doubts::default() });
                 doubts.timed_out |= *kind == Doubt::TimedOut;
-                let unledgered = endpoint.ledger.is_none() || *kind == Doubt::Continuing;
-                doubts.unledgered |= unledgered;
-                doubts.lingers |= (unledgered && *kind != Doubt::Responded) || *kind == Doubt::StillWorking;
+                doubts.bypassed_ledger |= endpoint.ledger.is_none();
+                doubts.lingers |= endpoint.ledger.is_none() && *kind != Doubt::Responded;
+                doubts.may_be_misrecorded |= *kind == Doubt::Continuing;
+                doubts.continues |= matches!(kind, Doubt::Continuing | Doubt::StillWorking);
             }
         }
     }
@@ -312,10 +319,27 @@ impl CallState {
             .chain(&mut self.last_at)
     }
 
+    pub fn barrier(&self) -> BarrierState {
+        self.settling.as_ref().map_or(BarrierState::Absent, |settling| settling.evidence.barrier)
+    }
+
+    /// Whether the ledger cannot speak for some attempt that is in doubt.
+    fn is_unledgered(&self, doubts: &Doubts) -> bool {
+        doubts.bypassed_ledger || (doubts.may_be_misrecorded && self.barrier() != BarrierState::Settled)
+    }
+
+    pub fn has_settled_for(&self, period: Duration, now: Millis) -> bool {
+        self.settling.as_ref().is_some_and(|settling| now >= settling.since + millis(period))
+    }
+
     fn activity(&self) -> Activity {
         let Some(doubts) = &self.doubts else { return Activity::Ended };
-        let unseen = if doubts.lingers { Activity::Possible } else { Activity::Ended };
+        let may_go_on = doubts.lingers || (doubts.continues && self.barrier() != BarrierState::Settled);
+        let unseen = if may_go_on { Activity::Possible } else { Activity::Ended };
         match &self.settling {
+            Some(settling) if self.barrier() == BarrierState::Awaited => {
+                settling.evidence.activity.max(Activity::Awaited)
+            }
             Some(settling) if settling.evidence.pods_ended => Activity::Ended,
             Some(settling) => settling.evidence.activity.max(unseen),
             None => Activity::Possible,
@@ -339,14 +363,14 @@ impl CallState {
         let Some(settling) = &self.settling else {
             return (self.doubts.is_some() || self.ledger.is_some()).then_some(0);
         };
-        let deadline = settling.since + millis(settle_timeout);
+        let deadline = settling.deadline(settle_timeout);
         (self.awaits_record() && settling.looked_at < deadline).then(|| settling.next_look().min(deadline))
     }
 
     /// When to look again, before its run's locks go to another run that a late delivery could overtake.
     pub fn look_before_unlocking(&self, settle_timeout: Duration) -> Option<Millis> {
         let Some(settling) = &self.settling else { return Some(0) };
-        let deadline = settling.since + millis(settle_timeout);
+        let deadline = settling.deadline(settle_timeout);
         (settling.looked_at < deadline).then(|| settling.next_look().min(deadline))
     }
 
@@ -360,7 +384,13 @@ impl CallState {
 }
 
 impl Settling {
+    /// A barrier is sure to answer in the end, so it is waited for however long it is away.
+    fn deadline(&self, settle_timeout: Duration) -> Millis {
+        if self.evidence.barrier == BarrierState::Awaited { Millis::MAX } else { self.since + millis(settle_timeout) }
+    }
+
     fn next_look(&self) -> Millis {
-        self.looked_at + millis(POLL.delay(self.looks, 0.0))
+        let waited = if self.evidence.barrier == BarrierState::Awaited { self.looked_at - self.since } else { 0 };
+        self.looked_at + millis(POLL.delay(self.looks, 0.0)).max((waited / 10).min(LONGEST_BARRIER_POLL))
     }
 }

@@ -5,7 +5,7 @@
 //! the condition is tried on a response that nobody could have meant. If it holds for that too, it has said nothing.
 
 use sagamesh_crds::{Json, expression::Expression, saga};
-use sagamesh_wire::status;
+use sagamesh_wire::{FromRow, headers::BARRIER, status};
 
 use super::{CallId, Response, Run};
 
@@ -107,6 +107,29 @@ impl Run {
     }
 
     pub(super) fn meaning(&self, id: CallId, spec: &saga::CallPlan, response: &Response) -> Meaning {
+        let meaning = self.meaning_as_given(id, spec, response);
+        let row = || response.headers.get(BARRIER.as_str()).and_then(Json::as_scalar).map(FromRow::parse);
+        let Some(row) = spec.conditions().next().filter(|_| response.is_2xx()).and_then(|_| row()) else {
+            return meaning;
+        };
+        // A condition such as `has(response.body.error)` would take what a barrier's row lacks for good news.
+        let reads = |part| {
+            let mut paths = spec.conditions().flat_map(Expression::paths);
+            paths.any(|path| path.field(0) == Some("response") && path.field(1).is_none_or(|field| field == part))
+        };
+        let differs = |status| self.meaning_as_given(id, spec, &Response { status, ..response.clone() }) != meaning;
+        let missing = [
+            ("headers", reads("headers")),
+            ("body", !row.has_body && reads("body")),
+            ("status", !row.has_status && [201, 204].into_iter().any(differs)),
+        ];
+        let missing = missing.into_iter().find(|(_, is_missed)| *is_missed);
+        missing.map_or(meaning, |(part, _)| {
+            Meaning::Unclear(format!("its row in the barrier has no {part} for the conditions"))
+        })
+    }
+
+    fn meaning_as_given(&self, id: CallId, spec: &saga::CallPlan, response: &Response) -> Meaning {
         let has_conditions = spec.reject_when.is_some() || spec.succeed_when.is_some();
         let once = has_conditions.then(|| Response { body: response.body.to_read_once(), ..response.clone() });
         let response = once.as_ref().unwrap_or(response);

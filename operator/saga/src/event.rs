@@ -6,7 +6,7 @@ use sagamesh_crds::{
     Json,
     saga::{Lock, Rendered, Sensitive, TrackedOutcome},
 };
-use sagamesh_wire::{Activity, Digest, Identity, ServiceName, StoredResponse, time::Millis};
+use sagamesh_wire::{Activity, BarrierState, Digest, Identity, ServiceName, StoredResponse, time::Millis};
 use serde::{Deserialize, Serialize};
 
 use crate::{ChildOf, ChildReport, ChildStatus, Stop, call::Counters, trace::Parent};
@@ -405,6 +405,8 @@ pub struct Evidence {
     pub activity: Activity,
     /// Whether every pod that the call was sent to has ended.
     pub pods_ended: bool,
+    #[serde(default, skip_serializing_if = "BarrierState::is_absent")]
+    pub barrier: BarrierState,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

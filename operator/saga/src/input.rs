@@ -89,6 +89,14 @@ pub enum Reply {
     TimedOut(String),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LateRecord {
+    NoSuccess,
+    Success,
+    /// Of a delivery that its barrier had ruled out.
+    SuccessPastBarrier,
+}
+
 impl Reply {
     /// From the engine itself, or from the broker.
     pub fn own(status: u16, detail: Option<String>) -> Self {
@@ -238,8 +246,8 @@ impl Run {
         }
     }
 
-    /// The ledger got a record for a key that was already closed. `effect` tells that it is of a success.
-    pub fn report(&mut self, key: &str, reading: &Reading, effect: bool, now: Millis) {
+    /// The ledger got a record for a key that was already closed.
+    pub fn report(&mut self, key: &str, reading: &Reading, record: LateRecord, now: Millis) {
         let is_ours = |(call, _): &(CallId, u32)| self.call(*call).is_some() && call.spec(&self.plan).is_some();
         let Some((call, generation)) = CallId::of_key(&self.plan, key).filter(is_ours) else { return };
         let is_current = generation == self[call].generation;
@@ -248,7 +256,7 @@ impl Run {
             self.record(Event::Investigated { call, evidence: self.judge_reading(call, reading, false) }, now);
         }
         let was_passed_over = if is_current { self[call].overtaken } else { self[call].retried_in_doubt };
-        if effect && was_passed_over {
+        if record == LateRecord::SuccessPastBarrier || (record == LateRecord::Success && was_passed_over) {
             self.note_late_effect(call, now);
         }
     }

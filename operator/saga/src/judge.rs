@@ -94,7 +94,7 @@ impl Run {
             }
             _ => Finding::Unclear,
         };
-        Evidence { finding, activity, pods_ended }
+        Evidence { finding, activity, pods_ended, barrier: reading.barrier }
     }
 
     /// Whether a compensation passed only on a 404 or 410, which to anything but a DELETE may mean "no such route".

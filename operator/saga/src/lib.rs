@@ -47,7 +47,7 @@ pub use event::{
     CallId, EnqueuedRequest, Event, Outcome, Phase, Record, Response, SelectedEndpoint, Start, Starter, Stuck,
 };
 pub use fold::fold;
-pub use input::{Input, Reply, Ticket};
+pub use input::{Input, LateRecord, Reply, Ticket};
 pub use labels::{MAX_LABEL, without_values};
 pub use narrate::{PROBE_IS_UNCHECKED, PROBE_SAYS_NO, PROBE_SAYS_YES, REMINDER_FAILED, REMINDS};
 pub use probe::Trust;

@@ -1,7 +1,10 @@
 //! Waiting for locks, and letting them go.
 
 use sagamesh_crds::Duration;
-use sagamesh_wire::time::{Millis, millis};
+use sagamesh_wire::{
+    BarrierState,
+    time::{Millis, millis},
+};
 
 use super::{
     CallId, Event, LockState, Phase, Run, Starter,
@@ -90,6 +93,10 @@ impl Run {
             let settle_timeout = self.plan.steps[id.step].settle_timeout;
             let in_case = || self.may_land_late(id).then(|| self[id].look_before_unlocking(settle_timeout)).flatten();
             let look = self[id].look_while_running().or_else(in_case);
+            if look.is_some() && self[id].barrier() == BarrierState::Awaited {
+                // That wait has no end of its own, so `stuckAfter` has to tell of it.
+                pass.working.get_or_insert(id);
+            }
             look.into_iter().for_each(|at| self.investigate(id, at, pass));
             is_quiet &= look.is_none() && self[id].in_flight.is_none() && !self[id].late_effect;
         }

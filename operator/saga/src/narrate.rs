@@ -9,7 +9,10 @@ use sagamesh_crds::{
     Json,
     saga::{Awaited, CallPlan, Lock, MASK, Recipient, Rendered, TrackedOutcome},
 };
-use sagamesh_wire::{Activity, time::Millis};
+use sagamesh_wire::{
+    time::Millis,
+    {Activity, BarrierState},
+};
 
 use super::{
     CallId, ChildStatus, Event, HistoryItem, Phase, Record, Response, Run, Stop,
@@ -104,6 +107,8 @@ fn tone(event: &Event) -> Tone {
         _ => Tone::Plain,
     }
 }
+
+pub(super) const AWAITS_BARRIER: &str = "waiting for its barrier, which is unavailable or held by an open transaction";
 
 impl Run {
     /// Leaves out what the lines around it already say, and repeated looks that found nothing new.
@@ -244,9 +249,18 @@ impl Run {
                 Finding::Refused { status, .. } => {
                     format!("key closed; the ledger shows that it was rejected, with {status}")
                 }
+                Finding::Nothing if evidence.barrier == BarrierState::Settled => {
+                    "key closed; the barrier shows that nothing was committed, and nothing can be".into()
+                }
                 Finding::Nothing => "key closed; the ledger shows no delivery".into(),
                 Finding::Unclear if evidence.activity == Activity::Running => {
                     "key closed; the service is still working on it".into()
+                }
+                Finding::Unclear if evidence.barrier == BarrierState::Awaited => {
+                    format!("key closed; {AWAITS_BARRIER}")
+                }
+                Finding::Unclear if evidence.barrier == BarrierState::Settled => {
+                    "key closed; the call has ended, but what is known of its response does not tell the outcome".into()
                 }
                 Finding::Unclear | Finding::Distrusted | Finding::Unchecked => {
                     "key closed; the ledger cannot tell what became of it".into()

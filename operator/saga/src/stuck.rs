@@ -1,12 +1,16 @@
 //! When a run needs a person.
 
 use sagamesh_crds::{Duration, saga::Kind};
-use sagamesh_wire::time::{Millis, millis};
+use sagamesh_wire::{
+    BarrierState,
+    time::{Millis, millis},
+};
 
 use super::{
     CallId, Event, Phase, Run, Stuck,
     advance::Pass,
     event::{Outcome, Verdict},
+    narrate::AWAITS_BARRIER,
     view::timestamp,
 };
 
@@ -93,6 +97,7 @@ impl Run {
                 return;
             }
             let last = match &self[call].last {
+                _ if self[call].barrier() == BarrierState::Awaited => format!("; {AWAITS_BARRIER}"),
                 Some(Outcome::Declined { why, .. } | Outcome::Unsent { why } | Outcome::Unknown { why, .. }) => {
                     format!("; last: {why}")
                 }

@@ -20,8 +20,10 @@ pub mod topology;
 use std::{io, sync::Arc, time::Duration};
 
 use authority::Authority;
-use sagamesh_engine::{Budget, Connections, Error, Listings, Parts, Platform, Publisher, Runs, traffic::Traffic};
-use sagamesh_events::{Broker, Status, outbox::Postgres};
+use sagamesh_engine::{
+    BarrierKeeper, Budget, Connections, Error, Listings, Parts, Platform, Publisher, Runs, traffic::Traffic,
+};
+use sagamesh_events::{Broker, Status};
 use sagamesh_ledger::Ledger;
 use sagamesh_net::{drain::Drain, task::supervise, tls::Credentials};
 use sagamesh_saga::RunView;
@@ -65,6 +67,7 @@ pub struct Server {
     pub store: Arc<Store>,
     pub runs: Arc<Runs>,
     pub listings: Listings,
+    pub barriers: Arc<BarrierKeeper>,
     ledger: Arc<Ledger>,
     budget: Arc<Budget>,
     traffic: Arc<Traffic>,
@@ -95,23 +98,23 @@ impl Server {
             publisher: broker.clone().map(|broker| broker as Arc<dyn Publisher>),
             catalog: catalog.clone(),
         };
-        let Parts { runs, listings, ledger, quota, budget, destinations, traffic } =
+        let Parts { runs, listings, ledger, quota, budget, databases, barriers, traffic } =
             sagamesh_engine::launch(connections, engine, &engine_drain);
         sagamesh_net::http::count_buffers_in(budget.memory().up_to(25));
-        let outboxes = Box::new(Postgres { platform: platform.clone(), destinations });
         let events = sagamesh_events::Dependencies {
             store: store.clone(),
             runs: runs.clone(),
             quota,
             broker,
             keeps_marks: is_lasting,
-            outboxes,
+            outboxes: databases,
             catalog,
         };
         let server = Arc::new(Self {
             store,
             runs,
             listings,
+            barriers,
             ledger,
             budget,
             traffic,

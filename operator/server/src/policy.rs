@@ -90,6 +90,7 @@ fn idempotency(idempotency: spec::Idempotency) -> Idempotency {
         guesses_credentials: idempotency.credential_headers.is_none(),
         credential_headers: idempotency.credential_headers.map_or(Idempotency::default().credential_headers, canonical),
         scope_headers: canonical(idempotency.scope_headers),
+        barrier: idempotency.barrier.map(|barrier| barrier.id()),
     }
 }
 

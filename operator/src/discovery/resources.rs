@@ -47,6 +47,7 @@ pub fn add(observed: &Observed, topology: &mut Topology) -> Vec<Report> {
         outboxes: valid(outboxes),
         subscriptions: valid(subscriptions),
         topics: valid(topics),
+        ..Default::default()
     };
     topology.gateways = valid(&observed.gateways);
     let of_saga = |plan: &Plan, namespace: &str| {

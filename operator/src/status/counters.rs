@@ -1,4 +1,4 @@
-//! What changes by itself in statuses: a Saga's runs, a CircuitPolicy's open breakers, and how events are flowing.
+//! What changes by itself in statuses: a Saga's runs, a CircuitPolicy's open breakers and barriers, and how events are flowing.
 //!
 //! Two replicas would count at different moments and overwrite each other without end, so only the leader writes them.
 
@@ -6,13 +6,14 @@ use std::{sync::Arc, time::Duration};
 
 use kube::{Client, ResourceExt};
 use sagamesh_crds::{
-    circuit_policy::PolicyStatus,
+    circuit_policy::{Barrier, BarrierStatus, CircuitPolicySpec, PolicyStatus},
     events::{Outbox, OutboxStatus, Subscription, SubscriptionStatus, deliveries_of},
     saga::SagaStatus,
 };
 use sagamesh_engine::RunCounts;
 use sagamesh_events::{Kind, Status};
 use sagamesh_server::{Server, Topology, breakers::Reported, flows::FlowView, notices::Notice};
+use sagamesh_store::BarrierName;
 use tokio::sync::watch;
 
 use super::{Condition, Fields, Owner, Report, stated};
@@ -44,6 +45,7 @@ async fn publish(
     open.retain(|reported| {
         topology.destination(&reported.breaker.port).is_some_and(|destination| reported.is_of(destination))
     });
+    let barriers = server.barriers.statuses().await?;
     for report in reports.iter() {
         let (kind, object) = (&report.kind.kind, &report.object);
         if report.conditions.is_empty()
@@ -51,7 +53,7 @@ async fn publish(
         {
             drop(observed(kind, object, report.publish(client)).await);
         }
-        let counters = counters(report, &counts, &open);
+        let counters = counters(report, &counts, &open, &barriers);
         if !report.is_current(Owner::Counters, &counters) {
             drop(observed(kind, object, report.apply(client, Owner::Counters, counters)).await);
         }
@@ -95,7 +97,12 @@ fn of_flow(report: &Report, flows: &[Status], counts: &RunCounts, topology: &Top
     ))
 }
 
-fn counters(report: &Report, counts: &RunCounts, open: &[Reported]) -> Fields {
+fn counters(
+    report: &Report,
+    counts: &RunCounts,
+    open: &[Reported],
+    barriers: &[(BarrierName, BarrierStatus)],
+) -> Fields {
     let (namespace, name) = (report.object.namespace().unwrap_or_default(), report.object.name_any());
     let counts_of = |saga: String| counts.get(&(namespace.clone(), saga)).cloned().unwrap_or_default();
     let if_any = |steps: Vec<String>| Some(steps).filter(|steps| !steps.is_empty());
@@ -121,7 +128,13 @@ fn counters(report: &Report, counts: &RunCounts, open: &[Reported]) -> Fields {
                 (port.service.namespace == namespace && target["name"] == port.service.name)
                     && (target["port"].is_null() || target["port"] == port.port)
             };
+            let spec = CircuitPolicySpec::read(&report.object.data["spec"]);
+            let ids = Vec::from_iter(spec.iter().flat_map(CircuitPolicySpec::barriers).map(Barrier::id));
+            let own = barriers.iter().filter(|(BarrierName { service, id }, _)| {
+                service.namespace == namespace && target["name"] == service.name && ids.contains(id)
+            });
             stated(PolicyStatus {
+                barriers: Some(Vec::from_iter(own.map(|(_, status)| status.clone()))).filter(|own| !own.is_empty()),
                 open_breakers: Some(open.iter().filter(is_its).count() as i64),
                 ..PolicyStatus::default()
             })

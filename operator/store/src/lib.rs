@@ -6,6 +6,7 @@
 //! What the run driver and the ledger need of it are traits, which the simulation implements in memory.
 
 pub mod backup;
+pub mod barrier;
 mod continuity;
 mod copy;
 mod cursors;
@@ -13,6 +14,7 @@ mod database;
 mod decision;
 mod declared;
 mod definitions;
+mod distrust;
 mod expiry;
 mod kept;
 mod labels;
@@ -30,6 +32,7 @@ mod probes;
 mod runs;
 mod search;
 mod skipped;
+pub mod tenant;
 mod worker;
 
 use std::{path::PathBuf, sync::Arc};
@@ -44,6 +47,7 @@ pub use database::{
 pub use decision::Decision;
 pub use declared::Declared;
 pub use definitions::{Definition, DefinitionStore};
+pub use distrust::{BarrierName, DistrustStore};
 pub use expiry::Ended;
 pub use kept::{KeptEvent, kept_events_owner};
 pub use ledger::{DecideEntry, EntryKey, EntryStore, StoredEntry};

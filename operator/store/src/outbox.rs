@@ -11,21 +11,14 @@ mod shape;
 use std::{pin::pin, time::Duration};
 
 use futures::TryStreamExt;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 use sagamesh_crds::events::Columns;
 use shape::Shape;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    task::AbortHandle,
-};
 use tokio_postgres::{
-    Client, SimpleQueryMessage,
-    config::Host,
-    tls::MakeTlsConnect,
+    SimpleQueryMessage,
     types::{ToSql, Type},
 };
 
-use crate::{Url, UrlError, database::tls};
+use crate::tenant::Connection;
 
 /// A relay that has frozen must give the table up.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = '20s';
@@ -56,25 +49,6 @@ impl From<tokio_postgres::Error> for Error {
     }
 }
 
-/// A database's URL. It comes from a tenant, so nothing in it may name a file or a socket of the operator's.
-pub struct Source {
-    pub host: String,
-    pub port: u16,
-    url: Url,
-}
-
-impl Source {
-    pub fn parse(url: &[u8]) -> Result<Self, UrlError> {
-        let mut url: Url = String::from_utf8_lossy(url).parse()?;
-        url.config.application_name("sagamesh-relay").get_user().ok_or(UrlError::Form)?;
-        if url.identity.is_some() {
-            return Err(UrlError::Parameter("an Outbox cannot use sslcert and sslkey".into()));
-        }
-        let [Host::Tcp(host)] = url.config.get_hosts() else { return Err(UrlError::Form) };
-        Ok(Self { host: host.to_ascii_lowercase(), port: *url.config.get_ports().first().unwrap_or(&5432), url })
-    }
-}
-
 /// Each field is cut off just past the limit, so that it is known to be too large.
 pub struct Row {
     pub name: RowName,
@@ -97,55 +71,34 @@ pub struct Held {
     pub ids: Vec<String>,
 }
 
-struct Socket(AbortHandle);
-
-impl Drop for Socket {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
 /// No other relay can open the table while this lives.
 pub struct Table {
     shape: Shape,
-    client: Client,
+    connection: Connection,
     /// Commits, and takes the lock again.
     renew: String,
-    _socket: Socket,
 }
 
 impl Table {
-    pub async fn open(
-        mut source: Source,
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        ca: Option<&[u8]>,
-        name: &str,
-        columns: &Columns,
-    ) -> Result<Self, Error> {
-        let roots = ca.map(|pem| CertificateDer::pem_slice_iter(pem).collect()).transpose();
-        let roots = roots.map_err(|_| Error::Database("caFrom is not PEM".into()))?;
-        if roots.is_some() {
-            source.url.expect_tls();
-        }
-        let mut tls =
-            tls::connector(source.url.verify, roots, None).map_err(|error| Error::Database(error.to_string()))?;
-        let Ok(tls) = MakeTlsConnect::<tokio::net::TcpStream>::make_tls_connect(&mut tls, &source.host);
-        let (client, socket) = source.url.config.connect_raw(stream, tls).await?;
-        let _socket = Socket(tokio::spawn(socket).abort_handle());
+    pub async fn open(connection: Connection, name: &str, columns: &Columns) -> Result<Self, Error> {
+        let client = &connection.client;
         client.batch_execute(BEGIN).await?;
 
-        let shape = Shape::read(&client, name, columns).await?;
+        let shape = Shape::read(client, name, columns).await?;
         let lock = format!("(hashtext('sagamesh outbox'), {}::oid::int)", shape.oid);
         // The first try may fall between two transactions of another relay, which then takes the lock back before the second.
         for pause in [CLAIM_PAUSE, Duration::ZERO] {
             let replies =
                 client.simple_query(&format!("COMMIT; {BEGIN}; SELECT pg_try_advisory_xact_lock{lock}")).await?;
-            if !replies.iter().any(|reply| matches!(reply, SimpleQueryMessage::Row(row) if row.get(0) == Some("t"))) {
+            if !replies
+                .iter()
+                .any(|reply| matches!(reply, SimpleQueryMessage::Row(row) if matches!(row.try_get(0), Ok(Some("t")))))
+            {
                 return Err(Error::Taken);
             }
             tokio::time::sleep(pause).await;
         }
-        Ok(Self { shape, client, renew: format!("COMMIT; {BEGIN}; SELECT pg_advisory_xact_lock{lock}"), _socket })
+        Ok(Self { shape, connection, renew: format!("COMMIT; {BEGIN}; SELECT pg_advisory_xact_lock{lock}") })
     }
 
     /// Otherwise the data is text, which may or may not be JSON.
@@ -158,7 +111,7 @@ impl Table {
         &self,
         statement: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T, Error> {
-        let (result, renewed) = futures::join!(statement, self.client.batch_execute(&self.renew));
+        let (result, renewed) = futures::join!(statement, self.connection.client.batch_execute(&self.renew));
         Ok(result.and_then(|value| renewed.map(|()| value))?)
     }
 
@@ -171,7 +124,7 @@ impl Table {
             (&(max_data as i32 + 1), Type::INT4),
         ];
         self.committed(async {
-            let mut found = pin!(self.client.query_typed_raw(&self.shape.unsent, params).await?);
+            let mut found = pin!(self.connection.client.query_typed_raw(&self.shape.unsent, params).await?);
             let (mut rows, mut bytes) = (Vec::new(), 0);
             while bytes < BATCH_BYTES
                 && let Some(row) = found.try_next().await?
@@ -194,7 +147,7 @@ impl Table {
     pub async fn mark_sent(&self, rows: &[RowName]) -> Result<(), Error> {
         let (ids, orders): (Vec<_>, Vec<_>) = rows.iter().map(|row| (&row.id, &row.order)).unzip();
         let params: [(&(dyn ToSql + Sync), _); 2] = [(&ids, Type::TEXT_ARRAY), (&orders, Type::TEXT_ARRAY)];
-        match self.committed(self.client.execute_typed(&self.shape.mark_sent, &params)).await? {
+        match self.committed(self.connection.client.execute_typed(&self.shape.mark_sent, &params)).await? {
             // The same rows would be published again and again.
             0 => Err(Error::Database("no row could be marked as sent; does a row security policy forbid it?".into())),
             _ => Ok(()),
@@ -203,12 +156,12 @@ impl Table {
 
     /// Some of the rows that were sent become unsent. Returns how many.
     pub async fn mark_unsent(&self) -> Result<u64, Error> {
-        self.committed(self.client.execute_typed(&self.shape.mark_unsent, &[])).await
+        self.committed(self.connection.client.execute_typed(&self.shape.mark_unsent, &[])).await
     }
 
     /// Also checks again what a migration could change without any statement failing.
     pub async fn survey(&self) -> Result<Survey, Error> {
-        let row = self.committed(self.client.query_typed_one(&self.shape.survey, &[])).await?;
+        let row = self.committed(self.connection.client.query_typed_one(&self.shape.survey, &[])).await?;
         if row.try_get(1)? {
             return Err(Error::RowsHidden(self.shape.table.clone()));
         }
@@ -221,7 +174,7 @@ impl Table {
     pub async fn clean(&self, retention: Duration, limit: usize) -> Result<(), Error> {
         let params: [(&(dyn ToSql + Sync), _); 2] =
             [(&retention.as_secs_f64(), Type::FLOAT8), (&(limit as i64), Type::INT8)];
-        self.committed(self.client.execute_typed(&self.shape.clean, &params)).await.map(drop)
+        self.committed(self.connection.client.execute_typed(&self.shape.clean, &params)).await.map(drop)
     }
 }
 
@@ -230,20 +183,4 @@ pub struct Survey {
     pub backlog: i64,
     /// The statements that would make them.
     pub missing_indexes: Vec<String>,
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_url_names_one_host_on_the_network() {
-        let place =
-            |url: &str| Source::parse(url.as_bytes()).ok().map(|source| format!("{}:{}", source.host, source.port));
-        assert_eq!(place("postgres://app:secret@DB/bank?sslmode=verify-full\n").unwrap(), "db:5432");
-        assert_eq!(place("postgresql://app@db:6432/bank?hostaddr=192.0.2.1").unwrap(), "db:6432");
-        for url in ["postgres://app@%2Frun%2Fpostgresql/bank", "postgres://app@a,b/bank", "postgres://db/bank", "db"] {
-            assert_eq!(place(url), None, "{url}");
-        }
-    }
 }

@@ -172,6 +172,9 @@ pub trait RunStore: Send + Sync {
 
     async fn find_by_id(&self, id: RunId) -> Result<Option<Found>>;
 
+    /// Reads every run's uid, so it is only for what is rare.
+    async fn name_of(&self, uid: String) -> Result<Option<RunName>>;
+
     async fn history(&self, id: RunId) -> Result<Option<History>>;
 
     /// At least as new as any history that has been read.
@@ -219,6 +222,11 @@ impl RunStore for Store {
 
     async fn find(&self, name: RunName) -> Result<Option<Found>> {
         self.reader.run(async move |database| statements::find(database, &name).await).await
+    }
+
+    async fn name_of(&self, uid: String) -> Result<Option<RunName>> {
+        let sql = "SELECT namespace, saga, name FROM runs WHERE uid = $1";
+        self.snapshot_reader.run(async move |database| database.first(sql, params![&uid]).await).await
     }
 
     async fn find_by_id(&self, id: RunId) -> Result<Option<Found>> {

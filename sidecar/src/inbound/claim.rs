@@ -1,18 +1,22 @@
 //! Asking the ledger for leave to deliver, and telling it what came of that.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use sagamesh_net::{backoff::BackoffExt, rejection::Rejection};
 use sagamesh_wire::{
-    Backoff, Caller, Claim, ClaimId, Code, Decision, Ending, EntryKey, Fingerprint, OperatorReply, OperatorRequest,
-    StoredResponse,
+    Backoff, BarrierUse, Caller, Claim, ClaimId, Code, Decision, Ending, EntryKey, Fingerprint, OperatorReply,
+    OperatorRequest, StoredResponse,
 };
 use tokio::{
     sync::oneshot,
     time::{Instant, timeout_at},
 };
 
-use super::{Inbound, keyed::Keyed};
+use super::{
+    Inbound,
+    journal::{Journal, Page},
+    keyed::Keyed,
+};
 use crate::link::{Link, RequestError};
 
 /// How long a new keyed call waits for a ledger that cannot be reached.
@@ -21,7 +25,7 @@ const POLL: Backoff = Backoff::from_millis(5, 200);
 const RESEND: Backoff = Backoff::from_millis(50, 2000);
 
 pub enum Claimed {
-    Granted(ClaimId),
+    Granted(ClaimId, Page),
     Replay(StoredResponse),
 }
 
@@ -29,6 +33,7 @@ pub async fn claim<T>(
     inbound: &Arc<Inbound>,
     keyed: &mut Keyed,
     fingerprint: &Fingerprint,
+    barrier: Option<BarrierUse>,
     caller: &oneshot::Sender<T>,
 ) -> Result<Claimed, Rejection> {
     let began = Instant::now();
@@ -41,22 +46,44 @@ pub async fn claim<T>(
             break;
         }
         let id = ClaimId::random();
-        let claim = Claim { id, fingerprint: fingerprint.clone(), idempotent: keyed.idempotent, ttl: keyed.rule.ttl };
-        let cause = match inbound.link.request(OperatorRequest::Claim { entry: keyed.entry.clone(), claim }).await {
+        let claim = Claim {
+            id,
+            fingerprint: fingerprint.clone(),
+            idempotent: keyed.idempotent,
+            ttl: keyed.rule.ttl,
+            barrier: barrier.clone(),
+        };
+        let note = |journal: &Arc<Journal>| journal.note_asking(&keyed.entry, id, keyed.rule.ttl);
+        let mut page = inbound.journal.as_ref().map(note).unwrap_or_default();
+        let reply = inbound.link.request(OperatorRequest::Claim { entry: keyed.entry.clone(), claim }).await;
+        let cause = match reply {
             Ok(OperatorReply::Decision(Decision::Running)) if began.elapsed() < keyed.rule.wait => {
+                page.clear();
                 POLL.sleep(tries).await;
                 (deadline, seen_running) = (Instant::now() + LEDGER_TIMEOUT, true);
                 continue;
             }
-            Ok(OperatorReply::Decision(decision)) => return obey(decision, id),
-            Ok(OperatorReply::Forbidden(cause)) => cause,
-            Err(unsent @ RequestError::Unsent) => unsent.to_string(),
+            Ok(OperatorReply::Decision(Decision::Deliver)) => match page.note_leaving() {
+                Ok(()) => return Ok(Claimed::Granted(id, page)),
+                Err(error) => {
+                    release(inbound, keyed, id, page);
+                    format!("the journal cannot be written: {error}")
+                }
+            },
+            Ok(OperatorReply::Decision(decision)) => {
+                page.clear();
+                return obey(decision);
+            }
+            Ok(OperatorReply::Forbidden(cause)) => {
+                page.clear();
+                cause
+            }
+            Err(unsent @ RequestError::Unsent) => {
+                page.clear();
+                unsent.to_string()
+            }
             doubt => {
-                // The claim may stand, or may yet arrive. Given up by its id, it blocks nothing either way.
-                let (link, release) = (inbound.link.clone(), keyed.record(id, Ending::Released));
-                inbound.drain.spawn(async move {
-                    record(&link, release).await;
-                });
+                release(inbound, keyed, id, page);
                 if let Ok(OperatorReply::Unavailable(cause)) = doubt {
                     cause
                 } else {
@@ -70,6 +97,30 @@ pub async fn claim<T>(
         }
     }
     Err(Rejection::new(Code::BadRequest, "the caller hung up"))
+}
+
+/// The claim may stand, or may yet arrive. Given up by its id, it blocks nothing either way.
+fn release(inbound: &Inbound, keyed: &Keyed, id: ClaimId, page: Page) {
+    inbound.drain.spawn(hand_in(inbound.link.clone(), keyed.record(id, Ending::Released), page));
+}
+
+async fn hand_in(link: Arc<Link>, owed: OperatorRequest, page: Page) {
+    record(&link, owed).await;
+    page.clear();
+}
+
+/// Opens the journal, and tells the ledger what an earlier process knew.
+pub fn resume(link: &Arc<Link>, directory: &Path) -> Option<Arc<Journal>> {
+    let warn =
+        |error: &_| tracing::warn!(%error, "cannot open the journal in {}; working without", directory.display());
+    let (journal, owed) = Journal::open(directory).inspect_err(warn).ok()?;
+    if !owed.is_empty() {
+        tracing::info!(claims = owed.len(), "settling the claims that the journal has from before the restart");
+    }
+    for (record, page) in owed {
+        tokio::spawn(hand_in(link.clone(), record, page));
+    }
+    Some(journal)
 }
 
 /// A pod with a sidecar calls without its certificate when it meets a new destination while the operator is away. Its
@@ -88,9 +139,9 @@ async fn identify(link: &Link, key: &mut EntryKey) {
     }
 }
 
-fn obey(decision: Decision, id: ClaimId) -> Result<Claimed, Rejection> {
+/// A decision other than to deliver.
+fn obey(decision: Decision) -> Result<Claimed, Rejection> {
     let (code, detail) = match decision {
-        Decision::Deliver => return Ok(Claimed::Granted(id)),
         Decision::Replay(response) => return Ok(Claimed::Replay(response)),
         Decision::QuotaReached => {
             return Err(Rejection::new(Code::LedgerUnavailable, "this namespace has used up its quota of keys"));
@@ -99,7 +150,7 @@ fn obey(decision: Decision, id: ClaimId) -> Result<Claimed, Rejection> {
             let closed = Rejection::in_doubt(Code::Closed, "this key was closed, and will not be delivered here");
             return Err(Rejection { diverted_to: diverted_to.map(Box::new), ..closed });
         }
-        Decision::Running => (Code::InProgress, "the service is still working on this key"),
+        Decision::Deliver | Decision::Running => (Code::InProgress, "the service is still working on this key"),
         Decision::ResponseNotStored => {
             (Code::ResponseNotStored, "this key was answered, and the response was not kept")
         }

@@ -19,7 +19,7 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{Inbound, claim, flow, keyed::Keyed};
+use super::{Inbound, claim, flow, journal::Page, keyed::Keyed};
 
 /// Well within the ten seconds after which the ledger takes a sidecar for silent.
 const RENEW: Duration = Duration::from_secs(2);
@@ -56,6 +56,7 @@ pub struct Delivery {
     pub id: ClaimId,
     pub fingerprint: Fingerprint,
     pub lease: Lease,
+    pub page: Page,
 }
 
 impl Delivery {
@@ -81,7 +82,7 @@ impl Delivery {
         };
         let exchanged = tokio::select! {
             exchanged = exchange(&self.keyed, forwarder, outgoing, &mut self.lease) => exchanged,
-            () = vigil => return,
+            () = vigil => return self.page.clear(),
         };
         let (mut waiting, ending) = match exchanged {
             Exchanged::Whole(outcome, ending) => (Some((caller, outcome)), ending),
@@ -95,6 +96,7 @@ impl Delivery {
             }
         };
 
+        self.page.note_ending(&ending);
         let stored = if let Ending::Responded { response, .. } = &ending { response.clone() } else { None };
         let mut recording = pin!(claim::record(&link, self.keyed.record(self.id, ending)));
         let recorded = timeout(RECORD_TIMEOUT, &mut recording).await;
@@ -112,6 +114,7 @@ impl Delivery {
             Ok(replays) => replays,
             Err(_) => recording.await,
         };
+        self.page.clear();
         // The engine's keys can be closed, and a bare address is placed in its scope only by the operator.
         if let (true, Some(stored), EntryKey::Client { caller: Caller::Known(_), .. }) =
             (replays, stored, &self.keyed.entry.key)

@@ -10,7 +10,9 @@ use sagamesh_net::{
     pool::Outgoing,
     rejection::Rejection,
 };
-use sagamesh_wire::{Code, EntryId, EntryKey, Fingerprint, Idempotency, Keys, Rules, Served, StoredResponse, headers};
+use sagamesh_wire::{
+    BarrierUse, Code, EntryId, EntryKey, Fingerprint, Idempotency, Keys, Rules, Served, StoredResponse, grpc, headers,
+};
 use tokio::{sync::oneshot, time::timeout};
 
 use super::{
@@ -116,14 +118,20 @@ impl Keyed {
             return Ok(self.replay(&done.1));
         }
 
-        // One claim is one delivery, even of an idempotent call: the ledger must know of each.
-        let outgoing = Outgoing::new(Request::from_parts(head, body.into()), false, &inbound.memory);
+        let barrier = self.rule.barrier.clone().map(|id| BarrierUse { id, is_grpc: grpc::is_grpc(&head.headers) });
         let (caller, response) = oneshot::channel();
         inbound.drain.clone().spawn(async move {
-            match claim::claim(&inbound, &mut self, &fingerprint, &caller).await {
-                Ok(claim::Claimed::Granted(id)) => {
+            match claim::claim(&inbound, &mut self, &fingerprint, barrier, &caller).await {
+                Ok(claim::Claimed::Granted(id, page)) => {
                     traffic.keyed("delivered");
-                    Delivery { inbound, keyed: self, id, fingerprint, lease }.run(&*forwarder, outgoing, caller).await;
+                    if self.rule.barrier.is_some() {
+                        head.headers.insert(headers::BARRIER, id.0.to_string().try_into().expect("a UUID is ASCII"));
+                    }
+                    // One claim is one delivery, even of an idempotent call: the ledger must know of each.
+                    let outgoing = Outgoing::new(Request::from_parts(head, body.into()), false, &inbound.memory);
+                    Delivery { inbound, keyed: self, id, fingerprint, lease, page }
+                        .run(&*forwarder, outgoing, caller)
+                        .await;
                 }
                 Ok(claim::Claimed::Replay(response)) => {
                     traffic.keyed("replayed");

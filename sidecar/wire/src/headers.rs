@@ -36,6 +36,11 @@ pub const SECRET: HeaderName = HeaderName::from_static("sagamesh-secret");
 /// The identity that enqueued this request.
 pub const ON_BEHALF_OF: HeaderName = HeaderName::from_static("sagamesh-on-behalf-of");
 
+// On requests, from a sidecar to its service.
+
+/// The token that the service inserts into its barrier. On a response, it marks one that was made from that row.
+pub const BARRIER: HeaderName = HeaderName::from_static("sagamesh-barrier");
+
 /// Removes every `Sagamesh-*` header from a request, and returns them.
 pub fn take_ours(headers: &mut HeaderMap) -> HeaderMap {
     let mut ours = HeaderMap::new();
@@ -52,7 +57,7 @@ pub fn take_ours(headers: &mut HeaderMap) -> HeaderMap {
 /// service" would then be said of a call that did.
 pub fn disown(response: &mut HeaderMap) {
     if response.keys().any(|name| name.as_str().starts_with("sagamesh-")) {
-        for name in [ERROR, EFFECT, DIVERTED, CLAIM] {
+        for name in [ERROR, EFFECT, DIVERTED, CLAIM, BARRIER] {
             response.remove(name);
         }
     }

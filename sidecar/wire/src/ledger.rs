@@ -79,8 +79,9 @@ impl Fingerprint {
 pub struct ClaimId(pub Uuid);
 
 impl ClaimId {
+    /// Ids sort by their time, which keeps a barrier's old rows together in its index.
     pub fn random() -> Self {
-        Self(Uuid::new_v4())
+        Self(Uuid::now_v7())
     }
 }
 
@@ -91,6 +92,17 @@ pub struct Claim {
     pub fingerprint: Fingerprint,
     pub idempotent: bool,
     pub ttl: Duration,
+    /// Set where the service is given this claim's id as its token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub barrier: Option<BarrierUse>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BarrierUse {
+    /// Which of its Service's barriers.
+    pub id: Digest,
+    /// The body that a service stores is JSON, which no caller of gRPC could read.
+    pub is_grpc: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -146,6 +158,24 @@ pub enum Activity {
     Running,
 }
 
+/// What a barrier has to say of a key's deliveries.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BarrierState {
+    /// It cannot speak for all of them.
+    #[default]
+    Absent,
+    /// It will settle one that is still open.
+    Awaited,
+    /// Each carried a token, and none is open.
+    Settled,
+}
+
+impl BarrierState {
+    pub fn is_absent(&self) -> bool {
+        *self == Self::Absent
+    }
+}
+
 /// All that an entry knows.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reading {
@@ -154,6 +184,7 @@ pub struct Reading {
     /// Whether a delivery other than the one with this status may have had an effect.
     pub doubt: bool,
     pub activity: Activity,
+    pub barrier: BarrierState,
 }
 
 impl Reading {

@@ -15,6 +15,7 @@ mod messages;
 mod names;
 pub mod path;
 mod policy;
+mod row;
 pub mod status;
 mod stored;
 pub mod time;
@@ -23,7 +24,10 @@ pub use backoff::Backoff;
 pub use calls::Calls;
 pub use code::Code;
 pub use discovery::{Destination, Endpoint, Preface, Protocol, Served, Sidecar, Target};
-pub use ledger::{Activity, Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Fingerprint, Reading};
+pub use ledger::{
+    Activity, BarrierState, BarrierUse, Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey,
+    Fingerprint, Reading,
+};
 pub use messages::{
     Certificate, Enqueue, GatewaySettings, KeyedChain, OpenBreaker, OperatorReply, OperatorRequest, ToOperator,
     ToSidecar,
@@ -33,6 +37,7 @@ pub use policy::{
     Allowed, BreakerRule, BudgetRule, BulkheadRule, Fallback, Idempotency, Keys, Policy, RetryRule, Route, Rules,
     SlowCall,
 };
+pub use row::FromRow;
 pub use stored::{Headers, StoredRequest, StoredResponse};
 
 /// Of this format. It rises with each variant that an earlier sidecar would not know: see [`Policy::for_version`].

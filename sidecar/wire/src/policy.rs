@@ -6,7 +6,7 @@ use crate::path;
 use http::Method;
 use serde::{Deserialize, Serialize};
 
-use super::{ServicePort, StoredResponse};
+use super::{Digest, ServicePort, StoredResponse};
 use crate::{Backoff, VERSION};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -89,6 +89,9 @@ pub struct Idempotency {
     #[serde(default)]
     pub guesses_credentials: bool,
     pub scope_headers: Vec<String>,
+    /// The id of the barrier that the service keeps. Only the operator knows where that is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub barrier: Option<Digest>,
 }
 
 impl Default for Idempotency {
@@ -103,6 +106,7 @@ impl Default for Idempotency {
             credential_headers: ["authorization", "cookie", "x-api-key"].map(String::from).into(),
             guesses_credentials: true,
             scope_headers: Vec::new(),
+            barrier: None,
         }
     }
 }

@@ -1,29 +1,32 @@
-//! Holds each run's end against the services' journal.
+//! Holds each run's end against the services' books.
 
 use std::{collections::HashMap, fmt, time::Duration};
 
 use serde_json::Value;
 
 use super::{Options, STEPS, Services};
-use crate::dev::phase;
+use crate::{chaos::Kills, dev::phase};
 
 pub struct Report {
-    store: String,
-    services: Services,
+    pub(super) store: String,
+    pub(super) services: Services,
     pub completed: usize,
     pub compensated: usize,
     pub stuck: usize,
     pub unconfirmed: usize,
-    kills: usize,
-    took: Duration,
+    pub tombstones: usize,
+    pub(super) kills: Kills,
+    pub(super) took: Duration,
 }
 
-pub fn audit(options: &Options, runs: &[Value], journal: &str, kills: &[&str], took: Duration) -> Report {
+pub fn audit(options: &Options, runs: &[Value], lines: &str, kills: Kills, took: Duration) -> Report {
     // For each step and order: how often it took effect, and whether that stands.
     let mut books = HashMap::<(&str, &str), (u32, bool)>::new();
-    for line in journal.lines() {
+    for line in lines.lines() {
         let [method, what, order] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("a torn line: {line}") };
         let (times, stands) = books.entry((what, order)).or_default();
+        let may_be_repeated = options.services != Services::Barrier;
+        assert!(method == "POST" || *stands || may_be_repeated, "undone twice, or without having been done: {line}");
         (*times, *stands) = (*times + u32::from(method == "POST"), method == "POST");
     }
     assert_eq!(runs.len() as u64, options.checkouts, "every acknowledged start has its run");
@@ -45,19 +48,17 @@ pub fn audit(options: &Options, runs: &[Value], journal: &str, kills: &[&str], t
         compensated: count(|phase| phase == "Compensated"),
         stuck: count(|phase| phase.contains("stuck")),
         unconfirmed: count(|phase| phase.ends_with("unconfirmed") && !phase.contains("stuck")),
-        kills: kills.len(),
+        tombstones: 0,
+        kills,
         took,
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { store, services, completed, compensated, stuck, unconfirmed, kills, took } = self;
+        let Self { store, services, completed, compensated, stuck, unconfirmed, tombstones, kills, took } = self;
         let share = 100.0 * (stuck + unconfirmed) as f64 / (completed + compensated + stuck + unconfirmed) as f64;
-        write!(
-            f,
-            "{store}, {services:?}: {kills} kills in {took:.0?}; {completed} completed, {compensated} compensated, "
-        )?;
-        write!(f, "{stuck} stuck, {unconfirmed} unconfirmed; {share:.2}% flagged")
+        write!(f, "{store}, {services:?}: {kills} in {took:.0?}; {completed} completed, {compensated} compensated, ")?;
+        write!(f, "{stuck} stuck, {unconfirmed} unconfirmed; {share:.2}% flagged; {tombstones} tombstones")
     }
 }

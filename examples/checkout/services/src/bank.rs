@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::{Bug, Shared};
 
 /// On every card.
-const OPENING_BALANCE: u64 = 10_000;
+pub const OPENING_BALANCE: u64 = 10_000;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Debit {

@@ -1,6 +1,6 @@
 //! The services of the checkout example: ordinary HTTP servers, with no Sagamesh code in them.
 //!
-//! They keep their state in memory, and money is in cents.
+//! They keep their state in memory, unless `payments` is given a database. Money is in cents.
 
 mod bank;
 mod coupons;
@@ -18,6 +18,7 @@ use hyper::{
 };
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use parking_lot::Mutex;
+pub use payments::accounts::router as payments_with_database;
 use tokio::net::TcpListener;
 
 type Shared<T> = State<Arc<Mutex<T>>>;

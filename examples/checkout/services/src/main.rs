@@ -1,4 +1,5 @@
-//! `checkout-services NAME [ADDRESS]` runs one service. `payments` finds the bank at `$BANK_URL`.
+//! `checkout-services NAME [ADDRESS]` runs one service. `payments` finds the bank at `$BANK_URL`, or keeps the
+//! accounts itself at `$DATABASE_URL`.
 
 use anyhow::Context;
 use checkout_services::Bug;
@@ -17,7 +18,10 @@ async fn main() -> anyhow::Result<()> {
         "release" => Some(Bug::Release),
         other => anyhow::bail!("BUG is refund or release, not {other}"),
     };
-    let router = arguments.next().and_then(|name| checkout_services::service(&name, &bank, bug));
+    let router = match (arguments.next().unwrap_or_default().as_str(), std::env::var("DATABASE_URL")) {
+        ("payments", Ok(url)) => Some(checkout_services::payments_with_database(url).await),
+        (name, _) => checkout_services::service(name, &bank, bug),
+    };
     let router = router.context("usage: checkout-services bank|coupons|courier|inventory|orders|payments [ADDRESS]")?;
     let listener = TcpListener::bind(arguments.next().as_deref().unwrap_or("0.0.0.0:8080")).await?;
     let mut terminate = signal(SignalKind::terminate())?;

@@ -3,6 +3,8 @@
 //! Like a payment provider's test cards, some misbehave by the start of their name: `declined` is refused, `slow` is
 //! charged and answered three seconds later, and `lossy` is charged and never answered.
 
+pub mod accounts;
+
 use std::time::Duration;
 
 use axum::{
@@ -46,8 +48,12 @@ impl Bank {
 }
 
 async fn charge(State(bank): State<Bank>, Json(charge): Json<Value>) -> Response {
-    let mut response = bank.call(Method::POST, "/charges", charge.to_string()).await;
-    match charge["card"].as_str().unwrap_or_default() {
+    let response = bank.call(Method::POST, "/charges", charge.to_string()).await;
+    misbehave(charge["card"].as_str().unwrap_or_default(), response).await
+}
+
+async fn misbehave(card: &str, mut response: Response) -> Response {
+    match card {
         card if card.starts_with("slow") => tokio::time::sleep(Duration::from_secs(3)).await,
         card if card.starts_with("lossy") => drop(response.extensions_mut().insert(HangUp)),
         _ => {}

@@ -82,6 +82,12 @@ impl Local {
         Self { processes, topology, secrets, config_maps, egress }
     }
 
+    /// It stays the same from one start to the next, even if the process gets another port.
+    pub fn replica_name(&self, process: &Process) -> String {
+        let earlier = self.processes.iter().take_while(|other| !std::ptr::eq(*other, process));
+        format!("{}.{}", process.name, earlier.filter(|other| other.name == process.name).count())
+    }
+
     /// Puts the resources in force, and returns the SagaRuns among them.
     pub fn load(&self, resources: Vec<Resource>) -> Vec<(RunName, SagaRunSpec)> {
         let mut topology = Topology { cluster_domain: DEFAULT_DOMAIN.into(), ..Topology::default() };
@@ -124,6 +130,9 @@ impl Local {
             for child in plan.children().filter(|child| topology.catalog.saga(namespace, child).is_none()) {
                 tracing::warn!("the Saga {name} runs the Saga {child}, which is not here");
             }
+        }
+        for (service, policy) in &policies {
+            topology.catalog.add_barriers(&service.namespace, policy);
         }
         self.check_gateways(&topology);
         self.add_services(&mut topology, &namespaces, &policies);

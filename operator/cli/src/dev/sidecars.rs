@@ -1,6 +1,6 @@
 //! Sidecars and gateways within this process.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{io, net::SocketAddr, path::Path, sync::Arc};
 
 use sagamesh_crds::gateway::SUFFIX;
 use sagamesh_gateway::Gateway;
@@ -19,12 +19,19 @@ pub struct Sidecars {
 }
 
 impl Sidecars {
-    /// One for each process that is to have one, on the listeners that were bound for them.
-    pub async fn start(server: &Arc<Server>, local: &Local, listeners: Vec<Listener>) -> io::Result<Self> {
+    /// One for each process that is to have one, on the listeners that were bound for them. Each keeps its journal under `journals`.
+    pub async fn start(
+        server: &Arc<Server>,
+        local: &Local,
+        listeners: Vec<Listener>,
+        journals: Option<&Path>,
+    ) -> io::Result<Self> {
         let sidecars = Self { drain: Drain::default(), operator: watch::Sender::new(Some(server.clone())) };
         for (process, listener) in local.processes.iter().filter(|process| process.sidecar.is_some()).zip(listeners) {
             let link = sidecars.link(process.workload()).await?;
-            let (inbound, host) = (Inbound::new(link, Memory::default(), sidecars.drain.clone()), process.address.ip());
+            let journal = journals.map(|all| all.join(local.replica_name(process)));
+            let inbound = Inbound::new(link, Memory::default(), sidecars.drain.clone(), journal.as_deref());
+            let host = process.address.ip();
             listener.spawn(&sidecars.drain, move |tcp, _| inbound.clone().serve_mesh(tcp, host));
         }
         Ok(sidecars)

@@ -34,6 +34,10 @@ pub enum Fault {
     UndoTwice,
     /// A compensation is turned away twice before it gets through.
     UndoFails,
+    /// The action reaches the service only after its barrier has ruled it out, and must fail.
+    Fenced,
+    /// The same for a compensation.
+    UndoFenced,
     /// The run is cancelled while the step waits.
     Cancelled,
 }
@@ -46,9 +50,14 @@ impl fmt::Display for Fault {
 
 impl Fault {
     /// `has_next` tells that another alternative comes after it.
-    fn applies_to(self, step: &Step, has_next: bool) -> bool {
+    fn applies_to(self, step: &Step, has_next: bool, with_barriers: &[String]) -> bool {
         let is_request = |call: &&CallPlan| call.origin().is_some();
         let (action, undo) = (step.action().filter(is_request), step.compensate.as_ref().filter(is_request));
+        let has_barrier = |call: &CallPlan| {
+            let service = call.origin().and_then(|origin| origin.service());
+            call.method != http::Method::GET
+                && service.is_some_and(|(name, _)| with_barriers.iter().any(|other| other == name))
+        };
         let publishes = step.action().is_some_and(|action| action.topic().is_some());
         match self {
             Self::None | Self::Undone => false,
@@ -63,11 +72,13 @@ impl Fault {
             Self::Twice => action.is_some_and(|call| call.idempotent && call.method != http::Method::GET),
             Self::UndoTwice => undo.is_some_and(|call| call.idempotent),
             Self::UndoFails => undo.is_some(),
+            Self::Fenced => action.is_some_and(has_barrier),
+            Self::UndoFenced => undo.is_some_and(has_barrier),
         }
     }
 
     pub fn needs_undoing(self) -> bool {
-        matches!(self, Self::Undone | Self::UndoTwice | Self::UndoFails)
+        matches!(self, Self::Undone | Self::UndoTwice | Self::UndoFails | Self::UndoFenced)
     }
 }
 
@@ -88,7 +99,8 @@ impl fmt::Display for Case {
 }
 
 impl Case {
-    pub fn all(plan: &Plan) -> Vec<Self> {
+    /// `with_barriers` names the Services that have one.
+    pub fn all(plan: &Plan, with_barriers: &[String]) -> Vec<Self> {
         let mut cases = vec![Self { step: None, fault: Fault::None }];
         if plan.steps.iter().flat_map(Step::variants).any(|step| step.compensate.is_some()) {
             cases.push(Self { step: None, fault: Fault::Undone });
@@ -98,7 +110,8 @@ impl Case {
                 // A later alternative must first be seen to work, which also checks its probe.
                 cases.extend((place > 0).then(|| Self { step: Some(variant.name.clone()), fault: Fault::None }));
                 let has_next = place + 1 < step.alternatives().len();
-                let faults = Fault::value_variants().iter().filter(|fault| fault.applies_to(variant, has_next));
+                let faults =
+                    Fault::value_variants().iter().filter(|fault| fault.applies_to(variant, has_next, with_barriers));
                 cases.extend(faults.map(|&fault| Self { step: Some(variant.name.clone()), fault }));
             }
         }

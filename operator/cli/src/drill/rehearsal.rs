@@ -16,10 +16,11 @@ use sagamesh_store::{Error, Location, RunName, Store};
 use tokio::{runtime::Runtime, sync::watch, time::Instant};
 
 use super::{
+    barriers,
     broker::Topics,
     case::{Case, Fault},
     cues::Cues,
-    saboteur::{REFUSER, Saboteur, Stage},
+    saboteur::{REFUSER, Saboteur, Sighting, Stage},
     stubs::Stubs,
 };
 use crate::dev::{Local, LocalService, Process, Services, Sidecars};
@@ -60,6 +61,7 @@ pub struct Played {
     pub struck: bool,
     /// What the run waits for, and was not given.
     pub missing: Option<String>,
+    pub sighting: Sighting,
 }
 
 fn is_over(run: &RunView) -> bool {
@@ -111,7 +113,9 @@ impl Rehearsal {
         let addresses = vec![saboteur.stand_before(None)?];
         services.plain.push(LocalService::plain(REFUSER, addresses));
         let (processes, listeners) = Process::all(&services)?;
-        let local = Arc::new(Local::new(processes, Egress { stand_ins: services.stand_ins(), ..Egress::default() }));
+        // A barrier's database is on loopback. A Saga that calls loopback itself has been refused.
+        let egress = Egress { loopback: true, stand_ins: services.stand_ins(), ..Egress::default() };
+        let local = Arc::new(Local::new(processes, egress));
         // Only the saga is drilled.
         resources.retain(|resource| !matches!(resource.content, Content::Outbox(_) | Content::Subscription(_)));
         local.load(resources);
@@ -119,12 +123,17 @@ impl Rehearsal {
         let premises =
             Premises { local, topics, authority: Authority::ephemeral()?.into(), directory: tempfile::tempdir()? };
         let operator = premises.launch().await?;
-        let sidecars = Sidecars::start(&operator.server, &premises.local, listeners).await?;
+        let sidecars = Sidecars::start(&operator.server, &premises.local, listeners, None).await?;
+        barriers::breach(&operator.server).await?;
         Ok(Self { saga, operator: Some(operator), sidecars, saboteur, premises })
     }
 
     fn server(&self) -> anyhow::Result<Arc<Server>> {
         Ok(self.operator.as_ref().context("the engine did not start again")?.server.clone())
+    }
+
+    pub async fn breach(&self) -> anyhow::Result<Option<String>> {
+        barriers::breach(&*self.server()?).await
     }
 
     async fn restart(&mut self) -> anyhow::Result<()> {
@@ -188,7 +197,7 @@ impl Rehearsal {
             // Or it would keep its locks from the next run.
             runs.command(&name, Command::Abandon { note: String::new() }).await?;
         }
-        Ok(Played { run, struck, missing })
+        Ok(Played { run, struck, missing, sighting: *self.saboteur.sighting.lock() })
     }
 
     pub async fn stop(self) {

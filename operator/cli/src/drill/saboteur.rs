@@ -7,7 +7,8 @@ use std::{
     time::Duration,
 };
 
-use http::{Request, Response, StatusCode, header};
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, header, request::Parts};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use sagamesh_net::{
@@ -19,6 +20,7 @@ use sagamesh_net::{
     memory::Memory,
     pool::{IDLE_AT_SERVICE, Outgoing, Pool, SendError},
 };
+use sagamesh_wire::{ClaimId, headers::BARRIER};
 use tokio::sync::{Notify, RwLock, watch};
 
 use super::case::Fault;
@@ -39,6 +41,24 @@ pub struct Saboteur {
     deliveries: Arc<RwLock<()>>,
     /// A service that did not take a connection.
     pub unreachable: Mutex<Option<SocketAddr>>,
+    /// Waits for its tombstone, which is in place once the call is sent again or the run has ended.
+    held: Mutex<Option<Delivery>>,
+    pub sighting: Mutex<Sighting>,
+}
+
+/// What was seen of a barrier at the call that got the fault.
+#[derive(Clone, Copy, Default)]
+pub struct Sighting {
+    pub had_token: bool,
+    /// The success that the service gave to a delivery that a tombstone had ruled out.
+    pub passed_tombstone: Option<u16>,
+}
+
+#[derive(Clone)]
+struct Delivery {
+    service: SocketAddr,
+    head: Parts,
+    body: Bytes,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -60,13 +80,17 @@ impl Saboteur {
     pub fn arm(&self, fault: Fault, timeout: Duration) {
         *self.armed.lock() = Some((fault, if fault == Fault::UndoFails { 2 } else { 1 }));
         *self.delay.lock() = timeout.mul_f64(1.25);
+        *self.sighting.lock() = Sighting::default();
         self.stage.send_replace(Stage::Waiting);
     }
 
     /// Waits for the deliveries that are still on their way. Returns whether the fault was done.
     pub async fn disarm(&self) -> bool {
         self.armed.lock().take();
-        let finishing = async { drop(self.deliveries.write().await) };
+        let finishing = async {
+            let _alone = self.deliveries.write().await;
+            self.deliver_held().await;
+        };
         // A run that stopped for another reason may still have a response held back.
         let releasing = async {
             drop(self.stage.subscribe().wait_for(|stage| *stage == Stage::AwaitsRestart).await);
@@ -122,26 +146,38 @@ impl Saboteur {
         *fault
     }
 
+    async fn deliver(&self, Delivery { service, head, body }: Delivery) -> Option<Response<Body>> {
+        let outgoing = Outgoing::new(Request::from_parts(head, body.into()), false, &Memory::default());
+        let pool = Pool::new(Dial::endpoint(service), IDLE_AT_SERVICE);
+        let response = pool.send(&outgoing, &mut false).await;
+        if let Err(SendError::Unsent(_)) = response {
+            *self.unreachable.lock() = Some(service);
+        }
+        let (head, body) = response.ok()?.into_parts();
+        let whole = body.collect().await.ok()?;
+        let trailers = whole.trailers().cloned();
+        Some(Response::from_parts(head, Body::whole(whole.to_bytes(), trailers)))
+    }
+
+    async fn deliver_held(&self) {
+        let Some(held) = self.held.lock().take() else { return };
+        let status = self.deliver(held).await.map(|response| sagamesh_wire::status::of(&response));
+        self.sighting.lock().passed_tombstone = status.filter(|status| *status < 300);
+    }
+
     /// `None` drops the connection.
     async fn pass(self: Arc<Self>, service: Option<SocketAddr>, request: Request<Body>) -> Option<Response<Body>> {
         let _delivering = self.deliveries.clone().read_owned().await;
         let (mut head, body) = request.into_parts();
-        let fault = head.headers.remove(MARK).map_or(Fault::None, |_| self.strike());
+        let (is_marked, has_token) = (head.headers.remove(MARK).is_some(), head.headers.contains_key(BARRIER));
+        let fault = if is_marked { self.strike() } else { Fault::None };
+        if is_marked {
+            self.sighting.lock().had_token |= has_token;
+            self.deliver_held().await;
+        }
         let Some(service) = service else { return Some(status(StatusCode::UNPROCESSABLE_ENTITY)) };
-        let body = body.collect().await.ok()?.to_bytes();
-        let deliver = async || {
-            let outgoing =
-                Outgoing::new(Request::from_parts(head.clone(), body.clone().into()), false, &Memory::default());
-            let pool = Pool::new(Dial::endpoint(service), IDLE_AT_SERVICE);
-            let response = pool.send(&outgoing, &mut false).await;
-            if let Err(SendError::Unsent(_)) = response {
-                *self.unreachable.lock() = Some(service);
-            }
-            let (head, body) = response.ok()?.into_parts();
-            let whole = body.collect().await.ok()?;
-            let trailers = whole.trailers().cloned();
-            Some(Response::from_parts(head, Body::whole(whole.to_bytes(), trailers)))
-        };
+        let delivery = Delivery { service, head, body: body.collect().await.ok()?.to_bytes() };
+        let deliver = async || self.deliver(delivery.clone()).await;
         match fault {
             Fault::None | Fault::Undone | Fault::Cancelled => deliver().await,
             Fault::Rejected => Some(status(StatusCode::UNPROCESSABLE_ENTITY)),
@@ -161,9 +197,19 @@ impl Saboteur {
                 deliver().await
             }
             Fault::Twice | Fault::UndoTwice => {
-                deliver().await;
+                // Each delivery has a token of its own.
+                let mut first = delivery.clone();
+                if has_token {
+                    first.head.headers.insert(BARRIER, ClaimId::random().0.to_string().try_into().ok()?);
+                }
+                self.deliver(first).await;
                 deliver().await
             }
+            Fault::Fenced | Fault::UndoFenced if has_token => {
+                *self.held.lock() = Some(delivery);
+                None
+            }
+            Fault::Fenced | Fault::UndoFenced => deliver().await,
             Fault::Restart => {
                 let response = deliver().await;
                 self.await_restart().await;

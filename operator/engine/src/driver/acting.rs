@@ -49,9 +49,12 @@ impl Driver {
     fn carry_out(&mut self, ticket: Ticket, effect: Effect) {
         let (drivers, name) = (self.drivers.clone(), self.name.clone());
         match effect {
-            Effect::Investigate { ledger, pods } => {
+            Effect::Investigate { ledger, pods, is_overdue } => {
                 let call = self.outgoing(ticket);
-                self.answer(ticket, async move { drivers.investigator.investigate(call, ledger, pods).await });
+                self.answer(
+                    ticket,
+                    async move { drivers.investigator.investigate(call, ledger, pods, is_overdue).await },
+                );
             }
             Effect::Probe { request, quiet } => {
                 let call = self.outgoing(ticket);

@@ -4,7 +4,8 @@
 use std::time::Duration;
 
 use sagamesh_crds::events::CloudEvent;
-use sagamesh_saga::{CallId, Command, Event, Instruction, Phase, Record, Relative, Run, RunView};
+use sagamesh_ledger::entry::Reach;
+use sagamesh_saga::{CallId, Command, Event, Instruction, LateRecord, Phase, Record, Relative, Run, RunView};
 use sagamesh_store::{Found, RunName};
 use sagamesh_wire::{ClaimId, Ending, EntryId, EntryKey, Reading};
 
@@ -89,14 +90,27 @@ impl Runs {
     ///
     /// The sidecar sends it until this succeeds, so a run learns of a late one at least once.
     pub async fn record(&self, entry: &EntryId, claim: ClaimId, ending: Ending, ttl: Duration) -> Result<bool, Error> {
-        let effect = matches!(ending, Ending::Responded { status: ..400, .. });
-        let recorded = self.ledger.record(entry, claim, ending, ttl).await?;
+        let is_success = matches!(ending, Ending::Responded { status: ..400, .. });
+        let mut recorded = self.ledger.record(entry, claim, ending, ttl).await?;
+        let record = match (is_success, recorded.was_fenced) {
+            (false, _) => LateRecord::NoSuccess,
+            (true, false) => LateRecord::Success,
+            (true, true) => LateRecord::SuccessPastBarrier,
+        };
+        // A resend may have fenced it, and then its run has gone on without closing the key.
+        if let (LateRecord::SuccessPastBarrier, None, EntryKey::Saga(key)) = (record, &recorded.late, &entry.key)
+            && let Some((uid, _)) = key.split_once('.')
+            && let Some(run) = self.histories.store.name_of(uid.into()).await?
+        {
+            let reading = Box::pin(self.ledger.close(entry, &run, Reach::InDoubt)).await?;
+            recorded.late = Some((run, reading));
+        }
         if let (EntryKey::Saga(key), Some((run, reading))) = (entry.key.clone(), recorded.late)
             && let Some(found) = self.histories.store.find(run).await?
         {
             let reading = Box::pin(self.decode(&found, &key, reading)).await?;
             let report = |run: &mut Run| {
-                run.report(&key, &reading, effect, self.clock.now());
+                run.report(&key, &reading, record, self.clock.now());
                 Ok(())
             };
             if let Err(unreadable) = Box::pin(self.histories.amend(&found, report)).await?

@@ -1,15 +1,11 @@
-//! An outbox in the user's own PostgreSQL, which is reached as a step's call would be.
+//! An outbox in the user's own PostgreSQL.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::FutureExt;
-use sagamesh_crds::{
-    events::{CloudEvent, OutboxSpec},
-    template::Origin,
-};
-use sagamesh_engine::{Destinations, Platform};
-use sagamesh_store::outbox::{Error, Held, Row, RowName, Source, Survey, Table};
+use sagamesh_crds::events::{CloudEvent, OutboxSpec};
+use sagamesh_engine::{DatabaseError, Databases};
+use sagamesh_store::outbox::{Error, Held, Row, RowName, Survey, Table};
 use tokio::time::timeout;
 
 use super::{OutboxDatabases, OutboxTable};
@@ -17,24 +13,16 @@ use crate::FlowError;
 
 const TIMEOUT: Duration = Duration::from_secs(25);
 
-pub struct Postgres {
-    pub platform: Arc<dyn Platform>,
-    pub destinations: Arc<Destinations>,
-}
-
 #[async_trait]
-impl OutboxDatabases for Postgres {
+impl OutboxDatabases for Databases {
     async fn open(&self, namespace: &str, spec: &OutboxSpec) -> Result<Box<dyn OutboxTable>, FlowError> {
         let OutboxSpec { postgres, columns, .. } = spec;
-        let url = self.platform.secret(namespace, &postgres.url_from).await.map_err(unfit)?;
-        let source = Source::parse(&url).map_err(unfit)?;
-        let ca = match &postgres.ca_from {
-            Some(ca) => Some(self.platform.secret(namespace, ca).await.map_err(unfit)?),
-            None => None,
-        };
-        let origin = Origin { tls: false, is_grpc: false, host: source.host.clone(), port: source.port };
-        let stream = self.destinations.tunnel(namespace, origin).await.map_err(unavailable)?;
-        Ok(Box::new(in_time(Table::open(source, stream, ca.as_deref(), &postgres.table, columns).boxed()).await?))
+        let connected = self.connect(namespace, &postgres.url_from, postgres.ca_from.as_ref(), "sagamesh-relay").await;
+        let connection = connected.map_err(|error| match error {
+            DatabaseError::SecretUnfit(_) => FlowError::new("SecretUnfit", error),
+            DatabaseError::Unavailable(_) => unavailable(error),
+        })?;
+        Ok(Box::new(in_time(Table::open(connection, &postgres.table, columns)).await?))
     }
 }
 
@@ -67,10 +55,6 @@ impl OutboxTable for Table {
     async fn clean(&self, retention: Duration, limit: usize) -> Result<(), FlowError> {
         in_time(Table::clean(self, retention, limit)).await
     }
-}
-
-fn unfit(why: impl ToString) -> FlowError {
-    FlowError::new("SecretUnfit", why)
 }
 
 fn unavailable(why: impl ToString) -> FlowError {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sagamesh_crds::saga;
 use sagamesh_wire::{
-    Backoff,
+    Backoff, BarrierState,
     time::{Millis, millis},
 };
 
@@ -16,6 +16,8 @@ use crate::{
 
 /// A `Retry-After` is obeyed up to this.
 const LONGEST_PAUSE: Millis = 3_600_000;
+/// After this many keys of a call have come to nothing behind a barrier, a person has to ask for more.
+const MAX_FENCED_KEYS: u32 = 50;
 
 /// What the step and the run ask of a call.
 pub struct Terms<'a> {
@@ -84,14 +86,17 @@ impl CallState {
             let refused = matches!(self.last, Some(Outcome::Rejected(_)))
                 || matches!(settling.evidence.finding, Finding::Refused { .. })
                 || settling.probe_found_refusal;
-            let again = terms.persistent && !refused && matches!(verdict, Verdict::Rejected(_));
+            // A service that always fails would otherwise fill the history, and its barrier with tombstones.
+            let is_hopeless =
+                self.barrier() == BarrierState::Settled && (self.generation + 1).is_multiple_of(MAX_FENCED_KEYS);
+            let again = terms.persistent && !refused && !is_hopeless && matches!(verdict, Verdict::Rejected(_));
             return if again { Move::Renew } else { Move::Conclude(verdict) };
         }
-        let out_of_time = settling.looked_at >= settling.since + millis(terms.settle_timeout);
+        let out_of_time = settling.looked_at >= settling.deadline(terms.settle_timeout);
         if terms.has_probe && !settling.probed && (out_of_time || !self.is_running()) {
             Move::Probe
         } else if !out_of_time && (terms.has_probe || self.awaits_record()) {
-            Move::Investigate { at: settling.next_look().min(settling.since + millis(terms.settle_timeout)) }
+            Move::Investigate { at: settling.next_look().min(settling.deadline(terms.settle_timeout)) }
         } else {
             Move::Conclude(Verdict::Unknown(self.doubts.as_ref().map(|doubts| doubts.why.clone()).unwrap_or_default()))
         }
@@ -100,7 +105,7 @@ impl CallState {
     fn may_send(&self, terms: &Terms<'_>) -> bool {
         let harmless = terms.spec.idempotent || terms.spec.child().is_some() || self.doubts.is_none();
         // Sidecars will not deliver the key twice, as long as every attempt in doubt went to one.
-        let deduplicated = self.doubts.as_ref().is_some_and(|doubts| !doubts.unledgered);
+        let deduplicated = self.doubts.as_ref().is_some_and(|doubts| !self.is_unledgered(doubts));
         !terms.withdrawn
             && !matches!(self.last, Some(Outcome::Rejected(_) | Outcome::Unknown { kind: Doubt::Spent, .. }))
             && !self.failed_by_timeout(terms)
@@ -148,10 +153,13 @@ impl CallState {
         }
         let Some(doubts) = &self.doubts else { return Some(self.rejection(terms)) };
         // Absence is proof only if the ledger saw every attempt in doubt.
-        let ledger_saw_all = !doubts.unledgered;
+        let ledger_saw_all = !self.is_unledgered(doubts);
         match settling.evidence.finding {
             Finding::Refused { status, .. } if ledger_saw_all => {
                 Some(Verdict::Rejected(format!("was rejected: {status}")))
+            }
+            Finding::Nothing if ledger_saw_all && self.barrier() == BarrierState::Settled => {
+                Some(Verdict::Rejected(format!("did not happen, says its barrier, after: {}", doubts.why)))
             }
             Finding::Nothing if ledger_saw_all => {
                 Some(Verdict::Rejected(format!("was never delivered: {}", doubts.why)))

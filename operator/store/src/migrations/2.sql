@@ -115,3 +115,11 @@ CREATE TABLE revisions (
 );
 INSERT INTO revisions (namespace, saga, digest)
     SELECT namespace, saga, definition FROM runs GROUP BY namespace, saga, definition ORDER BY min(id);
+
+-- The barriers that a service has been seen not to keep. They are kept for good.
+CREATE TABLE distrusted_barriers (
+    service TEXT NOT NULL,
+    id      TEXT NOT NULL,
+    reason  TEXT NOT NULL,
+    PRIMARY KEY (service, id)
+);

@@ -4,6 +4,7 @@ use sagamesh_crds::events::Columns;
 use tokio_postgres::{Client, types::Type};
 
 use super::Error;
+use crate::tenant::{quoted, quoted_table};
 
 const TABLE: &str = "SELECT c.oid, format('%I.%I', n.nspname, c.relname)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = to_regclass($1)";
@@ -42,10 +43,6 @@ struct Column {
     is_cached: bool,
 }
 
-fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
 impl Column {
     async fn find(client: &Client, table: u32, name: &str) -> Result<Option<Self>, tokio_postgres::Error> {
         let Some(row) = client.query_typed_opt(COLUMN, &[(&table, Type::OID), (&name, Type::TEXT)]).await? else {
@@ -81,7 +78,7 @@ impl Column {
 
 impl Shape {
     pub async fn read(client: &Client, name: &str, columns: &Columns) -> Result<Self, Error> {
-        let path = Vec::from_iter(name.splitn(2, '.').map(quoted)).join(".");
+        let path = quoted_table(name);
         let found = client.query_typed_opt(TABLE, &[(&path, Type::TEXT)]).await?.ok_or(Error::NoTable(path))?;
         let (oid, table): (u32, String) = (found.try_get(0)?, found.try_get(1)?);
         let required = async |(field, name): (&str, &String)| {

@@ -34,7 +34,8 @@ pub async fn round(stage: &Stage) {
     let serving =
         tokio::spawn(axum::serve(tokio::net::TcpListener::bind((pod, 8080)).await.unwrap(), consumer).into_future());
 
-    let mut layout = Layout { broker: Some(nats.url()), secret: postgres.url(), ..Layout::new(store.location()) };
+    let mut layout = Layout { broker: Some(nats.url()), ..Layout::new(store.location()) };
+    layout.secrets.insert("db".into(), postgres.url());
     layout.outboxes.insert("news".into(), outbox::spec());
     layout
         .subscriptions

@@ -18,21 +18,32 @@ use crate::{
 pub const KEYED: &str = "Keyed calls";
 pub const RATE: &str = "Calls a second";
 pub const ADDED: &str = "Added to one alone (ms)";
+pub const CPU: &str = "CPU of sidecars and operator (µs)";
+pub const NO_JOURNAL: &str = "SQLite, without the journal";
 pub const FSYNC: &str = "One fsync (ms)";
 
 pub async fn round(stage: &Stage) {
     stage.pin_service("0-1023").await;
-    for (name, store) in [("SQLite", "sqlite"), ("PostgreSQL", "postgres")] {
+    for (name, store) in [("SQLite", "sqlite"), (NO_JOURNAL, "sqlite"), ("PostgreSQL", "postgres")] {
         if !stage.includes(name, None) {
             continue;
         }
         let record = |figure, value| stage.report.record(KEYED, name, figure, value);
         let (store, seconds) = (TestStore::of_kind(store).await, stage.options.seconds);
-        let mesh = Mesh::start(stage, &store, Shape { caller: true, callee: true, sidecar_core: None }).await;
+        let shape = Shape { caller: true, callee: true, sidecar_core: None };
+        let mesh = Mesh::start_on(stage, store.location(), shape, |layout| {
+            drop(layout.journals.take_if(|_| name == NO_JOURNAL))
+        })
+        .await;
+        let cpu = || {
+            mesh.sidecars.iter().chain([&mesh.operator]).map(|process| process.cpu_time().as_secs_f64()).sum::<f64>()
+        };
         let headers = &["Host: service", "Idempotency-Key: {id}"];
         let keyed = Load { address: mesh.proxy(), line: "POST /step", headers, body: "{}", expect: "id", core: None };
         let warm_up = keyed.run(CLIENTS, 1).await;
+        let before = cpu();
         let busy = keyed.run(CLIENTS, seconds).await;
+        record(CPU, (cpu() - before) * 1e6 / busy.requests as f64);
         let page = Call::new((stage.upstream, sagamesh_sidecar::pod::ADMIN_PORT).into(), "sidecar", "GET /metrics");
         let series = r#"sagamesh_keyed_requests_total{destination="default/service",outcome="delivered"}"#;
         assert!(metric(page.send().await.text(), series) >= (warm_up.requests + busy.requests) as f64);

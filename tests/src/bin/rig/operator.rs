@@ -1,6 +1,6 @@
 //! `rig operator`. A sidecar's token is its pod's address, and a gateway's its ServiceAccount.
 
-use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use sagamesh_crds::{
@@ -32,8 +32,8 @@ pub struct Options {
     address: IpAddr,
 }
 
-/// With the value of every Secret.
-struct Fixed(String);
+/// With the Secrets.
+struct Fixed(BTreeMap<String, String>);
 
 fn identity() -> Identity {
     Identity::account("default", "default")
@@ -49,8 +49,11 @@ impl Authenticator for Fixed {
 
 #[async_trait]
 impl Platform for Fixed {
-    async fn secret(&self, _: &str, _: &SecretRef) -> Result<Vec<u8>, SecretError> {
-        Ok(self.0.clone().into())
+    async fn secret(&self, _: &str, secret: &SecretRef) -> Result<Vec<u8>, SecretError> {
+        self.0
+            .get(&secret.name)
+            .map(|value| value.clone().into())
+            .ok_or_else(|| SecretError::NotReadable(secret.name.clone()))
     }
 
     async fn descriptors(&self, _: &str, wanted: &sagamesh_crds::saga::DescriptorsRef) -> Result<Vec<u8>, String> {
@@ -68,7 +71,9 @@ fn topology(layout: &Layout) -> Topology {
         let port = ServicePort { service: ServiceName::new("default", &service.name), port: 80 };
         let policy = service.policy.clone().map(|mut spec| {
             spec["targetRef"] = serde_json::json!({"kind": "Service", "name": service.name});
-            Arc::new(policy::compile(&CircuitPolicySpec::read(&spec).unwrap(), &port))
+            let spec = CircuitPolicySpec::read(&spec).unwrap();
+            topology.catalog.add_barriers("default", &spec);
+            Arc::new(policy::compile(&spec, &port))
         });
         let mut endpoints = Vec::new();
         for &address in &service.pods {
@@ -120,7 +125,7 @@ pub async fn run(Options { layout, address }: Options) {
         authority: watch::channel(authority.into()).1,
         api_url: String::new(),
     };
-    let fixed = Arc::new(Fixed(layout.secret));
+    let fixed = Arc::new(Fixed(layout.secrets));
     let server = Server::launch(store, fixed.clone(), settings).await.unwrap();
     server.accept_sidecars(Listener::bind((address, 7443).into()).unwrap(), fixed);
     server.serve_admin(Listener::bind((address, 7400).into()).unwrap());

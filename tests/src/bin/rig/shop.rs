@@ -1,13 +1,14 @@
 //! `rig shop`. `POST /WHAT/ORDER` takes effect, `DELETE` undoes it, and `GET` tells whether it ever took effect.
 //!
-//! Replicas share one journal, which is their database: what is in it outlives any of them.
+//! Replicas share one file or one PostgreSQL, which holds their books: what is in it outlives any of them.
+
+mod database;
 
 use std::{
     collections::HashSet,
     fs::File,
     io::{Read, Write},
     net::SocketAddr,
-    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -20,9 +21,12 @@ use axum::{
 };
 use parking_lot::Mutex;
 
+const RESPONSE: &str = r#"{"ok": true}"#;
+
 #[derive(clap::Args)]
 pub struct Options {
-    journal: PathBuf,
+    /// A file, or the URL of a database with a barrier.
+    books: String,
     listen: SocketAddr,
     /// Do nothing for an order that was seen before.
     #[arg(long)]
@@ -32,19 +36,37 @@ pub struct Options {
 }
 
 struct Books {
-    journal: File,
-    /// `POST what order`, for each that is in the journal.
+    file: File,
+    /// `POST what order`, for each that is in the file.
     done: HashSet<String>,
     deduplicates: bool,
     refuses_writes: bool,
 }
 
-pub async fn run(Options { journal, listen, deduplicate, refuse_writes }: Options) {
-    let open = || File::options().read(true).append(true).create(true).open(&journal).unwrap();
-    let books =
-        Books { journal: open(), done: HashSet::new(), deduplicates: deduplicate, refuses_writes: refuse_writes };
-    let router = Router::new().route("/{what}/{order}", any(serve)).with_state(Arc::new(Mutex::new(books)));
+pub async fn run(Options { books, listen, deduplicate, refuse_writes }: Options) {
+    let router = if books.starts_with("postgres://") {
+        database::router(books, refuse_writes)
+    } else {
+        let file = File::options().read(true).append(true).create(true).open(books).unwrap();
+        let books = Books { file, done: HashSet::new(), deduplicates: deduplicate, refuses_writes: refuse_writes };
+        Router::new().route("/{what}/{order}", any(serve)).with_state(Arc::new(Mutex::new(books)))
+    };
     axum::serve(tokio::net::TcpListener::bind(listen).await.unwrap(), router).await.unwrap();
+}
+
+/// The pauses on either side of the effect are where a kill hurts.
+async fn pause() {
+    tokio::time::sleep(Duration::from_millis(fastrand::u64(..10))).await;
+}
+
+/// The responses that depend on nothing but the order's number.
+fn verdict_on_order(method: &Method, what: &str, order: u64, refuses_writes: bool) -> Option<StatusCode> {
+    match (method.as_str(), what, order % 10) {
+        ("GET", "check", 3 | 7) if !refuses_writes => Some(StatusCode::PAYMENT_REQUIRED),
+        ("GET", "check", _) => Some(StatusCode::OK),
+        ("POST", "charge", 3) | ("POST", "ship", 7) if refuses_writes => Some(StatusCode::PAYMENT_REQUIRED),
+        _ => None,
+    }
 }
 
 async fn serve(
@@ -52,36 +74,32 @@ async fn serve(
     method: Method,
     Path((what, order)): Path<(String, u64)>,
 ) -> (StatusCode, &'static str) {
-    // The pauses on either side of the effect are where a kill hurts.
-    let pause = || tokio::time::sleep(Duration::from_millis(fastrand::u64(..10)));
     pause().await;
     let status = books.lock().transact(&method, &what, order);
     pause().await;
-    (status, r#"{"ok": true}"#)
+    (status, RESPONSE)
 }
 
 impl Books {
     fn transact(&mut self, method: &Method, what: &str, order: u64) -> StatusCode {
-        self.journal.lock().unwrap();
+        self.file.lock().unwrap();
         let mut added = String::new();
-        self.journal.read_to_string(&mut added).unwrap();
+        self.file.read_to_string(&mut added).unwrap();
         self.done.extend(added.lines().map(String::from));
         let (line, happened) =
             (format!("{method} {what} {order}"), self.done.contains(&format!("POST {what} {order}")));
-        let status = match (method.as_str(), what, order % 10) {
-            ("GET", "check", 3 | 7) if !self.refuses_writes => StatusCode::PAYMENT_REQUIRED,
-            ("GET", "check", _) => StatusCode::OK,
-            ("GET", ..) if happened => StatusCode::OK,
-            ("GET", ..) => StatusCode::NOT_FOUND,
-            ("POST", "charge", 3) | ("POST", "ship", 7) if self.refuses_writes => StatusCode::PAYMENT_REQUIRED,
-            ("POST", ..) if happened && self.deduplicates => StatusCode::OK,
+        let status = match method.as_str() {
+            _ if let Some(status) = verdict_on_order(method, what, order, self.refuses_writes) => status,
+            "GET" if happened => StatusCode::OK,
+            "GET" => StatusCode::NOT_FOUND,
+            "POST" if happened && self.deduplicates => StatusCode::OK,
             _ => {
-                self.journal.write_all(format!("{line}\n").as_bytes()).unwrap();
+                self.file.write_all(format!("{line}\n").as_bytes()).unwrap();
                 self.done.insert(line);
                 StatusCode::OK
             }
         };
-        self.journal.unlock().unwrap();
+        self.file.unlock().unwrap();
         status
     }
 }

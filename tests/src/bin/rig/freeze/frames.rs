@@ -45,7 +45,10 @@ fn to_operator() -> Vec<ToOperator> {
     let records = endings.map(|ending| OperatorRequest::Record { entry: entry.clone(), claim, ending, ttl: TTL });
     let requests = [
         OperatorRequest::Identify([192, 0, 2, 1].into()),
-        OperatorRequest::Claim { entry, claim: Claim { id: claim, fingerprint, idempotent: false, ttl: TTL } },
+        OperatorRequest::Claim {
+            entry,
+            claim: Claim { id: claim, fingerprint, idempotent: false, ttl: TTL, barrier: None },
+        },
         OperatorRequest::Renew {
             entry: EntryId { service: service.clone(), key: EntryKey::Saga("u.a.0.do.0".into()) },
             claim,
