@@ -1,6 +1,7 @@
 //! With the operator up.
 
 mod bank;
+mod barrier;
 mod chart;
 mod checkout;
 mod command_line;

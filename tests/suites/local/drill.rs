@@ -1,5 +1,6 @@
 //! `sagamesh drill`
 
+mod barrier;
 mod stubs;
 
 use std::{collections::HashMap, sync::Arc};

@@ -11,7 +11,7 @@ mod subscriptions;
 mod tables;
 
 use sagamesh_tests::{
-    dev::{Dev, Setup, dev, phase, resource, saga, states, tells},
+    dev::{Dev, Setup, dev, phase, resource, saga, secret, states, tells},
     eventually,
     mock::{Gate, Mock, hang_up, reply},
     nats::Nats,
@@ -21,14 +21,6 @@ use serde_json::{Value, json};
 
 fn on(nats: &Nats, manifests: impl Into<String>) -> Setup {
     dev(manifests).argument(format!("--nats={}", nats.url()))
-}
-
-fn secret(name: &str, url: &str) -> String {
-    let metadata = json!({"name": name, "labels": {"sagamesh.io/readable": "true"}});
-    format!(
-        "---\n{}\n",
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"url": url}})
-    )
 }
 
 /// To `POST /events` of the Service `svc`.

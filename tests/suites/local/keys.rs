@@ -1,6 +1,8 @@
 //! Idempotency keys, through the ledger.
 
+mod barrier;
 mod callers;
+mod journal;
 
 use base64::prelude::*;
 use futures::future::join_all;

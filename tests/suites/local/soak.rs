@@ -2,16 +2,30 @@
 
 use sagamesh_tests::{
     event_soak,
-    soak::{Options, Services, run},
+    soak::{Options, Report, Services, run},
 };
 
-async fn soak(store: &str, services: Services) {
-    let refuse_writes = services != Services::Idempotent;
+async fn soak(store: &str, services: Services) -> Report {
+    let (refuse_writes, chaos) = (services != Services::Idempotent, Default::default());
     let report =
-        run(Options { store: store.into(), services, checkouts: 500, kill_every: 50, seed: 1, refuse_writes }).await;
+        run(Options { store: store.into(), services, checkouts: 500, kill_every: 50, seed: 1, refuse_writes, chaos })
+            .await;
     println!("{report}");
     assert!(report.completed > 0 && report.compensated > 0, "{report}");
     assert!(services != Services::Idempotent || report.stuck == 0, "{report}");
+    report
+}
+
+async fn soak_events(events: u64, barrier: bool) {
+    let options = event_soak::Options {
+        store: "sqlite".into(),
+        events,
+        kill_every: 200,
+        seed: 1,
+        barrier,
+        chaos: Default::default(),
+    };
+    println!("{}", event_soak::run(options).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -23,8 +37,7 @@ async fn on_sqlite() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn of_events() {
-    let options = event_soak::Options { store: "sqlite".into(), events: 2000, kill_every: 200, seed: 1 };
-    println!("{}", event_soak::run(options).await);
+    soak_events(2000, false).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -32,4 +45,15 @@ async fn on_postgres() {
     for services in [Services::Probed, Services::Idempotent] {
         soak("postgres", services).await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn with_a_barrier_no_run_is_flagged() {
+    let report = soak("postgres", Services::Barrier).await;
+    assert!(report.stuck + report.unconfirmed == 0 && report.tombstones > 0, "{report}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn with_a_barrier_no_event_is_flagged() {
+    soak_events(1600, true).await;
 }

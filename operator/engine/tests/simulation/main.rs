@@ -3,6 +3,7 @@
 //! `SEEDS=n` sets how many worlds are tried, and `SEED=n` replays one and prints its history.
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
+mod barrier;
 mod family;
 mod pauses;
 mod person;
@@ -78,9 +79,12 @@ fn every_promise_holds_in_every_world() {
         "Abandoned restored",
         "Completed restored",
         "Completed",
+        "Completed by a barrier",
+        "Completed by a journal",
         "Completed flagged",
         "Completed repaired",
         "Compensated",
+        "Compensated by a barrier",
         "Compensated repaired",
         "Compensated with a cancelled child",
         "Completed after an alternative",

@@ -1,13 +1,15 @@
 //! The network and the sidecars.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, future::pending, sync::Arc, time::Duration};
 
 use sagamesh_saga::{Reply, Response};
+use sagamesh_sidecar::inbound::journal::{self, Note};
 use sagamesh_wire::{
-    Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Fingerprint, ServiceName, StoredResponse, headers,
-    status,
+    BarrierUse, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Fingerprint, OperatorRequest, ServiceName,
+    StoredResponse, headers, status,
     time::{Clock, Millis},
 };
+use uuid::Uuid;
 
 use crate::{
     family::Call,
@@ -19,14 +21,26 @@ pub struct Pod {
     pub has_sidecar: bool,
     pub is_alive: bool,
     pub is_known_ended: bool,
-    /// Rises when the sidecar crashes, and with that it forgets its claims.
+    /// Rises when the sidecar crashes, and with that it forgets all that is not in its journal.
     sidecar: u32,
+    /// The lines of each claim's page.
+    journal: BTreeMap<Uuid, Vec<Vec<u8>>>,
+    /// Rises when its machine goes down, which loses the ends of pages.
+    boot: u32,
     frozen_until: Millis,
 }
 
 impl Pod {
     pub fn new(has_sidecar: bool) -> Self {
-        Self { has_sidecar, is_alive: true, is_known_ended: false, sidecar: 0, frozen_until: 0 }
+        Self {
+            has_sidecar,
+            is_alive: true,
+            is_known_ended: false,
+            sidecar: 0,
+            journal: BTreeMap::new(),
+            boot: 0,
+            frozen_until: 0,
+        }
     }
 }
 
@@ -36,6 +50,8 @@ pub struct Request {
     pub key: String,
     pub pod: usize,
     pub path: String,
+    /// For the barrier.
+    pub token: Option<ClaimId>,
     /// A copy that the network made, whose response goes nowhere.
     pub is_double: bool,
     /// Whether the store had gone back when it was sent.
@@ -78,7 +94,10 @@ impl World {
     fn disturb(self: &Arc<Self>, pod: usize) {
         let (pods, fate) = (&mut self.state().pods, self.rng().u8(..3));
         match fate {
-            0 => pods[pod].sidecar += 1,
+            0 => {
+                let (owed, sidecar) = (self.crash_sidecar(&mut pods[pod]), pods[pod].sidecar);
+                self.after(self.up_to(12_000), move |world| async move { world.hand_in(owed, pod, sidecar) });
+            }
             1 => pods[pod].frozen_until = self.now() + 1000 + self.up_to(59_000),
             _ => {
                 pods[pod].is_alive = false;
@@ -88,6 +107,27 @@ impl World {
                     move |world| async move { world.state().pods[pod].is_known_ended = true },
                 );
             }
+        }
+    }
+
+    /// Returns what the next one finds in the journal.
+    fn crash_sidecar(&self, pod: &mut Pod) -> Vec<OperatorRequest> {
+        pod.sidecar += 1;
+        if self.one_in(5) {
+            pod.journal.clear();
+        } else if self.one_in(3) {
+            pod.boot += 1;
+            pod.journal.values_mut().for_each(|lines| lines.truncate(self.rng().usize(1..=lines.len())));
+        }
+        let boot = pod.boot.to_string();
+        pod.journal.values().filter_map(|lines| journal::recover(&lines.concat(), Some(&boot))).collect()
+    }
+
+    fn hand_in(self: Arc<Self>, owed: Vec<OperatorRequest>, pod: usize, sidecar: u32) {
+        for record in owed {
+            let OperatorRequest::Record { entry, claim, ending, .. } = record else { unreachable!() };
+            self.state().has_used_a_journal = true;
+            Delivery { world: self.clone(), pod, sidecar, entry, claim }.record(ending);
         }
     }
 
@@ -147,9 +187,37 @@ impl Delivery {
         }
     }
 
+    /// Does nothing once the sidecar has crashed.
+    fn with_pod(&self, change: impl FnOnce(&mut Pod)) {
+        let pod = &mut self.world.state().pods[self.pod];
+        if pod.sidecar == self.sidecar {
+            change(pod);
+        }
+    }
+
+    fn note(&self, note: &Note) {
+        self.with_pod(|pod| pod.journal.entry(self.claim.0).or_default().push(note.to_line()));
+    }
+
+    fn clear_page(&self) {
+        self.with_pod(|pod| drop(pod.journal.remove(&self.claim.0)));
+    }
+
+    fn may_be_disturbed(&self) {
+        if self.world.fault(0.04) {
+            self.world.disturb(self.pod);
+        }
+    }
+
     async fn run(self, request: Request) -> Reply {
         self.pause(0).await;
-        match self.claim(request.call).await {
+        let boot = Some(self.world.state().pods[self.pod].boot.to_string());
+        self.note(&Note::Asking { entry: self.entry.clone(), claim: self.claim, ttl: Duration::ZERO, boot });
+        let decision = self.claim(request.call).await;
+        if decision.as_ref().is_some_and(|decision| *decision != Decision::Deliver) {
+            self.clear_page();
+        }
+        match decision {
             Some(Decision::Deliver) => {}
             Some(Decision::Replay(mut stored)) => {
                 stored.headers.0.push((headers::REPLAYED.to_string(), "true".into()));
@@ -164,23 +232,24 @@ impl Delivery {
             }
         }
         let renewals = tokio::spawn(self.clone().renew());
-        if self.world.fault(0.04) {
-            self.world.disturb(self.pod);
-        }
+        self.may_be_disturbed();
         self.pause(1).await;
-        if self.world.fault(0.04) {
-            self.world.disturb(self.pod);
-        }
-        let response = self.world.serve(request).await;
+        self.note(&Note::Leaving);
+        self.may_be_disturbed();
+        let response =
+            self.world.serve(Request { token: self.world.has_barrier.then_some(self.claim), ..request }).await;
         renewals.abort();
-        self.record(match &response {
+        let ending = match &response {
             None => Ending::Died,
             Some(response) if declines(response) => Ending::Released,
             Some(response) => {
                 let status = status::for_ledger(response.status, &response.headers.to_map());
                 Ending::Responded { status, response: Some(response.clone()) }
             }
-        });
+        };
+        self.note(&Note::Ended(ending.clone()));
+        self.may_be_disturbed();
+        self.record(ending);
         self.pause(20).await;
         reply_of(response.as_ref())
     }
@@ -188,7 +257,8 @@ impl Delivery {
     async fn claim(&self, call: Call) -> Option<Decision> {
         let fingerprint = Fingerprint { request: Digest(String::new()), parts: None, credential: None, context: None };
         let idempotent = call.id.spec(&self.world.saga_of(call.run).plan).unwrap().idempotent;
-        let claim = Claim { id: self.claim, fingerprint, idempotent, ttl: Duration::ZERO };
+        let barrier = self.world.has_barrier.then(|| BarrierUse { id: Digest(String::new()), is_grpc: false });
+        let claim = Claim { id: self.claim, fingerprint, idempotent, ttl: Duration::ZERO, barrier };
         let asked = self.world.request(|replica| async move { Ok(replica.ledger.claim(&self.entry, claim).await?) });
         asked.await.map(Result::unwrap)
     }
@@ -214,6 +284,7 @@ impl Delivery {
                 while world.request(&record).await.is_none() {
                     delivery.pause(500).await;
                 }
+                delivery.clear_page();
             });
         }
     }

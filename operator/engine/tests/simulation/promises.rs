@@ -40,6 +40,9 @@ pub fn judge(world: &World) -> Result<String, String> {
     if root.is_over() && (plan.locks.is_some() || plan.max_concurrent_runs.is_some()) && !state.database.has_unlocked {
         return Err("the run has ended, and keeps its locks".into());
     }
+    if let Some(reason) = &state.barrier.distrust {
+        return Err(format!("a barrier that was kept is distrusted: {reason}"));
+    }
     if state.sent_unlocked {
         return Err("a call was sent before the run had its locks".into());
     }
@@ -54,6 +57,8 @@ pub fn judge(world: &World) -> Result<String, String> {
         _ if state.was_repaired => " repaired",
         _ if root.has(|event| matches!(event, Event::ChildStopped { .. })) => " with a cancelled child",
         _ if root.has(|event| matches!(event, Event::FellThrough { .. })) => " after an alternative",
+        _ if state.barrier.has_settled => " by a barrier",
+        _ if state.has_used_a_journal => " by a journal",
         _ => "",
     };
     Ok(format!("{}{flag}", root.view.phase))
@@ -146,7 +151,7 @@ impl Ending {
         };
         if repeats(step.action(), truth.times_done) || repeats(step.compensate.as_ref(), truth.times_undone) {
             Some("took effect twice")
-        } else if step.kind != Kind::Compensable && truth.stands && was_any_undone() {
+        } else if step.kind != Kind::Compensable && truth.stands && !truth.landed_unguarded && was_any_undone() {
             Some("is past the point of no return, and something was undone")
         } else {
             None

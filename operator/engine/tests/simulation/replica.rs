@@ -15,7 +15,7 @@ use sagamesh_engine::{
     Budget, Catalog, Dependencies, Error, Runs, Settings, Transport,
     transport::{OutgoingCall, PrepareError, Prepared, Role},
 };
-use sagamesh_ledger::{Ledger, Quota};
+use sagamesh_ledger::{Barriers, Ledger, Quota};
 use sagamesh_net::drain::Drain;
 use sagamesh_saga::{Command, Reply, SelectedEndpoint};
 use sagamesh_store::{Obstacle, Pauses};
@@ -58,8 +58,14 @@ impl World {
             pauses,
         });
         let key = crate::store::key();
-        let ledger =
-            Arc::new(Ledger::new(process.clone(), self.clone(), key.clone(), Quota::new(Settings::QUOTA).into()));
+        let barriers = Barriers::new(process.clone(), process.clone()).into();
+        let ledger = Arc::new(Ledger::new(
+            process.clone(),
+            self.clone(),
+            key.clone(),
+            Quota::new(Settings::QUOTA).into(),
+            barriers,
+        ));
         let sagas = self.sagas.iter().map(|saga| (("shop".into(), saga.name.clone()), saga.plan.clone())).collect();
         let runs = Arc::new(Runs::new(Dependencies {
             store: process.clone(),
@@ -155,7 +161,7 @@ impl Process {
             if call.role == Role::Own {
                 let (key, is_after_going_back) = (call.key.clone(), world.state().has_gone_back);
                 return world
-                    .transmit(Request { call: own, key, pod, path, is_double: false, is_after_going_back })
+                    .transmit(Request { call: own, key, pod, path, token: None, is_double: false, is_after_going_back })
                     .await;
             }
             wait(world.delay()).await;

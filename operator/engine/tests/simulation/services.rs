@@ -24,6 +24,8 @@ pub struct Truth {
     pub undo_arrived: bool,
     /// A delivery took effect after the run had let its locks go.
     pub landed_unlocked: bool,
+    /// A delivery that was on its way when the store went back took effect. The closing of its key may have been lost.
+    pub landed_unguarded: bool,
     /// The service answered 202. Whether it keeps that promise is up to it.
     pub promised: bool,
     /// A person knows how it stands, and has accepted that.
@@ -74,7 +76,7 @@ impl World {
 
     /// `None` is a connection that closed without a response.
     pub async fn serve(self: &Arc<Self>, request: Request) -> Option<StoredResponse> {
-        let (call, pod) = (request.call, request.pod);
+        let (call, pod, token) = (request.call, request.pod, request.token);
         let habits = self.habits(call);
         self.truth(call).was_sent = true;
         self.truth(call).undo_arrived |= call.id.undo;
@@ -102,7 +104,11 @@ impl World {
             return Some(StoredResponse { headers, ..error(status) });
         }
         if status == 200 && habits.works_later && !call.id.undo {
-            self.accept(request, working + longer / 2);
+            if !self.insert_token(token) {
+                return Some(error(500));
+            }
+            self.commit(token, 202, record("accepted"));
+            self.accept(Request { token: None, ..request }, working + longer / 2);
             return Some(respond(202, record("accepted")));
         }
         let declines =
@@ -111,11 +117,16 @@ impl World {
         if !self.is_alive(pod) {
             return pending().await;
         }
+        // A conflict with the tombstone, as frameworks report one.
+        let Some(found) = found else { return Some(error(if self.one_in(2) { 409 } else { 500 })) };
         self.truth(call).has_declined |= declines;
         match status {
             0 => None,
-            402 if declines && self.one_in(2) => Some(respond(200, record("declined"))),
-            200 if !found && self.one_in(4) => Some(error(404)),
+            402 if declines && self.one_in(2) && self.insert_token(token) => {
+                self.commit(token, 200, record("declined"));
+                Some(respond(200, record("declined")))
+            }
+            200 if !found && token.is_none() && self.one_in(4) => Some(error(404)),
             200 => Some(respond(200, record("approved"))),
             _ => Some(error(status)),
         }
@@ -139,14 +150,24 @@ impl World {
         });
     }
 
-    /// Begins at once. The result tells whether a compensation found anything to undo.
-    fn work(self: &Arc<Self>, request: Request, time: i64, acts: bool) -> impl Future<Output = bool> + use<> {
-        let world = self.clone();
+    /// Begins at once. The result tells whether a compensation found anything to undo, and is `None` if the barrier stopped it.
+    fn work(self: &Arc<Self>, request: Request, time: i64, acts: bool) -> impl Future<Output = Option<bool>> + use<> {
+        let (world, before_insert) = (self.clone(), self.up_to(time + 1));
         self.truth(request.call).working.push(request.key.clone());
         async move {
-            wait(time).await;
+            wait(before_insert).await;
+            let holds_token = world.insert_token(request.token);
+            wait(time - before_insert).await;
             world.truth(request.call).working.extract_if(.., |key| *key == request.key).next();
-            !acts || !world.is_alive(request.pod) || world.act(&request)
+            if !holds_token {
+                return None;
+            }
+            if !acts || !world.is_alive(request.pod) {
+                world.roll_back(request.token);
+                return Some(true);
+            }
+            world.commit(request.token, 200, record("approved"));
+            Some(world.act(&request))
         }
     }
 
@@ -167,6 +188,7 @@ impl World {
             return true;
         }
         truth.landed_unlocked |= is_late;
+        truth.landed_unguarded |= is_unguarded;
         truth.paths.push(request.path.clone());
         truth.take_effect(call.id.undo) || !call.id.undo
     }

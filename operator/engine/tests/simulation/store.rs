@@ -280,6 +280,10 @@ impl RunStore for Process {
         self.read(|database| Some(database.row_of(&name)?.found())).await
     }
 
+    async fn name_of(&self, _: String) -> Result<Option<RunName>> {
+        unreachable!("every service here keeps its barrier")
+    }
+
     async fn find_by_id(&self, id: RunId) -> Result<Option<Found>> {
         self.read(|database| Some(database.row(id)?.found())).await
     }

@@ -21,6 +21,7 @@ use tokio::{
 use uuid::Uuid;
 
 use crate::{
+    barrier::Table,
     family::{Member, ROOT},
     pods::Pod,
     replica::Replica,
@@ -38,6 +39,7 @@ const END: Millis = 3_600_000;
 pub struct World {
     pub sagas: Vec<Arc<Saga>>,
     pub is_by_event: bool,
+    pub has_barrier: bool,
     /// Told whenever the database has been written to.
     pub committed: Notify,
     began: Instant,
@@ -52,6 +54,8 @@ pub struct State {
     pub database: Database,
     pub replicas: Vec<Arc<Replica>>,
     pub pods: Vec<Pod>,
+    pub barrier: Table,
+    pub has_used_a_journal: bool,
     pub members: Vec<Member>,
     /// By member, step and item.
     pub truths: BTreeMap<(usize, usize, usize), Truth>,
@@ -130,6 +134,7 @@ impl World {
         Self {
             sagas: sagas.into(),
             is_by_event: rng.u8(..4) == 0,
+            has_barrier: rng.u8(..4) == 0,
             committed: Notify::new(),
             began: Instant::now(),
             cruelty: *rng.choice(&[0.3, 1.0, 2.0]).unwrap(),
@@ -162,6 +167,10 @@ impl World {
             });
             self.sometime(0.3, async |world| world.disturb_a_pod());
         }
+        self.sometime(0.3, async |world| {
+            let until = world.now() + world.up_to(120_000);
+            world.state().barrier.away_until = until;
+        });
         if self.one_in(8) {
             self.sometime(1.0, async |world| world.go_back().await);
         } else {

@@ -17,6 +17,14 @@ tests:
     interval: 1m
     input_series: [{series: 'sagamesh_distrusted_probes{saga="shop/checkout", step="charge"}', values: _x20 1x19 stale}]
     promql_expr_test: *quiet-fires-clears
+  - name: SagameshBarrierDistrusted
+    interval: 1m
+    input_series: [{series: 'sagamesh_distrusted_barriers{destination="shop/payments"}', values: 0x19 1x19 0x99}]
+    promql_expr_test: *quiet-fires-clears
+  - name: SagameshBarrierUnavailable
+    interval: 1m
+    input_series: [{series: 'sagamesh_unavailable_barriers{destination="shop/payments"}', values: 0x19 1x19 0x99}]
+    promql_expr_test: *quiet-fires-clears
   - name: SagameshMostRunsUndone
     interval: 1m
     input_series:
