@@ -49,6 +49,9 @@ pub struct Options {
     /// A fifth of the orders are refused: by a read before the pivot, or with this, by the charge or the pivot itself.
     #[arg(long)]
     pub refuse_writes: bool,
+    /// How long a service works on a call, on average.
+    #[arg(long, default_value_t = 10)]
+    pub work_ms: u64,
     #[command(flatten)]
     pub chaos: chaos::Options,
 }
@@ -119,6 +122,7 @@ pub async fn run(options: Options) -> Report {
             .arg(&books)
             .arg(pod.to_string())
             .args((options.services == Services::Idempotent).then_some("--deduplicate"));
+        shop.arg(format!("--work-ms={}", options.work_ms));
         shop.args(options.refuse_writes.then_some("--refuse-writes"));
         victims.extend([
             Victim::new("service", shop),

@@ -54,7 +54,12 @@ impl Exchange<'_> {
         let view = backend.service.upstream().map(|upstream| upstream.view());
         let own_rule =
             view.as_ref().and_then(|view| view.rules(&rewritten.method, rewritten.uri.path()).idempotency.clone());
-        let deduplicates = own_rule.is_some() && view.is_some_and(|view| view.has_ledger());
+        let ledger = view
+            .filter(|view| own_rule.is_some() && view.has_ledger())
+            .map(|view| view.destination.port.service.clone());
+        let has_barrier = own_rule.as_ref().is_some_and(|rule| rule.barrier.is_some());
+        // With a barrier, to ask could be to deliver again, so that is left to the client's own repeat.
+        let (keeps_asking, settled_at) = (ledger.is_some() && !has_barrier, ledger.filter(|_| has_barrier));
         // The backend's own sidecar gives out the tokens.
         let mut rule = Idempotency { barrier: None, ..own_rule.unwrap_or_default() };
         if self.claims.is_some() {
@@ -66,13 +71,14 @@ impl Exchange<'_> {
         let caller = Caller::Known(Identity::account(&name.namespace, &name.name));
         let entry = EntryId { service: name.clone(), key: EntryKey::Client { caller, key } };
         let credentials = Some(self.credentials(&rule));
-        let keyed = Keyed { entry, rule, credentials, idempotent: false, from_engine: false, secrets: Vec::new() };
+        let keyed =
+            Keyed { entry, rule, credentials, idempotent: false, from_engine: false, settled_at, secrets: Vec::new() };
         let (tell, doubt) = oneshot::channel();
         let forwarder = ToBackend {
             mesh: self.mesh.clone(),
             backend: backend.clone(),
             matched,
-            deduplicates,
+            keeps_asking,
             tell: Mutex::new(Some(tell)),
         };
         let delivery =
@@ -89,7 +95,7 @@ struct ToBackend {
     mesh: Arc<Mesh>,
     backend: Backend,
     matched: usize,
-    deduplicates: bool,
+    keeps_asking: bool,
     /// Responds to the client, while the question goes on.
     tell: Mutex<Option<oneshot::Sender<Response<Body>>>>,
 }
@@ -112,7 +118,7 @@ impl Forwarder for ToBackend {
             let may_clear =
                 code.is_some_and(|code| (code.status() >= 500 && !code.is_final()) || code == Code::InProgress);
             requests += 1;
-            if !(in_doubt && self.deduplicates && may_clear && requests < MAX_REQUESTS) {
+            if !(in_doubt && self.keeps_asking && may_clear && requests < MAX_REQUESTS) {
                 return Err((Ok(response), if in_doubt { Ending::Died } else { Ending::Released }));
             }
             if let Some(tell) = self.tell.lock().take() {

@@ -68,15 +68,20 @@ impl Meaning {
     fn of(status: u16) -> Self {
         match status {
             202 => Self::Accepted,
-            200..300 => Self::Done,
+            // Other redirects also come from routers and from filters for signing in.
+            200..300 | 303 => Self::Done,
             _ => Self::NotDone,
         }
     }
 }
 
 impl Sample {
+    fn is_success(&self) -> bool {
+        Meaning::of(self.status) != Meaning::NotDone
+    }
+
     fn lacks(&self, row: Option<&Row>) -> bool {
-        row.is_none() && self.status < 300
+        row.is_none() && self.is_success()
     }
 
     /// How the service has failed to keep its side, if this shows that.
@@ -85,7 +90,7 @@ impl Sample {
             None if self.lacks(row) && looked_at >= self.at + GRACE => {
                 "and left no row; its transaction must insert the token".into()
             }
-            Some(Row::Tombstone | Row::TooNew) if self.status < 300 => {
+            Some(Row::Tombstone | Row::TooNew) if self.is_success() => {
                 "though a tombstone had its token; a conflict must fail its transaction".into()
             }
             Some(Row::Committed { status, .. })
@@ -123,9 +128,17 @@ impl Barriers {
         }
     }
 
+    /// For a delivery that was turned away. It is believed to have had no effect unless its row can be seen now.
+    pub(crate) async fn look(&self, barrier: &BarrierName, token: ClaimId) -> Option<Settlement> {
+        match self.tables.rows(barrier, &[token]).await {
+            Some(rows) if rows.contains_key(&token) => self.settle(barrier, token).await,
+            _ => Some(Settlement::Believed),
+        }
+    }
+
     /// The service has given this status to the delivery with this token.
     pub(crate) fn note(&self, barrier: BarrierName, token: ClaimId, status: u16) {
-        if ((200..300).contains(&status) || status::refuses(status)) && self.tables.has(&barrier) {
+        if (Meaning::of(status) != Meaning::NotDone || status::refuses(status)) && self.tables.has(&barrier) {
             let mut all = self.samples.lock();
             let samples = all.entry(barrier).or_default();
             samples.extend((samples.len() < MAX_SAMPLES).then(|| Sample { token, status, at: Instant::now() }));

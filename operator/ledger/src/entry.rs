@@ -3,11 +3,12 @@
 mod tokens;
 
 use sagamesh_wire::{
-    Activity, Claim, ClaimId, Decision, Ending, Fingerprint, Reading, ServicePort, StoredResponse, status, time::Millis,
+    Activity, Claim, ClaimId, Decision, Ending, Fingerprint, Reading, ServiceName, ServicePort, StoredResponse, status,
+    time::Millis,
 };
 use serde::{Deserialize, Serialize};
 use tokens::Token;
-pub use tokens::{Reach, Settlement};
+pub use tokens::{OpenToken, Reach, Settlement};
 
 /// A sidecar that has not renewed a claim for this long is silent.
 const SILENCE: Millis = 10_000;
@@ -27,6 +28,9 @@ pub struct Entry {
     claims: Vec<(ClaimId, Delivery)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     tokens: Vec<Token>,
+    /// The backend with a barrier that every delivery in doubt went to from a gateway. A repeat may go there again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    settled_at: Option<ServiceName>,
     /// Whether a claim that may have had an effect was dropped from the list.
     forgotten: bool,
     closed: bool,
@@ -51,6 +55,10 @@ enum Delivery {
     },
     Overran,
     Released,
+    /// As good as released, unless its barrier finds a commit.
+    Declined {
+        status: u16,
+    },
     /// A tombstone has its token.
     Fenced,
     Died,
@@ -68,13 +76,15 @@ impl Delivery {
             }
             Self::Running { .. } | Self::Overran => Activity::Awaited,
             Self::Responded { status } if status::may_outlive(status) => Activity::Possible,
-            Self::Responded { .. } | Self::Released | Self::Fenced | Self::Died => Activity::Ended,
+            Self::Responded { .. } | Self::Released | Self::Declined { .. } | Self::Fenced | Self::Died => {
+                Activity::Ended
+            }
         }
     }
 
     fn may_have_had_effect(self) -> bool {
         match self {
-            Self::Released | Self::Fenced => false,
+            Self::Released | Self::Declined { .. } | Self::Fenced => false,
             Self::Responded { status } => !status::refuses(status),
             _ => true,
         }
@@ -88,7 +98,9 @@ impl Entry {
         Reading {
             status: self.status(),
             response: self.response.clone(),
-            doubt: self.forgotten || others.into_iter().any(|(_, delivery)| delivery.may_have_had_effect()),
+            doubt: self.forgotten
+                || self.has_unchecked_decline(moment)
+                || others.into_iter().any(|(_, delivery)| delivery.may_have_had_effect()),
             activity: activities.chain(self.forgotten.then_some(Activity::Possible)).max().unwrap_or_default(),
             barrier: self.barrier_state(moment),
         }
@@ -122,14 +134,15 @@ impl Entry {
         if reading.activity == Activity::Running || self.claims.iter().any(|(id, _)| *id == claim.id) {
             return Decision::Running;
         }
-        if !reading.shows_no_delivery() && !claim.idempotent {
+        let is_settled_further_on = claim.settled_at.is_some() && claim.settled_at == self.settled_at;
+        if !reading.shows_no_delivery() && !is_settled_further_on && !claim.idempotent {
             return reading.response.filter(|_| !reading.doubt).map_or(Decision::OutcomeUnknown, Decision::Replay);
         }
         // None of these is running, so they are silent. A later restart of the operator must not make them look alive.
         for (_, delivery) in self.claims.iter_mut().filter(|(_, state)| matches!(state, Delivery::Running { .. })) {
             *delivery = Delivery::Overran;
         }
-        self.fingerprint = Some(claim.fingerprint.clone());
+        (self.fingerprint, self.settled_at) = (Some(claim.fingerprint.clone()), claim.settled_at.clone());
         self.add(claim.id, Delivery::Running { renewed_at: moment.now });
         self.tokens.extend(claim.barrier.clone().map(|barrier| Token::new(claim.id, barrier, moment.now)));
         Decision::Deliver
@@ -138,10 +151,7 @@ impl Entry {
     /// Whether the claim repeats a call that is neither done nor running, so that what became of that decides it.
     pub fn hangs_on_earlier(&self, claim: &Claim, moment: Moment) -> bool {
         let reading = self.read(moment);
-        let is_repeat = |first: &Fingerprint| {
-            first.is_of_same_request(&claim.fingerprint) && first.is_by_same_caller(&claim.fingerprint)
-        };
-        self.fingerprint.as_ref().is_some_and(is_repeat)
+        self.fingerprint.as_ref().is_some_and(|first| first.is_of_same_request(&claim.fingerprint))
             && !(self.closed || reading.is_done() || reading.activity == Activity::Running)
     }
 
@@ -157,6 +167,8 @@ impl Entry {
     pub fn record(&mut self, claim: ClaimId, ending: Ending) {
         let (delivery, response) = match ending {
             Ending::Released => (Delivery::Released, None),
+            Ending::Declined { status } if self.token(claim).is_some() => (Delivery::Declined { status }, None),
+            Ending::Declined { .. } => (Delivery::Released, None),
             Ending::Died => (Delivery::Died, None),
             Ending::Overran => (Delivery::Overran, None),
             Ending::Responded { status, .. } if status::refuses(status) && self.is_being_fenced(claim) => {
@@ -164,7 +176,7 @@ impl Entry {
             }
             Ending::Responded { status, response } => (Delivery::Responded { status }, response),
         };
-        let is_success = matches!(delivery, Delivery::Responded { status: ..300 });
+        let is_success = matches!(delivery, Delivery::Responded { status: ..300 | 303 });
         match self.claims.iter().find(|(id, _)| *id == claim) {
             Some((_, Delivery::Running { .. } | Delivery::Overran)) => self.end(claim, delivery, response),
             // The service has passed over the tombstone.

@@ -16,7 +16,7 @@ use std::{
 };
 
 pub use barriers::{Audit, BarrierTables, Barriers};
-use entry::{Entry, Moment, Reach, Settlement};
+use entry::{Entry, Moment, OpenToken, Reach, Settlement};
 pub use key::OperatorKey;
 pub use quota::Quota;
 use sagamesh_crds::gateway::SUFFIX;
@@ -90,13 +90,17 @@ impl Ledger {
     }
 
     /// Leaves out what cannot be told now.
-    async fn ask_barriers(&self, id: &EntryId, doubts: Vec<(ClaimId, Digest)>) -> Vec<(ClaimId, Settlement)> {
+    async fn ask_barriers(&self, id: &EntryId, doubts: Vec<OpenToken>) -> Vec<(ClaimId, Settlement)> {
         let mut settlements = Vec::new();
-        for (claim, barrier) in doubts {
+        for OpenToken { claim, barrier, was_turned_away } in doubts {
             let barrier = BarrierName { service: id.service.clone(), id: barrier };
-            let Ok(Some(settlement)) = timeout(BARRIER_TIMEOUT, self.barriers.settle(&barrier, claim)).await else {
-                break;
+            let settlement = if was_turned_away {
+                let looked = timeout(BARRIER_TIMEOUT, self.barriers.look(&barrier, claim)).await;
+                Some(looked.unwrap_or(Some(Settlement::Believed)))
+            } else {
+                timeout(BARRIER_TIMEOUT, self.barriers.settle(&barrier, claim)).await.ok()
             };
+            let Some(settlement) = settlement.flatten() else { break };
             settlements.push((claim, settlement));
         }
         settlements
@@ -160,6 +164,7 @@ impl Ledger {
 
     /// False too for a key that was diverted, since the other Service may have acted on it.
     pub async fn had_no_effect(&self, id: &EntryId) -> store::Result<bool> {
+        self.read(id, Reach::InDoubt).await?;
         self.update(id, Duration::ZERO, |entry, moment| !entry.is_closed() && entry.read(moment).shows_no_delivery())
             .await
     }
@@ -175,6 +180,7 @@ impl Ledger {
     }
 
     pub async fn divert(&self, id: &EntryId, to: ServicePort, ttl: Duration) -> store::Result<bool> {
+        self.read(id, Reach::InDoubt).await?;
         let is_full = self.is_full(id);
         self.update(id, ttl, move |entry, moment| !(is_full && *entry == Entry::default()) && entry.divert(&to, moment))
             .await

@@ -5,7 +5,7 @@ use sagamesh_wire::{Activity, Reading, status};
 
 use super::{
     CallId, Reply, Response, Run,
-    conditions::Meaning,
+    conditions::{Meaning, reads_content},
     event::{Doubt, Evidence, Finding, Outcome, Verdict},
 };
 
@@ -84,7 +84,14 @@ impl Run {
     pub(super) fn judge_reading(&self, id: CallId, reading: &Reading, pods_ended: bool) -> Evidence {
         let mut activity = reading.activity;
         let response = |status| reading.response.as_ref().map_or_else(|| Response::bare(status), Response::from);
+        let reads_body = || id.spec(&self.plan).is_some_and(|spec| spec.conditions().any(reads_content));
         let finding = match reading.status.map(|status| self.judge(id, response(status), false)) {
+            // A condition such as `has(response.body.error)` would take a response that was not kept for good news.
+            Some(Outcome::Succeeded(_))
+                if reading.response.is_none() && self[id].response.is_none() && reads_body() =>
+            {
+                Finding::Unclear
+            }
             None if !reading.doubt => Finding::Nothing,
             Some(Outcome::Succeeded(response)) => Finding::Happened(response),
             Some(Outcome::Rejected(response)) if !reading.doubt => Finding::refused(response),

@@ -108,7 +108,7 @@ fn tone(event: &Event) -> Tone {
     }
 }
 
-pub(super) const AWAITS_BARRIER: &str = "waiting for its barrier, which is unavailable or held by an open transaction";
+pub(super) const AWAITS_BARRIER: &str = "waiting for its barrier to settle it";
 
 impl Run {
     /// Leaves out what the lines around it already say, and repeated looks that found nothing new.
@@ -260,7 +260,8 @@ impl Run {
                     format!("key closed; {AWAITS_BARRIER}")
                 }
                 Finding::Unclear if evidence.barrier == BarrierState::Settled => {
-                    "key closed; the call has ended, but what is known of its response does not tell the outcome".into()
+                    "key closed; it has ended, but its response, or its row in the barrier, does not tell the outcome"
+                        .into()
                 }
                 Finding::Unclear | Finding::Distrusted | Finding::Unchecked => {
                     "key closed; the ledger cannot tell what became of it".into()

@@ -52,6 +52,7 @@ pub async fn claim<T>(
             idempotent: keyed.idempotent,
             ttl: keyed.rule.ttl,
             barrier: barrier.clone(),
+            settled_at: keyed.settled_at.clone(),
         };
         let note = |journal: &Arc<Journal>| journal.note_asking(&keyed.entry, id, keyed.rule.ttl);
         let mut page = inbound.journal.as_ref().map(note).unwrap_or_default();
@@ -72,7 +73,7 @@ pub async fn claim<T>(
             },
             Ok(OperatorReply::Decision(decision)) => {
                 page.clear();
-                return obey(decision);
+                return obey(decision, barrier.is_some());
             }
             Ok(OperatorReply::Forbidden(cause)) => {
                 page.clear();
@@ -140,7 +141,7 @@ async fn identify(link: &Link, key: &mut EntryKey) {
 }
 
 /// A decision other than to deliver.
-fn obey(decision: Decision) -> Result<Claimed, Rejection> {
+fn obey(decision: Decision, has_barrier: bool) -> Result<Claimed, Rejection> {
     let (code, detail) = match decision {
         Decision::Replay(response) => return Ok(Claimed::Replay(response)),
         Decision::QuotaReached => {
@@ -150,6 +151,10 @@ fn obey(decision: Decision) -> Result<Claimed, Rejection> {
             let closed = Rejection::in_doubt(Code::Closed, "this key was closed, and will not be delivered here");
             return Err(Rejection { diverted_to: diverted_to.map(Box::new), ..closed });
         }
+        Decision::Running if has_barrier => (
+            Code::InProgress,
+            "the service is still working on this key, or its barrier cannot tell yet what became of it",
+        ),
         Decision::Deliver | Decision::Running => (Code::InProgress, "the service is still working on this key"),
         Decision::ResponseNotStored => {
             (Code::ResponseNotStored, "this key was answered, and the response was not kept")
@@ -180,6 +185,10 @@ pub async fn record(link: &Link, record: OperatorRequest) -> bool {
 }
 
 impl Keyed {
+    pub fn declined(&self, status: u16) -> Ending {
+        if self.rule.barrier.is_some() { Ending::Declined { status } } else { Ending::Released }
+    }
+
     pub fn record(&self, claim: ClaimId, ending: Ending) -> OperatorRequest {
         OperatorRequest::Record { entry: self.entry.clone(), claim, ending, ttl: self.rule.ttl }
     }

@@ -140,7 +140,8 @@ async fn exchange(keyed: &Keyed, forwarder: &impl Forwarder, mut outgoing: Outgo
     hop::respond(&mut response, outgoing.head.version);
     drop(outgoing);
     if status::declines(status::of(&response), response.headers(), &keyed.rule.declined_statuses) {
-        return Exchanged::Whole(Ok(response), Ending::Released);
+        let ending = keyed.declined(status::of(&response));
+        return Exchanged::Whole(Ok(response), ending);
     }
     if flow::is_event_stream(response.headers()) {
         let ending = unkept(response.status(), response.headers());
@@ -191,12 +192,15 @@ async fn keep(keyed: &Keyed, response: Response<Body>, lease: &mut Lease) -> (De
             };
             stored.redact(&keyed.secrets);
             let declined = status::declines(status, &head.headers, &keyed.rule.declined_statuses);
-            let ending = if declined { Ending::Released } else { Ending::Responded { status, response: Some(stored) } };
+            let ending =
+                if declined { keyed.declined(status) } else { Ending::Responded { status, response: Some(stored) } };
             (Ok(Response::from_parts(head, whole.into())), ending)
         }
         Err(Shortfall::TooLarge(body) | Shortfall::NoMemory(body)) => (Ok(Response::from_parts(head, body)), unkept),
         Err(Shortfall::Broken(error)) => {
-            (Err(Rejection::in_doubt(Code::UpstreamFailed, format!("the response's body broke off: {error}"))), unkept)
+            // A barrier knows whether the service got as far as its commit, and may have the body.
+            let ending = if keyed.rule.barrier.is_some() && head.status.is_success() { Ending::Died } else { unkept };
+            (Err(Rejection::in_doubt(Code::UpstreamFailed, format!("the response's body broke off: {error}"))), ending)
         }
     }
 }

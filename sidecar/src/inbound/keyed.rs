@@ -11,7 +11,8 @@ use sagamesh_net::{
     rejection::Rejection,
 };
 use sagamesh_wire::{
-    BarrierUse, Code, EntryId, EntryKey, Fingerprint, Idempotency, Keys, Rules, Served, StoredResponse, grpc, headers,
+    BarrierUse, Code, EntryId, EntryKey, Fingerprint, Idempotency, Keys, Rules, Served, ServiceName, StoredResponse,
+    grpc, headers,
 };
 use tokio::{sync::oneshot, time::timeout};
 
@@ -31,6 +32,8 @@ pub struct Keyed {
     pub rule: Idempotency,
     pub idempotent: bool,
     pub from_engine: bool,
+    /// A gateway's backend, if that has a barrier.
+    pub settled_at: Option<ServiceName>,
     /// `None` for a saga's call, whose Secret may change between attempts.
     pub credentials: Option<Credentials>,
     /// Values to keep out of the stored response.
@@ -78,6 +81,7 @@ impl Keyed {
                 rules.is_idempotent(request.method())
             },
             from_engine,
+            settled_at: None,
             secrets: secrets.filter(|_| from_engine).map(String::from).collect(),
         }))
     }

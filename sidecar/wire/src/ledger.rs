@@ -95,6 +95,9 @@ pub struct Claim {
     /// Set where the service is given this claim's id as its token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub barrier: Option<BarrierUse>,
+    /// Set by a gateway for a backend with a barrier, which settles a repeat by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settled_at: Option<ServiceName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -126,6 +129,8 @@ pub enum Decision {
 pub enum Ending {
     /// The service never got the call, or declined it.
     Released,
+    /// The same for a call that was declined, but a barrier is asked whether the service has committed after all.
+    Declined { status: u16 },
     /// `status` is the HTTP equivalent for gRPC, and 504 for a relayed `in-progress`. `response` is absent when it could not be kept.
     #[serde(rename = "Answered")]
     Responded {

@@ -11,7 +11,9 @@ use sagamesh_tests::{
     client::open,
     dev::{Dev, dev, policy},
     mock::{Gate, Mock, hang_up, reply, silence},
-    private_address, until,
+    private_address,
+    store::TestStore,
+    until,
 };
 use sagamesh_wire::Digest;
 
@@ -104,14 +106,18 @@ async fn a_caller_that_hangs_up_cancels_nothing_and_a_late_response_replaces_unk
 }
 
 #[tokio::test]
-async fn a_key_whose_sidecar_was_killed_is_running_and_then_unknown() {
+async fn a_key_whose_sidecar_was_lost_with_its_journal_is_running_and_then_unknown() {
     let (mut dev, pay) = keyed("idempotency: {wait: 50ms}").await;
     pay.on("POST /charge", [reply(201).after(&Gate::default())]);
     let _caller =
         open(dev.proxy, "POST /charge HTTP/1.1\r\nHost: pay\r\nIdempotency-Key: k\r\nContent-Length: 2\r\n\r\n10")
             .await;
     pay.gets("POST /charge", 1).await;
-    dev.restart("KILL").await;
+    dev.process.stop("KILL").await;
+    if let TestStore::Sqlite(directory) = &*dev.store {
+        std::fs::remove_dir_all(directory.path().join("store.db.journals")).unwrap();
+    }
+    dev.start_again().await;
     assert_eq!(charge(&dev, "k").await, "409 in-progress");
     until("the sidecar counts as silent", async || charge(&dev, "k").await == "502 outcome-unknown").await;
     assert_eq!(pay.count("POST /charge"), 1);

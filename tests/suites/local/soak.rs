@@ -7,9 +7,17 @@ use sagamesh_tests::{
 
 async fn soak(store: &str, services: Services) -> Report {
     let (refuse_writes, chaos) = (services != Services::Idempotent, Default::default());
-    let report =
-        run(Options { store: store.into(), services, checkouts: 500, kill_every: 50, seed: 1, refuse_writes, chaos })
-            .await;
+    let report = run(Options {
+        store: store.into(),
+        services,
+        checkouts: 500,
+        kill_every: 50,
+        seed: 1,
+        refuse_writes,
+        work_ms: 10,
+        chaos,
+    })
+    .await;
     println!("{report}");
     assert!(report.completed > 0 && report.compensated > 0, "{report}");
     assert!(services != Services::Idempotent || report.stuck == 0, "{report}");

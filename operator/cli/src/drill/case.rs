@@ -38,6 +38,8 @@ pub enum Fault {
     Fenced,
     /// The same for a compensation.
     UndoFenced,
+    /// The action's response is lost, and the run is undone with what the barrier has of it.
+    LostAndUndone,
     /// The run is cancelled while the step waits.
     Cancelled,
 }
@@ -73,12 +75,13 @@ impl Fault {
             Self::UndoTwice => undo.is_some_and(|call| call.idempotent),
             Self::UndoFails => undo.is_some(),
             Self::Fenced => action.is_some_and(has_barrier),
+            Self::LostAndUndone => action.is_some_and(has_barrier) && undo.is_some(),
             Self::UndoFenced => undo.is_some_and(has_barrier),
         }
     }
 
     pub fn needs_undoing(self) -> bool {
-        matches!(self, Self::Undone | Self::UndoTwice | Self::UndoFails | Self::UndoFenced)
+        matches!(self, Self::Undone | Self::UndoTwice | Self::UndoFails | Self::UndoFenced | Self::LostAndUndone)
     }
 }
 

@@ -121,7 +121,8 @@ impl Case {
             }
             return;
         }
-        self.mark_call(&mut step[if self.fault.needs_undoing() { "compensate" } else { "action" }], timeout);
+        let is_of_undo = self.fault.needs_undoing() && self.fault != Fault::LostAndUndone;
+        self.mark_call(&mut step[if is_of_undo { "compensate" } else { "action" }], timeout);
         if self.fault == Fault::NeverArrives {
             remove(step, &["probe"]);
         }

@@ -190,7 +190,7 @@ impl Saboteur {
                 declined.headers_mut().insert(header::RETRY_AFTER, 0.into());
                 Some(declined)
             }
-            Fault::ReplyLost => deliver().await.and(None),
+            Fault::ReplyLost | Fault::LostAndUndone => deliver().await.and(None),
             Fault::Slow => {
                 let delay = *self.delay.lock();
                 tokio::time::sleep(delay).await;

@@ -88,7 +88,7 @@ pub async fn exchange(
         // The sidecar could not reach the ledger. Should it die before it can, the response is on record
         // all the same.
         let ending = if declines {
-            Ending::Released
+            Ending::Declined { status }
         } else {
             Ending::Responded {
                 status: status::for_ledger(status, &head.headers),

@@ -241,6 +241,9 @@ impl Delivery {
         renewals.abort();
         let ending = match &response {
             None => Ending::Died,
+            Some(response) if declines(response) && self.world.has_barrier => {
+                Ending::Declined { status: response.status }
+            }
             Some(response) if declines(response) => Ending::Released,
             Some(response) => {
                 let status = status::for_ledger(response.status, &response.headers.to_map());
@@ -258,7 +261,7 @@ impl Delivery {
         let fingerprint = Fingerprint { request: Digest(String::new()), parts: None, credential: None, context: None };
         let idempotent = call.id.spec(&self.world.saga_of(call.run).plan).unwrap().idempotent;
         let barrier = self.world.has_barrier.then(|| BarrierUse { id: Digest(String::new()), is_grpc: false });
-        let claim = Claim { id: self.claim, fingerprint, idempotent, ttl: Duration::ZERO, barrier };
+        let claim = Claim { id: self.claim, fingerprint, idempotent, ttl: Duration::ZERO, barrier, settled_at: None };
         let asked = self.world.request(|replica| async move { Ok(replica.ledger.claim(&self.entry, claim).await?) });
         asked.await.map(Result::unwrap)
     }

@@ -20,7 +20,7 @@ fn claim(number: usize, idempotent: bool) -> Claim {
         credential: Some(Digest("first".into())),
         context: None,
     };
-    Claim { id: id(number), fingerprint, idempotent, ttl: Duration::from_secs(1), barrier: None }
+    Claim { id: id(number), fingerprint, idempotent, ttl: Duration::from_secs(1), barrier: None, settled_at: None }
 }
 
 fn respond(status: u16) -> StoredResponse {

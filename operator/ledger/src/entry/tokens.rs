@@ -26,14 +26,26 @@ enum Stage {
     /// A tombstone may be in its place.
     Fencing,
     Fenced,
-    Committed,
+    /// Settled without a tombstone.
+    Done,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Settlement {
     Found(Row),
+    /// The service declined, and nothing speaks against that.
+    Believed,
     /// The barrier is distrusted, or no longer in the policy.
     Unusable,
+}
+
+/// A delivery that its barrier is to be asked about.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OpenToken {
+    pub claim: ClaimId,
+    pub barrier: Digest,
+    /// It was declined with a 4xx, as anyone can bring about. So it gets no tombstone, and does not wait for the table.
+    pub was_turned_away: bool,
 }
 
 /// Which deliveries a barrier is to settle.
@@ -58,7 +70,7 @@ impl Delivery {
     /// Whether its transaction may have committed, or may yet, for all that the service has said.
     fn is_open(self) -> bool {
         match self {
-            Self::Running { .. } | Self::Overran | Self::Died => true,
+            Self::Running { .. } | Self::Overran | Self::Died | Self::Declined { .. } => true,
             Self::Responded { status } => status::is_failure(status),
             Self::Released | Self::Fenced => false,
         }
@@ -66,7 +78,7 @@ impl Delivery {
 }
 
 impl Entry {
-    fn token(&self, claim: ClaimId) -> Option<&Token> {
+    pub(super) fn token(&self, claim: ClaimId) -> Option<&Token> {
         self.tokens.iter().find(|token| token.claim == claim)
     }
 
@@ -95,6 +107,11 @@ impl Entry {
         self.unsettled().any(|(token, _)| token.is_recent(moment))
     }
 
+    pub(super) fn has_unchecked_decline(&self, moment: Moment) -> bool {
+        self.unsettled()
+            .any(|(token, delivery)| matches!(delivery, Delivery::Declined { .. }) && token.is_recent(moment))
+    }
+
     pub(super) fn barrier_state(&self, moment: Moment) -> BarrierState {
         let speaks_for_all = || {
             !self.forgotten
@@ -110,13 +127,17 @@ impl Entry {
         }
     }
 
-    /// The claims that are to be settled now, each with its barrier. This must be stored before a tombstone is inserted.
-    pub fn begin_settling(&mut self, reach: Reach, moment: Moment) -> Vec<(ClaimId, Digest)> {
+    /// The claims that are to be settled now. This must be stored before a tombstone is inserted.
+    pub fn begin_settling(&mut self, reach: Reach, moment: Moment) -> Vec<OpenToken> {
         let due = self.unsettled().filter(|(token, delivery)| {
             token.is_recent(moment) && (reach == Reach::All || delivery.activity(moment) != Activity::Running)
         });
-        let due = Vec::from_iter(due.map(|(token, _)| (token.claim, token.barrier.id.clone())));
-        for token in self.tokens.iter_mut().filter(|token| due.iter().any(|(claim, _)| *claim == token.claim)) {
+        let due = Vec::from_iter(due.map(|(token, delivery)| OpenToken {
+            claim: token.claim,
+            barrier: token.barrier.id.clone(),
+            was_turned_away: matches!(delivery, Delivery::Declined { status: ..500 }),
+        }));
+        for token in self.tokens.iter_mut().filter(|token| due.iter().any(|open| open.claim == token.claim)) {
             token.stage = Stage::Fencing;
         }
         due
@@ -133,15 +154,16 @@ impl Entry {
             Settlement::Unusable | Settlement::Found(Row::TooNew) => {
                 return self.tokens.retain(|token| token.claim != claim);
             }
+            Settlement::Believed => (Stage::Done, Delivery::Released, None),
             Settlement::Found(Row::Tombstone) => (Stage::Fenced, Delivery::Fenced, None),
             Settlement::Found(Row::Committed { status: Some(status), .. })
                 if status::declines(*status, &Default::default(), &[]) =>
             {
-                (Stage::Committed, Delivery::Released, None)
+                (Stage::Done, Delivery::Released, None)
             }
             Settlement::Found(Row::Committed { status, body }) => {
                 let response = StoredResponse::of_row(*status, body.as_deref().filter(|_| !is_grpc));
-                (Stage::Committed, Delivery::Responded { status: response.status }, Some(response))
+                (Stage::Done, Delivery::Responded { status: response.status }, Some(response))
             }
         };
         self.tokens.iter_mut().filter(|token| token.claim == claim).for_each(|token| token.stage = stage);

@@ -9,7 +9,10 @@ use std::{
     fs::File,
     io::{Read, Write},
     net::SocketAddr,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -23,6 +26,8 @@ use parking_lot::Mutex;
 
 const RESPONSE: &str = r#"{"ok": true}"#;
 
+static WORK_MS: AtomicU64 = AtomicU64::new(0);
+
 #[derive(clap::Args)]
 pub struct Options {
     /// A file, or the URL of a database with a barrier.
@@ -33,6 +38,8 @@ pub struct Options {
     deduplicate: bool,
     #[arg(long)]
     refuse_writes: bool,
+    #[arg(long, default_value_t = 10)]
+    work_ms: u64,
 }
 
 struct Books {
@@ -43,7 +50,8 @@ struct Books {
     refuses_writes: bool,
 }
 
-pub async fn run(Options { books, listen, deduplicate, refuse_writes }: Options) {
+pub async fn run(Options { books, listen, deduplicate, refuse_writes, work_ms }: Options) {
+    WORK_MS.store(work_ms, Relaxed);
     let router = if books.starts_with("postgres://") {
         database::router(books, refuse_writes)
     } else {
@@ -56,7 +64,9 @@ pub async fn run(Options { books, listen, deduplicate, refuse_writes }: Options)
 
 /// The pauses on either side of the effect are where a kill hurts.
 async fn pause() {
-    tokio::time::sleep(Duration::from_millis(fastrand::u64(..10))).await;
+    if let longest @ 1.. = WORK_MS.load(Relaxed) {
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(..longest))).await;
+    }
 }
 
 /// The responses that depend on nothing but the order's number.

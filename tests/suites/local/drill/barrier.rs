@@ -50,10 +50,11 @@ async fn the_payments_of_the_checkout_example_keeps_it() {
 }
 
 #[tokio::test]
-async fn it_catches_an_insert_that_is_forgotten_or_passes_over_a_conflict() {
+async fn it_catches_an_insert_that_is_forgotten_or_passes_over_a_conflict_or_lacks_the_response() {
     let postgres = barrier::database().await;
     for (statement, row, cause) in [
         ("SELECT $1::text, $2::text".into(), "- none", "pay does not keep its barrier"),
+        (INSERT.replace("$2::text", "nullif($2::text, $2::text)"), "charge lost-and-undone", "it needs a person"),
         (format!("{INSERT} ON CONFLICT DO NOTHING"), "charge fenced", "a delivery that its barrier had ruled out"),
     ] {
         let report = drill(&postgres.url(), careless(&postgres, statement).await, "true").await.unwrap_err();

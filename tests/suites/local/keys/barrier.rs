@@ -1,14 +1,17 @@
 //! A barrier, on a real PostgreSQL. A mock gets the requests, and each test runs their transactions by hand.
 
+mod gateway;
 mod sagas;
 mod tables;
 
 use sagamesh_tests::{
     barrier::{self, INSERT},
+    client::read_until,
     dev::{Setup, secret},
     outbox::connect,
     postgres::Postgres,
 };
+use tokio::io::AsyncWriteExt;
 use tokio_postgres::{Client, error::SqlState};
 
 use super::*;
@@ -80,6 +83,21 @@ impl Service {
 async fn settled(dev: &Dev, key: &str) -> String {
     let ask = async || Some(charge(dev, key).await).filter(|response| response != "409 in-progress");
     sagamesh_tests::eventually("the key is settled", ask).await
+}
+
+/// A service that shows each request's head to the mock, and dies in the middle of a 200.
+async fn cut_short(mock: &Mock) -> std::net::SocketAddr {
+    let (listener, mock) = (tokio::net::TcpListener::bind((private_address(), 8080)).await.unwrap(), mock.clone());
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(async move {
+        while let Ok((mut stream, _)) = listener.accept().await {
+            let head = read_until(&mut stream, "\r\n\r\n").await;
+            let body = read_until(&mut stream, if head.contains("ength: 2") { "10" } else { "" }).await;
+            read_until(&mut open(mock.address, head + &body).await, "\r\n").await;
+            stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 20\r\n\r\n{\"error\"").await.unwrap();
+        }
+    });
+    address
 }
 
 async fn reaches(dev: &Dev, series: &str, value: f64) {
@@ -171,6 +189,53 @@ async fn a_refusal_that_leaves_the_row_of_a_success_is_reported() {
     assert_eq!(tokio::join!(charge(&dev, "k"), work).0, "402");
     dev.process.says("and left a row that stands for 200").await;
     reaches(&dev, DISTRUSTED, 1.0).await;
+}
+
+#[tokio::test]
+async fn a_service_that_declines_after_its_commit_does_not_get_the_call_again() {
+    let service = Service::start().await;
+    let dev = service.setup("").start().await;
+    reaches(&dev, UNAVAILABLE, 0.0).await;
+    for (status, tombstones) in [(429, 0), (503, 1)] {
+        service.mock.on(CHARGE, [reply(status).header("retry-after", "1")]);
+        let [committed, untouched] = ["committed", "untouched"].map(|key| format!("{key}-{status}"));
+        assert_eq!(charge(&dev, &committed).await, status.to_string());
+        service.commit(service.mock.count(CHARGE), Some("{}")).await;
+        assert_eq!(settled(&dev, &committed).await, "200 replayed");
+
+        assert_eq!(charge(&dev, &untouched).await, status.to_string());
+        assert_eq!(service.serve(&dev, &untouched).await, "201");
+        assert_eq!(barrier::tombstones(&service.postgres).await, tombstones);
+    }
+    assert_eq!(service.charges().await, 4);
+}
+
+#[tokio::test]
+async fn a_call_that_was_turned_away_goes_on_with_a_new_credential_even_while_the_barrier_is_away() {
+    let (pay, nowhere) = (Mock::start().await, format!("postgres://postgres@{}/postgres", private_address()));
+    let dev = dev(manifests(&nowhere, "", "")).service("pay", &pay).start().await;
+    pay.on(CHARGE, [reply(401), reply(201)]);
+    for (token, expected) in [("expired", "401"), ("fresh", "201")] {
+        assert_eq!(dev.call("pay", CHARGE).header("authorization", token).key("k").send().await.brief(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_303_without_a_row_is_reported_too() {
+    let service = Service::start().await;
+    let mut dev = service.setup("").start().await;
+    service.mock.on(CHARGE, [reply(303)]);
+    assert_eq!(charge(&dev, "k").await, "303");
+    dev.process.says("responded 303").await;
+}
+
+#[tokio::test]
+async fn a_response_that_breaks_off_is_taken_from_the_row() {
+    let service = Service::start().await;
+    let dev = dev(manifests(&service.postgres.url(), "", "")).at("pay", cut_short(&service.mock).await).start().await;
+    assert_eq!(charge(&dev, "k").await, "502 upstream-failed");
+    service.commit(1, Some("{}")).await;
+    assert_eq!(settled(&dev, "k").await, "200 replayed");
 }
 
 #[tokio::test]

@@ -8,7 +8,6 @@ use sagamesh_tests::{
     eventually,
     layout::{Layout, Service},
     process::Process,
-    store::TestStore,
 };
 use tokio::process::Command;
 

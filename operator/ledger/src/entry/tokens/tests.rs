@@ -14,7 +14,7 @@ fn id(number: u128) -> ClaimId {
 fn claim(number: u128, idempotent: bool) -> Claim {
     let fingerprint = Fingerprint { request: Digest("request".into()), parts: None, credential: None, context: None };
     let barrier = Some(BarrierUse { id: Digest("barrier".into()), is_grpc: false });
-    Claim { id: id(number), fingerprint, idempotent, ttl: Duration::from_secs(1), barrier }
+    Claim { id: id(number), fingerprint, idempotent, ttl: Duration::from_secs(1), barrier, settled_at: None }
 }
 
 fn own(status: u16) -> StoredResponse {

@@ -47,7 +47,7 @@ fn to_operator() -> Vec<ToOperator> {
         OperatorRequest::Identify([192, 0, 2, 1].into()),
         OperatorRequest::Claim {
             entry,
-            claim: Claim { id: claim, fingerprint, idempotent: false, ttl: TTL, barrier: None },
+            claim: Claim { id: claim, fingerprint, idempotent: false, ttl: TTL, barrier: None, settled_at: None },
         },
         OperatorRequest::Renew {
             entry: EntryId { service: service.clone(), key: EntryKey::Saga("u.a.0.do.0".into()) },

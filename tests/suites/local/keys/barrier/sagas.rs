@@ -177,3 +177,13 @@ async fn a_run_that_keeps_its_locks_for_an_open_transaction_says_so() {
     open.batch_execute("ROLLBACK").await.unwrap();
     dev.when("s/1", |run| phase(run) == "Completed").await;
 }
+
+#[tokio::test]
+async fn without_a_barrier_a_condition_is_not_judged_by_a_body_that_broke_off() {
+    let step =
+        "{name: charge, kind: pivot, action: {url: 'http://pay/charge', rejectWhen: 'has(response.body.error)'}}";
+    let dev =
+        dev(saga("s", &format!("steps: [{step}]"))).at("pay", cut_short(&Mock::start().await).await).start().await;
+    dev.begin("s/1", "{}").await;
+    assert_eq!(phase(&dev.when("s/1", |run| phase(run) != "Running").await), "Running stuck");
+}
