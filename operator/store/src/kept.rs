@@ -3,6 +3,8 @@
 //! An event and its run's start may be written at the same moment, each unseen by the other. So a new row is sought by
 //! its listener for a while, and a start has the rows that it sees sought again.
 
+use std::sync::LazyLock;
+
 use crate::{
     Error, Result, RunName, Store,
     database::{Database, params},
@@ -69,14 +71,24 @@ impl Store {
         listener: String,
         now: i64,
     ) -> Result<Vec<RunName>> {
-        const STARTED: &str = "SELECT DISTINCT kept.name FROM kept_events kept JOIN runs USING (namespace, saga, name)
-                               WHERE kept.namespace = $1 AND kept.saga = $2 AND listener = $3 AND look_until IS NOT NULL
-                               LIMIT 1000";
-        const REST: &str = "UPDATE kept_events SET look_until = NULL WHERE namespace = $1 AND saga = $2 AND look_until < $3
-                            AND NOT EXISTS (SELECT 1 FROM runs WHERE namespace = $1 AND saga = $2 AND name = kept_events.name)";
+        const HAS_RUN: &str = "EXISTS (SELECT 1 FROM (
+                SELECT namespace, saga, name FROM runs WHERE (namespace, saga, name) >= ($1, $2, kept_events.name)
+                ORDER BY namespace, saga, name LIMIT 1
+            ) AS next WHERE next.namespace = $1 AND next.saga = $2 AND next.name = kept_events.name)";
+        static STARTED: LazyLock<String> = LazyLock::new(|| {
+            format!(
+                "SELECT DISTINCT name FROM kept_events WHERE namespace = $1 AND saga = $2 AND listener = $3
+                 AND look_until IS NOT NULL AND {HAS_RUN} LIMIT 1000"
+            )
+        });
+        static REST: LazyLock<String> = LazyLock::new(|| {
+            format!(
+                "UPDATE kept_events SET look_until = NULL WHERE namespace = $1 AND saga = $2 AND look_until < $3 AND NOT {HAS_RUN}"
+            )
+        });
         let work = async move |database: &Database| {
-            database.send(REST, params![&namespace, &saga, now])?;
-            let names = database.query(STARTED, params![&namespace, &saga, &listener]).await?.into_iter();
+            database.send(&REST, params![&namespace, &saga, now])?;
+            let names = database.query(&STARTED, params![&namespace, &saga, &listener]).await?.into_iter();
             Ok(names.map(|name| RunName { namespace: namespace.clone(), saga: saga.clone(), name }).collect())
         };
         self.writer.run(work).await

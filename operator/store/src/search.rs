@@ -20,7 +20,9 @@ impl Matches {
     pub const MOST: usize = 10_000;
 }
 
-const WHOLE: &str = "SELECT id FROM runs WHERE namespace = $1 AND saga = $2 AND name = $3 UNION SELECT run FROM (
+const WHOLE: &str = "SELECT id FROM (
+                       SELECT * FROM runs WHERE (namespace, saga, name) >= ($1, $2, $3) ORDER BY namespace, saga, name LIMIT 1
+                     ) AS next WHERE namespace = $1 AND saga = $2 AND name = $3 UNION SELECT run FROM (
                        SELECT run FROM labels WHERE namespace = $1 AND saga = $2 AND value = $4 ORDER BY run DESC LIMIT $5
                      ) AS labelled";
 const PART: &str = "SELECT id FROM runs WHERE namespace = $1 AND saga = $2 AND {position}(name, $3) > 0 LIMIT $4";

@@ -14,6 +14,7 @@ use sagamesh_tests::{
     postgres::Postgres,
     process::{attempt, command},
     store::TestStore,
+    until,
 };
 
 pub const STEPS: &str = "steps: [{name: a, kind: retriable, action: {url: 'http://svc/a', idempotent: true}},
@@ -162,4 +163,28 @@ async fn a_run_of_three_ledgered_steps_takes_at_most_2500_bytes() {
     }
     let each = (size().await - before) / 100;
     assert!(each <= 2500, "{each}");
+}
+
+#[tokio::test]
+async fn a_run_is_found_by_its_name_before_postgres_has_any_statistics() {
+    let postgres = Postgres::start_with(&["--autovacuum=off"]).await;
+    let store = Arc::new(TestStore::Postgres(postgres.into()));
+    let mut dev = dev(saga("s", "steps: [{name: a, await: {signal: go, timeout: 1h}}]")).store(&store).start().await;
+    dev.begin("s/first", "{}").await;
+    dev.process.stop("TERM").await;
+    let copies = "INSERT INTO runs (namespace, saga, name, uid, definition, version, phase, stuck, unconfirmed, steps, summary)
+        SELECT namespace, saga, n, uid, definition, 0, 'Completed', 0, 0, '', summary FROM runs, generate_series(1, 1000) n";
+    store.sql(copies).await;
+    let count = async |column| {
+        let sql = format!("SELECT {column} FROM pg_stat_user_indexes WHERE indexrelname = 'runs_by_name'");
+        store.sql(&sql).await[0].parse::<u64>().unwrap()
+    };
+    dev.start_again().await;
+    for _ in 0..200 {
+        assert_eq!(dev.api("GET s/runs/absent").send().await.status, 404);
+    }
+    // A session hands in its counts when it ends.
+    dev.process.stop("TERM").await;
+    until("the index of names was used for each", async || count("idx_scan").await >= 200).await;
+    assert!(count("idx_tup_read").await < 20_000);
 }

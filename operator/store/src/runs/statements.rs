@@ -14,9 +14,12 @@ type Ownership = (i64, Option<i64>, i64);
 
 const RECORD: &str = "INSERT INTO history VALUES ($1, $2, $3)";
 
+/// This asks for the first run from that name on, which only `runs_by_name` can give. Given three equalities, a PostgreSQL
+/// that has no statistics yet takes `runs_by_group`, and reads all of the Saga's runs. Every search for a name has this form.
 pub async fn find(database: &Database, name: &RunName) -> Result<Option<Found>> {
-    let sql = "SELECT id, uid, namespace, saga, name, definition, summary, bytes, crashes FROM runs
-               WHERE namespace = $1 AND saga = $2 AND name = $3";
+    let sql = "SELECT id, uid, namespace, saga, name, definition, summary, bytes, crashes FROM (
+                   SELECT * FROM runs WHERE (namespace, saga, name) >= ($1, $2, $3) ORDER BY namespace, saga, name LIMIT 1
+               ) AS next WHERE namespace = $1 AND saga = $2 AND name = $3";
     database.first(sql, params![&name.namespace, &name.saga, &name.name]).await
 }
 
