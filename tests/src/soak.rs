@@ -8,14 +8,15 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 pub use audit::Report;
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use serde_json::{Value, json};
 use tokio::{
     net::{TcpListener, TcpStream},
-    time::Instant,
+    time::{Instant, sleep},
 };
 
 use crate::{
@@ -31,6 +32,7 @@ use crate::{
 };
 
 const STEPS: [&str; 3] = ["stock", "charge", "ship"];
+const RUNS: &str = "/v1/namespaces/default/sagas/checkout/runs";
 const CLIENTS: usize = 32;
 
 #[derive(clap::Args)]
@@ -137,8 +139,8 @@ pub async fn run(options: Options) -> Report {
             && order < options.checkouts
         {
             // Once a start is acknowledged it is never sent again, so a lost one would be missed by the audit.
-            call(&operators, &format!("PUT /v1/namespaces/default/sagas/checkout/runs/{order}"), 0).await;
-            call(&operators, &format!("GET /v1/namespaces/default/sagas/checkout/runs/{order}"), 1).await;
+            call(&operators, &format!("PUT {RUNS}/{order}"), 0).await;
+            call(&operators, &format!("GET {RUNS}/{order}"), 1).await;
         }
     }));
     let mut kills = Kills::default();
@@ -158,7 +160,21 @@ pub async fn run(options: Options) -> Report {
             }
         }
     };
-    tokio::join!(clients, killer);
+    // A flag for want of progress clears by itself, but someone has been paged by then.
+    let watcher = async {
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            if options.services == Services::Barrier {
+                let stuck = call(&operators, &format!("GET {RUNS}?stuck=true&limit=1"), 0).await.json();
+                let Some(id) = stuck["items"][0]["id"].as_str() else { continue };
+                panic!("a run is stuck: {:#}", call(&operators, &format!("GET {RUNS}/{id}"), 0).await.json());
+            }
+        }
+    };
+    tokio::select! {
+        _ = join(clients, killer) => {}
+        () = watcher => {}
+    }
 
     let is_settled = |run: &Value| !run["endedAt"].is_null() || !run["stuck"].is_null();
     let runs = eventually("every run has ended or is stuck", async || {
@@ -186,10 +202,7 @@ async fn call(operators: &[IpAddr], line: &str, wait: u32) -> StoredResponse {
 async fn list(operators: &[IpAddr]) -> Vec<Value> {
     let (mut runs, mut after) = (Vec::new(), Some(String::new()));
     while let Some(from) = after {
-        let page =
-            call(operators, &format!("GET /v1/namespaces/default/sagas/checkout/runs?limit=1000&continue={from}"), 0)
-                .await
-                .json();
+        let page = call(operators, &format!("GET {RUNS}?limit=1000&continue={from}"), 0).await.json();
         runs.extend(page["items"].as_array().unwrap().iter().cloned());
         after = page["continue"].as_str().map(String::from);
     }

@@ -1,5 +1,7 @@
 //! A store of the test's own, of the kind that `STORE` names, so that one suite runs on both.
 
+use std::path::Path;
+
 use sagamesh_ledger::OperatorKey;
 use sagamesh_wire::StoredResponse;
 use tempfile::TempDir;
@@ -58,14 +60,18 @@ impl TestStore {
         contents
     }
 
-    /// The bytes of SQLite's files, free pages and all. PostgreSQL keeps old rows until it vacuums, so of it, a dump.
+    /// The bytes of SQLite's files, free pages and journals too. PostgreSQL keeps old rows until it vacuums, so of it, a dump.
     pub async fn bytes(&self) -> Vec<u8> {
         match self {
-            Self::Sqlite(directory) => {
-                let files = std::fs::read_dir(directory.path()).unwrap();
-                files.flat_map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect()
-            }
+            Self::Sqlite(directory) => bytes_under(directory.path()),
             Self::Postgres(postgres) => postgres.run("pg_dump", &[]).await.into(),
         }
     }
+}
+
+fn bytes_under(path: &Path) -> Vec<u8> {
+    if path.is_file() {
+        return std::fs::read(path).unwrap();
+    }
+    std::fs::read_dir(path).unwrap().flat_map(|entry| bytes_under(&entry.unwrap().path())).collect()
 }

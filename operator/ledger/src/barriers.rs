@@ -12,15 +12,17 @@ use std::{
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use sagamesh_store::{BarrierName, DistrustStore, barrier::Row};
-use sagamesh_wire::{ClaimId, status};
-use tokio::time::{Instant, sleep};
+use sagamesh_wire::{ClaimId, ServiceName, status};
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::entry::Settlement;
+use crate::entry::{OpenToken, Settlement};
 
 /// For each barrier. While this many wait to be looked at, further calls are not.
 const MAX_SAMPLES: usize = 1000;
 /// Some frameworks respond before they commit. A row that is still missing after this long will not come.
 const GRACE: Duration = Duration::from_secs(5);
+/// Well within the time for which a sidecar waits for its claim.
+const TIMEOUT: Duration = Duration::from_secs(3);
 const SECOND_LOOK: Duration = Duration::from_millis(200);
 
 /// `None` from either operation means "not now": the database is away, or a transaction holds the token.
@@ -110,8 +112,24 @@ impl Barriers {
         Self { tables, store, samples: Mutex::default() }
     }
 
+    /// Leaves out what cannot be told now.
+    pub(crate) async fn settle_all(&self, service: &ServiceName, open: Vec<OpenToken>) -> Vec<(ClaimId, Settlement)> {
+        let mut settlements = Vec::new();
+        for OpenToken { claim, barrier, was_turned_away } in open {
+            let barrier = BarrierName { service: service.clone(), id: barrier };
+            let settlement = if was_turned_away {
+                timeout(TIMEOUT, self.look(&barrier, claim)).await.unwrap_or(Some(Settlement::Believed))
+            } else {
+                timeout(TIMEOUT, self.settle(&barrier, claim)).await.unwrap_or(None)
+            };
+            let Some(settlement) = settlement else { break };
+            settlements.push((claim, settlement));
+        }
+        settlements
+    }
+
     /// `None` while it cannot be told.
-    pub(crate) async fn settle(&self, barrier: &BarrierName, token: ClaimId) -> Option<Settlement> {
+    async fn settle(&self, barrier: &BarrierName, token: ClaimId) -> Option<Settlement> {
         if !self.tables.has(barrier) || self.store.reason_to_distrust(barrier.clone()).await.ok()?.is_some() {
             return Some(Settlement::Unusable);
         }
@@ -129,7 +147,7 @@ impl Barriers {
     }
 
     /// For a delivery that was turned away. It is believed to have had no effect unless its row can be seen now.
-    pub(crate) async fn look(&self, barrier: &BarrierName, token: ClaimId) -> Option<Settlement> {
+    async fn look(&self, barrier: &BarrierName, token: ClaimId) -> Option<Settlement> {
         match self.tables.rows(barrier, &[token]).await {
             Some(rows) if rows.contains_key(&token) => self.settle(barrier, token).await,
             _ => Some(Settlement::Believed),

@@ -16,7 +16,7 @@ use std::{
 };
 
 pub use barriers::{Audit, BarrierTables, Barriers};
-use entry::{Entry, Moment, OpenToken, Reach, Settlement};
+use entry::{Entry, Moment, Reach};
 pub use key::OperatorKey;
 pub use quota::Quota;
 use sagamesh_crds::gateway::SUFFIX;
@@ -25,10 +25,7 @@ use sagamesh_wire::{
     Activity, Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Identity, Reading, ServicePort,
     time::{Clock, Millis, millis},
 };
-use tokio::time::timeout;
 
-/// Well within the time for which a sidecar waits for its claim.
-const BARRIER_TIMEOUT: Duration = Duration::from_secs(3);
 /// However short its `ttl`, an entry does not expire under a delivery that is still being renewed.
 const WHILE_RUNNING: Millis = 60_000;
 
@@ -71,6 +68,7 @@ impl Ledger {
             if is_full && *entry == Entry::default() {
                 return ControlFlow::Break(Decision::QuotaReached);
             }
+            entry.give_up_on_the_silent(moment);
             let awaits_barrier = entry.awaits_barrier(moment) && entry.hangs_on_earlier(&repeat, moment);
             match awaits_barrier {
                 true => ControlFlow::Continue(entry.begin_settling(Reach::InDoubt, moment)),
@@ -79,7 +77,7 @@ impl Ledger {
         };
         let settlements = match self.update(id, ttl, decide_or_settle).await? {
             ControlFlow::Break(decision) => return Ok(decision),
-            ControlFlow::Continue(doubts) => Box::pin(self.ask_barriers(id, doubts)).await,
+            ControlFlow::Continue(doubts) => Box::pin(self.barriers.settle_all(&id.service, doubts)).await,
         };
         let decide = move |entry: &mut Entry, moment| {
             settlements.iter().for_each(|(claim, settlement)| entry.settle(*claim, settlement));
@@ -87,23 +85,6 @@ impl Ledger {
             if waits { Decision::Running } else { entry.claim(&claim, moment) }
         };
         Box::pin(self.update(id, ttl, decide)).await
-    }
-
-    /// Leaves out what cannot be told now.
-    async fn ask_barriers(&self, id: &EntryId, doubts: Vec<OpenToken>) -> Vec<(ClaimId, Settlement)> {
-        let mut settlements = Vec::new();
-        for OpenToken { claim, barrier, was_turned_away } in doubts {
-            let barrier = BarrierName { service: id.service.clone(), id: barrier };
-            let settlement = if was_turned_away {
-                let looked = timeout(BARRIER_TIMEOUT, self.barriers.look(&barrier, claim)).await;
-                Some(looked.unwrap_or(Some(Settlement::Believed)))
-            } else {
-                timeout(BARRIER_TIMEOUT, self.barriers.settle(&barrier, claim)).await.ok()
-            };
-            let Some(settlement) = settlement.flatten() else { break };
-            settlements.push((claim, settlement));
-        }
-        settlements
     }
 
     async fn settle_and_read(
@@ -114,10 +95,11 @@ impl Ledger {
     ) -> store::Result<Reading> {
         let begin = move |entry: &mut Entry, moment| {
             first(entry);
+            entry.give_up_on_the_silent(moment);
             (entry.begin_settling(reach, moment), entry.read(moment))
         };
         let (doubts, reading) = self.update(id, Duration::ZERO, begin).await?;
-        let settlements = Box::pin(self.ask_barriers(id, doubts)).await;
+        let settlements = Box::pin(self.barriers.settle_all(&id.service, doubts)).await;
         if settlements.is_empty() {
             return Ok(reading);
         }

@@ -1,15 +1,20 @@
 //! A run's history. These types are the stored format: add to them, and keep every stored name.
 
-use std::{collections::BTreeMap, sync::Arc};
+mod outcome;
+mod start;
 
+use std::sync::Arc;
+
+pub use outcome::{Doubt, Evidence, Finding, Outcome, Response, Verdict};
 use sagamesh_crds::{
     Json,
-    saga::{Lock, Rendered, Sensitive, TrackedOutcome},
+    saga::{Rendered, TrackedOutcome},
 };
-use sagamesh_wire::{Activity, BarrierState, Digest, Identity, ServiceName, StoredResponse, time::Millis};
+use sagamesh_wire::{ServiceName, time::Millis};
 use serde::{Deserialize, Serialize};
+pub use start::{EnqueuedRequest, Start, Starter};
 
-use crate::{ChildOf, ChildReport, ChildStatus, Stop, call::Counters, trace::Parent};
+use crate::{ChildReport, ChildStatus, Stop, call::Counters};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -246,55 +251,6 @@ impl Event {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Start {
-    pub id: String,
-    pub uid: String,
-    pub input: Json,
-    pub locks: Vec<Lock>,
-    #[serde(rename = "errand")]
-    pub enqueued: Option<EnqueuedRequest>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub parent: Option<Parent>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub starter: Option<Starter>,
-    /// The parts of its input that are sensitive to its parent, or to the Saga that it is to start a run of.
-    #[serde(default, skip_serializing_if = "Sensitive::is_empty")]
-    pub sensitive: Sensitive,
-    /// False in a run of 0.1.0, whose services have seen its keys as the ledger has them.
-    #[serde(default)]
-    pub has_uuid_keys: bool,
-}
-
-#[cfg(test)]
-impl Start {
-    pub(crate) fn of(input: Json) -> Self {
-        Self {
-            id: "1".into(),
-            uid: "1".into(),
-            sensitive: Sensitive::default(),
-            input,
-            locks: Vec::new(),
-            enqueued: None,
-            parent: None,
-            starter: None,
-            has_uuid_keys: true,
-        }
-    }
-}
-
-/// Who started a run, where that matters later.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Starter {
-    /// Nobody waits for the run, so nobody would hear that it never began.
-    Event,
-    /// It may be applied again at any time, so its id is never forgotten.
-    SagaRun,
-    /// A gateway's client without a token, or the user behind an enqueued request, by a keyed hash of its credentials.
-    Client(Digest),
-    Parent(ChildOf),
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Uncertainty {
     /// It was undone while a delivery might still have been running.
@@ -314,16 +270,6 @@ pub enum Uncertainty {
     ChildAbandoned,
 }
 
-/// A request that the `enqueue` fallback left with the engine. It takes the place of the run's one call.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct EnqueuedRequest {
-    pub caller: Identity,
-    /// Encrypted, since it holds the caller's credentials.
-    pub sealed: String,
-    /// The caller's key, and the time until which the ledger is sure to remember it.
-    pub key: Option<(Digest, Millis)>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CallId {
     pub step: usize,
@@ -337,104 +283,6 @@ pub struct SelectedEndpoint {
     /// The Service under which a sidecar will ledger it.
     pub ledger: Option<ServiceName>,
     pub pod: Option<String>,
-}
-
-/// A response as expressions see it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Response {
-    pub status: u16,
-    /// An object of strings.
-    pub headers: Json,
-    /// JSON if it is that, and otherwise text. Null when it is empty, too large, or cannot be decoded.
-    pub body: Json,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Outcome {
-    Succeeded(Response),
-    Rejected(Response),
-    /// The child run exists. It will tell how it ends.
-    ChildStarted,
-    Declined {
-        why: String,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        status: Option<u16>,
-        retry_after: Option<Millis>,
-    },
-    Unsent {
-        why: String,
-    },
-    Unknown {
-        why: String,
-        kind: Doubt,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        status: Option<u16>,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        retry_after: Option<Millis>,
-    },
-}
-
-impl Outcome {
-    pub(crate) fn unknown(why: String, kind: Doubt) -> Self {
-        Self::Unknown { why, kind, status: None, retry_after: None }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Doubt {
-    /// The service answered, so this delivery is over.
-    #[serde(rename = "Answered")]
-    Responded,
-    /// The delivery may be going on.
-    Lost,
-    TimedOut,
-    /// The service answered that the work may go on. A sidecar may have recorded that as a refusal.
-    Continuing,
-    /// The service turned a resend away, since it is still working on an earlier delivery.
-    StillWorking,
-    /// The ledger will not deliver the key again, so sending it again can tell nothing new.
-    Spent,
-    /// The engine stopped while the attempt was out.
-    Interrupted,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Evidence {
-    /// Of the attempts that went to sidecars.
-    pub finding: Finding,
-    pub activity: Activity,
-    /// Whether every pod that the call was sent to has ended.
-    pub pods_ended: bool,
-    #[serde(default, skip_serializing_if = "BarrierState::is_absent")]
-    pub barrier: BarrierState,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Finding {
-    Happened(Response),
-    Refused {
-        status: u16,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        body: Option<Json>,
-    },
-    Nothing,
-    /// A probe says no, and has said so of an action that succeeded.
-    Distrusted,
-    /// A probe finds nothing, and cannot be shown to find an action that succeeded.
-    Unchecked,
-    Unclear,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Verdict {
-    Succeeded,
-    /// It took effect, but only after its timeout had failed the run.
-    Overdue,
-    /// It had no effect. The text completes a sentence about the call.
-    Rejected(String),
-    /// Its request could not be rendered.
-    Unsendable(String),
-    Unknown(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -491,38 +339,5 @@ impl Phase {
 impl std::fmt::Display for Phase {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.name())
-    }
-}
-
-impl Finding {
-    pub(crate) fn refused(response: Response) -> Self {
-        Self::Refused { status: response.status, body: Some(response.body) }
-    }
-}
-
-impl Response {
-    pub fn bare(status: u16) -> Self {
-        Self { status, headers: Json::object::<&str>([]), body: Json::null() }
-    }
-
-    pub(super) fn is_2xx(&self) -> bool {
-        (200..300).contains(&self.status)
-    }
-
-    pub(super) fn fields(&self) -> [(&'static str, Json); 3] {
-        [("status", Json::of(&self.status)), ("headers", self.headers.clone()), ("body", self.body.clone())]
-    }
-}
-
-impl From<&StoredResponse> for Response {
-    fn from(response: &StoredResponse) -> Self {
-        let mut headers = BTreeMap::<&str, String>::new();
-        for (name, value) in &response.headers.0 {
-            // Each character stands for one byte. Bytes that are not UTF-8 are left as Latin-1.
-            let value = String::from_utf8(value.chars().map(|c| c as u8).collect()).unwrap_or_else(|_| value.clone());
-            headers.entry(name).and_modify(|all| *all = format!("{all}, {value}")).or_insert(value);
-        }
-        let body = Json::of_body(&response.text().unwrap_or_default());
-        Self { status: response.status, headers: Json::of(&headers), body }
     }
 }

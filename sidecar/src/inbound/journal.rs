@@ -78,6 +78,9 @@ struct Shelf {
 #[derive(Default)]
 pub struct Page(Option<OpenPage>);
 
+/// The records that an earlier process still owed the ledger, each with its page.
+pub type Owed = Vec<(OperatorRequest, Page)>;
+
 struct OpenPage {
     journal: Arc<Journal>,
     file: File,
@@ -86,8 +89,7 @@ struct OpenPage {
 }
 
 impl Journal {
-    /// With the records that an earlier process still owed, each with its page.
-    pub fn open(directory: &Path) -> io::Result<(Arc<Self>, Vec<(OperatorRequest, Page)>)> {
+    pub fn open(directory: &Path) -> io::Result<(Arc<Self>, Owed)> {
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         let _lock = File::open(directory)?;
         _lock.try_lock()?;

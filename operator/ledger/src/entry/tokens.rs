@@ -11,6 +11,8 @@ use super::{Delivery, Entry, Moment};
 
 /// A token is not looked for once its row might have been deleted, by a clock that is up to this far off.
 const MARGIN: Millis = 24 * 3_600_000;
+/// After this long without a renewal a delivery is settled, even if its sidecar may not have been able to get through.
+const LONGEST_SILENCE: Millis = 30_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Token {
@@ -124,6 +126,18 @@ impl Entry {
             BarrierState::Settled
         } else {
             BarrierState::Absent
+        }
+    }
+
+    /// Each outage starts the count of silence anew, so a run of them would keep a dead sidecar's claim running for good. To
+    /// fence a delivery is safe even if it is alive.
+    pub fn give_up_on_the_silent(&mut self, moment: Moment) {
+        for (id, delivery) in &mut self.claims {
+            let is_silent =
+                matches!(*delivery, Delivery::Running { renewed_at } if moment.now - renewed_at >= LONGEST_SILENCE);
+            if is_silent && self.tokens.iter().any(|token| token.claim == *id) {
+                *delivery = Delivery::Overran;
+            }
         }
     }
 

@@ -81,3 +81,16 @@ fn a_token_whose_row_may_have_been_deleted_is_not_looked_for() {
     assert_eq!((entry.begin_settling(Reach::All, later), entry.read(later).barrier), (vec![], BarrierState::Absent));
     assert_eq!(entry.claim(&claim(2, false), later), Decision::OutcomeUnknown);
 }
+
+#[test]
+fn outages_that_follow_each_other_do_not_keep_a_silent_delivery_from_its_barrier() {
+    for (now, has_barrier, is_due) in
+        [(LONGEST_SILENCE - 1, true, false), (LONGEST_SILENCE, true, true), (LONGEST_SILENCE, false, false)]
+    {
+        let (mut entry, just_back) = (Entry::default(), Moment { now, listening_since: now });
+        let first = claim(1, false);
+        entry.claim(&Claim { barrier: first.barrier.clone().filter(|_| has_barrier), ..first }, NOW);
+        entry.give_up_on_the_silent(just_back);
+        assert_eq!(entry.hangs_on_earlier(&claim(2, false), just_back), is_due);
+    }
+}
