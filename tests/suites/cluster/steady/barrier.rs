@@ -12,7 +12,7 @@ fn example(file: &str) -> String {
 }
 
 async fn barrier_becomes(state: &str) -> serde_json::Value {
-    let status = async || Some(TILL.get("circuitpolicy payments").await["status"]["barriers"][0].take());
+    let status = async || Some(TILL.get("circuitpolicy payments").await["status"]["barriers"][0].clone());
     sagamesh_tests::eventually(state, async || status().await.filter(|barrier| barrier["state"] == state)).await
 }
 
