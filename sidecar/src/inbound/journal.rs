@@ -1,12 +1,12 @@
 //! What a sidecar knows of its open claims, in files that outlive its process.
 //!
-//! Each claim has a page, which is one file of JSON lines. It is emptied once the ledger knows all that it says, and is then
+//! Each claim has a page, which is one file of JSON lines. It is wiped once the ledger knows all that it says, and is then
 //! used for another. Nothing is synced, so a page is sure to be whole only until the machine goes down.
 
 use std::{
     fs::{self, DirBuilder, File},
-    io::{self, Read, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    io::{self, Read},
+    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -20,6 +20,8 @@ use serde::{Deserialize, Serialize};
 const MAX_PAGES: usize = 1024;
 /// For the responses on all pages together. One that does not fit is not noted.
 const MAX_BYTES: usize = 8 << 20;
+/// A page up to this size is wiped with zeros, which costs far less than to free its memory and take it again.
+const SMALL_PAGE: usize = 4096;
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// A page has these in this order. Sidecars of different versions may follow each other on one journal.
@@ -39,7 +41,8 @@ pub enum Note {
 
 impl Note {
     pub fn to_line(&self) -> Vec<u8> {
-        let mut line = serde_json::to_vec(self).expect("our own types are valid JSON");
+        let mut line = Vec::with_capacity(512);
+        serde_json::to_writer(&mut line, self).expect("our own types are valid JSON");
         line.push(b'\n');
         line
     }
@@ -47,7 +50,7 @@ impl Note {
 
 /// The record that the ledger is owed for a page that an earlier process left.
 pub fn recover(page: &[u8], this_boot: Option<&str>) -> Option<OperatorRequest> {
-    let mut lines = page.split_inclusive(|&byte| byte == b'\n');
+    let mut lines = page.split(|&byte| byte == 0).next()?.split_inclusive(|&byte| byte == b'\n');
     let Note::Asking { entry, claim, ttl, boot } = serde_json::from_slice(lines.next()?).ok()? else { return None };
     let is_whole = this_boot.is_some() && boot.as_deref() == this_boot;
     let ending = match lines.next_back().map(serde_json::from_slice) {
@@ -84,6 +87,8 @@ pub type Owed = Vec<(OperatorRequest, Page)>;
 struct OpenPage {
     journal: Arc<Journal>,
     file: File,
+    /// How far it may have been written.
+    length: usize,
     /// Of its response.
     bytes: usize,
 }
@@ -99,7 +104,7 @@ impl Journal {
         while journal.path(journal.shelf.lock().pages).exists() {
             let (mut file, mut text) = (journal.add_file(&mut journal.shelf.lock())?, Vec::new());
             file.read_to_end(&mut text)?;
-            let page = Page(Some(OpenPage { journal: journal.clone(), file, bytes: 0 }));
+            let page = Page(Some(OpenPage { journal: journal.clone(), file, length: text.len(), bytes: 0 }));
             match recover(&text, journal.boot.as_deref()) {
                 Some(record) => owed.push((record, page)),
                 None => page.clear(),
@@ -113,7 +118,13 @@ impl Journal {
     }
 
     fn add_file(&self, shelf: &mut Shelf) -> io::Result<File> {
-        let file = File::options().read(true).append(true).create(true).mode(0o600).open(self.path(shelf.pages))?;
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(self.path(shelf.pages))?;
         shelf.pages += 1;
         Ok(file)
     }
@@ -124,7 +135,7 @@ impl Journal {
             let mut shelf = self.shelf.lock();
             shelf.empty.pop().or_else(|| (shelf.pages < MAX_PAGES).then(|| self.add_file(&mut shelf).ok())?)
         };
-        let mut page = Page(file.map(|file| OpenPage { journal: self.clone(), file, bytes: 0 }));
+        let mut page = Page(file.map(|file| OpenPage { journal: self.clone(), file, length: 0, bytes: 0 }));
         if page.write(&Note::Asking { entry: entry.clone(), claim, ttl, boot: self.boot.clone() }).is_err() {
             std::mem::take(&mut page).clear();
         }
@@ -134,7 +145,10 @@ impl Journal {
 
 impl Page {
     fn write(&mut self, note: &Note) -> io::Result<()> {
-        self.0.as_mut().map_or(Ok(()), |page| page.file.write_all(&note.to_line()))
+        let Some(page) = &mut self.0 else { return Ok(()) };
+        let (line, end) = (note.to_line(), page.length);
+        page.length += line.len();
+        page.file.write_all_at(&line, end as u64)
     }
 
     /// Fails only if the page still says that nothing has left, and then nothing may.
@@ -161,7 +175,9 @@ impl Page {
 
 impl OpenPage {
     fn clear(self) -> io::Result<()> {
-        self.file.set_len(0)?;
+        if self.length > SMALL_PAGE || self.file.write_all_at(&[0; SMALL_PAGE][..self.length], 0).is_err() {
+            self.file.set_len(0)?;
+        }
         let mut shelf = self.journal.shelf.lock();
         shelf.bytes -= self.bytes;
         shelf.empty.push(self.file);

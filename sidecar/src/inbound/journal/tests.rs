@@ -67,6 +67,24 @@ fn the_next_process_owes_the_records_of_the_open_claims_until_it_clears_them() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_page_that_is_used_again_keeps_nothing_of_its_last_claim() {
+    for bytes in [10, 2 * SMALL_PAGE] {
+        let directory = tempfile::tempdir().unwrap();
+        {
+            let (journal, _) = Journal::open(directory.path()).unwrap();
+            let mut page = journal.note_asking(&entry(), ClaimId::random(), TTL);
+            page.note_leaving().unwrap();
+            page.note_ending(&responded(bytes));
+            page.clear();
+            assert!(fs::read(journal.path(0)).unwrap().iter().all(|&byte| byte == 0));
+            journal.note_asking(&entry(), ClaimId::random(), TTL);
+        }
+        assert_eq!(owed(directory.path()), [Ending::Released]);
+    }
+}
+
+#[test]
 fn a_response_that_does_not_fit_leaves_its_delivery_in_doubt() {
     let directory = tempfile::tempdir().unwrap();
     {

@@ -53,7 +53,7 @@ impl Mesh {
     fn pages(&self) -> String {
         std::fs::read_dir(&self.journal)
             .unwrap()
-            .map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap())
+            .map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap().replace('\0', ""))
             .collect()
     }
 
@@ -118,7 +118,7 @@ async fn dev_keeps_its_journals_beside_its_store() {
     pay.on(CHARGE, [silence()]);
     tokio::spawn(dev.call("pay", CHARGE).key("k").try_send());
     pay.gets(CHARGE, 1).await;
-    let page = || std::fs::read_to_string(directory.path().join("runs.db.journals/pay.0/0")).unwrap();
+    let page = || std::fs::read_to_string(directory.path().join("runs.db.journals/pay.0/0")).unwrap().replace('\0', "");
     assert!(page().contains("Leaving"));
     dev.restart("KILL").await;
     until("the ledger has been told", async || page().is_empty()).await;
