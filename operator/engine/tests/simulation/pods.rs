@@ -54,7 +54,7 @@ pub struct Request {
     pub token: Option<ClaimId>,
     /// A copy that the network made, whose response goes nowhere.
     pub is_double: bool,
-    /// Whether the store had gone back when it was sent.
+    /// Whether the store had gone back when its endpoint was selected. If not, its intent may be in the part that was lost.
     pub is_after_going_back: bool,
 }
 

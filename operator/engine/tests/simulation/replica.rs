@@ -147,7 +147,7 @@ impl Process {
         }
     }
 
-    async fn send(self: Arc<Self>, call: OutgoingCall, pod: usize, path: String) -> Reply {
+    async fn send(self: Arc<Self>, call: OutgoingCall, pod: usize, path: String, is_after_going_back: bool) -> Reply {
         self.may_crash().await;
         let world = &self.world;
         let exchange = async {
@@ -159,7 +159,7 @@ impl Process {
             // A run that leaves the queue unserved still says so.
             world.state().sent_unlocked |= is_blocked && call.plan.on_end != Some(call.id.step);
             if call.role == Role::Own {
-                let (key, is_after_going_back) = (call.key.clone(), world.state().has_gone_back);
+                let key = call.key.clone();
                 return world
                     .transmit(Request { call: own, key, pod, path, token: None, is_double: false, is_after_going_back })
                     .await;
@@ -208,7 +208,8 @@ impl Transport for Process {
             pod: Some(pod.to_string()),
         };
         let address = Some(([127, 0, 0, 1], pod as u16).into());
-        Ok(Prepared { endpoint, address, send: Box::pin(self.send(call, pod, request.path.clone())) })
+        let has_gone_back = self.world.state().has_gone_back;
+        Ok(Prepared { endpoint, address, send: Box::pin(self.send(call, pod, request.path.clone(), has_gone_back)) })
     }
 
     fn pod_has_ended(&self, uid: &str) -> bool {
