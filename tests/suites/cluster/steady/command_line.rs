@@ -34,9 +34,10 @@ async fn a_user_bound_in_one_namespace_repairs_its_runs_by_name_and_no_others() 
         user.bind(&ours, "sagamesh-view-runs").await;
         user.run_once_allowed(&format!("sagamesh runs --stuck | grep {id}")).await;
         let resolve = format!("sagamesh resolve broken {id} --step tell --as succeeded --note 'told by hand'");
+        // A refusal is remembered for a while. This one comes first, so that it is over once the others are.
+        is_refused(&user, "sagamesh start broken", "create runs.sagamesh.io").await;
         is_refused(&user, &resolve, "update runs.sagamesh.io in the namespace ours").await;
         is_refused(&user, &format!("sagamesh erase broken {id}"), "delete runs.sagamesh.io").await;
-        is_refused(&user, "sagamesh start broken", "create runs.sagamesh.io").await;
 
         user.bind(&ours, "sagamesh-operate-runs").await;
         user.run_once_allowed(&resolve).await;
