@@ -19,7 +19,7 @@ use sagamesh_store::{
 use sagamesh_wire::{Backoff, ClaimId};
 use tokio::{
     sync::{Semaphore, watch},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 
 use crate::{Catalog, DatabaseError, Databases, metrics};
@@ -28,18 +28,15 @@ const SECOND: Duration = Duration::from_secs(1);
 const RECONNECT: Backoff = Backoff::from_millis(100, 2000);
 /// A new connection reads the Secret and the table's shape again.
 const RENEW: Duration = Duration::from_mins(1);
-const TIMEOUT: Duration = Duration::from_secs(25);
 /// On one connection.
 const MAX_FENCES: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
     #[error(transparent)]
-    Connect(#[from] DatabaseError),
+    Database(#[from] DatabaseError),
     #[error(transparent)]
     Table(#[from] barrier::Error),
-    #[error("the database does not answer")]
-    TimedOut,
 }
 
 struct Open {
@@ -55,7 +52,7 @@ pub struct BarrierConnections {
 }
 
 async fn in_time<T>(query: impl Future<Output = Result<T, barrier::Error>>) -> Result<T, Error> {
-    Ok(timeout(TIMEOUT, query).await.map_err(|_| Error::TimedOut)??)
+    Ok(Databases::in_time(query).await??)
 }
 
 impl BarrierConnections {

@@ -33,6 +33,10 @@ fn unavailable(why: impl ToString) -> DatabaseError {
 }
 
 impl Databases {
+    pub async fn in_time<T>(query: impl Future<Output = T>) -> Result<T, DatabaseError> {
+        timeout(TIMEOUT, query).await.map_err(|_| unavailable("the database does not answer"))
+    }
+
     /// `application` is the name under which the database lists the connection.
     pub async fn connect(
         &self,
@@ -49,7 +53,6 @@ impl Databases {
         };
         let origin = Origin { tls: false, is_grpc: false, host: source.host.clone(), port: source.port };
         let stream = self.destinations.tunnel(namespace, origin).await.map_err(unavailable)?;
-        let opened = timeout(TIMEOUT, Connection::open(source, stream, ca.as_deref(), application).boxed()).await;
-        opened.map_err(|_| unavailable("the database does not answer"))?.map_err(unavailable)
+        Self::in_time(Connection::open(source, stream, ca.as_deref(), application).boxed()).await?.map_err(unavailable)
     }
 }

@@ -70,8 +70,7 @@ impl Meaning {
     fn of(status: u16) -> Self {
         match status {
             202 => Self::Accepted,
-            // Other redirects also come from routers and from filters for signing in.
-            200..300 | 303 => Self::Done,
+            _ if status::shows_effect(status) => Self::Done,
             _ => Self::NotDone,
         }
     }

@@ -176,7 +176,7 @@ impl Entry {
             }
             Ending::Responded { status, response } => (Delivery::Responded { status }, response),
         };
-        let is_success = matches!(delivery, Delivery::Responded { status: ..300 | 303 });
+        let is_success = matches!(delivery, Delivery::Responded { status } if status::shows_effect(status));
         match self.claims.iter().find(|(id, _)| *id == claim) {
             Some((_, Delivery::Running { .. } | Delivery::Overran)) => self.end(claim, delivery, response),
             // The service has passed over the tombstone.

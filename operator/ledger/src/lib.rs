@@ -16,7 +16,7 @@ use std::{
 };
 
 pub use barriers::{Audit, BarrierTables, Barriers};
-use entry::{Entry, Moment, Reach};
+use entry::{Entry, Moment, OpenToken, Reach};
 pub use key::OperatorKey;
 pub use quota::Quota;
 use sagamesh_crds::gateway::SUFFIX;
@@ -64,50 +64,50 @@ impl Ledger {
         let is_full = self.is_full(id);
         let (ttl, claim) = (claim.ttl, Arc::new(claim));
         let repeat = claim.clone();
-        let decide_or_settle = move |entry: &mut Entry, moment| {
-            if is_full && *entry == Entry::default() {
-                return ControlFlow::Break(Decision::QuotaReached);
-            }
-            entry.give_up_on_the_silent(moment);
-            let awaits_barrier = entry.awaits_barrier(moment) && entry.hangs_on_earlier(&repeat, moment);
-            match awaits_barrier {
-                true => ControlFlow::Continue(entry.begin_settling(Reach::InDoubt, moment)),
-                false => ControlFlow::Break(entry.claim(&repeat, moment)),
-            }
+        let needs_barrier = |entry: &Entry, claim: &Claim, moment| {
+            entry.awaits_barrier(moment) && entry.hangs_on_earlier(claim, moment)
         };
-        let settlements = match self.update(id, ttl, decide_or_settle).await? {
-            ControlFlow::Break(decision) => return Ok(decision),
-            ControlFlow::Continue(doubts) => Box::pin(self.barriers.settle_all(&id.service, doubts)).await,
+        let doubts = move |entry: &mut Entry, moment| match needs_barrier(entry, &repeat, moment) {
+            true => in_doubt(entry, moment),
+            false => Vec::new(),
         };
         let decide = move |entry: &mut Entry, moment| {
-            settlements.iter().for_each(|(claim, settlement)| entry.settle(*claim, settlement));
-            let waits = !claim.idempotent && entry.awaits_barrier(moment) && entry.hangs_on_earlier(&claim, moment);
-            if waits { Decision::Running } else { entry.claim(&claim, moment) }
+            if is_full && *entry == Entry::default() {
+                Decision::QuotaReached
+            } else if !claim.idempotent && needs_barrier(entry, &claim, moment) {
+                Decision::Running
+            } else {
+                entry.claim(&claim, moment)
+            }
         };
-        Box::pin(self.update(id, ttl, decide)).await
+        self.settle_then(id, ttl, doubts, decide).await
     }
 
-    async fn settle_and_read(
+    /// Asks the barrier about the `doubts`, and then decides. Where there are none, both are one transaction.
+    async fn settle_then<T: Send + 'static>(
         &self,
         id: &EntryId,
-        reach: Reach,
-        first: impl Fn(&mut Entry) + Send + 'static,
-    ) -> store::Result<Reading> {
+        ttl: Duration,
+        doubts: impl Fn(&mut Entry, Moment) -> Vec<OpenToken> + Send + 'static,
+        decide: impl Fn(&mut Entry, Moment) -> T + Clone + Send + 'static,
+    ) -> store::Result<T> {
+        let decide_at_once = decide.clone();
         let begin = move |entry: &mut Entry, moment| {
-            first(entry);
             entry.give_up_on_the_silent(moment);
-            (entry.begin_settling(reach, moment), entry.read(moment))
+            match doubts(entry, moment) {
+                none if none.is_empty() => ControlFlow::Break(decide_at_once(entry, moment)),
+                open => ControlFlow::Continue(open),
+            }
         };
-        let (doubts, reading) = self.update(id, Duration::ZERO, begin).await?;
-        let settlements = Box::pin(self.barriers.settle_all(&id.service, doubts)).await;
-        if settlements.is_empty() {
-            return Ok(reading);
-        }
+        let settlements = match self.update(id, ttl, begin).await? {
+            ControlFlow::Break(decided) => return Ok(decided),
+            ControlFlow::Continue(open) => Box::pin(self.barriers.settle_all(&id.service, open)).await,
+        };
         let settle = move |entry: &mut Entry, moment| {
             settlements.iter().for_each(|(claim, settlement)| entry.settle(*claim, settlement));
-            entry.read(moment)
+            decide(entry, moment)
         };
-        Box::pin(self.update(id, Duration::ZERO, settle)).await
+        Box::pin(self.update(id, ttl, settle)).await
     }
 
     pub async fn renew(&self, id: &EntryId, claim: ClaimId) -> store::Result<()> {
@@ -141,31 +141,32 @@ impl Ledger {
 
     /// What its barrier can settle is settled first.
     pub async fn read(&self, id: &EntryId, reach: Reach) -> store::Result<Reading> {
-        self.settle_and_read(id, reach, |_| {}).await
+        let doubts = move |entry: &mut Entry, moment| entry.begin_settling(reach, moment);
+        self.settle_then(id, Duration::ZERO, doubts, |entry, moment| entry.read(moment)).await
     }
 
     /// False too for a key that was diverted, since the other Service may have acted on it.
     pub async fn had_no_effect(&self, id: &EntryId) -> store::Result<bool> {
-        self.read(id, Reach::InDoubt).await?;
-        self.update(id, Duration::ZERO, |entry, moment| !entry.is_closed() && entry.read(moment).shows_no_delivery())
-            .await
+        let decide = |entry: &mut Entry, moment| !entry.is_closed() && entry.read(moment).shows_no_delivery();
+        self.settle_then(id, Duration::ZERO, in_doubt, decide).await
     }
 
     /// Closing and reading are one transaction: what this does not show can no longer happen.
     pub async fn close(&self, id: &EntryId, run: &RunName, reach: Reach) -> store::Result<Reading> {
         let run = [&run.namespace, &run.saga, &run.name].map(String::clone);
-        let close = move |entry: &mut Entry| {
+        let close = move |entry: &mut Entry, moment| {
             entry.close();
             entry.closed_by = Some(run.clone());
+            entry.begin_settling(reach, moment)
         };
-        self.settle_and_read(id, reach, close).await
+        self.settle_then(id, Duration::ZERO, close, |entry, moment| entry.read(moment)).await
     }
 
     pub async fn divert(&self, id: &EntryId, to: ServicePort, ttl: Duration) -> store::Result<bool> {
-        self.read(id, Reach::InDoubt).await?;
         let is_full = self.is_full(id);
-        self.update(id, ttl, move |entry, moment| !(is_full && *entry == Entry::default()) && entry.divert(&to, moment))
-            .await
+        let divert =
+            move |entry: &mut Entry, moment| !(is_full && *entry == Entry::default()) && entry.divert(&to, moment);
+        self.settle_then(id, ttl, in_doubt, divert).await
     }
 
     /// Runs in flight can always finish.
@@ -243,6 +244,10 @@ impl Ledger {
         };
         store::EntryKey { key, namespace: owner(id), run, bytes }
     }
+}
+
+fn in_doubt(entry: &mut Entry, moment: Moment) -> Vec<OpenToken> {
+    entry.begin_settling(Reach::InDoubt, moment)
 }
 
 /// Whose quota an entry counts against. A gateway has its own, or the public could use up that of its namespace.

@@ -4,6 +4,7 @@
 //! used for another. Nothing is synced, so a page is sure to be whole only until the machine goes down.
 
 use std::{
+    borrow::Cow,
     fs::{self, DirBuilder, File},
     io::{self, Read},
     os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
@@ -26,20 +27,20 @@ const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// A page has these in this order. Sidecars of different versions may follow each other on one journal.
 #[derive(Serialize, Deserialize)]
-pub enum Note {
+pub enum Note<'a> {
     /// The claim is about to be asked for. `boot` tells this start of the machine from any other.
     Asking {
-        entry: EntryId,
+        entry: Cow<'a, EntryId>,
         claim: ClaimId,
         ttl: Duration,
-        boot: Option<String>,
+        boot: Option<Cow<'a, str>>,
     },
     /// The first byte is about to go to the service.
     Leaving,
-    Ended(Ending),
+    Ended(Cow<'a, Ending>),
 }
 
-impl Note {
+impl Note<'_> {
     pub fn to_line(&self) -> Vec<u8> {
         let mut line = Vec::with_capacity(512);
         serde_json::to_writer(&mut line, self).expect("our own types are valid JSON");
@@ -54,11 +55,11 @@ pub fn recover(page: &[u8], this_boot: Option<&str>) -> Option<OperatorRequest> 
     let Note::Asking { entry, claim, ttl, boot } = serde_json::from_slice(lines.next()?).ok()? else { return None };
     let is_whole = this_boot.is_some() && boot.as_deref() == this_boot;
     let ending = match lines.next_back().map(serde_json::from_slice) {
-        Some(Ok(Note::Ended(ending))) => ending,
+        Some(Ok(Note::Ended(ending))) => ending.into_owned(),
         None if is_whole => Ending::Released,
         _ => Ending::Overran,
     };
-    Some(OperatorRequest::Record { entry, claim, ending, ttl })
+    Some(OperatorRequest::Record { entry: entry.into_owned(), claim, ending, ttl })
 }
 
 pub struct Journal {
@@ -136,7 +137,8 @@ impl Journal {
             shelf.empty.pop().or_else(|| (shelf.pages < MAX_PAGES).then(|| self.add_file(&mut shelf).ok())?)
         };
         let mut page = Page(file.map(|file| OpenPage { journal: self.clone(), file, length: 0, bytes: 0 }));
-        if page.write(&Note::Asking { entry: entry.clone(), claim, ttl, boot: self.boot.clone() }).is_err() {
+        let boot = self.boot.as_deref().map(Cow::Borrowed);
+        if page.write(&Note::Asking { entry: Cow::Borrowed(entry), claim, ttl, boot }).is_err() {
             std::mem::take(&mut page).clear();
         }
         page
@@ -144,7 +146,7 @@ impl Journal {
 }
 
 impl Page {
-    fn write(&mut self, note: &Note) -> io::Result<()> {
+    fn write(&mut self, note: &Note<'_>) -> io::Result<()> {
         let Some(page) = &mut self.0 else { return Ok(()) };
         let (line, end) = (note.to_line(), page.length);
         page.length += line.len();
@@ -163,7 +165,7 @@ impl Page {
             (shelf.bytes, page.bytes) = (shelf.bytes + ending.bytes(), ending.bytes());
             drop(shelf);
             // A line that is missing or torn leaves the delivery in doubt.
-            drop(self.write(&Note::Ended(ending.clone())));
+            drop(self.write(&Note::Ended(Cow::Borrowed(ending))));
         }
     }
 

@@ -29,6 +29,12 @@ pub fn refuses(status: u16) -> bool {
     (400..500).contains(&status) && !may_outlive(status)
 }
 
+/// Whether only the handler itself can have said that it acted. Other redirects also come from routers, and from filters
+/// for signing in.
+pub fn shows_effect(status: u16) -> bool {
+    matches!(status, 200..300 | 303)
+}
+
 /// Whether the service failed, as opposed to the request.
 pub fn is_failure(status: u16) -> bool {
     status >= 500 || may_outlive(status)

@@ -1,6 +1,6 @@
 //! The network and the sidecars.
 
-use std::{collections::BTreeMap, future::pending, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, future::pending, sync::Arc, time::Duration};
 
 use sagamesh_saga::{Reply, Response};
 use sagamesh_sidecar::inbound::journal::{self, Note};
@@ -195,7 +195,7 @@ impl Delivery {
         }
     }
 
-    fn note(&self, note: &Note) {
+    fn note(&self, note: &Note<'_>) {
         self.with_pod(|pod| pod.journal.entry(self.claim.0).or_default().push(note.to_line()));
     }
 
@@ -211,8 +211,8 @@ impl Delivery {
 
     async fn run(self, request: Request) -> Reply {
         self.pause(0).await;
-        let boot = Some(self.world.state().pods[self.pod].boot.to_string());
-        self.note(&Note::Asking { entry: self.entry.clone(), claim: self.claim, ttl: Duration::ZERO, boot });
+        let boot = Some(self.world.state().pods[self.pod].boot.to_string().into());
+        self.note(&Note::Asking { entry: Cow::Borrowed(&self.entry), claim: self.claim, ttl: Duration::ZERO, boot });
         let decision = self.claim(request.call).await;
         if decision.as_ref().is_some_and(|decision| *decision != Decision::Deliver) {
             self.clear_page();
@@ -250,7 +250,7 @@ impl Delivery {
                 Ending::Responded { status, response: Some(response.clone()) }
             }
         };
-        self.note(&Note::Ended(ending.clone()));
+        self.note(&Note::Ended(Cow::Borrowed(&ending)));
         self.may_be_disturbed();
         self.record(ending);
         self.pause(20).await;

@@ -6,12 +6,9 @@ use async_trait::async_trait;
 use sagamesh_crds::events::{CloudEvent, OutboxSpec};
 use sagamesh_engine::{DatabaseError, Databases};
 use sagamesh_store::outbox::{Error, Held, Row, RowName, Survey, Table};
-use tokio::time::timeout;
 
 use super::{OutboxDatabases, OutboxTable};
 use crate::FlowError;
-
-const TIMEOUT: Duration = Duration::from_secs(25);
 
 #[async_trait]
 impl OutboxDatabases for Databases {
@@ -62,8 +59,7 @@ fn unavailable(why: impl ToString) -> FlowError {
 }
 
 async fn in_time<T>(query: impl Future<Output = Result<T, Error>>) -> Result<T, FlowError> {
-    let result = timeout(TIMEOUT, query).await.map_err(|_| unavailable("the database does not answer"))?;
-    result.map_err(|error| match error {
+    Databases::in_time(query).await.map_err(unavailable)?.map_err(|error| match error {
         Error::Database(_) => unavailable(error),
         Error::NoTable(_) => FlowError::new("TableNotFound", error),
         Error::Column(_) => FlowError::new("ColumnUnfit", error),

@@ -26,8 +26,9 @@ fn owed(directory: &Path) -> Vec<Ending> {
 #[test]
 fn a_page_that_is_cut_off_anywhere_never_says_more_than_is_true() {
     let asking =
-        Note::Asking { entry: entry(), claim: ClaimId::random(), ttl: TTL, boot: Some("first".into()) }.to_line();
-    let page = [asking.clone(), Note::Leaving.to_line(), Note::Ended(responded(3)).to_line()].concat();
+        Note::Asking { entry: Cow::Owned(entry()), claim: ClaimId::random(), ttl: TTL, boot: Some("first".into()) }
+            .to_line();
+    let page = [asking.clone(), Note::Leaving.to_line(), Note::Ended(Cow::Owned(responded(3))).to_line()].concat();
     for length in 0..=page.len() {
         // A line is whole without its line break.
         let expected = match length + 1 {

@@ -1,4 +1,4 @@
-//! The figures that sum a run up, most of them ratios to a peer.
+//! The figures that sum a run up, most of them ratios to a peer. Each ratio is of two figures of the same round.
 
 use crate::{
     cluster::{CLUSTER, FEW, MANY, SIDECAR},
@@ -7,15 +7,20 @@ use crate::{
     growth::{BY_CAUSE, BY_LABEL, EMPTY, GROWN, GROWTH, LISTING, RESTART},
     keyed::{self, ADDED, FSYNC, KEYED, NO_JOURNAL},
     proxies::{CPU, GATEWAY, MEMORY, ONE_HOP, TWO_HOPS},
-    report::{Report, number},
+    report::{Report, median, number},
     sagas::{ALONE, DISK, ON_POSTGRES, ON_SQLITE, RATE, SAGAS, WITH_LEDGER},
     waits::{AFTER_RESTART, HISTORY, POLLING, POLLS, SLEEPERS, SLEEPING},
 };
 
 pub fn table(report: &Report) -> String {
-    let get = |table, row, column| report.get(table, row, column);
-    let ratio = |table, ours, theirs, column| Some(get(table, ours, column)? / get(table, theirs, column)?);
-    let beyond_syncs = get(KEYED, "SQLite", ADDED).zip(get(KEYED, "SQLite", FSYNC)).map(|(all, one)| all - 2.0 * one);
+    let get = |table, row, column| report.samples(table, row, column);
+    let by_round = |ours: Vec<f64>, theirs: Vec<f64>, combine: fn(f64, f64) -> f64| {
+        Vec::from_iter(ours.into_iter().zip(theirs).map(|(ours, theirs)| combine(ours, theirs)))
+    };
+    let ratio = |table, ours, theirs, column| {
+        by_round(get(table, ours, column), get(table, theirs, column), |ours, theirs| ours / theirs)
+    };
+    let beyond_syncs = by_round(get(KEYED, "SQLite", ADDED), get(KEYED, "SQLite", FSYNC), |all, one| all - 2.0 * one);
     let headlines = [
         ("One hop: CPU, to HAProxy's", ratio(ONE_HOP, "Sagamesh", "HAProxy", CPU)),
         ("One hop: CPU, to Envoy's", ratio(ONE_HOP, "Sagamesh", "Envoy", CPU)),
@@ -47,6 +52,10 @@ pub fn table(report: &Report) -> String {
         ("A day of polling: history, to a minute's", ratio(POLLING, POLLS[1].0, POLLS[0].0, HISTORY)),
         ("A sidecar's size among 2,003 Services, to that among 3", ratio(CLUSTER, MANY, FEW, SIDECAR)),
     ];
-    let rows = headlines.into_iter().filter_map(|(name, value)| Some(format!("| {name} | {} |\n", number(value?))));
-    rows.fold("| In short | |\n|---|--:|\n".into(), |table, row| table + &row)
+    let rows = headlines.into_iter().filter_map(|(name, values)| {
+        let [least, most] = [f64::min, f64::max].map(|extreme| values.iter().copied().reduce(extreme).map(number));
+        let range = if values.len() > 1 { format!("{} to {}", least?, most?) } else { least.map(|_| String::new())? };
+        Some(format!("| {name} | {} | {range} |\n", number(median(values))))
+    });
+    rows.fold("| In short | Median | Range |\n|---|--:|--:|\n".into(), |table, row| table + &row)
 }

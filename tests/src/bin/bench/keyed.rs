@@ -22,9 +22,14 @@ pub const CPU: &str = "CPU of sidecars and operator (µs)";
 pub const NO_JOURNAL: &str = "SQLite, without the journal";
 pub const FSYNC: &str = "One fsync (ms)";
 
-pub async fn round(stage: &Stage) {
+pub async fn round(stage: &Stage, number: u32) {
     stage.pin_service("0-1023").await;
-    for (name, store) in [("SQLite", "sqlite"), (NO_JOURNAL, "sqlite"), ("PostgreSQL", "postgres")] {
+    let mut subjects = [("SQLite", "sqlite"), (NO_JOURNAL, "sqlite"), ("PostgreSQL", "postgres")];
+    // The two differ so little that going first would show.
+    if number.is_multiple_of(2) {
+        subjects.swap(0, 1);
+    }
+    for (name, store) in subjects {
         if !stage.includes(name, None) {
             continue;
         }

@@ -42,7 +42,7 @@ enum Part {
 struct Options {
     /// By default, all.
     parts: Vec<Part>,
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=20))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=50))]
     rounds: u32,
     /// How long each load lasts, after its warm-up.
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..=60))]
@@ -69,7 +69,7 @@ async fn main() {
             match part {
                 Part::Proxies => proxies::round(&stage).await,
                 Part::Sagas => sagas::round(&stage).await,
-                Part::Keyed => keyed::round(&stage).await,
+                Part::Keyed => keyed::round(&stage, round).await,
                 Part::Events => events::round(&stage).await,
                 Part::Expressions => expressions::round(&stage).await,
                 Part::Distance => distance::round(&stage).await,

@@ -37,10 +37,15 @@ impl Report {
         self.0.borrow_mut().push(Sample { table, row, column, value });
     }
 
-    pub fn get(&self, table: &str, row: &str, column: &str) -> Option<f64> {
+    /// One for each round.
+    pub fn samples(&self, table: &str, row: &str, column: &str) -> Vec<f64> {
         let samples = self.0.borrow();
         let samples = samples.iter().filter(|sample| (sample.table, sample.row, sample.column) == (table, row, column));
-        Some(Vec::from_iter(samples.map(|sample| sample.value))).filter(|values| !values.is_empty()).map(median)
+        samples.map(|sample| sample.value).collect()
+    }
+
+    pub fn get(&self, table: &str, row: &str, column: &str) -> Option<f64> {
+        Some(self.samples(table, row, column)).filter(|values| !values.is_empty()).map(median)
     }
 
     /// In the order in which they were first recorded.

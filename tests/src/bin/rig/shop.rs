@@ -44,6 +44,7 @@ pub struct Options {
 
 struct Books {
     file: File,
+    notes: File,
     /// `POST what order`, for each that is in the file.
     done: HashSet<String>,
     deduplicates: bool,
@@ -55,8 +56,10 @@ pub async fn run(Options { books, listen, deduplicate, refuse_writes, work_ms }:
     let router = if books.starts_with("postgres://") {
         database::router(books, refuse_writes)
     } else {
-        let file = File::options().read(true).append(true).create(true).open(books).unwrap();
-        let books = Books { file, done: HashSet::new(), deduplicates: deduplicate, refuses_writes: refuse_writes };
+        let [file, notes] =
+            [(); 2].map(|()| File::options().read(true).append(true).create(true).open(&books).unwrap());
+        let books =
+            Books { file, notes, done: HashSet::new(), deduplicates: deduplicate, refuses_writes: refuse_writes };
         Router::new().route("/{what}/{order}", any(serve)).with_state(Arc::new(Mutex::new(books)))
     };
     axum::serve(tokio::net::TcpListener::bind(listen).await.unwrap(), router).await.unwrap();
@@ -84,10 +87,27 @@ async fn serve(
     method: Method,
     Path((what, order)): Path<(String, u64)>,
 ) -> (StatusCode, &'static str) {
+    let mut working = Working { books: &books, line: Some(format!("CUT {what} {order}\n")) };
     pause().await;
     let status = books.lock().transact(&method, &what, order);
     pause().await;
+    working.line = None;
     (status, RESPONSE)
+}
+
+/// Notes in the books a call whose connection was closed before its response.
+struct Working<'a> {
+    books: &'a Mutex<Books>,
+    line: Option<String>,
+}
+
+impl Drop for Working<'_> {
+    fn drop(&mut self) {
+        if let Some(line) = &self.line {
+            // Through a handle of its own, so that what the others have added before it is still read.
+            self.books.lock().notes.write_all(line.as_bytes()).unwrap();
+        }
+    }
 }
 
 impl Books {
