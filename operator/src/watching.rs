@@ -23,7 +23,10 @@ use sagamesh_crds::{
 use sagamesh_net::task::supervise;
 use sagamesh_server::Topology;
 use serde::de::DeserializeOwned;
-use tokio::sync::{Notify, watch};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 
 use crate::{
     cluster::EndedPods,
@@ -31,7 +34,7 @@ use crate::{
     status::{self, Report},
 };
 
-/// Changes that come closer together than this share one rebuild.
+/// Changes that come closer together than this share one rebuild. In a large cluster, the pause is as long as the rebuild.
 const PACE: Duration = Duration::from_millis(20);
 
 pub struct Watched {
@@ -83,10 +86,11 @@ pub async fn spawn(client: &Client, installation: Installation) -> Watched {
     supervise("rebuilding the topology", async move {
         loop {
             changed.notified().await;
+            let began = Instant::now();
             let (topology, reports) = tokio::task::block_in_place(&mut rebuild);
             topologies.send_replace(topology.into());
             reporter.send_replace(reports.into());
-            tokio::time::sleep(PACE).await;
+            tokio::time::sleep(PACE.max(began.elapsed())).await;
         }
     });
     Watched { topology, reports, ended_pods }

@@ -20,13 +20,14 @@ use sagamesh_net::{backoff::BackoffExt, dial::Stream, tls::Credentials};
 use sagamesh_wire::{Backoff, Destination, GatewaySettings, OperatorReply, OperatorRequest, Served, Target};
 use serde::{Deserialize, Serialize};
 use session::Session;
+pub use session::{PING, TIMEOUT};
 pub use targets::WatchedTarget;
 use targets::WatchedTargets;
 use tokio::sync::{Notify, watch};
 
 use crate::outbound::Connector;
 
-const RECONNECT: Backoff = Backoff::from_millis(50, 1000);
+pub const RECONNECT: Backoff = Backoff::from_millis(50, 1000);
 /// How long the first call to a target waits for an operator that is connected and slow.
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -65,7 +66,7 @@ pub enum RequestError {
 #[derive(Serialize, Deserialize)]
 pub struct Configuration {
     pub(crate) served: Arc<[Served]>,
-    pub(crate) destinations: Vec<(Target, Destination)>,
+    pub(crate) destinations: Vec<(Target, Arc<Destination>)>,
 }
 
 impl Link {
@@ -122,7 +123,7 @@ impl Link {
         self.run_api.lock().contains(target)
     }
 
-    fn resolved(&self, target: Target, destination: Option<Destination>) {
+    fn resolved(&self, target: Target, destination: Option<Arc<Destination>>) {
         match &destination {
             Some(destination) if destination.is_run_api => self.run_api.lock().insert(target.clone()),
             _ => self.run_api.lock().remove(&target),

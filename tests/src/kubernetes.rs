@@ -41,8 +41,16 @@ pub async fn kill(pod: &str, program: &str) {
 
 /// Without the program's own pages, which all pods of a node share.
 pub async fn private_mib(pod: &str, program: &str) -> f64 {
-    on_process(pod, program, "awk '/^RssAnon/ {print $2}' /proc/$id/status").await.trim().parse::<f64>().unwrap()
-        / 1024.0
+    status_mib(pod, program, "RssAnon").await
+}
+
+pub async fn peak_mib(pod: &str, program: &str) -> f64 {
+    status_mib(pod, program, "VmHWM").await
+}
+
+async fn status_mib(pod: &str, program: &str, field: &str) -> f64 {
+    let kib = on_process(pod, program, &format!("awk '/^{field}/ {{print $2}}' /proc/$id/status")).await;
+    kib.trim().parse::<f64>().unwrap() / 1024.0
 }
 
 pub async fn helm(chart: &str, settings: &str) {

@@ -16,6 +16,7 @@ pub mod policy;
 mod repairs;
 mod session;
 pub mod topology;
+mod watches;
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -78,6 +79,7 @@ pub struct Server {
     pub drain: Drain,
     engine_drain: Drain,
     topology: watch::Receiver<Arc<Topology>>,
+    watches: Arc<watches::Watches>,
     authority: watch::Receiver<Arc<Authority>>,
     platform: Arc<dyn Platform>,
     api_url: String,
@@ -122,6 +124,7 @@ impl Server {
             credentials: link.credentials.clone(),
             drain: Drain::default(),
             engine_drain,
+            watches: watches::Watches::new(topology.clone()),
             topology,
             authority,
             platform,
@@ -129,6 +132,7 @@ impl Server {
             breakers: breakers::Breakers::default(),
             runtime: runtime::Handle::current(),
         });
+        supervise("telling sidecars of changes", server.watches.clone().follow());
         supervise("the server's metrics", metrics::follow(server.topology.clone(), server.authority.clone()));
         if server.store.is_shared() {
             supervise("sharing notices", server.clone().share_notices());

@@ -13,19 +13,26 @@ use sagamesh_net::{
     frames,
     listener::Listener,
 };
-use sagamesh_wire::{Enqueue, OperatorRequest, Target, ToOperator, ToSidecar};
+use sagamesh_wire::{Enqueue, OperatorRequest, ToOperator, ToSidecar};
 use tokio::{
     io::{AsyncRead, BufReader},
     sync::{Semaphore, mpsc},
+    time::timeout,
 };
 
-use crate::{Server, Workload, metrics::STREAMS};
+use crate::{Server, Workload, metrics::STREAMS, watches::Watcher};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// A sidecar pings every two seconds.
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// From one sidecar. Past this its stream is not read, which slows it down.
 const MAX_OPEN_REQUESTS: usize = 1024;
+/// After a restart every sidecar comes at once, and each token is a request to Kubernetes.
+const TOKENS_AT_ONCE: usize = 64;
+/// A sidecar gives up after six seconds, and then its token need not be checked.
+const WAIT_FOR_TURN: Duration = Duration::from_secs(4);
+/// There is one for each pod, and TLS has a buffer of its own beneath it.
+const READ_BUFFER: usize = 1 << 10;
 
 #[async_trait]
 pub trait Authenticator: Send + Sync {
@@ -46,6 +53,21 @@ pub enum Unauthenticated {
 impl Authenticator for Workload {
     async fn authenticate(&self, _: &str) -> Result<Workload, Unauthenticated> {
         Ok(self.clone())
+    }
+}
+
+/// Lets only so many tokens be checked at once.
+struct InTurn {
+    authenticator: Arc<dyn Authenticator>,
+    turns: Semaphore,
+}
+
+#[async_trait]
+impl Authenticator for InTurn {
+    async fn authenticate(&self, token: &str) -> Result<Workload, Unauthenticated> {
+        let busy = |_| Unauthenticated::Unavailable("too many sidecars are connecting at once".into());
+        let _turn = timeout(WAIT_FOR_TURN, self.turns.acquire()).await.map_err(busy)?;
+        self.authenticator.authenticate(token).await
     }
 }
 
@@ -73,17 +95,16 @@ fn payload_bytes(request: &OperatorRequest) -> usize {
     }
 }
 
-/// A target, and whether the sidecar wants to hear of it from now on.
-type Interest = (Target, bool);
-
 impl Server {
     pub fn accept_sidecars(self: &Arc<Self>, listener: Listener, authenticator: Arc<dyn Authenticator>) {
-        let server = self.clone();
+        let (server, authenticator) =
+            (self.clone(), Arc::new(InTurn { authenticator, turns: Semaphore::new(TOKENS_AT_ONCE) }));
         // The ledger is needed until the engine's last call has ended, so these streams are not drained.
         listener.spawn(&Default::default(), move |tcp, _| {
             let (server, authenticator) = (server.clone(), authenticator.clone());
             async move {
-                if let Ok(stream) = server.credentials.accept_anyone(tcp).await {
+                // Boxed, since its state would otherwise be kept for as long as the stream.
+                if let Ok(stream) = Box::pin(server.credentials.accept_anyone(tcp)).await {
                     server.serve_sidecar(stream, authenticator).await;
                 }
             }
@@ -112,12 +133,13 @@ impl Server {
             }
         };
         let (reader, mut writer) = tokio::io::split(stream);
-        let ((outgoing, mut queued), (interests, interested)) = (mpsc::channel(256), mpsc::channel(256));
+        drop(token);
+        let ((outgoing, mut queued), watcher) = (mpsc::channel(256), self.watches.join(&workload));
         STREAMS.inc();
         let session = Arc::new(Session { server: self, workload, version, outgoing, number: fastrand::u64(..) });
         tokio::select! {
-            Err(error) = session.listen(BufReader::new(reader), interests) => Err(error),
-            Err(error) = session.publish(&signing_request, interested) => Err(error),
+            Err(error) = session.listen(BufReader::with_capacity(READ_BUFFER, reader), &watcher) => Err(error),
+            Err(error) = session.publish(&signing_request, &watcher) => Err(error),
             Err(error) = session.publish_gateway() => Err(error),
             Err(error) = frames::write_all(&mut writer, &mut queued) => Err(error),
         }
@@ -129,11 +151,7 @@ impl Session {
         self.outgoing.send_timeout(message, TIMEOUT).await.map_err(|_| io::Error::other("the sidecar is not reading"))
     }
 
-    async fn listen(
-        self: &Arc<Self>,
-        mut reader: impl AsyncRead + Unpin,
-        interests: mpsc::Sender<Interest>,
-    ) -> io::Result<Infallible> {
+    async fn listen(self: &Arc<Self>, mut reader: impl AsyncRead + Unpin, watcher: &Watcher) -> io::Result<Infallible> {
         let open_requests = Arc::new(Semaphore::new(MAX_OPEN_REQUESTS));
         loop {
             match dial::within(TIMEOUT, frames::read(&mut reader, frames::MAX_MESSAGE)).await? {
@@ -141,8 +159,8 @@ impl Session {
                 ToOperator::Ping => self.send(ToSidecar::Pong).await?,
                 ToOperator::Breakers(open) => self.server.breakers.set(self.number, &self.workload.identity, open),
                 ToOperator::Traffic(calls) => self.count_calls(calls),
-                ToOperator::Watch(target) => interests.send((target, true)).await.map_err(io::Error::other)?,
-                ToOperator::Unwatch(target) => interests.send((target, false)).await.map_err(io::Error::other)?,
+                ToOperator::Watch(target) => self.watch(watcher, target).await?,
+                ToOperator::Unwatch(target) => watcher.unwatch(target),
                 ToOperator::Request { id, request } => {
                     let (session, permit) = (self.clone(), open_requests.clone().acquire_owned().await);
                     let memory = self.server.budget.for_response(payload_bytes(&request)).await;

@@ -42,7 +42,7 @@ pub struct Topology {
 
 #[derive(Default)]
 pub struct Service {
-    pub ports: Vec<Destination>,
+    pub ports: Vec<Arc<Destination>>,
     /// The pods of a headless Service that have names of their own.
     pub hostnames: HashMap<String, IpAddr>,
     /// Only kube-proxy knows how to balance it. The engine, which has no session or node to keep to, still does.
@@ -64,12 +64,16 @@ pub(crate) fn catalog(mut topology: watch::Receiver<Arc<Topology>>) -> watch::Re
 
 impl Topology {
     /// A step's URL says that its port is HTTP, whatever the Service declares, and its call must reach the ledger.
-    pub fn resolve(&self, caller: &Identity, target: &Target) -> Option<Destination> {
-        let found = self.find(caller, target)?;
-        Some(if *caller == Identity::Operator { Destination { protocol: Protocol::Http, ..found } } else { found })
+    pub fn resolve(&self, caller: &Identity, target: &Target) -> Option<Arc<Destination>> {
+        let mut found = self.find(caller, target)?;
+        if *caller == Identity::Operator && found.protocol != Protocol::Http {
+            Arc::make_mut(&mut found).protocol = Protocol::Http;
+        }
+        Some(found)
     }
 
-    fn find(&self, caller: &Identity, target: &Target) -> Option<Destination> {
+    /// Of a pod's identity, only its namespace counts.
+    fn find(&self, caller: &Identity, target: &Target) -> Option<Arc<Destination>> {
         let own = if let Identity::Account { namespace, .. } = caller { namespace.as_str() } else { "" };
         let pod = |address: SocketAddr, believed: &str| {
             self.pod_ports.get(&address).or_else(|| self.listed_ports.get(believed)?.get(&address)).cloned()
@@ -77,18 +81,18 @@ impl Topology {
         let (name, port) = match target {
             Target::Address(address) => match self.cluster_ips.get(&address.ip()) {
                 Some(name) => (name.clone(), address.port()),
-                None => return pod(*address, own).map(|found| Destination { plain: Some(*address), ..found }),
+                None => return pod(*address, own).map(|found| Destination { plain: Some(*address), ..found }.into()),
             },
             Target::Name { host, port } => match self.look_up(own, host)? {
                 (name, None) => (name, *port),
-                (name, Some(ip)) => return pod((ip, *port).into(), &name.namespace),
+                (name, Some(ip)) => return pod((ip, *port).into(), &name.namespace).map(Arc::new),
             },
         };
         let is_ours = !self.services.get(&name)?.left_to_kube_proxy || *caller == Identity::Operator;
         self.destination(&ServicePort { service: name, port }).filter(|_| is_ours).cloned()
     }
 
-    pub fn destination(&self, ServicePort { service, port }: &ServicePort) -> Option<&Destination> {
+    pub fn destination(&self, ServicePort { service, port }: &ServicePort) -> Option<&Arc<Destination>> {
         let any_port = self.homes.contains_key(&service.name);
         self.services.get(service)?.ports.iter().find(|destination| any_port || destination.port.port == *port)
     }

@@ -76,7 +76,7 @@ impl Platform for Nowhere {
 }
 
 /// One Service, whose policy has variants from after 0.1.0 beside a route that has none.
-fn topology() -> Topology {
+fn topology(pods: u8) -> Topology {
     let newer = Rules {
         fallback: Some(Fallback::Unknown(json!({"Hedge": {"after": 1}}))),
         idempotency: Some(Idempotency { keys: Keys::Unknown, ..Idempotency::default() }),
@@ -89,10 +89,12 @@ fn topology() -> Topology {
     };
     let policy = Some(Arc::new(Policy { routes: vec![known], otherwise: newer }));
     let (port, protocol) = (ServicePort { service: ServiceName::new("shop", "pay"), port: 80 }, Protocol::Http);
-    let endpoints = vec![Endpoint { address: ([127, 0, 0, 1], 8080).into(), pod: None, sidecar: None }];
+    let endpoints = (1..=pods)
+        .map(|host| Endpoint { address: ([127, 0, 0, host], 8080).into(), pod: None, sidecar: None })
+        .collect();
     let destination = Destination::new(port.clone(), protocol, endpoints, policy.clone());
     let mut topology = Topology::default();
-    topology.services.insert(port.service.clone(), Service { ports: vec![destination], ..Service::default() });
+    topology.services.insert(port.service.clone(), Service { ports: vec![destination.into()], ..Service::default() });
     topology.served.insert("pod".into(), vec![Served { port, target_port: 8080, protocol, policy }]);
     topology
 }
@@ -101,11 +103,12 @@ fn topology() -> Topology {
 async fn it_gets_its_endpoints_and_all_that_it_knows_of_a_policy_with_newer_variants() {
     let directory = tempfile::tempdir().unwrap();
     let store = Store::open(Location::Sqlite(directory.path().join("store.db")), Default::default()).await.unwrap();
+    let (latest, topologies) = watch::channel(topology(1).into());
     let settings = Settings {
         engine: sagamesh_engine::Settings::new(OperatorKey::new(b"test")),
         broker: None,
         is_lasting: false,
-        topology: watch::channel(topology().into()).1,
+        topology: topologies,
         authority: watch::channel(Authority::ephemeral().unwrap().into()).1,
         api_url: String::new(),
     };
@@ -128,4 +131,8 @@ async fn it_gets_its_endpoints_and_all_that_it_knows_of_a_policy_with_newer_vari
         );
         assert!(matches!(routes[0].rules.fallback, Some(released::Fallback::Enqueue)));
     }
+
+    latest.send_replace(topology(2).into());
+    let next: Value = frames::read(&mut stream, frames::MAX_MESSAGE).await.unwrap();
+    assert_eq!(next["Resolved"]["destination"]["endpoints"][1]["address"], "127.0.0.2:8080", "{next}");
 }

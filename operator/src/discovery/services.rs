@@ -165,7 +165,7 @@ impl Builder<'_> {
                     offer(listed_ports, assignment, pin(self.endpoint(*address, listing)));
                 }
             }
-            service.ports.push(destination);
+            service.ports.push(destination.into());
         }
         topology.services.insert(self.name.clone(), service);
     }

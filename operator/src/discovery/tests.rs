@@ -50,7 +50,10 @@ fn observed(service: Value) -> Observed {
 }
 
 fn resolve(observed: &Observed, host: &str, port: u16) -> Option<Destination> {
-    discover(observed).0.resolve(&Identity::account("shop", "caller"), &Target::new(host, port))
+    discover(observed)
+        .0
+        .resolve(&Identity::account("shop", "caller"), &Target::new(host, port))
+        .map(Arc::unwrap_or_clone)
 }
 
 fn reasons(observed: &Observed) -> Vec<Vec<String>> {

@@ -12,6 +12,8 @@ use tokio::{
 pub const MAX_MESSAGE: usize = 8 << 20;
 /// For a peer's first frame, which is read before much is known about it.
 pub const MAX_GREETING: usize = 32 << 10;
+/// The size of a TLS record. A stream that is not read holds about this much beyond its last message.
+pub const ONE_WRITE: usize = 16 << 10;
 
 pub fn encode(message: &impl Serialize, buffer: &mut Vec<u8>) -> io::Result<()> {
     let start = buffer.len();
@@ -39,7 +41,7 @@ pub async fn write_all<M: Serialize>(
         tokio::task::yield_now().await;
         let mut buffer = Vec::new();
         encode(&message, &mut buffer)?;
-        while buffer.len() < 64 << 10
+        while buffer.len() < ONE_WRITE
             && let Ok(message) = queue.try_recv()
         {
             encode(&message, &mut buffer)?;

@@ -118,7 +118,9 @@ impl Credentials {
 
     /// For clients that have no certificate of ours: the API server, and sidecars that come to ask for one.
     pub async fn accept_anyone(&self, tcp: TcpStream) -> io::Result<Stream> {
-        Ok(Box::new(within(HANDSHAKE_TIMEOUT, self.current()?.open.accept(tcp)).await?))
+        let mut stream = within(HANDSHAKE_TIMEOUT, self.current()?.open.accept(tcp)).await?;
+        stream.get_mut().1.set_buffer_limit(Some(frames::ONE_WRITE));
+        Ok(Box::new(stream))
     }
 }
 

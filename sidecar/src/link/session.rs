@@ -20,9 +20,9 @@ use tokio::{
 use super::{Connection, Link, RequestError};
 use crate::metrics::{CERTIFICATE_EXPIRY, CONNECTED};
 
-const PING: Duration = Duration::from_secs(2);
+pub const PING: Duration = Duration::from_secs(2);
 /// An operator that says nothing for this long is taken for gone.
-const TIMEOUT: Duration = Duration::from_secs(6);
+pub const TIMEOUT: Duration = Duration::from_secs(6);
 const REPORT_CALLS: Duration = Duration::from_secs(5);
 
 pub struct Session {
@@ -100,6 +100,10 @@ async fn listen(link: &Link, session: &Arc<Session>, mut reader: impl AsyncRead 
             }
             ToSidecar::Resolved { target, destination } => {
                 link.resolved(target, destination);
+                link.learned.notify_one();
+            }
+            ToSidecar::EndpointsChanged { target, change } => {
+                link.targets.change_endpoints(&target, &change);
                 link.learned.notify_one();
             }
             ToSidecar::Reply { id, reply } => {

@@ -11,7 +11,7 @@ use sagamesh_net::{
     dial::Dial,
     pool::{IDLE_AT_SERVICE, Pool},
 };
-use sagamesh_wire::{Calls, Destination, OpenBreaker, ServiceName, ServicePort, Target, ToOperator};
+use sagamesh_wire::{Calls, Destination, EndpointChange, OpenBreaker, ServiceName, ServicePort, Target, ToOperator};
 use tokio::{
     sync::{Notify, watch},
     time::Instant,
@@ -33,20 +33,25 @@ pub struct WatchedTarget {
 enum State {
     Unknown,
     Outside,
-    Service(Arc<Upstream>),
+    /// With what the operator last said of this target. Another name of the same Service may have heard something newer.
+    Service(Arc<Upstream>, Arc<Destination>),
 }
 
 impl WatchedTarget {
     /// `None` for a target that is outside the mesh, or not known yet.
     pub fn upstream(&self) -> Option<Arc<Upstream>> {
         match &*self.state.borrow() {
-            State::Service(upstream) => Some(upstream.clone()),
+            State::Service(upstream, _) => Some(upstream.clone()),
             State::Unknown | State::Outside => None,
         }
     }
 
     pub fn is_service(&self) -> bool {
-        matches!(*self.state.borrow(), State::Service(_))
+        matches!(*self.state.borrow(), State::Service(..))
+    }
+
+    fn destination(&self) -> Option<Arc<Destination>> {
+        if let State::Service(_, destination) = &*self.state.borrow() { Some(destination.clone()) } else { None }
     }
 
     /// Straight to what was dialled.
@@ -98,12 +103,21 @@ impl WatchedTargets {
         watched
     }
 
-    pub fn resolve(&self, target: &Target, destination: Option<Destination>) {
+    pub fn resolve(&self, target: &Target, destination: Option<Arc<Destination>>) {
         let Some((watched, _)) = self.by_target.lock().get(target).cloned() else { return };
-        watched.state.send_replace(destination.map_or(State::Outside, |found| State::Service(self.upstream(found))));
+        let service = |found: Arc<Destination>| State::Service(self.upstream(found.clone()), found);
+        watched.state.send_replace(destination.map_or(State::Outside, service));
     }
 
-    fn upstream(&self, destination: Destination) -> Arc<Upstream> {
+    /// A target that was forgotten and dialled again is passed over, since it is asked for anew.
+    pub fn change_endpoints(&self, target: &Target, change: &EndpointChange) {
+        let known = self.by_target.lock().get(target).and_then(|(watched, _)| watched.destination());
+        if let Some(old) = known {
+            self.resolve(target, Some(change.apply(&old).into()));
+        }
+    }
+
+    fn upstream(&self, destination: Arc<Destination>) -> Arc<Upstream> {
         let mut upstreams = self.upstreams.lock();
         let key = (destination.port.clone(), destination.pinned);
         if let Some(upstream) = upstreams.get(&key).and_then(Weak::upgrade) {
@@ -149,10 +163,37 @@ impl WatchedTargets {
         open.into_iter().take(OpenBreaker::MAX).collect()
     }
 
-    pub fn destinations(&self) -> Vec<(Target, Destination)> {
-        let known = |(watched, _): &(Arc<WatchedTarget>, _)| {
-            Some((watched.target.clone(), watched.upstream()?.view().destination.clone()))
-        };
+    pub fn destinations(&self) -> Vec<(Target, Arc<Destination>)> {
+        let known = |(watched, _): &(Arc<WatchedTarget>, _)| Some((watched.target.clone(), watched.destination()?));
         self.by_target.lock().values().filter_map(known).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sagamesh_net::tls::Credentials;
+    use sagamesh_wire::{Endpoint, Protocol};
+
+    use super::*;
+
+    fn on_ports(ports: &[u16]) -> Arc<Destination> {
+        let endpoint = |&port: &u16| Endpoint { address: ([127, 0, 0, 1], port).into(), pod: None, sidecar: None };
+        let port = ServicePort { service: ServiceName::new("shop", "pay"), port: 80 };
+        Destination::new(port, Protocol::Http, ports.iter().map(endpoint).collect(), None).into()
+    }
+
+    #[test]
+    fn a_change_builds_on_what_its_own_target_was_told() {
+        let targets = WatchedTargets::new(Connector::new(Credentials::generate().unwrap()));
+        let [ahead, behind, unresolved] =
+            ["pay", "pay.shop", "pay.shop.svc"].map(|host| targets.get(&Target::new(host, 80)));
+        let [first, second, third] = [&[1, 2][..], &[2, 3], &[1, 2, 4]].map(on_ports);
+        targets.resolve(&behind.target, Some(first.clone()));
+        targets.resolve(&ahead.target, Some(third));
+        let change = EndpointChange::between(&first, &second).unwrap();
+        targets.change_endpoints(&behind.target, &change);
+        targets.change_endpoints(&unresolved.target, &change);
+        assert_eq!(behind.upstream().unwrap().view().destination, second);
+        assert!(!unresolved.is_resolved());
     }
 }

@@ -313,7 +313,7 @@ mod tests {
         let endpoint = |port| Endpoint { address: ([127, 0, 0, 1], port).into(), pod: None, sidecar: None };
         let port = ServicePort { service: ServiceName::new("shop", "search"), port: 80 };
         let destination = Destination::new(port, Protocol::Http, (0..3).map(endpoint).collect(), None);
-        let view = Upstream::new(destination, &Connector::new(Credentials::generate().unwrap())).view();
+        let view = Upstream::new(destination.into(), &Connector::new(Credentials::generate().unwrap())).view();
         let mut calls = [0; 3];
         for _ in 0..3000 {
             let mut attempt = view.pick(&Rules::NONE, Want::default()).unwrap();

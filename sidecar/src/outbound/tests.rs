@@ -98,7 +98,10 @@ impl Caller {
         let endpoints = vec![Endpoint { address: ([127, 0, 0, 1], 1).into(), pod: None, sidecar: None }];
         let policy = Policy { routes: Vec::new(), otherwise: rules };
         let destination = Destination::new(port, Protocol::Http, endpoints, Some(policy.into()));
-        link.restore(Configuration { served: [].into(), destinations: vec![(Target::new("svc", 80), destination)] });
+        link.restore(Configuration {
+            served: [].into(),
+            destinations: vec![(Target::new("svc", 80), destination.into())],
+        });
         Self { outbound: Outbound::new(link, Memory::default(), Drain::default()), script }
     }
 

@@ -19,7 +19,7 @@ pub struct Upstream {
 
 /// The Service at one moment.
 pub struct View {
-    pub destination: Destination,
+    pub destination: Arc<Destination>,
     pub(super) peers: Vec<Arc<Peer>>,
     /// At the destination's plain address.
     pub(super) plain: Option<Arc<Peer>>,
@@ -35,11 +35,11 @@ pub(super) struct Limits {
 }
 
 impl Upstream {
-    pub fn new(destination: Destination, connector: &Connector) -> Self {
+    pub fn new(destination: Arc<Destination>, connector: &Connector) -> Self {
         Self { view: RwLock::new(Arc::new(View::new(destination, None, connector))) }
     }
 
-    pub fn update(&self, destination: Destination, connector: &Connector) {
+    pub fn update(&self, destination: Arc<Destination>, connector: &Connector) {
         let mut view = self.view.write();
         if view.destination != destination {
             *view = Arc::new(View::new(destination, Some(&view), connector));
@@ -53,7 +53,7 @@ impl Upstream {
 
 impl View {
     /// Connections, breakers and budgets carry over from the view before, unless the policy has changed.
-    fn new(destination: Destination, before: Option<&Self>, connector: &Connector) -> Self {
+    fn new(destination: Arc<Destination>, before: Option<&Self>, connector: &Connector) -> Self {
         let traffic = before
             .map_or_else(|| Traffic::outbound(&destination.port.service).into(), |earlier| earlier.traffic.clone());
         let before = before.filter(|before| {

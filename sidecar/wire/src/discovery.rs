@@ -1,6 +1,6 @@
 //! Where calls go, and what a pod serves.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{collections::HashSet, net::SocketAddr, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
@@ -64,13 +64,44 @@ impl Destination {
     }
 }
 
+/// What turns one list of endpoints into the next. An endpoint that has changed is both removed and added.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EndpointChange {
+    removed: Vec<SocketAddr>,
+    #[serde(deserialize_with = "known_endpoints")]
+    added: Vec<Endpoint>,
+}
+
+impl EndpointChange {
+    /// `None` where more than the endpoints has changed, or where this would be no shorter than the whole list.
+    pub fn between(old: &Destination, new: &Destination) -> Option<Self> {
+        let missing = |from: &[Endpoint], all: &[Endpoint]| {
+            let present = HashSet::<_>::from_iter(from);
+            Vec::from_iter(all.iter().filter(|endpoint| !present.contains(endpoint)).cloned())
+        };
+        let change = Self {
+            removed: missing(&new.endpoints, &old.endpoints).iter().map(|endpoint| endpoint.address).collect(),
+            added: missing(&old.endpoints, &new.endpoints),
+        };
+        (change.added.len() < new.endpoints.len() && change.apply(old) == *new).then_some(change)
+    }
+
+    pub fn apply(&self, old: &Destination) -> Destination {
+        let (mut new, removed) = (old.clone(), HashSet::<_>::from_iter(&self.removed));
+        new.endpoints.retain(|endpoint| !removed.contains(&endpoint.address));
+        new.endpoints.extend_from_slice(&self.added);
+        new.endpoints.sort_by_key(|endpoint| endpoint.address);
+        new
+    }
+}
+
 /// An endpoint whose identity is of a newer kind could not be verified, and is left out.
 fn known_endpoints<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<Endpoint>, D::Error> {
     let endpoints = Vec::<Box<RawValue>>::deserialize(list)?;
     Ok(endpoints.iter().filter_map(|endpoint| serde_json::from_str(endpoint.get()).ok()).collect())
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Endpoint {
     pub address: SocketAddr,
     /// The uid of the pod behind the address.
@@ -78,7 +109,7 @@ pub struct Endpoint {
     pub sidecar: Option<Sidecar>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sidecar {
     pub address: SocketAddr,
     pub identity: Identity,

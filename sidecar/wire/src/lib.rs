@@ -23,7 +23,7 @@ pub mod time;
 pub use backoff::Backoff;
 pub use calls::Calls;
 pub use code::Code;
-pub use discovery::{Destination, Endpoint, Preface, Protocol, Served, Sidecar, Target};
+pub use discovery::{Destination, Endpoint, EndpointChange, Preface, Protocol, Served, Sidecar, Target};
 pub use ledger::{
     Activity, BarrierState, BarrierUse, Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey,
     Fingerprint, Reading,

@@ -2,14 +2,15 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
+    sync::Arc,
     time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Calls, Claim, ClaimId, Decision, Destination, Digest, Ending, EntryId, Identity, Served, ServiceName, ServicePort,
-    StoredRequest, StoredResponse, Target,
+    Calls, Claim, ClaimId, Decision, Destination, Digest, Ending, EndpointChange, EntryId, Identity, Served,
+    ServiceName, ServicePort, StoredRequest, StoredResponse, Target,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,7 +51,12 @@ pub enum ToSidecar {
     /// `None` leaves the target to the network.
     Resolved {
         target: Target,
-        destination: Option<Destination>,
+        destination: Option<Arc<Destination>>,
+    },
+    /// To what was last said of this target on this stream. Not for a sidecar of the first version.
+    EndpointsChanged {
+        target: Target,
+        change: Arc<EndpointChange>,
     },
     Reply {
         id: u64,

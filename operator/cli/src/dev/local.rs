@@ -207,9 +207,13 @@ impl Local {
                 let service = topology
                     .services
                     .entry(port.service)
-                    .or_insert_with(|| Service { ports: vec![destination], ..Service::default() });
+                    .or_insert_with(|| Service { ports: vec![destination.into()], ..Service::default() });
                 let sidecar = process.sidecar.map(|address| Sidecar { address, identity: identity.clone() });
-                service.ports[0].endpoints.push(Endpoint { address: process.address, pod: None, sidecar });
+                Arc::make_mut(&mut service.ports[0]).endpoints.push(Endpoint {
+                    address: process.address,
+                    pod: None,
+                    sidecar,
+                });
             }
         }
         // A bare name means the Service that has a policy, and failing that the one in `default`.

@@ -26,7 +26,9 @@ pub async fn show(State(server): State<Arc<Server>>, Viewer(viewer): Viewer) -> 
         let mut sidecars = destination.endpoints.iter().filter_map(|endpoint| endpoint.sidecar.as_ref());
         destination.policy.is_some() || sidecars.any(|sidecar| sidecar.identity != Identity::Operator)
     };
-    let destinations = Vec::from_iter(topology.services.values().flat_map(|service| &service.ports).filter(is_ours));
+    let destinations = Vec::from_iter(
+        topology.services.values().flat_map(|service| &service.ports).map(AsRef::as_ref).filter(is_ours),
+    );
     let parties = traffic.iter().flat_map(|(pair, _)| [&pair.caller.namespace, &pair.callee.namespace]);
     let seen = viewer
         .sees(destinations.iter().map(|destination| &destination.port.service.namespace).chain(parties).collect())

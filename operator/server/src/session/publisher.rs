@@ -1,40 +1,28 @@
 //! Keeps one sidecar's certificate and configuration current. It is sent only what it uses, and only when that changes.
 
-use std::{collections::HashMap, convert::Infallible, io, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
-use sagamesh_wire::{Destination, Policy, Served, Target, ToSidecar};
-use tokio::{sync::mpsc, time::MissedTickBehavior};
+use sagamesh_wire::{Destination, Policy, Target, ToSidecar};
+use tokio::time::MissedTickBehavior;
 
-use super::{Interest, Session};
-use crate::authority;
+use super::Session;
+use crate::{
+    authority,
+    watches::{Update, Updates, Watcher},
+};
 
-/// More than a sidecar keeps, even with a connection open to each.
-const MAX_TARGETS: usize = 32_768;
 const MAX_HOST: usize = 253;
 /// Certificates expire by the wall clock, which jumps when a machine wakes from sleep. A timer would not notice.
 const LOOK_AT_CLOCK: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-struct Told {
-    served: Option<Vec<Served>>,
-    targets: HashMap<Target, Option<Destination>>,
-}
-
 impl Session {
-    pub(super) async fn publish(
-        &self,
-        signing_request: &str,
-        mut interests: mpsc::Receiver<Interest>,
-    ) -> io::Result<Infallible> {
-        let (mut topology, mut authority) = (self.server.topology.clone(), self.server.authority.clone());
-        let mut told = Told::default();
-        topology.mark_changed();
+    pub(super) async fn publish(&self, signing_request: &str, watcher: &Watcher) -> io::Result<Infallible> {
         // So that a pod can tell an absent operator from a broken network, also on its first call.
         for target in self.server.topology().run_api.clone() {
-            self.send_destination(target.clone(), self.server.topology().resolve(&self.workload.identity, &target))
-                .await?;
+            let destination = self.server.topology().resolve(&self.workload.identity, &target);
+            self.send_destination(target, destination).await?;
         }
-        let mut looks = tokio::time::interval(LOOK_AT_CLOCK);
+        let (mut authority, mut looks) = (self.server.authority.clone(), tokio::time::interval(LOOK_AT_CLOCK));
         looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let now = authority::now();
@@ -46,54 +34,44 @@ impl Session {
                 tokio::select! {
                     _ = looks.tick() => if !fresh.contains(&authority::now()) { break },
                     Ok(()) = authority.changed() => break,
-                    Ok(()) = topology.changed() => self.tell_changes(&mut told).await?,
-                    Some(interest) = interests.recv() => self.note(interest, &mut told).await?,
+                    updates = watcher.updates() => self.tell(updates).await?,
                 }
             }
         }
     }
 
-    async fn note(&self, (target, wanted): Interest, told: &mut Told) -> io::Result<()> {
-        if !wanted {
-            told.targets.remove(&target);
-            return Ok(());
+    pub(super) async fn watch(&self, watcher: &Watcher, target: Target) -> io::Result<()> {
+        if matches!(&target, Target::Name { host, .. } if host.len() > MAX_HOST) {
+            return self.send_destination(target, None).await;
         }
-        if told.targets.len() >= MAX_TARGETS {
-            return Err(io::Error::other("the sidecar watches too many targets"));
-        }
-        let destination = self.server.topology().resolve(&self.workload.identity, &target);
-        if !matches!(&target, Target::Name { host, .. } if host.len() > MAX_HOST) {
-            told.targets.insert(target.clone(), destination.clone());
-        }
-        self.send_destination(target, destination).await
+        watcher.watch(target).map_err(io::Error::other)
     }
 
-    async fn send_destination(&self, target: Target, mut destination: Option<Destination>) -> io::Result<()> {
-        destination.iter_mut().for_each(|destination| self.adapt(&mut destination.policy));
-        self.send(ToSidecar::Resolved { target, destination }).await
-    }
-
-    fn adapt(&self, policy: &mut Option<Arc<Policy>>) {
-        *policy = policy.take().map(|policy| policy.for_version(self.version));
-    }
-
-    async fn tell_changes(&self, told: &mut Told) -> io::Result<()> {
-        let topology = self.server.topology();
-        // A pod that the topology does not have, yet or any more, is told nothing: an empty list would lift
-        // its `allow`.
-        if let Some(served) = topology.served.get(&self.workload.pod).filter(|&now| Some(now) != told.served.as_ref()) {
-            told.served = Some(served.clone());
-            let mut served = served.clone();
-            served.iter_mut().for_each(|port| self.adapt(&mut port.policy));
+    async fn tell(&self, Updates { served, targets }: Updates) -> io::Result<()> {
+        if let Some(mut served) = served {
+            served.iter_mut().for_each(|port| port.policy = self.adapt(&port.policy));
             self.send(ToSidecar::Served(served)).await?;
         }
-        for (target, last) in &mut told.targets {
-            let destination = topology.resolve(&self.workload.identity, target);
-            if destination != *last {
-                last.clone_from(&destination);
-                self.send_destination(target.clone(), destination).await?;
+        for (target, Update { destination, change }) in targets {
+            match change.filter(|_| self.version > 1) {
+                Some(change) => self.send(ToSidecar::EndpointsChanged { target, change }).await?,
+                None => self.send_destination(target, destination).await?,
             }
         }
         Ok(())
+    }
+
+    async fn send_destination(&self, target: Target, mut destination: Option<Arc<Destination>>) -> io::Result<()> {
+        if let Some(shared) = &mut destination
+            && let policy = self.adapt(&shared.policy)
+            && policy.as_ref().map(Arc::as_ptr) != shared.policy.as_ref().map(Arc::as_ptr)
+        {
+            Arc::make_mut(shared).policy = policy;
+        }
+        self.send(ToSidecar::Resolved { target, destination }).await
+    }
+
+    fn adapt(&self, policy: &Option<Arc<Policy>>) -> Option<Arc<Policy>> {
+        policy.clone().map(|policy| policy.for_version(self.version))
     }
 }

@@ -38,7 +38,10 @@ impl Orphan {
             plain: Some(([127, 0, 0, 1], PLAIN).into()),
             ..Destination::new(port, Protocol::Http, vec![endpoint(1), endpoint(2)], Some(policy.into()))
         };
-        link.restore(Configuration { served: [].into(), destinations: vec![(Target::new("svc", 80), destination)] });
+        link.restore(Configuration {
+            served: [].into(),
+            destinations: vec![(Target::new("svc", 80), destination.into())],
+        });
         Self { outbound: Outbound::new(link, Memory::default(), Drain::default()), pods, plain }
     }
 

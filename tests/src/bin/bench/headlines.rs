@@ -6,9 +6,10 @@ use crate::{
     events::{EVENTS, LATENCY, RELAYED},
     growth::{BY_CAUSE, BY_LABEL, EMPTY, GROWN, GROWTH, LISTING, RESTART},
     keyed::{self, ADDED, FSYNC, KEYED, NO_JOURNAL},
+    pods::{self, PODS},
     proxies::{CPU, GATEWAY, MEMORY, ONE_HOP, TWO_HOPS},
     report::{Report, median, number},
-    sagas::{ALONE, DISK, ON_POSTGRES, ON_SQLITE, RATE, SAGAS, WITH_LEDGER},
+    sagas::{ALONE, DISK, ON_POSTGRES, ON_SQLITE, RATE, SAGAS, WITH_LEDGER, WITH_LEDGER_ON_POSTGRES},
     waits::{AFTER_RESTART, HISTORY, POLLING, POLLS, SLEEPERS, SLEEPING},
 };
 
@@ -27,11 +28,15 @@ pub fn table(report: &Report) -> String {
         ("One hop: MiB", get(ONE_HOP, "Sagamesh", MEMORY)),
         ("Two hops with mutual TLS: CPU, to HAProxy's", ratio(TWO_HOPS, "Sagamesh", "HAProxy", CPU)),
         ("A gateway's plain route: CPU, to HAProxy's", ratio(ONE_HOP, GATEWAY, "HAProxy", CPU)),
-        ("Sagas on SQLite: rate, to Restate's", ratio(SAGAS, ON_SQLITE, "Restate", RATE)),
-        ("Sagas on SQLite: one alone, to Restate's", ratio(SAGAS, ON_SQLITE, "Restate", ALONE)),
-        ("Sagas on SQLite: MiB", get(SAGAS, ON_SQLITE, MEMORY)),
-        ("Sagas with sidecars: rate, to Restate's", ratio(SAGAS, WITH_LEDGER, "Restate", RATE)),
-        ("Sagas on PostgreSQL: rate, to Restate's", ratio(SAGAS, ON_POSTGRES, "Restate", RATE)),
+        ("Sagas with sidecars, on SQLite: rate, to Restate's", ratio(SAGAS, WITH_LEDGER, "Restate", RATE)),
+        (
+            "Sagas with sidecars, on PostgreSQL: rate, to Restate's",
+            ratio(SAGAS, WITH_LEDGER_ON_POSTGRES, "Restate", RATE),
+        ),
+        ("Sagas without sidecars, on SQLite: rate, to Restate's", ratio(SAGAS, ON_SQLITE, "Restate", RATE)),
+        ("Sagas without sidecars, on PostgreSQL: rate, to Restate's", ratio(SAGAS, ON_POSTGRES, "Restate", RATE)),
+        ("Sagas with sidecars: one alone, to Restate's", ratio(SAGAS, WITH_LEDGER, "Restate", ALONE)),
+        ("Sagas with sidecars: the operator's MiB", get(SAGAS, WITH_LEDGER, MEMORY)),
         ("Sagas with sidecars: bytes on disk", get(SAGAS, WITH_LEDGER, DISK)),
         ("PostgreSQL 2 ms away: sagas with a lock, to those without", ratio(DISTANCE, LOCKING, PLAIN, distance::RATE)),
         ("PostgreSQL 2 ms away: signals, to sagas", ratio(DISTANCE, SIGNALS, PLAIN, distance::RATE)),
@@ -51,6 +56,9 @@ pub fn table(report: &Report) -> String {
         ("100,000 sleeping runs: memory, to 1,000", ratio(SLEEPING, SLEEPERS[1].0, SLEEPERS[0].0, AFTER_RESTART)),
         ("A day of polling: history, to a minute's", ratio(POLLING, POLLS[1].0, POLLS[0].0, HISTORY)),
         ("A sidecar's size among 2,003 Services, to that among 3", ratio(CLUSTER, MANY, FEW, SIDECAR)),
+        ("10,000 pods: the operator's MiB", get(PODS, pods::ROW, pods::MEMORY)),
+        ("10,000 pods: an endpoint change reaches all, ms", get(PODS, pods::ROW, pods::CHANGE)),
+        ("10,000 pods: all served after a restart, s", get(PODS, pods::ROW, pods::RESTART)),
     ];
     let rows = headlines.into_iter().filter_map(|(name, values)| {
         let [least, most] = [f64::min, f64::max].map(|extreme| values.iter().copied().reduce(extreme).map(number));

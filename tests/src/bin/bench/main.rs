@@ -14,6 +14,7 @@ mod keyed;
 mod load;
 mod mesh;
 mod plot;
+mod pods;
 mod proxies;
 mod report;
 mod sagas;
@@ -35,6 +36,7 @@ enum Part {
     Heavy,
     Waits,
     Cluster,
+    Pods,
 }
 
 #[derive(Parser)]
@@ -73,7 +75,7 @@ async fn main() {
                 Part::Events => events::round(&stage).await,
                 Part::Expressions => expressions::round(&stage).await,
                 Part::Distance => distance::round(&stage).await,
-                Part::Growth | Part::Heavy | Part::Waits | Part::Cluster => {}
+                Part::Growth | Part::Heavy | Part::Waits | Part::Cluster | Part::Pods => {}
             }
         }
     }
@@ -83,12 +85,15 @@ async fn main() {
     if parts.contains(&Part::Waits) {
         waits::measure(&stage).await;
     }
-    // These two build something large, and then take their own rounds on it.
+    // These build something large, and then take their own rounds on it.
     if parts.contains(&Part::Growth) {
         growth::measure(&stage).await;
     }
     if parts.contains(&Part::Cluster) {
-        cluster::measure(&stage).await;
+        cluster::on_new_cluster(&stage, cluster::measure).await;
+    }
+    if parts.contains(&Part::Pods) {
+        cluster::on_new_cluster(&stage, pods::measure).await;
     }
 
     let tables = headlines::table(&stage.report) + &stage.report.tables() + &stage.conditions().await;

@@ -19,6 +19,7 @@ pub const DISK: &str = "Bytes on disk per run";
 pub const ON_SQLITE: &str = "Sagamesh on SQLite";
 pub const WITH_LEDGER: &str = "Sagamesh on SQLite, with sidecars";
 pub const ON_POSTGRES: &str = "Sagamesh on PostgreSQL";
+pub const WITH_LEDGER_ON_POSTGRES: &str = "Sagamesh on PostgreSQL, with sidecars";
 pub const CLIENTS: usize = 64;
 
 /// Each run has a random id, as an order's would be, which is the dearest kind to index.
@@ -39,7 +40,7 @@ pub async fn round(stage: &Stage) {
         (ON_SQLITE, "sqlite", false),
         (WITH_LEDGER, "sqlite", true),
         (ON_POSTGRES, "postgres", false),
-        ("Sagamesh on PostgreSQL, with sidecars", "postgres", true),
+        (WITH_LEDGER_ON_POSTGRES, "postgres", true),
     ] {
         if stage.includes(name, None) {
             let store = TestStore::of_kind(store).await;

@@ -84,7 +84,7 @@ fn topology(layout: &Layout) -> Topology {
             endpoints.push(Endpoint { address, pod: None, sidecar: service.has_sidecars.then_some(sidecar) });
         }
         let destination = Destination::new(port.clone(), Protocol::Http, endpoints, policy);
-        topology.services.insert(port.service, Service { ports: vec![destination], ..Service::default() });
+        topology.services.insert(port.service, Service { ports: vec![destination.into()], ..Service::default() });
     }
     topology.served.extend(layout.callers.iter().map(|pod| (pod.to_string(), Vec::new())));
     let named = |name: &String| ("default".to_owned(), name.clone());

@@ -111,11 +111,13 @@ fn to_sidecar() -> Vec<ToSidecar> {
         OperatorReply::Forbidden("why".into()),
     ];
     let certificate = Some(sagamesh_wire::KeyedChain("chain".into(), "key".into()));
+    let change = sagamesh_wire::EndpointChange::between(&destination, &destination).unwrap();
     let mut messages = vec![
         ToSidecar::Refused("why".into()),
         ToSidecar::Certificate(Certificate { leaf: "leaf".into(), roots: "roots".into(), expires_at: 1 }),
         ToSidecar::Served(vec![Served { port: port(), target_port: 8080, protocol: Protocol::Tcp, policy: None }]),
-        ToSidecar::Resolved { target: Target::new("payments", 80), destination: Some(destination) },
+        ToSidecar::Resolved { target: Target::new("payments", 80), destination: Some(destination.into()) },
+        ToSidecar::EndpointsChanged { target: Target::new("payments", 80), change: change.into() },
         ToSidecar::Resolved { target: Target::new("192.0.2.2", 80), destination: None },
         ToSidecar::Gateway(
             GatewaySettings { signing_secrets: Vec::new(), name: port().service, spec: "{}".into(), certificate }

@@ -1,0 +1,229 @@
+//! Which streams watch what, so that a new topology wakes only those for which something has changed.
+//!
+//! A destination is shared between its watchers, and is compared with its last state once for all of them.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use sagamesh_wire::{Destination, EndpointChange, Identity, Served, Target};
+use tokio::sync::{Notify, watch};
+
+use crate::{Topology, Workload};
+
+/// Of one stream. More than a sidecar keeps, even with a connection open to each.
+const MAX_TARGETS: usize = 32_768;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the sidecar watches too many targets")]
+pub struct TooManyTargets;
+
+/// What a stream has yet to be told. It does not grow while the stream is not read, since newer replaces older.
+#[derive(Default)]
+pub struct Updates {
+    pub served: Option<Vec<Served>>,
+    pub targets: HashMap<Target, Update>,
+}
+
+#[derive(Clone)]
+pub struct Update {
+    pub destination: Option<Arc<Destination>>,
+    /// Set where this leads to it from what the stream was last told.
+    pub change: Option<Arc<EndpointChange>>,
+}
+
+#[derive(Default)]
+struct Inbox {
+    updates: Mutex<Updates>,
+    filled: Notify,
+}
+
+impl Inbox {
+    fn put(&self, target: &Target, mut update: Update) {
+        let targets = &mut self.updates.lock().targets;
+        update.change.take_if(|_| targets.contains_key(target));
+        targets.insert(target.clone(), update);
+        self.filled.notify_one();
+    }
+
+    fn put_served(&self, served: &[Served]) {
+        self.updates.lock().served = Some(served.into());
+        self.filled.notify_one();
+    }
+}
+
+struct Watched {
+    destination: Option<Arc<Destination>>,
+    /// By stream.
+    inboxes: HashMap<u64, Arc<Inbox>>,
+}
+
+struct Stream {
+    pod: String,
+    inbox: Arc<Inbox>,
+    targets: HashSet<Target>,
+}
+
+#[derive(Default)]
+struct State {
+    topology: Arc<Topology>,
+    streams: HashMap<u64, Stream>,
+    last_stream: u64,
+    /// By the target, and who asks.
+    watched: HashMap<(Target, Identity), Watched>,
+}
+
+pub struct Watches {
+    topology: watch::Receiver<Arc<Topology>>,
+    state: Mutex<State>,
+}
+
+/// One stream's part of the [`Watches`].
+pub struct Watcher {
+    watches: Arc<Watches>,
+    number: u64,
+    /// Without a pod's ServiceAccount, so that all pods of a namespace share their targets.
+    caller: Identity,
+    inbox: Arc<Inbox>,
+}
+
+impl Watches {
+    pub fn new(topology: watch::Receiver<Arc<Topology>>) -> Arc<Self> {
+        Arc::new(Self { topology, state: Mutex::default() })
+    }
+
+    pub async fn follow(self: Arc<Self>) {
+        let mut topology = self.topology.clone();
+        while topology.changed().await.is_ok() {
+            self.with_latest(|_| {});
+        }
+        // A topology that no longer changes stays in force.
+        std::future::pending().await
+    }
+
+    fn with_latest<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let latest = self.topology.borrow().clone();
+        if !Arc::ptr_eq(&latest, &state.topology) {
+            state.move_to(latest);
+        }
+        work(&mut state)
+    }
+
+    pub fn join(self: &Arc<Self>, Workload { identity, pod }: &Workload) -> Watcher {
+        let caller = match identity {
+            Identity::Account { namespace, .. } => Identity::account(namespace, ""),
+            Identity::Operator => Identity::Operator,
+        };
+        let inbox = Arc::new(Inbox::default());
+        self.with_latest(|state| {
+            state.topology.served.get(pod).into_iter().for_each(|served| inbox.put_served(served));
+            state.last_stream += 1;
+            let stream = Stream { pod: pod.clone(), inbox: inbox.clone(), targets: HashSet::new() };
+            state.streams.insert(state.last_stream, stream);
+            Watcher { watches: self.clone(), number: state.last_stream, caller, inbox }
+        })
+    }
+}
+
+impl State {
+    fn move_to(&mut self, topology: Arc<Topology>) {
+        let before = std::mem::replace(&mut self.topology, topology);
+        for Stream { pod, inbox, .. } in self.streams.values() {
+            // A pod that the topology does not have, yet or any more, is told nothing: an empty list would lift its `allow`.
+            if let Some(served) = self.topology.served.get(pod).filter(|&now| Some(now) != before.served.get(pod)) {
+                inbox.put_served(served);
+            }
+        }
+        let mut comparisons = Comparisons::default();
+        for ((target, caller), watched) in &mut self.watched {
+            let old = std::mem::replace(&mut watched.destination, self.topology.resolve(caller, target));
+            if let Some(update) = comparisons.update(old, watched.destination.clone()) {
+                watched.inboxes.values().for_each(|inbox| inbox.put(target, update.clone()));
+            }
+        }
+    }
+
+    fn leave(&mut self, key: &(Target, Identity), stream: u64) {
+        let Some(watched) = self.watched.get_mut(key) else { return };
+        watched.inboxes.remove(&stream);
+        if watched.inboxes.is_empty() {
+            self.watched.remove(key);
+        }
+    }
+}
+
+/// Many names and namespaces lead to one destination. These are by the addresses of its two states.
+#[derive(Default)]
+struct Comparisons(HashMap<[*const Destination; 2], Comparison>);
+
+struct Comparison {
+    update: Option<Update>,
+    /// So that nothing else gets their addresses.
+    _states: [Arc<Destination>; 2],
+}
+
+impl Comparisons {
+    /// `None` if nothing has changed.
+    fn update(&mut self, old: Option<Arc<Destination>>, new: Option<Arc<Destination>>) -> Option<Update> {
+        let (old, new) = match (old, new) {
+            (None, None) => return None,
+            (Some(old), Some(new)) => (old, new),
+            (_, destination) => return Some(Update { destination, change: None }),
+        };
+        let comparison = self.0.entry([&old, &new].map(Arc::as_ptr)).or_insert_with(|| {
+            let changed =
+                || Update { change: EndpointChange::between(&old, &new).map(Arc::new), destination: Some(new.clone()) };
+            Comparison { update: (old != new).then(changed), _states: [old, new] }
+        });
+        comparison.update.clone()
+    }
+}
+
+impl Watcher {
+    /// The stream is told of the target now, even if it watches it already, and then of each change.
+    pub fn watch(&self, target: Target) -> Result<(), TooManyTargets> {
+        self.watches.with_latest(|State { topology, streams, watched, .. }| {
+            let own = &mut streams.get_mut(&self.number).expect("a stream stays until its watcher is dropped").targets;
+            if own.len() >= MAX_TARGETS {
+                return Err(TooManyTargets);
+            }
+            let watched = watched.entry((target.clone(), self.caller.clone())).or_insert_with(|| Watched {
+                destination: topology.resolve(&self.caller, &target),
+                inboxes: HashMap::new(),
+            });
+            watched.inboxes.insert(self.number, self.inbox.clone());
+            self.inbox.put(&target, Update { destination: watched.destination.clone(), change: None });
+            own.insert(target);
+            Ok(())
+        })
+    }
+
+    pub fn unwatch(&self, target: Target) {
+        let mut state = self.watches.state.lock();
+        if state.streams.get_mut(&self.number).is_some_and(|stream| stream.targets.remove(&target)) {
+            self.inbox.updates.lock().targets.remove(&target);
+            state.leave(&(target, self.caller.clone()), self.number);
+        }
+    }
+
+    /// They must all be sent before the next are taken, since a change builds on what came before it.
+    pub async fn updates(&self) -> Updates {
+        self.inbox.filled.notified().await;
+        std::mem::take(&mut self.inbox.updates.lock())
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        let mut state = self.watches.state.lock();
+        for target in state.streams.remove(&self.number).into_iter().flat_map(|stream| stream.targets) {
+            state.leave(&(target, self.caller.clone()), self.number);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
