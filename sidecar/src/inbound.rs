@@ -6,6 +6,8 @@ mod delivery;
 mod flow;
 pub mod journal;
 mod keyed;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::HashMap,

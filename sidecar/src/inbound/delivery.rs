@@ -1,4 +1,5 @@
-//! Delivering a claimed call, and recording its response before the caller sees it, unless that is a stream.
+//! Delivering a claimed call, and recording its response before the caller sees it, unless that is a stream or a step's
+//! success.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -97,7 +98,16 @@ impl Delivery {
         };
 
         self.page.note_ending(&ending);
-        let stored = if let Ending::Responded { response, .. } = &ending { response.clone() } else { None };
+        let is_success =
+            matches!(ending, Ending::Responded { status, response: Some(_) } if status::shows_effect(status));
+        if let Some((caller, outcome)) = waiting.take_if(|_| is_success && self.keyed.success_goes_ahead) {
+            drop(caller.send(outcome));
+        }
+        // The engine's keys can be closed, and a bare address is placed in its scope only by the operator.
+        let to_cache = match (&ending, &self.keyed.entry.key) {
+            (Ending::Responded { response, .. }, EntryKey::Client { caller: Caller::Known(_), .. }) => response.clone(),
+            _ => None,
+        };
         let mut recording = pin!(claim::record(&link, self.keyed.record(self.id, ending)));
         let recorded = timeout(RECORD_TIMEOUT, &mut recording).await;
         if let Some((_, Ok(response))) = &mut waiting
@@ -115,10 +125,7 @@ impl Delivery {
             Err(_) => recording.await,
         };
         self.page.clear();
-        // The engine's keys can be closed, and a bare address is placed in its scope only by the operator.
-        if let (true, Some(stored), EntryKey::Client { caller: Caller::Known(_), .. }) =
-            (replays, stored, &self.keyed.entry.key)
-        {
+        if let Some(stored) = to_cache.filter(|_| replays) {
             let (size, expires) = (stored.size(), began + self.keyed.rule.ttl.min(CACHE_FOR));
             self.inbound.done.insert(self.keyed.entry, Arc::new((self.fingerprint, stored)), size, expires);
         }
