@@ -120,7 +120,10 @@ impl Ledger {
         let bytes = ending.bytes();
         let record = move |entry: &mut Entry, moment| {
             let was_fenced = entry.was_fenced(claim);
-            entry.record(claim, ending.clone());
+            // Its run has ended without a doubt. Had this come a moment sooner, the seal would have taken its place.
+            if *entry != Entry::seal() {
+                entry.record(claim, ending.clone());
+            }
             let late = entry
                 .closed_by
                 .clone()
@@ -211,13 +214,17 @@ impl Ledger {
             };
             let mut entry = before.clone();
             let value = change(&mut entry, moment);
-            let until_now = stored.and_then(|current| current.expires_at);
+            let until_now = stored.as_ref().and_then(|current| current.expires_at);
             let expires_at = match entry.read(moment).activity {
                 Activity::Running => until_now.max(Some(moment.now + millis(ttl).max(WHILE_RUNNING))),
                 _ if ttl.is_zero() => until_now.or(Some(moment.now)),
                 _ => Some(moment.now + millis(ttl)),
             };
-            ((entry != before).then(|| encode(&entry, expires_at.filter(|_| expires), key.as_ref())), Ok(value))
+            let mut changed = (entry != before).then(|| encode(&entry, expires_at.filter(|_| expires), key.as_ref()));
+            if let Some((changed, erased)) = changed.as_mut().zip(stored.filter(store::StoredEntry::is_erased)) {
+                changed.response = erased.response;
+            }
+            (changed, Ok(value))
         };
         let (decision, decided) = store::Decision::new();
         let write = move |stored| {
@@ -264,12 +271,11 @@ fn owner(EntryId { service, key }: &EntryId) -> String {
 /// A response that was encrypted with another key is as one that was dropped.
 fn decode(stored: &store::StoredEntry, key: Option<&OperatorKey>) -> serde_json::Result<Entry> {
     if stored.is_seal() {
-        let mut entry = Entry::default();
-        entry.close();
-        return Ok(entry);
+        return Ok(Entry::seal());
     }
     let mut entry: Entry = serde_json::from_str(&stored.state)?;
-    let response = stored.response.as_deref().and_then(|text| key.map_or(Some(text.into()), |key| key.open_json(text)));
+    let response = stored.response.as_deref().filter(|_| !stored.is_erased());
+    let response = response.and_then(|text| key.map_or(Some(text.into()), |key| key.open_json(text)));
     entry.response = response.as_deref().map(serde_json::from_str).transpose()?;
     Ok(entry)
 }

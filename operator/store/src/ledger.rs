@@ -40,6 +40,11 @@ impl StoredEntry {
         self.state.is_empty()
     }
 
+    /// Whether its run has been erased, so that it keeps no response, not even one that comes later.
+    pub fn is_erased(&self) -> bool {
+        self.response.as_deref() == Some("")
+    }
+
     fn size(&self, key: &str) -> i64 {
         let size = OVERHEAD + key.len() + self.state.len() + self.response.as_ref().map_or(0, String::len);
         self.expires_at.map_or(0, |_| size as i64)
@@ -60,7 +65,7 @@ pub fn delete_of_run(database: &Database, run: RunId) -> Result<()> {
 
 pub fn drop_responses_of(database: &Database, run: RunId) -> Result<()> {
     let uid = run.uid();
-    database.send("UPDATE ledger SET answer = NULL WHERE key > $1 AND key < $2", params![&uid, &format!("{uid}~")])
+    database.send("UPDATE ledger SET answer = '' WHERE key > $1 AND key < $2", params![&uid, &format!("{uid}~")])
 }
 
 pub fn seal(database: &Database, run: RunId) -> Result<()> {

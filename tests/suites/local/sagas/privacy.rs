@@ -204,3 +204,16 @@ async fn an_echo_is_masked_as_our_own_xml_spells_it() {
     let run = dev.run("s/1", json!({"name": "O'Néil & Son"})).await.to_string();
     assert!(run.contains("<name>***</name>") && !run.contains("Néil"), "{run}");
 }
+
+#[tokio::test]
+async fn a_response_that_comes_after_its_run_was_erased_is_not_kept() {
+    let steps = [step("a", "timeout: 1s", "settleTimeout: 1ms")];
+    let (dev, _svc, slow) = held_up("", &steps, "POST /a", reply(402).body(json!({"email": EMAIL}))).await;
+    assert_eq!(phase(&dev.run("s/1", "{}").await), "Compensated unconfirmed");
+    dev.cli(&["resolve", "s", "1", "--step=a", "--call=action", "--as=rejected", "--note=checked"]).await.unwrap();
+    until("it is erased", async || dev.cli(&["erase", "s", "1", "--note", "on request"]).await.is_ok()).await;
+    slow.open();
+    let kept = "SELECT coalesce(length(answer), 0) FROM ledger WHERE state LIKE '%\"status\":402%'";
+    let kept = eventually("the ledger has the record", async || dev.store.sql(kept).await.pop()).await;
+    assert_eq!(kept, "0");
+}
