@@ -13,10 +13,10 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,targe
     cargo build --locked --profile quick --package sagamesh-sidecar --package sagamesh-gateway --package sagamesh-operator && \
     install -D -t /built target/quick/sagamesh-sidecar target/quick/sagamesh-gateway target/quick/sagamesh-operator; \
   else \
-    cargo build --locked --profile sidecar --package sagamesh-sidecar && \
-    cargo build --locked --profile sidecar --package sagamesh-gateway && \
-    cargo build --locked --release --package sagamesh-operator && \
-    install -D -t /built target/sidecar/sagamesh-sidecar target/sidecar/sagamesh-gateway target/release/sagamesh-operator; \
+    cargo build --locked --profile shipped --package sagamesh-sidecar && \
+    cargo build --locked --profile shipped --package sagamesh-gateway && \
+    cargo build --locked --profile shipped --package sagamesh-operator && \
+    install -D -t /built target/shipped/sagamesh-sidecar target/shipped/sagamesh-gateway target/shipped/sagamesh-operator; \
   fi
 
 FROM debian:bookworm-slim AS operator

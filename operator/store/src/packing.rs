@@ -3,9 +3,7 @@
 //! Both are JSON, which never holds a control character but as an escape or as white space. So each of their commonest
 //! phrases is stored as one such character. Text that was stored unpacked reads as it is.
 
-use std::sync::LazyLock;
-
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use std::{cmp::Reverse, sync::LazyLock};
 
 use crate::database::{FromRow, Row};
 
@@ -41,23 +39,37 @@ const PHRASES: [(char, &str); 28] = [
     ('\x1f', r#"Z","endedAt":"#),
 ];
 
-static FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    let phrases = PHRASES.map(|(_, phrase)| phrase);
-    AhoCorasick::builder()
-        .kind(Some(AhoCorasickKind::DFA))
-        .prefilter(false)
-        .match_kind(MatchKind::LeftmostLongest)
-        .build(phrases)
-        .expect("they are few and short")
+/// A hash of the first seven bytes, which every phrase has.
+fn slot(text: &[u8]) -> Option<usize> {
+    let &[a, b, c, d, e, f, g] = text.first_chunk()?;
+    Some((u64::from_le_bytes([a, b, c, d, e, f, g, 0]).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 54) as usize)
+}
+
+/// The phrases by their [`slot`], longest first. One look here rules out nearly every place in a text.
+static BY_SLOT: LazyLock<Vec<Vec<(char, &str)>>> = LazyLock::new(|| {
+    let (mut by_slot, mut phrases) = (vec![Vec::new(); 1024], PHRASES);
+    phrases.sort_by_key(|(_, phrase)| Reverse(phrase.len()));
+    for (code, phrase) in phrases {
+        by_slot[slot(phrase.as_bytes()).expect("no phrase is that short")].push((code, phrase));
+    }
+    by_slot
 });
 
 pub fn pack(json: &str) -> String {
-    let mut packed = String::with_capacity(json.len());
-    FINDER.replace_all_with(json, &mut packed, |found, _, packed| {
-        packed.push(PHRASES[found.pattern().as_usize()].0);
-        true
-    });
-    packed
+    let (by_slot, mut packed, mut copied, mut at) = (&*BY_SLOT, String::with_capacity(json.len()), 0, 0);
+    while let rest = &json.as_bytes()[at..]
+        && let Some(slot) = slot(rest)
+    {
+        if let Some(&(code, phrase)) = by_slot[slot].iter().find(|(_, phrase)| rest.starts_with(phrase.as_bytes())) {
+            packed.push_str(&json[copied..at]);
+            packed.push(code);
+            at += phrase.len();
+            copied = at;
+        } else {
+            at += 1;
+        }
+    }
+    packed + &json[copied..]
 }
 
 /// A column's text, as it was before it was packed.

@@ -11,7 +11,10 @@ use crate::{content, grpc};
 pub struct Headers(pub Vec<(String, String)>);
 
 fn as_characters(bytes: &[u8]) -> String {
-    bytes.iter().copied().map(char::from).collect()
+    match str::from_utf8(bytes) {
+        Ok(text) if text.is_ascii() => text.into(),
+        _ => bytes.iter().copied().map(char::from).collect(),
+    }
 }
 
 fn as_bytes(characters: &str) -> Vec<u8> {
@@ -20,7 +23,7 @@ fn as_bytes(characters: &str) -> Vec<u8> {
 
 impl From<&HeaderMap> for Headers {
     fn from(map: &HeaderMap) -> Self {
-        Self(map.iter().map(|(name, value)| (name.to_string(), as_characters(value.as_bytes()))).collect())
+        Self(map.iter().map(|(name, value)| (name.as_str().into(), as_characters(value.as_bytes()))).collect())
     }
 }
 
@@ -56,7 +59,12 @@ impl StoredResponse {
 
     /// Its body, decoded. `None` where that cannot be done within the limit.
     pub fn text(&self) -> Option<String> {
-        content::text(&self.headers.to_map(), &self.body, Self::MAX_BODY)
+        let may_change_it = |(name, value): &(String, String)| {
+            name.eq_ignore_ascii_case("content-encoding")
+                || (name.eq_ignore_ascii_case("content-type") && value.contains(';'))
+        };
+        let headers = if self.headers.0.iter().any(may_change_it) { self.headers.to_map() } else { HeaderMap::new() };
+        content::text(&headers, &self.body, Self::MAX_BODY)
     }
 
     /// Overwrites the secrets that the service echoed. A body that cannot be searched for them is dropped.

@@ -1,6 +1,6 @@
 //! What came of an attempt, and of a call. Part of the stored format.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use sagamesh_crds::Json;
 use sagamesh_wire::{Activity, BarrierState, StoredResponse, time::Millis};
@@ -126,11 +126,12 @@ impl Response {
 
 impl From<&StoredResponse> for Response {
     fn from(response: &StoredResponse) -> Self {
-        let mut headers = BTreeMap::<&str, String>::new();
+        let mut headers = BTreeMap::<&str, Cow<'_, str>>::new();
         for (name, value) in &response.headers.0 {
             // Each character stands for one byte. Bytes that are not UTF-8 are left as Latin-1.
-            let value = String::from_utf8(value.chars().map(|c| c as u8).collect()).unwrap_or_else(|_| value.clone());
-            headers.entry(name).and_modify(|all| *all = format!("{all}, {value}")).or_insert(value);
+            let decoded = (!value.is_ascii()).then(|| String::from_utf8(value.chars().map(|c| c as u8).collect()));
+            let value = decoded.and_then(Result::ok).map_or(Cow::Borrowed(value.as_str()), Cow::Owned);
+            headers.entry(name).and_modify(|all| *all = format!("{all}, {value}").into()).or_insert(value);
         }
         let body = Json::of_body(&response.text().unwrap_or_default());
         Self { status: response.status, headers: Json::of(&headers), body }
