@@ -212,6 +212,8 @@ impl Watcher {
     /// They must all be sent before the next are taken, since a change builds on what came before it.
     pub async fn updates(&self) -> Updates {
         self.inbox.filled.notified().await;
+        // Never half of a topology's changes, or one name of a Service could set back what another has just told.
+        let _whole = self.watches.state.lock();
         std::mem::take(&mut self.inbox.updates.lock())
     }
 }
