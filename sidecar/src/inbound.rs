@@ -6,8 +6,6 @@ mod delivery;
 mod flow;
 pub mod journal;
 mod keyed;
-#[cfg(test)]
-mod tests;
 
 use std::{
     collections::HashMap,

@@ -71,16 +71,8 @@ impl Exchange<'_> {
         let caller = Caller::Known(Identity::account(&name.namespace, &name.name));
         let entry = EntryId { service: name.clone(), key: EntryKey::Client { caller, key } };
         let credentials = Some(self.credentials(&rule));
-        let keyed = Keyed {
-            entry,
-            rule,
-            credentials,
-            idempotent: false,
-            from_engine: false,
-            success_goes_ahead: false,
-            settled_at,
-            secrets: Vec::new(),
-        };
+        let keyed =
+            Keyed { entry, rule, credentials, idempotent: false, from_engine: false, settled_at, secrets: Vec::new() };
         let (tell, doubt) = oneshot::channel();
         let forwarder = ToBackend {
             mesh: self.mesh.clone(),

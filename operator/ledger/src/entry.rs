@@ -92,11 +92,6 @@ impl Delivery {
 }
 
 impl Entry {
-    /// Stands for every key of a run that has ended.
-    pub fn seal() -> Self {
-        Self { closed: true, ..Self::default() }
-    }
-
     pub fn read(&self, moment: Moment) -> Reading {
         let others = self.claims.iter().filter(|(id, _)| Some(*id) != self.responded_by);
         let activities = self.claims.iter().map(|(_, delivery)| delivery.activity(moment));

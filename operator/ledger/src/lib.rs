@@ -120,10 +120,7 @@ impl Ledger {
         let bytes = ending.bytes();
         let record = move |entry: &mut Entry, moment| {
             let was_fenced = entry.was_fenced(claim);
-            // Its run has ended without a doubt. Had this come a moment sooner, the seal would have taken its place.
-            if *entry != Entry::seal() {
-                entry.record(claim, ending.clone());
-            }
+            entry.record(claim, ending.clone());
             let late = entry
                 .closed_by
                 .clone()
@@ -271,7 +268,9 @@ fn owner(EntryId { service, key }: &EntryId) -> String {
 /// A response that was encrypted with another key is as one that was dropped.
 fn decode(stored: &store::StoredEntry, key: Option<&OperatorKey>) -> serde_json::Result<Entry> {
     if stored.is_seal() {
-        return Ok(Entry::seal());
+        let mut entry = Entry::default();
+        entry.close();
+        return Ok(entry);
     }
     let mut entry: Entry = serde_json::from_str(&stored.state)?;
     let response = stored.response.as_deref().filter(|_| !stored.is_erased());

@@ -1,5 +1,4 @@
-//! Delivering a claimed call, and recording its response before the caller sees it, unless that is a stream or a step's
-//! success.
+//! Delivering a claimed call, and recording its response before the caller sees it, unless that is a stream.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -98,11 +97,6 @@ impl Delivery {
         };
 
         self.page.note_ending(&ending);
-        let is_success =
-            matches!(ending, Ending::Responded { status, response: Some(_) } if status::shows_effect(status));
-        if let Some((caller, outcome)) = waiting.take_if(|_| is_success && self.keyed.success_goes_ahead) {
-            drop(caller.send(outcome));
-        }
         // The engine's keys can be closed, and a bare address is placed in its scope only by the operator.
         let to_cache = match (&ending, &self.keyed.entry.key) {
             (Ending::Responded { response, .. }, EntryKey::Client { caller: Caller::Known(_), .. }) => response.clone(),

@@ -32,9 +32,6 @@ pub struct Keyed {
     pub rule: Idempotency,
     pub idempotent: bool,
     pub from_engine: bool,
-    /// Whether a success may be passed on before the ledger has it. No one but its run repeats a saga's key, and that writes
-    /// the success down before it goes on.
-    pub success_goes_ahead: bool,
     /// A gateway's backend, if that has a barrier.
     pub settled_at: Option<ServiceName>,
     /// `None` for a saga's call, whose Secret may change between attempts.
@@ -76,10 +73,6 @@ impl Keyed {
         let rule = rules.idempotency.clone().unwrap_or_default();
         Ok(Some(Self {
             credentials: saga_key.is_none().then(|| Credentials::of(request.headers(), &rule)),
-            // A barrier is trusted by the records that have come in.
-            success_goes_ahead: saga_key.is_some()
-                && ours.contains_key(headers::FIRST_ATTEMPT)
-                && rule.barrier.is_none(),
             entry: EntryId { service: served.port.service.clone(), key },
             rule,
             idempotent: if from_engine {

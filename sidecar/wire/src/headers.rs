@@ -31,8 +31,6 @@ pub const CLIENT: HeaderName = HeaderName::from_static("sagamesh-client");
 pub const SAGA: HeaderName = HeaderName::from_static("sagamesh-saga");
 pub const KEY: HeaderName = HeaderName::from_static("sagamesh-key");
 pub const IDEMPOTENT: HeaderName = HeaderName::from_static("sagamesh-idempotent");
-/// Nothing is in doubt about this key, so a success concludes its call and the run's history will have it.
-pub const FIRST_ATTEMPT: HeaderName = HeaderName::from_static("sagamesh-first-attempt");
 /// Names a header whose value must not be stored, should the service echo it.
 pub const SECRET: HeaderName = HeaderName::from_static("sagamesh-secret");
 /// The identity that enqueued this request.

@@ -118,9 +118,6 @@ pub fn address_sidecar(call: &OutgoingCall, headers: &mut HeaderMap, ledgered: b
         Some(_) => headers.insert(headers::DEDUPLICATE, HeaderValue::from_static("true")),
         None => headers.insert(headers::KEY, value(&call.key)?),
     };
-    if !call.is_retry {
-        headers.insert(headers::FIRST_ATTEMPT, HeaderValue::from_static("true"));
-    }
     if spec.idempotent {
         headers.insert(headers::IDEMPOTENT, HeaderValue::from_static("true"));
     }
