@@ -36,7 +36,7 @@ pub struct Site {
 
 pub fn acceptor(KeyedChain(chain, key): &KeyedChain) -> Result<TlsAcceptor, tls::Error> {
     let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<_, _>>()?;
-    let builder = ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
+    let builder = ServerConfig::builder_with_provider(tls::server_provider()).with_safe_default_protocol_versions()?;
     let mut config =
         builder.with_no_client_auth().with_single_cert(chain, PrivateKeyDer::from_pem_slice(key.as_bytes())?)?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];

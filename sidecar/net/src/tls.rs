@@ -131,6 +131,13 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(provider)
 }
 
+/// A server that has P-384 takes it whenever it is offered, even at the cost of another round trip.
+pub fn server_provider() -> Arc<CryptoProvider> {
+    let mut provider = Arc::unwrap_or_clone(provider());
+    provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+    Arc::new(provider)
+}
+
 /// The libraries prefer P-384, for keys and for their exchange, which in ring makes a handshake many times dearer.
 pub fn generate_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
@@ -158,7 +165,7 @@ pub async fn connect_outside(config: Arc<ClientConfig>, tcp: TcpStream, host: &s
 }
 
 fn server() -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, rustls::Error> {
-    ServerConfig::builder_with_provider(provider()).with_protocol_versions(&[&rustls::version::TLS13])
+    ServerConfig::builder_with_provider(server_provider()).with_protocol_versions(&[&rustls::version::TLS13])
 }
 
 pub async fn connect_to_operator(tcp: TcpStream, trusted: &str) -> io::Result<Stream> {
@@ -190,4 +197,27 @@ fn named_in(certificate: &CertificateDer<'_>) -> Option<Identity> {
 fn peer(connection: &CommonState) -> io::Result<Identity> {
     let identity = connection.peer_certificates().and_then(|chain| named_in(chain.first()?));
     identity.ok_or_else(|| io::Error::other("the peer's certificate names no identity"))
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::HandshakeKind;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_handshake_takes_one_round_trip_and_the_cheap_key_exchange() {
+        let credentials = Credentials::generate().unwrap();
+        let leaf = CertificateParams::new([SHARED_NAME.into()]).unwrap().self_signed(&credentials.key).unwrap().pem();
+        credentials.install(Certificate { roots: leaf.clone(), leaf, expires_at: u64::MAX }).unwrap();
+        let current = credentials.current().unwrap();
+        for acceptor in [&current.mutual, &current.open] {
+            let (near, far) = tokio::io::duplex(64 << 10);
+            let connecting = current.client.connect(SHARED_NAME.try_into().unwrap(), near);
+            let (client, _server) = tokio::try_join!(connecting, acceptor.accept(far)).unwrap();
+            let connection = client.get_ref().1;
+            assert_eq!(connection.negotiated_key_exchange_group().unwrap().name(), NamedGroup::X25519);
+            assert_eq!(connection.handshake_kind(), Some(HandshakeKind::Full));
+        }
+    }
 }
