@@ -159,7 +159,7 @@ impl Server {
     /// Connects a link of this process, over the same protocol as any other.
     pub fn connect(self: &Arc<Self>, workload: Workload) -> Connection {
         let (near, far) = tokio::io::duplex(256 << 10);
-        self.runtime.spawn(self.clone().serve_sidecar(Box::new(far), Arc::new(workload)));
+        self.runtime.spawn(self.clone().serve_link(Box::new(far), workload));
         Connection { stream: Box::new(near), token: String::new() }
     }
 

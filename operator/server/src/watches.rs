@@ -8,7 +8,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use sagamesh_wire::{Destination, EndpointChange, Identity, Served, Target};
+use sagamesh_wire::{Destination, Digest, EndpointChange, Identity, Served, Target};
 use tokio::sync::{Notify, watch};
 
 use crate::{Topology, Workload};
@@ -56,6 +56,8 @@ impl Inbox {
 
 struct Watched {
     destination: Option<Arc<Destination>>,
+    /// Of that destination, once a stream has asked.
+    digest: Option<Digest>,
     /// By stream.
     inboxes: HashMap<u64, Arc<Inbox>>,
 }
@@ -141,6 +143,7 @@ impl State {
         for ((target, caller), watched) in &mut self.watched {
             let old = std::mem::replace(&mut watched.destination, self.topology.resolve(caller, target));
             if let Some(update) = comparisons.update(old, watched.destination.clone()) {
+                watched.digest = None;
                 watched.inboxes.values().for_each(|inbox| inbox.put(target, update.clone()));
             }
         }
@@ -183,8 +186,8 @@ impl Comparisons {
 }
 
 impl Watcher {
-    /// The stream is told of the target now, even if it watches it already, and then of each change.
-    pub fn watch(&self, target: Target) -> Result<(), TooManyTargets> {
+    /// The stream is told of the target now, unless `known` is the digest of its destination, and then of each change.
+    pub fn watch(&self, target: Target, known: Option<Digest>) -> Result<(), TooManyTargets> {
         self.watches.with_latest(|State { topology, streams, watched, .. }| {
             let own = &mut streams.get_mut(&self.number).expect("a stream stays until its watcher is dropped").targets;
             if own.len() >= MAX_TARGETS {
@@ -192,10 +195,16 @@ impl Watcher {
             }
             let watched = watched.entry((target.clone(), self.caller.clone())).or_insert_with(|| Watched {
                 destination: topology.resolve(&self.caller, &target),
+                digest: None,
                 inboxes: HashMap::new(),
             });
             watched.inboxes.insert(self.number, self.inbox.clone());
-            self.inbox.put(&target, Update { destination: watched.destination.clone(), change: None });
+            let is_known = known.zip(watched.destination.as_ref()).is_some_and(|(known, destination)| {
+                known == *watched.digest.get_or_insert_with(|| destination.digest())
+            });
+            if !is_known {
+                self.inbox.put(&target, Update { destination: watched.destination.clone(), change: None });
+            }
             own.insert(target);
             Ok(())
         })

@@ -127,6 +127,9 @@ async fn speak(link: &Link, session: &Session) -> Result<Infallible, mpsc::error
     });
     // What was counted while the operator was away would pass for the last minute's.
     link.targets.take_unreported_calls();
+    for message in link.targets.resume(&mut watched) {
+        session.queue.send(message).await?;
+    }
     loop {
         for message in link.targets.reconcile(&mut watched) {
             session.queue.send(message).await?;

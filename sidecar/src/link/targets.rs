@@ -130,6 +130,17 @@ impl WatchedTargets {
         upstream
     }
 
+    /// The first messages of a stream, which ask only for what has changed since the last one. The run API's destinations
+    /// come unasked, so those might be others by the time that these are read.
+    pub fn resume(&self, told: &mut HashSet<Target>) -> Vec<ToOperator> {
+        let mut messages = Vec::new();
+        for (target, destination) in self.destinations().into_iter().filter(|(_, known)| !known.is_run_api) {
+            told.insert(target.clone());
+            messages.extend([ToOperator::Knows(target.clone(), destination.digest()), ToOperator::Watch(target)]);
+        }
+        messages
+    }
+
     /// Forgets stale targets, and gives the messages that turn `watched` into the targets that are left.
     pub fn reconcile(&self, told: &mut HashSet<Target>) -> Vec<ToOperator> {
         let mut by_target = self.by_target.lock();

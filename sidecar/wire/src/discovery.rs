@@ -5,7 +5,7 @@ use std::{collections::HashSet, net::SocketAddr, sync::Arc};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Identity, Policy, ServicePort};
+use super::{Digest, Identity, Policy, ServicePort};
 
 /// What a caller dialled. The operator resolves a name from the caller's namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -61,6 +61,10 @@ pub struct Destination {
 impl Destination {
     pub fn new(port: ServicePort, protocol: Protocol, endpoints: Vec<Endpoint>, policy: Option<Arc<Policy>>) -> Self {
         Self { port, pinned: None, protocol, endpoints, policy, plain: None, is_run_api: false }
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest::of([serde_json::to_vec(self).expect("our own types are valid JSON")])
     }
 }
 

@@ -23,6 +23,9 @@ pub enum ToOperator {
         #[serde(default = "first_version")]
         version: u32,
     },
+    /// Before its `Watch`, when a stream begins: the digest of the destination that the sidecar has from earlier. If that
+    /// is still right, the operator says nothing until it changes.
+    Knows(Target, Digest),
     Watch(Target),
     Unwatch(Target),
     #[serde(rename = "Ask")]

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
-use sagamesh_wire::{Destination, Policy, Target, ToSidecar};
+use sagamesh_wire::{Destination, Digest, Policy, Target, ToSidecar};
 use tokio::time::MissedTickBehavior;
 
 use super::Session;
@@ -40,11 +40,11 @@ impl Session {
         }
     }
 
-    pub(super) async fn watch(&self, watcher: &Watcher, target: Target) -> io::Result<()> {
+    pub(super) async fn watch(&self, watcher: &Watcher, target: Target, known: Option<Digest>) -> io::Result<()> {
         if matches!(&target, Target::Name { host, .. } if host.len() > MAX_HOST) {
             return self.send_destination(target, None).await;
         }
-        watcher.watch(target).map_err(io::Error::other)
+        watcher.watch(target, known).map_err(io::Error::other)
     }
 
     async fn tell(&self, Updates { served, targets }: Updates) -> io::Result<()> {

@@ -41,6 +41,13 @@ impl Sidecar {
         Self { watcher: watches.join(&workload), workload, served: None, known: HashMap::new() }
     }
 
+    fn reconnect(&mut self, watches: &Arc<Watches>) {
+        self.watcher = watches.join(&self.workload);
+        for (target, known) in &self.known {
+            self.watcher.watch(target.clone(), known.as_ref().map(|destination| destination.digest())).unwrap();
+        }
+    }
+
     /// Returns the updates of targets.
     fn read(&mut self) -> Vec<Update> {
         let Updates { served, targets } = self.watcher.updates().now_or_never().unwrap_or_default();
@@ -93,13 +100,14 @@ fn a_sidecar_that_has_read_its_stream_knows_what_a_fresh_look_at_the_topology_gi
             let target = Target::new(&if rng.bool() { service.host() } else { service.name }, 80);
             match rng.u8(..40) {
                 0 => *sidecar = join(rng),
-                1..3 => {
+                1 | 2 => sidecar.reconnect(&watches),
+                3 | 4 => {
                     sidecar.known.remove(&target);
                     sidecar.watcher.unwatch(target);
                 }
-                3..10 => {
+                5..10 => {
                     sidecar.known.insert(target.clone(), None);
-                    sidecar.watcher.watch(target).unwrap();
+                    sidecar.watcher.watch(target, None).unwrap();
                 }
                 10..25 => {
                     disturb(&mut cluster, rng);
@@ -135,7 +143,7 @@ fn a_change_wakes_only_its_watchers_and_they_share_one_copy_of_it() {
     let watches = Watches::new(topologies);
     let [mut near, mut far, mut other] = [("shop", "one"), ("bank", "one.shop"), ("shop", "two")].map(|(own, host)| {
         let mut sidecar = Sidecar::join(&watches, Identity::account(own, host), &two);
-        sidecar.watcher.watch(Target::new(host, 80)).unwrap();
+        sidecar.watcher.watch(Target::new(host, 80), None).unwrap();
         sidecar.read();
         sidecar
     });
@@ -147,4 +155,7 @@ fn a_change_wakes_only_its_watchers_and_they_share_one_copy_of_it() {
     let [near, far] = [&mut near, &mut far].map(|sidecar| sidecar.read().remove(0).change.unwrap());
     assert!(Arc::ptr_eq(&near, &far));
     assert_eq!(serde_json::json!(near)["added"].as_array().unwrap().len(), 1);
+
+    other.reconnect(&Watches::new(latest.subscribe()));
+    assert!(other.read().is_empty(), "a new operator repeats nothing that is still right");
 }

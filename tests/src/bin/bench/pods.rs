@@ -143,11 +143,13 @@ pub async fn measure(stage: &Stage) {
     Namespace::labelled(NAMESPACE, "sagamesh.io/inject=disabled").await;
     let socket = stage.directory().join("api");
     let _proxy = Process::spawn(kubernetes::cluster("run").args(["kubectl", "proxy", "--unix-socket"]).arg(&socket));
-    let sidecars = Sidecars::start(&create_pods(&socket).await).await;
-    sidecars.all_see(ENDPOINTS, 0.0).await;
+    let (sidecars, began) = (Sidecars::start(&create_pods(&socket).await).await, now());
     let record = |figure, value| stage.report.record(PODS, ROW, figure, value);
+    record("All are served for the first time (s)", sidecars.all_see(ENDPOINTS, began).await - began);
     for round in 1..=stage.options.rounds as usize {
-        let (pod, deleted_at) = (operator_pod().await, now());
+        let pod = operator_pod().await;
+        record(MEMORY, kubernetes::peak_mib(&pod, "sagamesh-operator").await);
+        let deleted_at = now();
         Namespace("sagamesh").kubectl(&format!("delete pod {pod} --wait=false")).await;
         record(RESTART, sidecars.all_see(ENDPOINTS + 1 - round, deleted_at).await - deleted_at);
 
@@ -156,6 +158,5 @@ pub async fn measure(stage: &Stage) {
         // Asking the pods takes two kubectls, which would compete with what is measured.
         tokio::time::sleep(Duration::from_secs(2)).await;
         record(CHANGE, (sidecars.all_see(ENDPOINTS - round, sent_at).await - sent_at) * 1e3);
-        record(MEMORY, kubernetes::peak_mib(&operator_pod().await, "sagamesh-operator").await);
     }
 }

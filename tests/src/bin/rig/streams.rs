@@ -24,7 +24,7 @@ use sagamesh_net::{
     tls::{self, Credentials},
 };
 use sagamesh_sidecar::link::{PING, RECONNECT, TIMEOUT};
-use sagamesh_wire::{Destination, Target, ToOperator, ToSidecar, VERSION};
+use sagamesh_wire::{Destination, Digest, EndpointChange, Target, ToOperator, ToSidecar, VERSION};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader},
     time::sleep,
@@ -43,6 +43,8 @@ struct Shared {
     roots: String,
     streams: usize,
     messages: Mutex<BTreeMap<Vec<u8>, Arc<ToSidecar>>>,
+    /// By the addresses of destinations, which are never dropped.
+    digests: Mutex<HashMap<usize, Digest>>,
     /// What each change made of each destination, by their addresses. Neither is ever dropped.
     changed: Mutex<HashMap<[usize; 2], Arc<Destination>>>,
     /// How many streams are served, by the endpoints that they see of the first Service.
@@ -79,48 +81,57 @@ impl Shared {
         Ok(messages.entry(frame).or_insert_with_key(|frame| Arc::new(serde_json::from_slice(frame).unwrap())).clone())
     }
 
-    async fn listen(
-        &self,
-        mut reader: impl AsyncRead + Unpin,
-        targets: &[Target],
-        failures: &mut u32,
-    ) -> io::Result<Infallible> {
-        let (mut known, mut is_configured, mut served) = (HashMap::new(), false, None::<Served<'_>>);
+    fn digest(&self, destination: &Arc<Destination>) -> Digest {
+        self.digests.lock().entry(Arc::as_ptr(destination).addr()).or_insert_with(|| destination.digest()).clone()
+    }
+
+    fn apply(&self, change: &Arc<EndpointChange>, old: &Arc<Destination>) -> Arc<Destination> {
+        let pair = [Arc::as_ptr(old).addr(), Arc::as_ptr(change).addr()];
+        self.changed.lock().entry(pair).or_insert_with(|| change.apply(old).into()).clone()
+    }
+}
+
+/// One pod's sidecar.
+struct Sidecar {
+    shared: Arc<Shared>,
+    hello: ToOperator,
+    targets: Vec<Target>,
+    known: HashMap<Target, Arc<Destination>>,
+    failures: u32,
+}
+
+impl Sidecar {
+    fn new(shared: Arc<Shared>, line: &str) -> Self {
+        let (token, services) = line.split_once(' ').unwrap();
+        let targets = Vec::from_iter(services.split(' ').map(|name| Target::new(name, 80)));
+        let signing_request = Credentials::generate().unwrap().signing_request().unwrap();
+        let hello = ToOperator::Hello { token: token.into(), signing_request, version: VERSION };
+        Self { shared, hello, targets, known: HashMap::new(), failures: 0 }
+    }
+
+    async fn follow(mut self) {
         loop {
-            match &*dial::within(TIMEOUT, self.read(&mut reader)).await? {
-                ToSidecar::Refused(reason) => return Err(io::Error::other(reason.clone())),
-                ToSidecar::Certificate(_) => *failures = 0,
-                ToSidecar::Served(ports) => is_configured = !ports.is_empty(),
-                ToSidecar::Resolved { target, destination: Some(destination) } if targets.contains(target) => {
-                    known.insert(target.clone(), destination.clone());
-                }
-                ToSidecar::EndpointsChanged { target, change } => {
-                    let (old, mut changed) = (known.get_mut(target).unwrap(), self.changed.lock());
-                    let pair = [Arc::as_ptr(old).addr(), Arc::as_ptr(change).addr()];
-                    *old = changed.entry(pair).or_insert_with(|| change.apply(old).into()).clone();
-                }
-                _ => continue,
-            }
-            if is_configured
-                && known.len() == targets.len()
-                && let endpoints = known[&targets[0]].endpoints.len()
-                && served.as_ref().is_none_or(|served| served.1 != endpoints)
-            {
-                served = Some(Served::with(self, endpoints));
-            }
+            let Err(_) = self.converse().await;
+            self.failures += 1;
+            RECONNECT.sleep(self.failures).await;
         }
     }
 
-    async fn converse(&self, hello: &ToOperator, targets: &[Target], failures: &mut u32) -> io::Result<Infallible> {
-        let connect = async { tls::connect_to_operator(dial::tcp(self.operator).await?, &self.roots).await };
-        let (reader, mut writer) = tokio::io::split(dial::within(ENDPOINT_TIMEOUT, Box::pin(connect)).await?);
-        let speak = async {
-            frames::write(&mut writer, hello).await?;
-            let mut watches = Vec::new();
-            for target in targets {
-                frames::encode(&ToOperator::Watch(target.clone()), &mut watches)?;
+    async fn converse(&mut self) -> io::Result<Infallible> {
+        let connect =
+            async { tls::connect_to_operator(dial::tcp(self.shared.operator).await?, &self.shared.roots).await };
+        let mut stream = dial::within(ENDPOINT_TIMEOUT, Box::pin(connect)).await?;
+        frames::write(&mut stream, &self.hello).await?;
+        let mut watches = Vec::new();
+        for target in &self.targets {
+            if let Some(known) = self.known.get(target) {
+                frames::encode(&ToOperator::Knows(target.clone(), self.shared.digest(known)), &mut watches)?;
             }
-            writer.write_all(&watches).await?;
+            frames::encode(&ToOperator::Watch(target.clone()), &mut watches)?;
+        }
+        let (reader, mut writer) = tokio::io::split(stream);
+        let speak = async {
+            writer.write_all(&{ watches }).await?;
             loop {
                 frames::write(&mut writer, &ToOperator::Ping).await?;
                 sleep(PING).await;
@@ -128,19 +139,36 @@ impl Shared {
         };
         tokio::select! {
             failure = speak => failure,
-            failure = self.listen(BufReader::new(reader), targets, failures) => failure,
+            failure = self.listen(BufReader::new(reader)) => failure,
         }
     }
 
-    async fn follow(self: Arc<Self>, line: String) {
-        let (token, services) = line.split_once(' ').unwrap();
-        let targets = Vec::from_iter(services.split(' ').map(|name| Target::new(name, 80)));
-        let signing_request = Credentials::generate().unwrap().signing_request().unwrap();
-        let (hello, mut failures) = (ToOperator::Hello { token: token.into(), signing_request, version: VERSION }, 0);
+    /// It is served once it has its certificate, its ports and all its destinations, and the operator has read its watches.
+    async fn listen(&mut self, mut reader: impl AsyncRead + Unpin) -> io::Result<Infallible> {
+        let (mut has_ports, mut was_heard, mut served) = (false, false, None::<Served<'_>>);
         loop {
-            let Err(_) = self.converse(&hello, &targets, &mut failures).await;
-            failures += 1;
-            RECONNECT.sleep(failures).await;
+            match &*dial::within(TIMEOUT, self.shared.read(&mut reader)).await? {
+                ToSidecar::Refused(reason) => return Err(io::Error::other(reason.clone())),
+                ToSidecar::Certificate(_) => self.failures = 0,
+                ToSidecar::Served(ports) => has_ports = !ports.is_empty(),
+                ToSidecar::Pong => was_heard = true,
+                ToSidecar::Resolved { target, destination: Some(destination) } if self.targets.contains(target) => {
+                    self.known.insert(target.clone(), destination.clone());
+                }
+                ToSidecar::EndpointsChanged { target, change } => {
+                    self.known.insert(target.clone(), self.shared.apply(change, &self.known[target]));
+                }
+                _ => {}
+            }
+            if self.failures == 0
+                && has_ports
+                && was_heard
+                && self.known.len() == self.targets.len()
+                && let endpoints = self.known[&self.targets[0]].endpoints.len()
+                && served.as_ref().is_none_or(|served| served.1 != endpoints)
+            {
+                served = Some(Served::with(&self.shared, endpoints));
+            }
         }
     }
 }
@@ -149,10 +177,11 @@ pub async fn run(Options { roots, file }: Options) {
     rlimit::increase_nofile_limit(1 << 16).unwrap();
     let lines = fs::read_to_string(file).unwrap();
     let operator = tokio::net::lookup_host("sagamesh-operator.sagamesh:7443").await.unwrap().next().unwrap();
-    let (messages, changed, served) = Default::default();
-    let shared = Arc::new(Shared { operator, roots, streams: lines.lines().count(), messages, changed, served });
-    for line in lines.lines() {
-        tokio::spawn(shared.clone().follow(line.into()));
+    let (messages, digests, changed, served) = Default::default();
+    let shared =
+        Arc::new(Shared { operator, roots, streams: lines.lines().count(), messages, digests, changed, served });
+    for sidecar in Vec::from_iter(lines.lines().map(|line| Sidecar::new(shared.clone(), line))) {
+        tokio::spawn(sidecar.follow());
     }
     sleep(Duration::from_mins(20)).await;
 }

@@ -67,6 +67,7 @@ fn to_operator() -> Vec<ToOperator> {
     ];
     let mut messages = vec![
         ToOperator::Hello { token: "token".into(), signing_request: "request".into(), version: sagamesh_wire::VERSION },
+        ToOperator::Knows(Target::new("payments", 80), Digest("digest".into())),
         ToOperator::Watch(Target::new("payments", 80)),
         ToOperator::Unwatch(Target::new("192.0.2.2", 80)),
         ToOperator::Breakers(vec![OpenBreaker {
