@@ -15,7 +15,7 @@ use hyper_util::rt::TokioIo;
 use sagamesh_crds::namespace::SIDECAR_LABEL;
 use sagamesh_tests::{
     eventually,
-    kubernetes::{self, Namespace, client, name, without_sidecar, workload},
+    kubernetes::{self, Namespace, client, name, sh, without_sidecar, workload},
     process::{Process, attempt},
 };
 use serde_json::{Value, json};
@@ -140,6 +140,9 @@ impl Sidecars {
 }
 
 pub async fn measure(stage: &Stage) {
+    // Thousands of streams share each address, so new connections would meet what the cluster's node remembers of others to
+    // the last operator's pod, and be sent there. Pods that have addresses of their own do not.
+    sh("sysctl net.netfilter.nf_conntrack_tcp_timeout_{syn_sent,last_ack}=1").await;
     Namespace::labelled(NAMESPACE, "sagamesh.io/inject=disabled").await;
     let socket = stage.directory().join("api");
     let _proxy = Process::spawn(kubernetes::cluster("run").args(["kubectl", "proxy", "--unix-socket"]).arg(&socket));
@@ -154,7 +157,9 @@ pub async fn measure(stage: &Stage) {
         record(RESTART, sidecars.all_see(ENDPOINTS + 1 - round, deleted_at).await - deleted_at);
 
         let (mut api, sent_at) = (Api::connect(&socket).await, now());
-        api.send("PATCH", "endpointslices/service-0", json!([{"op": "remove", "path": "/endpoints/0"}])).await;
+        let unready =
+            json!([{"op": "add", "path": format!("/endpoints/{round}/conditions"), "value": {"ready": false}}]);
+        api.send("PATCH", "endpointslices/service-0", unready).await;
         // Asking the pods takes two kubectls, which would compete with what is measured.
         tokio::time::sleep(Duration::from_secs(2)).await;
         record(CHANGE, (sidecars.all_see(ENDPOINTS - round, sent_at).await - sent_at) * 1e3);
