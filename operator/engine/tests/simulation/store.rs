@@ -7,6 +7,7 @@ use std::{
 
 use async_trait::async_trait;
 use sagamesh_ledger::OperatorKey;
+use sagamesh_saga::Command;
 use sagamesh_store::{
     Cause, DecideEntry, Definition, DefinitionStore, EntryKey, EntryStore, Error, Found, History, NewRun, Obstacle,
     Pauses, ProbeCheck, ProbeName, ProbeStore, Result, RunId, RunName, RunStore, RunSummary, Scope, Sleep, Started,
@@ -16,6 +17,7 @@ use sagamesh_wire::time::{Clock, Millis};
 use tokio::sync::watch;
 
 use crate::{
+    family::ROOT,
     replica::Process,
     services::earlier_check,
     world::{World, wait},
@@ -243,6 +245,10 @@ fn has_new_intent(records: &str, is_folded: bool) -> bool {
     !is_folded && read_records(records).iter().any(|record| matches!(record.event, sagamesh_saga::Event::Sent { .. }))
 }
 
+fn has_end(records: &str) -> bool {
+    read_records(records).iter().any(|record| matches!(record.event, sagamesh_saga::Event::Finished { .. }))
+}
+
 #[async_trait]
 impl RunStore for Process {
     async fn start(&self, run: NewRun) -> Result<Started> {
@@ -301,6 +307,11 @@ impl RunStore for Process {
     async fn append(&self, id: RunId, version: Version, update: Update) -> Result<Option<Version>> {
         let (world, sends) =
             (self.world.clone(), update.records.as_ref().is_some_and(|text| has_new_intent(text, update.replaces)));
+        // A cancel at the last moment, which the run's end then loses to.
+        if update.records.as_deref().is_some_and(has_end) && world.fault(0.1) {
+            world.after(0, async |world| _ = world.command(ROOT, Command::Cancel { note: String::new() }).await);
+            wait(world.delay()).await;
+        }
         self.commit(move |database| {
             let appended = database.append(id, version, update);
             let has_gone_back = database.pauses().of_run("shop", "s", id.row).now == Some(Cause::WentBack);
