@@ -27,14 +27,16 @@ async fn cluster(hosts: &[IpAddr], settings: &str) -> Vec<Nats> {
     futures::future::join_all(hosts.iter().map(member)).await
 }
 
-/// Whether a step's event reaches a consumer. Gives the replicas of its stream.
+/// Checks that a step's event reaches a consumer, and counts the servers that hold its stream. The stream's settings may
+/// say three on two servers: NATS grants that to the reader while the step's own request for two is under way.
 async fn replicas_through(entrance: &Nats) -> usize {
     let (svc, tells) =
         (Mock::start().await, "steps: [{name: a, kind: retriable, action: {publish: {topic: news, type: Told}}}]");
     let dev = on(entrance, subscription("") + &saga("s", tells)).service("svc", &svc).start().await;
     dev.begin("s/1", "{}").await;
     svc.gets("POST /events", 1).await;
-    entrance.stream("news").await.1.cached_info().config.num_replicas
+    let stream = entrance.stream("news").await.1;
+    1 + stream.cached_info().cluster.as_ref().map_or(0, |cluster| cluster.replicas.len())
 }
 
 #[tokio::test]
