@@ -106,6 +106,10 @@ impl Entry {
         }
     }
 
+    pub fn is_new(&self) -> bool {
+        *self == Self::default()
+    }
+
     fn status(&self) -> Option<u16> {
         self.claims.iter().find_map(|claim| match *claim {
             (id, Delivery::Responded { status }) if Some(id) == self.responded_by => Some(status),

@@ -22,7 +22,8 @@ pub use quota::Quota;
 use sagamesh_crds::gateway::SUFFIX;
 use sagamesh_store::{self as store, BarrierName, EntryStore, RunName};
 use sagamesh_wire::{
-    Activity, Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Identity, Reading, ServicePort,
+    Activity, Caller, Claim, ClaimId, Decision, Digest, Ending, EntryId, EntryKey, Fingerprint, Identity, Reading,
+    ServicePort,
     time::{Clock, Millis, millis},
 };
 
@@ -58,9 +59,10 @@ impl Ledger {
     }
 
     pub async fn claim(&self, id: &EntryId, mut claim: Claim) -> store::Result<Decision> {
-        claim.fingerprint.request = self.key.blind(&claim.fingerprint.request);
-        claim.fingerprint.credential = claim.fingerprint.credential.map(|digest| self.key.blind(&digest));
-        claim.fingerprint.context = claim.fingerprint.context.map(|digest| self.key.blind(&digest));
+        let Fingerprint { request, parts, credential, context } = &mut claim.fingerprint;
+        for digest in [Some(request), parts.as_mut(), credential.as_mut(), context.as_mut()].into_iter().flatten() {
+            *digest = self.key.blind(digest);
+        }
         let is_full = self.is_full(id);
         let (ttl, claim) = (claim.ttl, Arc::new(claim));
         let repeat = claim.clone();
@@ -72,7 +74,7 @@ impl Ledger {
             false => Vec::new(),
         };
         let decide = move |entry: &mut Entry, moment| {
-            if is_full && *entry == Entry::default() {
+            if is_full && entry.is_new() {
                 Decision::QuotaReached
             } else if !claim.idempotent && needs_barrier(entry, &claim, moment) {
                 Decision::Running
@@ -164,8 +166,7 @@ impl Ledger {
 
     pub async fn divert(&self, id: &EntryId, to: ServicePort, ttl: Duration) -> store::Result<bool> {
         let is_full = self.is_full(id);
-        let divert =
-            move |entry: &mut Entry, moment| !(is_full && *entry == Entry::default()) && entry.divert(&to, moment);
+        let divert = move |entry: &mut Entry, moment| !(is_full && entry.is_new()) && entry.divert(&to, moment);
         self.settle_then(id, ttl, in_doubt, divert).await
     }
 

@@ -78,6 +78,18 @@ async fn an_upload_that_is_repeated_with_a_new_boundary_is_enqueued_once() {
 }
 
 #[tokio::test]
+async fn the_store_has_no_digest_by_which_a_guess_at_an_upload_could_be_checked() {
+    let ((dev, pay), kind) = (keyed("idempotency: {}").await, "multipart/form-data; boundary=A");
+    let body = "--A\r\n\r\n1234\r\n--A--";
+    dev.call("pay", "POST /pin").key("k").header("content-type", kind).body(body).send().await;
+    assert_eq!(pay.count("POST /pin"), 1);
+    let (head, ()) = http::Request::post("/pin").header("content-type", kind).body(()).unwrap().into_parts();
+    let (whole, parts) = sagamesh_net::http::key::of_request(&head, body.as_bytes());
+    let stored = dev.store.contents().await;
+    assert!(stored.contains("parts") && !stored.contains(&whole.0) && !stored.contains(&parts.unwrap().0), "{stored}");
+}
+
+#[tokio::test]
 async fn a_write_that_could_overwrite_a_newer_one_is_not_enqueued() {
     let address = (private_address(), 8080).into();
     let dev = dev(policy("pay", "fallback: {enqueue: {}}")).at("pay", address).start().await;
