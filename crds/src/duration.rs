@@ -28,12 +28,8 @@ impl Duration {
     pub const fn seconds(seconds: u64) -> Self {
         Self(time::Duration::from_secs(seconds))
     }
-}
 
-impl FromStr for Duration {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
+    pub(crate) fn parse_with_zero(text: &str) -> Result<time::Duration, String> {
         let malformed = || format!("{text:?} is not a duration; the units are ms, s, m and h, as in 1m30s or 48h");
         let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
         let (mut rest, mut nanos) = (text, 0u64);
@@ -47,8 +43,19 @@ impl FromStr for Duration {
             rest = tail;
         }
         match time::Duration::from_nanos(nanos) {
-            time::Duration::ZERO => Err(format!("the duration {text:?} must be above zero")),
+            _ if text.is_empty() => Err(malformed()),
             duration if duration > LONGEST => Err(format!("the duration {text} is over the limit of 87600h")),
+            duration => Ok(duration),
+        }
+    }
+}
+
+impl FromStr for Duration {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match Self::parse_with_zero(text)? {
+            time::Duration::ZERO => Err(format!("the duration {text:?} must be above zero")),
             duration => Ok(Self(duration)),
         }
     }

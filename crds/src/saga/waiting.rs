@@ -132,8 +132,7 @@ impl Period {
                 // What is computed may leave no time at all.
                 let is_negative =
                     text.strip_prefix('-').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
-                let is_none = is_negative || ["0h", "0m", "0s", "0ms"].contains(&text.as_str());
-                Ok(if is_none { began } else { began + text.parse::<Duration>()?.0.as_millis() as i64 })
+                Ok(if is_negative { began } else { began + Duration::parse_with_zero(&text)?.as_millis() as i64 })
             }
             Self::Until(template) => {
                 let text = template.text(scope)?;

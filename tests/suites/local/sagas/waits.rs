@@ -41,6 +41,16 @@ async fn a_sleep_leaves_memory_outlives_a_crash_is_never_stuck_and_can_be_cancel
 }
 
 #[tokio::test]
+async fn a_sleep_that_comes_to_zero_ends_at_once_however_it_is_spelled() {
+    let (dev, svc) = meshed("", &[simple("a"), "{name: nap, sleep: {for: '${input.nap}'}}".into(), pivot("b")]).await;
+    for (number, nap) in ["0s", "0.0h", "0h0m", "00ms"].into_iter().enumerate() {
+        assert_eq!(phase(&dev.run(&format!("s/{number}"), json!({"nap": nap})).await), "Completed", "{nap}");
+    }
+    assert_eq!(phase(&dev.run("s/empty", json!({"nap": ""})).await), "Compensated");
+    assert_eq!(svc.count("POST /b"), 4);
+}
+
+#[tokio::test]
 async fn a_time_or_a_timeout_is_computed_and_one_that_is_none_fails_the_step() {
     let steps = [
         simple("a"),
