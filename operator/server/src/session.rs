@@ -64,14 +64,15 @@ impl Server {
             let credentials = server.credentials.clone();
             server.serve_sidecar(Box::pin(async move {
                 let _turn = turns.take(source).await?;
-                Greeting::read(credentials.accept_anyone(tcp).await?, &*authenticator).await
+                let stream = credentials.accept_anyone(tcp).await?;
+                Greeting::read(stream, async move |token| authenticator.authenticate(&token).await).await
             }))
         });
     }
 
-    /// For a link within this process.
+    /// A link within this process needs no token.
     pub(crate) fn serve_link(self: Arc<Self>, stream: Stream, workload: Workload) -> impl Future<Output = ()> {
-        self.serve_sidecar(Box::pin(async move { Greeting::read(stream, &workload).await }))
+        self.serve_sidecar(Box::pin(Greeting::read(stream, async move |_| Ok(workload))))
     }
 
     /// `greeting` is boxed, since its state would otherwise be kept for as long as the stream.

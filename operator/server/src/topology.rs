@@ -52,14 +52,18 @@ pub struct Service {
 /// The engine's part of each topology.
 pub(crate) fn catalog(mut topology: watch::Receiver<Arc<Topology>>) -> watch::Receiver<Arc<Catalog>> {
     let (latest, catalog) = watch::channel(topology.borrow_and_update().catalog.clone().into());
-    supervise("following the catalog", async move {
-        while topology.changed().await.is_ok() {
-            latest.send_replace(topology.borrow_and_update().catalog.clone().into());
-        }
-        // A topology that no longer changes stays in force.
-        std::future::pending::<()>().await;
-    });
+    let publish = move |topology: Arc<Topology>| drop(latest.send_replace(topology.catalog.clone().into()));
+    supervise("following the catalog", follow(topology, publish));
     catalog
+}
+
+/// Never returns, since a topology that no longer changes stays in force.
+pub(crate) async fn follow(mut topology: watch::Receiver<Arc<Topology>>, on_change: impl Fn(Arc<Topology>)) {
+    while topology.changed().await.is_ok() {
+        let latest = topology.borrow_and_update().clone();
+        on_change(latest);
+    }
+    std::future::pending().await
 }
 
 impl Topology {

@@ -11,10 +11,11 @@ use parking_lot::Mutex;
 use sagamesh_wire::{Destination, Digest, EndpointChange, Identity, Served, Target};
 use tokio::sync::{Notify, watch};
 
-use crate::{Topology, Workload};
+use crate::{Topology, Workload, topology};
 
 /// Of one stream. More than a sidecar keeps, even with a connection open to each.
 const MAX_TARGETS: usize = 32_768;
+const JOINED: &str = "a stream stays until its watcher is dropped";
 
 #[derive(Debug, thiserror::Error)]
 #[error("the sidecar watches too many targets")]
@@ -34,38 +35,31 @@ pub struct Update {
     pub change: Option<Arc<EndpointChange>>,
 }
 
-#[derive(Default)]
-struct Inbox {
-    updates: Mutex<Updates>,
-    filled: Notify,
-}
-
-impl Inbox {
-    fn put(&self, target: &Target, mut update: Update) {
-        let targets = &mut self.updates.lock().targets;
-        update.change.take_if(|_| targets.contains_key(target));
-        targets.insert(target.clone(), update);
-        self.filled.notify_one();
-    }
-
-    fn put_served(&self, served: &[Served]) {
-        self.updates.lock().served = Some(served.into());
-        self.filled.notify_one();
-    }
-}
-
 struct Watched {
     destination: Option<Arc<Destination>>,
     /// Of that destination, once a stream has asked.
     digest: Option<Digest>,
-    /// By stream.
-    inboxes: HashMap<u64, Arc<Inbox>>,
+    streams: HashSet<u64>,
 }
 
 struct Stream {
     pod: String,
-    inbox: Arc<Inbox>,
     targets: HashSet<Target>,
+    untold: Updates,
+    has_updates: Arc<Notify>,
+}
+
+impl Stream {
+    fn tell(&mut self, target: &Target, mut update: Update) {
+        update.change.take_if(|_| self.untold.targets.contains_key(target));
+        self.untold.targets.insert(target.clone(), update);
+        self.has_updates.notify_one();
+    }
+
+    fn tell_served(&mut self, served: &[Served]) {
+        self.untold.served = Some(served.into());
+        self.has_updates.notify_one();
+    }
 }
 
 #[derive(Default)]
@@ -88,7 +82,7 @@ pub struct Watcher {
     number: u64,
     /// Without a pod's ServiceAccount, so that all pods of a namespace share their targets.
     caller: Identity,
-    inbox: Arc<Inbox>,
+    has_updates: Arc<Notify>,
 }
 
 impl Watches {
@@ -97,12 +91,7 @@ impl Watches {
     }
 
     pub async fn follow(self: Arc<Self>) {
-        let mut topology = self.topology.clone();
-        while topology.changed().await.is_ok() {
-            self.with_latest(|_| {});
-        }
-        // A topology that no longer changes stays in force.
-        std::future::pending().await
+        topology::follow(self.topology.clone(), |_| self.with_latest(|_| {})).await;
     }
 
     fn with_latest<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
@@ -119,13 +108,20 @@ impl Watches {
             Identity::Account { namespace, .. } => Identity::account(namespace, ""),
             Identity::Operator => Identity::Operator,
         };
-        let inbox = Arc::new(Inbox::default());
+        let has_updates = Arc::new(Notify::new());
+        let mut stream = Stream {
+            pod: pod.clone(),
+            targets: HashSet::new(),
+            untold: Updates::default(),
+            has_updates: has_updates.clone(),
+        };
         self.with_latest(|state| {
-            state.topology.served.get(pod).into_iter().for_each(|served| inbox.put_served(served));
+            if let Some(served) = state.topology.served.get(pod) {
+                stream.tell_served(served);
+            }
             state.last_stream += 1;
-            let stream = Stream { pod: pod.clone(), inbox: inbox.clone(), targets: HashSet::new() };
             state.streams.insert(state.last_stream, stream);
-            Watcher { watches: self.clone(), number: state.last_stream, caller, inbox }
+            Watcher { watches: self.clone(), number: state.last_stream, caller, has_updates }
         })
     }
 }
@@ -133,10 +129,12 @@ impl Watches {
 impl State {
     fn move_to(&mut self, topology: Arc<Topology>) {
         let before = std::mem::replace(&mut self.topology, topology);
-        for Stream { pod, inbox, .. } in self.streams.values() {
+        for stream in self.streams.values_mut() {
             // A pod that the topology does not have, yet or any more, is told nothing: an empty list would lift its `allow`.
-            if let Some(served) = self.topology.served.get(pod).filter(|&now| Some(now) != before.served.get(pod)) {
-                inbox.put_served(served);
+            if let Some(served) = self.topology.served.get(&stream.pod)
+                && Some(served) != before.served.get(&stream.pod)
+            {
+                stream.tell_served(served);
             }
         }
         let mut comparisons = Comparisons::default();
@@ -144,15 +142,17 @@ impl State {
             let old = std::mem::replace(&mut watched.destination, self.topology.resolve(caller, target));
             if let Some(update) = comparisons.update(old, watched.destination.clone()) {
                 watched.digest = None;
-                watched.inboxes.values().for_each(|inbox| inbox.put(target, update.clone()));
+                for number in &watched.streams {
+                    self.streams.get_mut(number).expect(JOINED).tell(target, update.clone());
+                }
             }
         }
     }
 
     fn leave(&mut self, key: &(Target, Identity), stream: u64) {
         let Some(watched) = self.watched.get_mut(key) else { return };
-        watched.inboxes.remove(&stream);
-        if watched.inboxes.is_empty() {
+        watched.streams.remove(&stream);
+        if watched.streams.is_empty() {
             self.watched.remove(key);
         }
     }
@@ -189,41 +189,41 @@ impl Watcher {
     /// The stream is told of the target now, unless `known` is the digest of its destination, and then of each change.
     pub fn watch(&self, target: Target, known: Option<Digest>) -> Result<(), TooManyTargets> {
         self.watches.with_latest(|State { topology, streams, watched, .. }| {
-            let own = &mut streams.get_mut(&self.number).expect("a stream stays until its watcher is dropped").targets;
-            if own.len() >= MAX_TARGETS {
+            let own = streams.get_mut(&self.number).expect(JOINED);
+            if own.targets.len() >= MAX_TARGETS {
                 return Err(TooManyTargets);
             }
             let watched = watched.entry((target.clone(), self.caller.clone())).or_insert_with(|| Watched {
                 destination: topology.resolve(&self.caller, &target),
                 digest: None,
-                inboxes: HashMap::new(),
+                streams: HashSet::new(),
             });
-            watched.inboxes.insert(self.number, self.inbox.clone());
+            watched.streams.insert(self.number);
             let is_known = known.zip(watched.destination.as_ref()).is_some_and(|(known, destination)| {
                 known == *watched.digest.get_or_insert_with(|| destination.digest())
             });
             if !is_known {
-                self.inbox.put(&target, Update { destination: watched.destination.clone(), change: None });
+                own.tell(&target, Update { destination: watched.destination.clone(), change: None });
             }
-            own.insert(target);
+            own.targets.insert(target);
             Ok(())
         })
     }
 
     pub fn unwatch(&self, target: Target) {
         let mut state = self.watches.state.lock();
-        if state.streams.get_mut(&self.number).is_some_and(|stream| stream.targets.remove(&target)) {
-            self.inbox.updates.lock().targets.remove(&target);
+        let own = state.streams.get_mut(&self.number).expect(JOINED);
+        if own.targets.remove(&target) {
+            own.untold.targets.remove(&target);
             state.leave(&(target, self.caller.clone()), self.number);
         }
     }
 
     /// They must all be sent before the next are taken, since a change builds on what came before it.
     pub async fn updates(&self) -> Updates {
-        self.inbox.filled.notified().await;
+        self.has_updates.notified().await;
         // Never half of a topology's changes, or one name of a Service could set back what another has just told.
-        let _whole = self.watches.state.lock();
-        std::mem::take(&mut self.inbox.updates.lock())
+        std::mem::take(&mut self.watches.state.lock().streams.get_mut(&self.number).expect(JOINED).untold)
     }
 }
 

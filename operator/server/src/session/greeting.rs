@@ -37,14 +37,6 @@ pub enum Unauthenticated {
     Unavailable(String),
 }
 
-/// A link within this process is who it was attached as.
-#[async_trait]
-impl Authenticator for Workload {
-    async fn authenticate(&self, _: &str) -> Result<Workload, Unauthenticated> {
-        Ok(self.clone())
-    }
-}
-
 /// After a restart every sidecar comes at once. If all were greeted together, none would be in time, and the streams that
 /// are up would time out behind them. One address gets half of the turns at most, so that it cannot shut the others out.
 pub struct Turns {
@@ -80,12 +72,15 @@ pub struct Greeting {
 }
 
 impl Greeting {
-    pub async fn read(mut stream: Stream, authenticator: &dyn Authenticator) -> io::Result<Self> {
+    pub async fn read(
+        mut stream: Stream,
+        authenticate: impl AsyncFnOnce(String) -> Result<Workload, Unauthenticated>,
+    ) -> io::Result<Self> {
         let hello = dial::within(TIMEOUT, frames::read(&mut stream, frames::MAX_GREETING)).await?;
         let ToOperator::Hello { token, signing_request, version } = hello else {
             return Err(io::Error::other("no greeting"));
         };
-        match authenticator.authenticate(&token).await {
+        match authenticate(token).await {
             Ok(workload) => Ok(Self { stream, workload, signing_request, version }),
             Err(reason) => {
                 frames::write(&mut stream, &ToSidecar::Refused(reason.to_string())).await?;
