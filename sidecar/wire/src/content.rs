@@ -4,10 +4,12 @@ use std::{borrow::Cow, io::Read};
 
 use encoding_rs::{Encoding, UTF_8};
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
-use http::{HeaderMap, header};
+use http::{HeaderMap, HeaderName, header};
 
 use crate::headers::tokens;
 
+/// The headers that say how a body is to be read.
+pub const HEADERS: [HeaderName; 2] = [header::CONTENT_ENCODING, header::CONTENT_TYPE];
 /// More would only be a way to multiply the work.
 const MAX_ENCODINGS: usize = 2;
 

@@ -29,10 +29,14 @@ impl From<&HeaderMap> for Headers {
 
 impl Headers {
     pub fn to_map(&self) -> HeaderMap {
+        self.to_map_of(|_| true)
+    }
+
+    fn to_map_of(&self, is_wanted: impl Fn(&str) -> bool) -> HeaderMap {
         let field = |(name, value): &(String, String)| {
             Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(as_bytes(value)).ok()?))
         };
-        self.0.iter().filter_map(field).collect()
+        self.0.iter().filter(|(name, _)| is_wanted(name)).filter_map(field).collect()
     }
 
     fn size(&self) -> usize {
@@ -59,12 +63,8 @@ impl StoredResponse {
 
     /// Its body, decoded. `None` where that cannot be done within the limit.
     pub fn text(&self) -> Option<String> {
-        let may_change_it = |(name, value): &(String, String)| {
-            name.eq_ignore_ascii_case("content-encoding")
-                || (name.eq_ignore_ascii_case("content-type") && value.contains(';'))
-        };
-        let headers = if self.headers.0.iter().any(may_change_it) { self.headers.to_map() } else { HeaderMap::new() };
-        content::text(&headers, &self.body, Self::MAX_BODY)
+        let says_how = |name: &str| content::HEADERS.iter().any(|wanted| wanted == name);
+        content::text(&self.headers.to_map_of(says_how), &self.body, Self::MAX_BODY)
     }
 
     /// Overwrites the secrets that the service echoed. A body that cannot be searched for them is dropped.

@@ -97,11 +97,11 @@ pub fn respond(response: &mut Response<Body>, client: Version) {
 /// Adds the mesh to `Via`. Both sidecars of a call count as one intermediary.
 pub fn via(headers: &mut HeaderMap, received: Version) {
     let entry = match received {
-        Version::HTTP_10 => "1.0 sagamesh",
-        Version::HTTP_2 => "2 sagamesh",
-        _ => "1.1 sagamesh",
+        Version::HTTP_10 => const { HeaderValue::from_static("1.0 sagamesh") },
+        Version::HTTP_2 => const { HeaderValue::from_static("2 sagamesh") },
+        _ => const { HeaderValue::from_static("1.1 sagamesh") },
     };
-    headers.append(header::VIA, HeaderValue::from_static(entry));
+    headers.append(header::VIA, entry);
 }
 
 /// Counts this hop against `Max-Forwards`, and gives the response if the request may go no further.
