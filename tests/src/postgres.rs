@@ -15,7 +15,7 @@ use crate::{
 const NOBODY: u32 = 65534;
 
 pub struct Postgres {
-    server: Process,
+    pub server: Process,
     pub host: IpAddr,
     settings: Vec<String>,
     pub directory: TempDir,

@@ -55,6 +55,13 @@ pub async fn succeed(command: &mut Command) -> String {
     attempt(command, "").await.unwrap_or_else(|output| panic!("{:?} failed:\n{output}", command.as_std()))
 }
 
+/// The first two counters are the process's own, and the next two those of its children that have ended.
+fn cpu_time(id: &str, counters: usize) -> Duration {
+    let Ok(stat) = std::fs::read_to_string(format!("/proc/{id}/stat")) else { return Duration::ZERO };
+    let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(counters);
+    Duration::from_millis(10 * ticks.map(|field| field.parse::<u64>().unwrap()).sum::<u64>())
+}
+
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
@@ -97,9 +104,14 @@ impl Process {
 
     /// In user and kernel mode together, to a hundredth of a second.
     pub fn cpu_time(&self) -> Duration {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
-        let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
-        Duration::from_millis(10 * ticks.map(|field| field.parse::<u64>().unwrap()).sum::<u64>())
+        cpu_time(&self.id().to_string(), 2)
+    }
+
+    /// The same with its children, both those that run and those that have ended.
+    pub fn cpu_time_with_children(&self) -> Duration {
+        let id = self.id().to_string();
+        let children = std::fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap();
+        children.split_whitespace().chain([&*id]).map(|id| cpu_time(id, 4)).sum()
     }
 
     /// The most memory that it has had resident, in KiB.

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use sagamesh_tests::{process::Process, store::TestStore};
+use sagamesh_tests::{postgres::Postgres, process::Process, store::TestStore};
 
 use crate::{
     engines,
@@ -46,11 +46,33 @@ pub async fn round(stage: &Stage) {
             let store = TestStore::of_kind(store).await;
             let mesh = Mesh::start(stage, &store, Shape { callee, ..Shape::default() }).await;
             measure(stage, name, checkouts(mesh.api()), &mesh.operator, 1).await;
+            if let TestStore::Postgres(postgres) = &store {
+                measure_work(stage, name, &mesh, postgres).await;
+            }
             mesh.stop().await;
             stage.report.record(SAGAS, name, DISK, bytes_per_run(&store).await);
         }
     }
     engines::round(stage).await;
+}
+
+/// Who pays for a saga, from which a larger installation can be sized.
+async fn measure_work(stage: &Stage, name: &'static str, mesh: &Mesh, postgres: &Postgres) {
+    let counters = async || {
+        let log = postgres.sql("SELECT pg_current_wal_lsn() - '0/0'").await.parse::<f64>().unwrap();
+        let sidecars = mesh.sidecars.iter().map(Process::cpu_time).sum();
+        let [operator, sidecars, database] =
+            [mesh.operator.cpu_time(), sidecars, postgres.server.cpu_time_with_children()]
+                .map(|cpu| cpu.as_secs_f64() * 1e6);
+        [operator, sidecars, database, log]
+    };
+    let before = counters().await;
+    let runs = checkouts(mesh.api()).run(CLIENTS, stage.options.seconds).await.requests as f64;
+    let columns =
+        ["The operator's CPU (µs)", "Sidecars' CPU (µs)", "PostgreSQL's CPU (µs)", "Bytes of write-ahead log"];
+    for ((column, before), after) in columns.into_iter().zip(before).zip(counters().await) {
+        stage.report.record("The work for one saga", name, column, (after - before) / runs);
+    }
 }
 
 /// With indexes, and the room that is free within their pages.
