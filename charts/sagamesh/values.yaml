@@ -30,7 +30,8 @@ sidecar:
 
 # The pods of ApiGateways. They run from the operator's image.
 gateway:
-  # With true, the operator may create and change Deployments, Services and ServiceAccounts in any namespace.
+  # With true, the operator may create and change Deployments, Services, ServiceAccounts and PodDisruptionBudgets
+  # in any namespace.
   # Unset means false, but an upgrade stops and asks if a gateway is in service.
   enabled:
   # The Secret must be in each gateway's namespace.

@@ -103,6 +103,11 @@ impl Namespace {
             .await
     }
 
+    /// Puts back an object as it was saved, whether or not there is one of its name.
+    pub async fn replace(&self, saved: &str) {
+        attempt(cluster("run").args(["kubectl", "-n", self.0, "replace", "--force", "-f", "-"]), saved).await.unwrap();
+    }
+
     /// Also waits until its Deployments have rolled out.
     pub async fn apply(&self, manifests: &[String]) {
         self.try_apply(&manifests.concat()).await.unwrap_or_else(|refusal| panic!("{refusal}"));

@@ -271,9 +271,8 @@ async fn reinstall(secret: Option<Value>, settings: &str) {
     scale_operator(0).await;
     OPERATOR.kubectl("delete secret sagamesh-operator").await;
     sh("helm uninstall sagamesh -n sagamesh --wait").await;
-    if let Some(mut secret) = secret {
-        secret["metadata"] = json!({"name": "sagamesh-operator"});
-        OPERATOR.apply(&[document(secret)]).await;
+    if let Some(secret) = secret {
+        OPERATOR.replace(&document(secret)).await;
     }
     helm(CHART, settings).await;
 }
