@@ -49,6 +49,13 @@ impl Outcome {
 
 impl Load<'_> {
     pub async fn run(&self, connections: usize, seconds: u64) -> Outcome {
+        let outcome = self.warm_up(connections, seconds).await;
+        assert!(outcome.requests > 0, "{} at {} got no response in {seconds} s", self.line, self.address);
+        outcome
+    }
+
+    /// A subject that has just started may not respond at all in this time.
+    pub async fn warm_up(&self, connections: usize, seconds: u64) -> Outcome {
         let (method, path) = self.line.split_once(' ').unwrap();
         let mut wrk = command("wrk");
         wrk.args(["-t1", &format!("-c{connections}"), &format!("-d{seconds}s"), "--timeout=30s", "-s"]);
@@ -57,7 +64,7 @@ impl Load<'_> {
         wrk.args([&format!("http://{}", self.address), "--", method, path, self.body, self.expect, &seed]);
         let output = on(self.core, wrk).await;
         let outcome: Outcome = serde_json::from_str(output.lines().last().unwrap()).unwrap();
-        assert!(outcome.failed == 0 && outcome.requests > 0, "{} at {}:\n{output}", self.line, self.address);
+        assert!(outcome.failed == 0, "{} at {}:\n{output}", self.line, self.address);
         outcome
     }
 

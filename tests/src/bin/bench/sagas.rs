@@ -90,7 +90,7 @@ async fn bytes_per_run(store: &TestStore) -> f64 {
 
 pub async fn measure(stage: &Stage, name: &'static str, load: Load<'_>, engine: &Process, warm_up: u64) {
     let record = |figure, value| stage.report.record(SAGAS, name, figure, value);
-    load.run(CLIENTS, warm_up).await;
+    load.warm_up(CLIENTS, warm_up).await;
     let served = stage.served().await;
     let busy = load.run(CLIENTS, 2 * stage.options.seconds).await;
     // Up to one run for each client had begun before the count.
