@@ -90,9 +90,11 @@ async fn bytes_per_run(store: &TestStore) -> f64 {
 
 pub async fn measure(stage: &Stage, name: &'static str, load: Load<'_>, engine: &Process, warm_up: u64) {
     let record = |figure, value| stage.report.record(SAGAS, name, figure, value);
-    load.warm_up(CLIENTS, warm_up).await;
+    let warm = load.warm_up(CLIENTS, warm_up).await;
     let served = stage.served().await;
-    let busy = load.run(CLIENTS, 2 * stage.options.seconds).await;
+    // Runs that are in flight at the end are not counted, so a slow subject gets longer.
+    let is_slow = warm.requests < CLIENTS as u64;
+    let busy = load.run(CLIENTS, if is_slow { 8 } else { 2 } * stage.options.seconds).await;
     // Up to one run for each client had begun before the count.
     assert!(stage.served().await - served >= 3 * busy.requests.saturating_sub(CLIENTS as u64), "{name} skipped steps");
     record(RATE, busy.rate());
