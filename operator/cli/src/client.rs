@@ -8,7 +8,7 @@ use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use sagamesh_engine::Page;
+use sagamesh_engine::{Error::NotFound, Page};
 use sagamesh_net::{
     dial::Dial,
     memory::Memory,
@@ -115,7 +115,7 @@ impl Client {
         let resendable = built.method().is_idempotent();
         let response = pool.send(&Outgoing::new(built, resendable, &Memory::default()), &mut false).await;
         let response = response.map_err(|error| match error {
-            SendError::Unsent(cause) => Error::Unreachable(cause.to_string()),
+            SendError::Unsent(cause) => Error::Unreachable(format!("{cause}; is `sagamesh dev` running?")),
             other => self.broken(&other),
         });
         let (head, body) = response?.into_parts();
@@ -163,8 +163,10 @@ impl Client {
             return serde_json::from_slice(&body).map_err(|_| self.broken(&"the response is not Sagamesh's"));
         }
         let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-        Err(Error::Refused(
-            problem["detail"].as_str().map_or_else(|| format!("{} answered {status}", self.host), String::from),
-        ))
+        Err(Error::Refused(match problem["detail"].as_str() {
+            Some(detail) if detail == NotFound.to_string() => format!("{detail} in the namespace {}", self.namespace),
+            Some(detail) => detail.into(),
+            None => format!("{} answered {status}", self.host),
+        }))
     }
 }

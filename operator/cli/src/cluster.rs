@@ -1,5 +1,7 @@
 //! Reaching the operator through the API server's proxy, as whoever the kubeconfig's user is.
 
+use std::time::{Duration, Instant};
+
 use http::{Request, header::CONTENT_TYPE};
 use kube::{Api, ResourceExt, api::PostParams};
 use parking_lot::Mutex;
@@ -13,8 +15,8 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::client::Error;
 
-/// An operator that is starting deletes the sign-ins that it finds.
-const SIGN_IN_TRIES: u32 = 4;
+/// An operator that is starting deletes the sign-ins that it finds, and the API server reaches it only a moment after it is ready.
+const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(5);
 const BETWEEN_TRIES: Backoff = Backoff::from_millis(300, 1000);
 
 pub struct Cluster {
@@ -26,8 +28,8 @@ pub struct Cluster {
     ticket: Mutex<Option<String>>,
 }
 
-fn is_unauthorized(error: &kube::Error) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == 401)
+fn status(error: &kube::Error) -> Option<u16> {
+    if let kube::Error::Api(status) = error { Some(status.code) } else { None }
 }
 
 impl Cluster {
@@ -39,7 +41,7 @@ impl Cluster {
         let known = self.ticket.lock().clone();
         if let Some(ticket) = known {
             match self.post("requests", &Envelope { ticket, request: request.clone() }).await {
-                Err(error) if is_unauthorized(&error) => {}
+                Err(error) if status(&error) == Some(401) => {}
                 result => return result.map_err(|error| self.explain(error)),
             }
         }
@@ -49,21 +51,26 @@ impl Cluster {
     }
 
     async fn sign_in(&self) -> Result<String, Error> {
-        let (api, mut tries) = (Api::namespaced(self.client.clone(), &self.namespace), 0);
+        let (api, began, mut tries) = (Api::namespaced(self.client.clone(), &self.namespace), Instant::now(), 0);
         loop {
             let secret = Digest::of([OperatorKey::generate()]).0;
             let mut sign_in = SignIn::new("", SignInSpec { secret_digest: Digest::of([&secret]).0, user: None });
             (sign_in.metadata.name, sign_in.metadata.generate_name) = (None, Some("sagamesh-".into()));
-            let stored =
-                api.create(&PostParams::default(), &sign_in).await.map_err(|error| self.explain_sign_in(error))?;
             tries += 1;
-            match self
-                .post("tickets", &Proof { namespace: self.namespace.clone(), name: stored.name_any(), secret })
-                .await
-            {
-                Err(error) if is_unauthorized(&error) && tries < SIGN_IN_TRIES => BETWEEN_TRIES.sleep(tries).await,
-                ticket => return ticket.map_err(|error| self.explain(error)),
+            let may_pass =
+                |error: &kube::Error| began.elapsed() < SIGN_IN_TIMEOUT && matches!(status(error), Some(401 | 500..));
+            match api.create(&PostParams::default(), &sign_in).await {
+                Ok(stored) => {
+                    let proof = Proof { namespace: self.namespace.clone(), name: stored.name_any(), secret };
+                    match self.post("tickets", &proof).await {
+                        Err(error) if may_pass(&error) => {}
+                        ticket => return ticket.map_err(|error| self.explain(error)),
+                    }
+                }
+                Err(error) if may_pass(&error) => {}
+                Err(error) => return Err(self.explain_sign_in(error)),
             }
+            BETWEEN_TRIES.sleep(tries).await;
         }
     }
 

@@ -125,7 +125,7 @@ impl Mirrors {
         let mut next = self.next_sample.lock();
         if Instant::now() >= *next {
             *next = Instant::now() + SAMPLE_EVERY;
-            tracing::warn!(route, path, difference, "the mirror answered differently");
+            tracing::warn!(route, path, difference, "the mirror's response differs");
         }
     }
 }

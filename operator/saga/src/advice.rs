@@ -121,6 +121,10 @@ impl Run {
                  service's own records. If there is none, resolve the step as rejected. If there is, resolve it as \
                  succeeded, which sends its compensation again where it should be undone."
             }
+            None if self.call_ids().any(|call| self[call].is_settling()) => {
+                "A call's outcome is unknown, and the run is looking for evidence. That usually ends by the step's \
+                 settleTimeout, and needs nothing of you."
+            }
             None => return None,
         })
     }

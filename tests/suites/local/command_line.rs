@@ -3,10 +3,11 @@
 use sagamesh_tests::{
     binary,
     dev::{dev, policy, resource, saga},
-    mock::{Mock, reply},
+    mock::{Mock, reply, silence},
     process::{Process, attempt, command, succeed},
     repository, until,
 };
+use serde_json::json;
 
 use crate::manual::pages;
 
@@ -31,6 +32,36 @@ async fn the_demo_shows_what_the_readme_promises() {
     ] {
         rest = rest.split_once(expected).unwrap_or_else(|| panic!("no {expected:?} where it belongs in:\n{output}")).1;
     }
+}
+
+#[tokio::test]
+async fn it_says_where_it_looked_and_what_a_silent_run_is_doing() {
+    let svc = Mock::start().await;
+    svc.on("POST /a", [silence()]);
+    let spec = "steps: [{name: a, kind: pivot, settleTimeout: 10m, action: {url: 'http://svc/a', timeout: 1s}}]";
+    let mut dev = dev(saga("s", spec)).service("svc", &svc).start().await;
+    dev.begin("s/1", "{}").await;
+    let describe = ["describe", "s", "1"];
+    until("it explains", async || dev.cli(&describe).await.unwrap().contains("is looking for evidence")).await;
+    let elsewhere = dev.cli(&["-n", "shop", "cancel", "s", "1"]).await.unwrap_err();
+    assert!(elsewhere.contains("no such run in the namespace shop"), "{elsewhere}");
+    dev.process.stop("KILL").await;
+    assert!(dev.cli(&describe).await.unwrap_err().contains("is `sagamesh dev` running?"));
+}
+
+#[tokio::test]
+async fn it_signs_in_again_while_the_api_server_cannot_reach_the_operator() {
+    let (api_server, kubeconfig) = (Mock::start().await, tempfile::NamedTempFile::new().unwrap());
+    let failure =
+        |code: u16, message: &str| reply(code).body(json!({"status": "Failure", "code": code, "message": message}));
+    let sign_in = "POST /apis/sagamesh.io/v1alpha1/namespaces/default/signins?";
+    api_server.on(sign_in, [failure(500, "failed calling webhook"), failure(403, "cannot create")]);
+    let settings = json!({"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": format!("http://{}", api_server.address)}}]});
+    std::fs::write(&kubeconfig, settings.to_string()).unwrap();
+    let refusal = attempt(command(binary("sagamesh")).arg("runs").env("KUBECONFIG", kubeconfig.path()), "").await;
+    assert_eq!(api_server.lines(), [sign_in; 2], "{refusal:?}");
+    assert!(refusal.unwrap_err().contains("you lack the permission"));
 }
 
 #[tokio::test]

@@ -129,6 +129,7 @@ fn relative(name: &RunName, Relative { saga, id }: &Relative) -> Markup {
 
 fn reason(name: &RunName, run: &RunView, advises: bool) -> Markup {
     let advice = run.remedies.as_ref().and_then(|remedies| remedies.advice.as_ref()).filter(|_| advises);
+    let needs_person = run.stuck.is_some() || run.unconfirmed;
     html! {
         @if let Some(holder) = &run.waits_for {
             section.card.notice {
@@ -141,7 +142,7 @@ fn reason(name: &RunName, run: &RunView, advises: bool) -> Markup {
             }
             @if let Some(advice) = advice { section.card.alarm { p { (advice) } } }
         } @else if let Some(why) = run.why().or(run.unconfirmed.then_some("a step is unconfirmed")) {
-            section class=(if advice.is_some() { "card alarm" } else { "card notice" }) {
+            section class=(if advice.is_some() && needs_person { "card alarm" } else { "card notice" }) {
                 h2 { (sentence(why)) }
                 @if let Some(stuck) = &run.stuck {
                     p.quiet {
