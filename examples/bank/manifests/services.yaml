@@ -15,7 +15,7 @@ spec:
     spec:
       containers:
         - name: accounts
-          image: localhost/sagamesh-bank:0.1.0
+          image: localhost/sagamesh-bank:0.2.0
           args: [accounts]
           env: [{name: DATABASE_URL, valueFrom: {secretKeyRef: {name: accounts-db, key: url}}}]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
@@ -37,7 +37,7 @@ spec:
     spec:
       containers:
         - name: fraud
-          image: localhost/sagamesh-bank:0.1.0
+          image: localhost/sagamesh-bank:0.2.0
           args: [fraud]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
 ---
@@ -58,7 +58,7 @@ spec:
     spec:
       containers:
         - name: notifications
-          image: localhost/sagamesh-bank:0.1.0
+          image: localhost/sagamesh-bank:0.2.0
           args: [notifications]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
 ---
@@ -79,6 +79,6 @@ spec:
     spec:
       containers:
         - name: compliance
-          image: localhost/sagamesh-bank:0.1.0
+          image: localhost/sagamesh-bank:0.2.0
           args: [compliance]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}

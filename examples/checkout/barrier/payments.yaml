@@ -18,7 +18,7 @@ spec:
     spec:
       containers:
         - name: payments
-          image: localhost/sagamesh-checkout:0.1.0
+          image: localhost/sagamesh-checkout:0.2.0
           args: [payments]
           env: [{name: DATABASE_URL, valueFrom: {secretKeyRef: {name: payments-db, key: url}}}]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}

@@ -17,7 +17,7 @@ spec:
     spec:
       containers:
         - name: orders
-          image: localhost/sagamesh-checkout:0.1.0
+          image: localhost/sagamesh-checkout:0.2.0
           args: [orders]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
 ---
@@ -39,7 +39,7 @@ spec:
     spec:
       containers:
         - name: coupons
-          image: localhost/sagamesh-checkout:0.1.0
+          image: localhost/sagamesh-checkout:0.2.0
           args: [coupons]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
 ---
@@ -61,7 +61,7 @@ spec:
     spec:
       containers:
         - name: inventory
-          image: localhost/sagamesh-checkout:0.1.0
+          image: localhost/sagamesh-checkout:0.2.0
           args: [inventory]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
 ---
@@ -88,7 +88,7 @@ spec:
           labelSelector: {matchLabels: {app: payments}}
       containers:
         - name: payments
-          image: localhost/sagamesh-checkout:0.1.0
+          image: localhost/sagamesh-checkout:0.2.0
           args: [payments]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
 ---
@@ -117,7 +117,7 @@ spec:
     spec:
       containers:
         - name: bank
-          image: localhost/sagamesh-checkout:0.1.0
+          image: localhost/sagamesh-checkout:0.2.0
           args: [bank]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
 ---
@@ -139,6 +139,6 @@ spec:
     spec:
       containers:
         - name: courier
-          image: localhost/sagamesh-checkout:0.1.0
+          image: localhost/sagamesh-checkout:0.2.0
           args: [courier]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}

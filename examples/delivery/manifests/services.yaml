@@ -15,7 +15,7 @@ spec:
     spec:
       containers:
         - name: monolith
-          image: localhost/sagamesh-delivery:0.1.0
+          image: localhost/sagamesh-delivery:0.2.0
           args: [monolith]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
 ---
@@ -36,7 +36,7 @@ spec:
     spec:
       containers:
         - name: notifications
-          image: localhost/sagamesh-delivery:0.1.0
+          image: localhost/sagamesh-delivery:0.2.0
           args: [notifications]
           env: [{name: BUG, value: planted}]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
@@ -58,7 +58,7 @@ spec:
     spec:
       containers:
         - name: catalog
-          image: localhost/sagamesh-delivery:0.1.0
+          image: localhost/sagamesh-delivery:0.2.0
           args: [catalog]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
 ---
@@ -79,7 +79,7 @@ spec:
     spec:
       containers:
         - name: payments
-          image: localhost/sagamesh-delivery:0.1.0
+          image: localhost/sagamesh-delivery:0.2.0
           args: [payments]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
 ---
@@ -100,6 +100,6 @@ spec:
     spec:
       containers:
         - name: auth
-          image: localhost/sagamesh-delivery:0.1.0
+          image: localhost/sagamesh-delivery:0.2.0
           args: [auth]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}

@@ -15,7 +15,7 @@ spec:
     spec:
       containers:
         - name: warehouse
-          image: localhost/sagamesh-shop:0.1.0
+          image: localhost/sagamesh-shop:0.2.0
           args: [warehouse]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
 ---
@@ -36,7 +36,7 @@ spec:
     spec:
       containers:
         - name: fraud
-          image: localhost/sagamesh-shop:0.1.0
+          image: localhost/sagamesh-shop:0.2.0
           args: [fraud]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
 ---
@@ -57,7 +57,7 @@ spec:
     spec:
       containers:
         - name: air
-          image: localhost/sagamesh-shop:0.1.0
+          image: localhost/sagamesh-shop:0.2.0
           args: [air]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
 ---
@@ -78,7 +78,7 @@ spec:
     spec:
       containers:
         - name: road
-          image: localhost/sagamesh-shop:0.1.0
+          image: localhost/sagamesh-shop:0.2.0
           args: [road]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
 ---
@@ -99,7 +99,7 @@ spec:
     spec:
       containers:
         - name: storefront
-          image: localhost/sagamesh-shop:0.1.0
+          image: localhost/sagamesh-shop:0.2.0
           args: [storefront]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}
 ---
@@ -121,7 +121,7 @@ spec:
     spec:
       containers:
         - name: provider
-          image: localhost/sagamesh-shop:0.1.0
+          image: localhost/sagamesh-shop:0.2.0
           args: [provider]
           env: [{name: WEBHOOK_URL, value: "http://webhooks-gateway/provider"}]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 2}

@@ -19,7 +19,7 @@ async fn it_names_services_without_sidecars_old_sidecars_and_socket_load_balanci
     let findings = findings.unwrap();
     for words in [
         "warning  Called Services: examined/bare, called by pay, has pods without a sidecar",
-        &format!("of another image than localhost/sagamesh-sidecar:0.1.0: {pod}"),
+        &format!("of another image than localhost/sagamesh-sidecar:{}: {pod}", env!("CARGO_PKG_VERSION")),
         "Remedy: kubectl -n examined rollout restart",
         "Remedy: set socketLB.hostNamespaceOnly=true",
     ] {
