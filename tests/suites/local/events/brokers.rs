@@ -28,7 +28,7 @@ async fn cluster(hosts: &[IpAddr], settings: &str) -> Vec<Nats> {
 }
 
 /// Checks that a step's event reaches a consumer, and counts the servers that hold its stream. The stream's settings may
-/// say three on two servers: NATS grants that to the reader while the step's own request for two is under way.
+/// say three on two servers, probably when the reader and the step both make it at once.
 async fn replicas_through(entrance: &Nats) -> usize {
     let (svc, tells) =
         (Mock::start().await, "steps: [{name: a, kind: retriable, action: {publish: {topic: news, type: Told}}}]");
