@@ -8,7 +8,7 @@ use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use sagamesh_engine::{Error::NotFound, Page};
+use sagamesh_engine::Page;
 use sagamesh_net::{
     dial::Dial,
     memory::Memory,
@@ -164,7 +164,6 @@ impl Client {
         }
         let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
         Err(Error::Refused(match problem["detail"].as_str() {
-            Some(detail) if detail == NotFound.to_string() => format!("{detail} in the namespace {}", self.namespace),
             Some(detail) => detail.into(),
             None => format!("{} answered {status}", self.host),
         }))

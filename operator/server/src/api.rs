@@ -203,6 +203,14 @@ impl Problem {
     fn new(code: Code, detail: impl Into<String>) -> Self {
         Self(Rejection::new(code, detail))
     }
+
+    /// Says where a missing run was looked for, since a wrong namespace is the usual cause.
+    fn of_run(run: &RunName, error: Error) -> Self {
+        match error {
+            Error::NotFound => Self::new(Code::NotFound, format!("{error} in the namespace {}", run.namespace)),
+            other => other.into(),
+        }
+    }
 }
 
 impl From<Rejection> for Problem {

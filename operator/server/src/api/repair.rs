@@ -59,7 +59,8 @@ async fn change(permitted: &Permitted, body: Body, in_bulk: bool) -> Result<Chan
 }
 
 pub async fn one(State(server): State<Arc<Server>>, permitted: Permitted, body: Body) -> ApiResult {
-    let view = server.change(&permitted.run, change(&permitted, body, false).await?, &permitted.by, None).await?;
+    let changed = server.change(&permitted.run, change(&permitted, body, false).await?, &permitted.by, None).await;
+    let view = changed.map_err(|error| Problem::of_run(&permitted.run, error))?;
     Ok(show(if view.phase.is_end() { StatusCode::OK } else { StatusCode::ACCEPTED }, &view))
 }
 

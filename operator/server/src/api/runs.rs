@@ -77,7 +77,8 @@ pub async fn start_with_key(
 }
 
 pub async fn get(State(server): State<Arc<Server>>, permitted: Permitted, headers: HeaderMap) -> ApiResult {
-    let mut view = server.run(&permitted.run, wait(&headers)).await?;
+    let run = &permitted.run;
+    let mut view = server.run(run, wait(&headers)).await.map_err(|error| Problem::of_run(run, error))?;
     // Requests and people's names are for the Saga's own namespace.
     view.history.iter_mut().filter(|_| permitted.is_guest).for_each(|item| (item.request, item.by) = (None, None));
     if permitted.is_guest && view.phase == Phase::Pending {
@@ -92,7 +93,8 @@ pub async fn signal(
     body: Body,
 ) -> ApiResult {
     let command = Command::Signal { name: last, body: read_json(body).await? };
-    Ok(show(StatusCode::ACCEPTED, &server.change(&run, Change::Command(command), &by, None).await?))
+    let changed = server.change(&run, Change::Command(command), &by, None).await;
+    Ok(show(StatusCode::ACCEPTED, &changed.map_err(|error| Problem::of_run(&run, error))?))
 }
 
 pub fn filter(Permitted { run, .. }: &Permitted, RawQuery(query): RawQuery) -> Result<Filter, Problem> {

@@ -41,7 +41,7 @@ async fn bad_requests_are_told_why_and_start_nothing() {
         (&format!("PUT s/runs/{}", "x".repeat(256)), good, "422 invalid-input", "255"),
         ("PUT s/runs/a%00", good, "400 bad-request", "NUL"),
         ("PUT nothing/runs/1", good, "404 not-found", "no Saga default/nothing"),
-        ("GET s/runs/1", "", "404 not-found", "no such run"),
+        ("GET s/runs/1", "", "404 not-found", "no such run in the namespace default"),
         ("GET s/runs?phase=Done", "", "400 bad-request", "Completed"),
         ("GET s/runs?stuk=true", "", "400 bad-request", "stuk"),
         ("POST s/abandon", "", "400 bad-request", "say which runs"),
