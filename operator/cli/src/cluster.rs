@@ -28,6 +28,17 @@ pub struct Cluster {
     ticket: Mutex<Option<String>>,
 }
 
+struct SignInFailure {
+    may_pass: bool,
+    error: Error,
+}
+
+impl SignInFailure {
+    fn new(cause: kube::Error, explain: impl FnOnce(kube::Error) -> Error) -> Self {
+        Self { may_pass: matches!(status(&cause), Some(401 | 500..)), error: explain(cause) }
+    }
+}
+
 fn status(error: &kube::Error) -> Option<u16> {
     if let kube::Error::Api(status) = error { Some(status.code) } else { None }
 }
@@ -51,27 +62,26 @@ impl Cluster {
     }
 
     async fn sign_in(&self) -> Result<String, Error> {
-        let (api, began, mut tries) = (Api::namespaced(self.client.clone(), &self.namespace), Instant::now(), 0);
+        let (began, mut tries) = (Instant::now(), 0);
         loop {
-            let secret = Digest::of([OperatorKey::generate()]).0;
-            let mut sign_in = SignIn::new("", SignInSpec { secret_digest: Digest::of([&secret]).0, user: None });
-            (sign_in.metadata.name, sign_in.metadata.generate_name) = (None, Some("sagamesh-".into()));
-            tries += 1;
-            let may_pass =
-                |error: &kube::Error| began.elapsed() < SIGN_IN_TIMEOUT && matches!(status(error), Some(401 | 500..));
-            match api.create(&PostParams::default(), &sign_in).await {
-                Ok(stored) => {
-                    let proof = Proof { namespace: self.namespace.clone(), name: stored.name_any(), secret };
-                    match self.post("tickets", &proof).await {
-                        Err(error) if may_pass(&error) => {}
-                        ticket => return ticket.map_err(|error| self.explain(error)),
-                    }
-                }
-                Err(error) if may_pass(&error) => {}
-                Err(error) => return Err(self.explain_sign_in(error)),
+            match self.try_sign_in().await {
+                Ok(ticket) => return Ok(ticket),
+                Err(failure) if failure.may_pass && began.elapsed() < SIGN_IN_TIMEOUT => tries += 1,
+                Err(failure) => return Err(failure.error),
             }
             BETWEEN_TRIES.sleep(tries).await;
         }
+    }
+
+    async fn try_sign_in(&self) -> Result<String, SignInFailure> {
+        let secret = Digest::of([OperatorKey::generate()]).0;
+        let mut sign_in = SignIn::new("", SignInSpec { secret_digest: Digest::of([&secret]).0, user: None });
+        (sign_in.metadata.name, sign_in.metadata.generate_name) = (None, Some("sagamesh-".into()));
+        let stored =
+            Api::namespaced(self.client.clone(), &self.namespace).create(&PostParams::default(), &sign_in).await;
+        let stored = stored.map_err(|error| SignInFailure::new(error, |error| self.explain_sign_in(error)))?;
+        let proof = Proof { namespace: self.namespace.clone(), name: stored.name_any(), secret };
+        self.post("tickets", &proof).await.map_err(|error| SignInFailure::new(error, |error| self.explain(error)))
     }
 
     async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> kube::Result<T> {
