@@ -94,18 +94,21 @@ impl Namespace {
         serde_json::from_str(&self.kubectl(&format!("get {what} -o json")).await).unwrap()
     }
 
+    async fn pipe(&self, verb: &[&str], manifests: &str) -> Result<String, String> {
+        attempt(cluster("run").args(["kubectl", "-n", self.0]).args(verb).args(["-f", "-"]), manifests).await
+    }
+
     pub async fn try_apply(&self, manifests: &str) -> Result<String, String> {
-        attempt(cluster("run").args(["kubectl", "-n", self.0, "apply", "-f", "-"]), manifests).await
+        self.pipe(&["apply"], manifests).await
     }
 
     pub async fn try_create(&self, manifests: &str) -> Result<String, String> {
-        attempt(cluster("run").args(["kubectl", "-n", self.0, "create", "--validate=false", "-f", "-"]), manifests)
-            .await
+        self.pipe(&["create", "--validate=false"], manifests).await
     }
 
     /// Puts back an object as it was saved, whether or not there is one of its name.
     pub async fn replace(&self, saved: &str) {
-        attempt(cluster("run").args(["kubectl", "-n", self.0, "replace", "--force", "-f", "-"]), saved).await.unwrap();
+        self.pipe(&["replace", "--force"], saved).await.unwrap();
     }
 
     /// Also waits until its Deployments have rolled out.

@@ -55,11 +55,18 @@ pub async fn succeed(command: &mut Command) -> String {
     attempt(command, "").await.unwrap_or_else(|output| panic!("{:?} failed:\n{output}", command.as_std()))
 }
 
-/// The first two counters are the process's own, and the next two those of its children that have ended.
-fn cpu_time(id: &str, counters: usize) -> Duration {
-    let Ok(stat) = std::fs::read_to_string(format!("/proc/{id}/stat")) else { return Duration::ZERO };
-    let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(counters);
-    Duration::from_millis(10 * ticks.map(|field| field.parse::<u64>().unwrap()).sum::<u64>())
+#[derive(Default)]
+struct CpuTime {
+    own: Duration,
+    of_ended_children: Duration,
+}
+
+fn cpu_time(id: &str) -> CpuTime {
+    let Ok(stat) = std::fs::read_to_string(format!("/proc/{id}/stat")) else { return CpuTime::default() };
+    let mut fields = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11);
+    let mut next = || Duration::from_millis(10 * fields.next().unwrap().parse::<u64>().unwrap());
+    // Each is given for user mode, and then for the kernel.
+    CpuTime { own: next() + next(), of_ended_children: next() + next() }
 }
 
 impl Process {
@@ -104,14 +111,14 @@ impl Process {
 
     /// In user and kernel mode together, to a hundredth of a second.
     pub fn cpu_time(&self) -> Duration {
-        cpu_time(&self.id().to_string(), 2)
+        cpu_time(&self.id().to_string()).own
     }
 
     /// The same with its children, both those that run and those that have ended.
     pub fn cpu_time_with_children(&self) -> Duration {
         let id = self.id().to_string();
         let children = std::fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap();
-        children.split_whitespace().chain([&*id]).map(|id| cpu_time(id, 4)).sum()
+        children.split_whitespace().chain([&*id]).map(cpu_time).map(|time| time.own + time.of_ended_children).sum()
     }
 
     /// The most memory that it has had resident, in KiB.

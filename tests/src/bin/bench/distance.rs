@@ -48,7 +48,7 @@ pub async fn round(stage: &Stage) {
     let plain = checkouts(mesh.api());
     let locking = Load { line: "PUT /v1/namespaces/default/sagas/locking/runs/{id}", ..plain };
     for (row, load, clients) in [(FEW, plain, 16), (PLAIN, plain, CLIENTS), (LOCKING, locking, CLIENTS)] {
-        load.warm_up(clients, 1).await;
+        load.run(clients, 1).await;
         record(row, load.run(clients, stage.options.seconds).await.rate());
     }
     record(SIGNALS, signals(&mesh, &postgres).await);

@@ -85,7 +85,7 @@ pub async fn measure(stage: &Stage) {
         let fresh = TestStore::of_kind("sqlite").await;
         let empty = start(stage, &fresh).await;
         for (name, mesh) in [(EMPTY, &empty), (GROWN, &grown)] {
-            checkouts(mesh.api()).warm_up(CLIENTS, 1).await;
+            checkouts(mesh.api()).run(CLIENTS, 1).await;
             let rate = checkouts(mesh.api()).run(CLIENTS, 2 * stage.options.seconds).await.rate();
             stage.report.record(GROWTH, name, RATE, rate);
             stage.report.record(GROWTH, name, MEMORY, mesh.operator.peak_memory() as f64 / 1024.0);

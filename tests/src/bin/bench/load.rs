@@ -49,13 +49,13 @@ impl Outcome {
 
 impl Load<'_> {
     pub async fn run(&self, connections: usize, seconds: u64) -> Outcome {
-        let outcome = self.warm_up(connections, seconds).await;
+        let outcome = self.try_run(connections, seconds).await;
         assert!(outcome.requests > 0, "{} at {} got no response in {seconds} s", self.line, self.address);
         outcome
     }
 
-    /// A subject that has just started may not respond at all in this time.
-    pub async fn warm_up(&self, connections: usize, seconds: u64) -> Outcome {
+    /// For a subject that has just started, and may not respond at all in this time.
+    pub async fn try_run(&self, connections: usize, seconds: u64) -> Outcome {
         let (method, path) = self.line.split_once(' ').unwrap();
         let mut wrk = command("wrk");
         wrk.args(["-t1", &format!("-c{connections}"), &format!("-d{seconds}s"), "--timeout=30s", "-s"]);

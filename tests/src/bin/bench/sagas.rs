@@ -90,7 +90,7 @@ async fn bytes_per_run(store: &TestStore) -> f64 {
 
 pub async fn measure(stage: &Stage, name: &'static str, load: Load<'_>, engine: &Process, warm_up: u64) {
     let record = |figure, value| stage.report.record(SAGAS, name, figure, value);
-    let warm = load.warm_up(CLIENTS, warm_up).await;
+    let warm = load.try_run(CLIENTS, warm_up).await;
     let served = stage.served().await;
     // Runs that are in flight at the end are not counted, so a slow subject gets longer.
     let is_slow = warm.requests < CLIENTS as u64;
