@@ -99,7 +99,13 @@ pub fn read(file: &[u8]) -> Result<Vec<Resource>, Vec<Problem>> {
     let outlines = outline::read(&text).map_err(|problem| vec![problem])?;
     let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
     let documents: Vec<Spanned<Value>> = serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| {
-        vec![Problem { line: error.location().map_or(1, |at| at.line() as usize), message: error.to_string() }]
+        let message = match &error {
+            serde_saphyr::Error::DuplicateMappingKey { key: Some(key), .. } => {
+                format!("`{key}` is given twice; remove one, or put --- between two resources")
+            }
+            _ => error.to_string(),
+        };
+        vec![Problem { line: error.location().map_or(1, |at| at.line() as usize), message }]
     })?;
 
     let (mut resources, mut problems) = (Vec::new(), Vec::new());
@@ -154,9 +160,7 @@ fn resource(object: &Value, line: usize) -> Result<Option<Resource>, ValidationE
             return Err(error("kind", format!("must be Secret, since only a Secret can be {READABLE_LABEL}")));
         }
         ("v1", "ConfigMap") if !object["binaryData"].is_null() => config_map(object)?,
-        _ if version.starts_with("sagamesh") || (KINDS.contains(&kind) && !version.contains('.')) => {
-            return Err(error("apiVersion", format!("must be {API_VERSION}")));
-        }
+        _ if is_meant_for_us(version, kind) => return Err(error("apiVersion", format!("must be {API_VERSION}"))),
         _ => return Ok(None),
     };
     let name = |field: &str, default: Option<&str>| {
@@ -171,6 +175,12 @@ fn resource(object: &Value, line: usize) -> Result<Option<Resource>, ValidationE
         })
     };
     Ok(Some(Resource { namespace: name("namespace", Some("default"))?, name: name("name", None)?, line, content }))
+}
+
+/// Other projects have a `Subscription` or a `Topic` too, so the kind alone does not tell.
+fn is_meant_for_us(version: &str, kind: &str) -> bool {
+    let is_mistyped = !version.contains('.') || strsim::osa_distance(version, API_VERSION) <= 2;
+    version.starts_with("sagamesh") || (KINDS.contains(&kind) && is_mistyped)
 }
 
 fn secret(object: &Value) -> Result<Content, ValidationErrors> {

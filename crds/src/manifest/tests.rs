@@ -56,7 +56,9 @@ fn each_problem_has_its_line_and_remedy() {
         ("input.x", "!input.x && input.y", 16, "in quotes"),
         ("input.x", "! has(input.x)", 16, "in quotes"),
         ("'http://a/x'", "http://a/${input.x}", 14, "in quotes"),
-        ("optional: yes", "when: input.y", 17, "duplicate"),
+        ("optional: yes", "when: input.y", 17, "`when` is given twice"),
+        ("timeout: 1s", "timeout: 1s\napiVersion: v1", 21, "put --- between"),
+        ("sagamesh.io/", "sagamsh.io/", 8, "must be sagamesh.io/v1alpha1"),
         ("  steps:", "steps:", 12, "indented under spec"),
         ("v1alpha1", "v1", 8, "must be sagamesh.io/v1alpha1"),
         ("kind: Saga", "kind: Sage", 9, "none of Saga"),
@@ -71,4 +73,10 @@ fn each_problem_has_its_line_and_remedy() {
 fn a_readable_secret_whose_kind_is_misspelt_is_not_passed_over() {
     let secret = "{apiVersion: v1, kind: secret, metadata: {name: s, labels: {sagamesh.io/readable: 'true'}}}";
     assert!(read(secret.as_bytes()).unwrap_err()[0].message.contains("must be Secret"));
+}
+
+#[test]
+fn the_subscription_of_another_project_is_passed_over() {
+    let foreign = "{apiVersion: operators.coreos.com/v1alpha1, kind: Subscription, metadata: {name: s}}";
+    assert!(read(foreign.as_bytes()).unwrap().is_empty());
 }
