@@ -12,6 +12,9 @@ use super::{
     stuck::StuckCause,
 };
 
+const MAY_LAND: &str = "The service may still be working on the call, so make sure that it has stopped before you trust \
+                        its records.";
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Remedies {
     pub advice: Option<String>,
@@ -30,17 +33,22 @@ pub struct Remedies {
 impl Run {
     pub fn remedies(&self) -> Remedies {
         let (cause, is_stuck) = (self.stuck_causes().first().copied(), self.stuck.is_some());
-        let is_withdrawn = matches!(cause, Some(StuckCause::Call(call)) if self.is_withdrawn(call));
+        let may_undo_again = |id: CallId| self.is_to_be_undone(id) && !self.could_undo_twice(id);
+        let may_send_again = match cause {
+            Some(StuckCause::Call(call)) => !self.is_withdrawn(call),
+            Some(StuckCause::LateEffect(call)) => !call.undo && may_undo_again(call),
+            _ => true,
+        };
         let is_forward = matches!(self.phase, Phase::Pending | Phase::Running);
         let acts = !self.plan.is_tracked();
         let unconfirmed = self.call_ids().find(|&id| self[id].unconfirmed);
         let is_on_a_step = is_stuck && !self.awaits_locks() && !self.is_flagged_only_for_children();
-        let may_undo_again = !is_stuck && self.phase.is_end() && unconfirmed.is_some_and(|id| self.is_to_be_undone(id));
+        let may_reopen = !is_stuck && self.phase.is_end() && unconfirmed.is_some_and(may_undo_again);
         let source = cause.and_then(|cause| self.source_of(cause)).map(|source| source.step);
         let named = |step: usize| self.plan.steps[step].name.clone();
         let stuck_at = self.stuck.as_ref().and_then(|stuck| stuck.step.clone());
         let verbs = [
-            ("retry", (acts && is_on_a_step && !is_withdrawn) || may_undo_again),
+            ("retry", (acts && is_on_a_step && may_send_again) || may_reopen),
             ("resolve", is_on_a_step || unconfirmed.is_some()),
             (
                 "cancel",
@@ -52,8 +60,13 @@ impl Run {
         let awaited = (0..self.steps.len()).filter(is_wanted).filter_map(|step| self.plan.steps[step].awaits());
         let awaited = awaited.filter(|awaits| awaits.is_for_signal() && !self.signals.contains_key(&awaits.signal));
         let awaited = Vec::from_iter(awaited);
+        let flagged = cause.and_then(|cause| cause.call()).or(unconfirmed);
+        let may_land =
+            flagged.is_some_and(|call| self[call].might_be_running() || self[call.action()].might_be_running());
         Remedies {
-            advice: self.advice(cause).map(String::from),
+            advice: self
+                .advice(cause)
+                .map(|advice| if may_land { format!("{advice} {MAY_LAND}") } else { advice.into() }),
             step: source.map(named).or(stuck_at).or(unconfirmed.map(|id| named(id.step))),
             verbs: verbs.into_iter().filter(|(_, applies)| *applies).map(|(verb, _)| verb.into()).collect(),
             signals: awaited.iter().map(|awaits| awaits.signal.clone()).collect(),
@@ -104,9 +117,9 @@ impl Run {
                  this one is that run's twin, abandon it: a cancel would undo what the two have in common."
             }
             Some(StuckCause::LateEffect(_)) => {
-                "A call took effect after the run had gone on without it. See whether that effect still stands. If so, \
-                 retry sends its compensation again; or undo it by hand, and resolve the compensation as succeeded. If \
-                 not, resolve the step as rejected."
+                "A call succeeded after the run had gone on without it. A compensation may have caught its effect, so see \
+                 whether that still stands. If so, resolve the action as succeeded, which sends its compensation again; \
+                 or undo it by hand, and resolve the compensation as succeeded. If not, resolve the step as rejected."
             }
             Some(StuckCause::Step(_)) => {
                 "The step cannot go on as it is, and the run cannot go back. Send the signal or the event that it \
@@ -119,7 +132,8 @@ impl Run {
             None if self.is_unconfirmed() => {
                 "A step may have left an effect that the phase does not tell of; the timeline says why. Look in that \
                  service's own records. If there is none, resolve the step as rejected. If there is, resolve it as \
-                 succeeded, which sends its compensation again where it should be undone."
+                 succeeded, which sends its compensation again where it should be undone. If it has been undone already, \
+                 resolve the compensation as succeeded."
             }
             None if self.call_ids().any(|call| self[call].is_settling()) => {
                 "A call's outcome is unknown, and the run is looking for evidence. That usually ends by the step's \

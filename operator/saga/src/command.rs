@@ -187,7 +187,7 @@ impl Run {
                 return conflict("the run has ended, and a retry would undo a step again; move it by its id");
             }
             for call in Vec::from_iter(self.call_ids().filter(|&id| self[id].unconfirmed)) {
-                self.may_undo_twice(call)?;
+                self.refuse_to_undo_twice(call)?;
                 // Work that may still be running can land after this compensation too.
                 if call.undo || self.exposure(call).is_none() {
                     self.record(Event::Confirmed { call }, now);
@@ -216,6 +216,13 @@ impl Run {
                 StuckCause::Call(_) if self.is_erased => return conflict(NOTHING_TO_SEND),
                 StuckCause::Call(call) => self.send_anew(call, now),
                 StuckCause::Step(step) => self.record(Event::Reopened { step }, now),
+                StuckCause::LateEffect(action) if !action.undo && self.could_undo_twice(action) => {
+                    return conflict(format!(
+                        "{} may have caught this effect, and is not idempotent; if the service's records show that the \
+                         effect stands, resolve the step with --call action --as succeeded, which sends it again",
+                        self.subject(action.compensation())
+                    ));
+                }
                 StuckCause::LateEffect(action) => {
                     self.undo_again(action, now)?;
                     self.record(Event::Acknowledged { call: action }, now);
@@ -257,15 +264,20 @@ impl Run {
         is_unwanted && step.of(id.item).compensate.is_some() && self.phase != Phase::Abandoned
     }
 
-    pub(super) fn may_undo_twice(&self, id: CallId) -> Result<(), Refusal> {
+    /// Whether this call's compensation may have been done, and would act again if it were sent again.
+    pub(super) fn could_undo_twice(&self, id: CallId) -> bool {
         let undo = id.compensation();
         let was_done = self[undo].response.as_ref().is_some_and(|response| !matches!(response.status, 404 | 410));
         let may_be_done = was_done || self[undo].is_in_doubt() || self[undo].retried_in_doubt;
-        if may_be_done && undo.spec(&self.plan).is_some_and(|spec| !spec.idempotent) {
+        may_be_done && undo.spec(&self.plan).is_some_and(|spec| !spec.idempotent)
+    }
+
+    pub(super) fn refuse_to_undo_twice(&self, id: CallId) -> Result<(), Refusal> {
+        if self.could_undo_twice(id) {
             return conflict(format!(
                 "{} may have been done once, and is not idempotent; if the effect stands, undo it by hand, and then resolve the \
                  step with --call compensation --as succeeded",
-                self.subject(undo)
+                self.subject(id.compensation())
             ));
         }
         Ok(())

@@ -138,15 +138,19 @@ impl Run {
         now: Millis,
     ) -> Option<Ticket> {
         let id = self.wants_sent(ticket).then_some(ticket.call)?;
-        if id.undo
-            && !self[id.action()].overtaken
-            && let Some(why) = self.exposure(id.action())
-        {
-            self.record(Event::Unconfirmed { call: id.action(), why }, now);
+        if id.undo {
+            self.flag_if_exposed(id.action(), now);
         }
         let request = self[id].request.is_none().then(|| request.clone());
         self.record(Event::Sent { call: id, request, endpoint }, now);
         Some(self.ticket(id))
+    }
+
+    /// For an action that is being undone, whether by its compensation or by hand.
+    pub(super) fn flag_if_exposed(&mut self, action: CallId, now: Millis) {
+        if let Some(why) = self.exposure(action).filter(|_| !self[action].overtaken) {
+            self.record(Event::Unconfirmed { call: action, why }, now);
+        }
     }
 
     /// Why an action that is undone now may yet take effect. An event that lands late is known for a repeat.

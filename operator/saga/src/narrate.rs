@@ -285,7 +285,7 @@ impl Run {
             Event::Confirmed { .. } => "has been looked into".into(),
             Event::Forgone { .. } if self.keeps_failed_calls() => "the repair gives up the event".into(),
             Event::Forgone { .. } => "the repair skips the call".into(),
-            Event::LateEffect { .. } => "took effect after the run had gone on without it".into(),
+            Event::LateEffect { .. } => "succeeded after the run had gone on without it".into(),
             Event::Aborted { reason, step: None } if self.is_committed() => tell_wish(reason, TOO_LATE),
             Event::Moved { .. } => "took up its Saga's current definition".into(),
             Event::Erased { note } if note.is_empty() => "its data was erased".into(),

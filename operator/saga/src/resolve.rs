@@ -81,7 +81,8 @@ impl Run {
     pub(super) fn resolve(&mut self, resolution: &Resolution, now: Millis) -> Result<(), Refusal> {
         let Resolution { step: name, item, call, body, note, .. } = resolution;
         let Some(step) = self.plan.steps.iter().position(|step| step.name == *name) else {
-            return invalid(format!("there is no step {name:?}"));
+            let names = Vec::from_iter(self.plan.steps.iter().map(|step| step.name.as_str()));
+            return invalid(format!("there is no step {name:?}; the run has {}", names.join(", ")));
         };
         let succeeded = match resolution.outcome.as_str() {
             "succeeded" => true,
@@ -95,7 +96,12 @@ impl Run {
             return invalid("a body is the response of an action that succeeded, and nothing else would read it");
         }
         let word = Word { call: *call, succeeded, body: body.as_ref(), note, now };
-        let stuck_causes = self.stuck_causes_at(step, *item);
+        let mut stuck_causes = self.stuck_causes_at(step, *item);
+        if succeeded && *call == Some(WhichCall::Action) {
+            // The word on a late effect sends its compensation again, which mends an earlier failure of that too.
+            stuck_causes
+                .retain(|cause| !matches!(*cause, StuckCause::Call(id) if id.undo && self[id.action()].late_effect));
+        }
         let is_meant =
             |id: &CallId| id.step == step && item.is_none_or(|item| item == id.item) && self[*id].unconfirmed;
         let mut unconfirmed = Vec::from_iter(self.call_ids().filter(is_meant).filter(|_| stuck_causes.is_empty()));
@@ -220,6 +226,7 @@ impl Run {
                 if !self[undo].is_unknown() {
                     self.forgo(undo.step, &self.subject(undo), word.note, word.now)?;
                 }
+                self.flag_if_exposed(action, word.now);
                 self.vouch(undo, word)
             }
             (_, false) => conflict(
@@ -315,7 +322,7 @@ impl Run {
         let flagged =
             Vec::from_iter([action, action.compensation()].into_iter().filter(|&call| self[call].unconfirmed));
         if word.succeeded && !is_of_compensation && self.is_to_be_undone(action) {
-            self.may_undo_twice(action)?;
+            self.refuse_to_undo_twice(action)?;
             self.undo_again(action, word.now)?;
             if action.spec(&self.plan).is_some() {
                 self.vouch(action, word)?;

@@ -125,7 +125,7 @@ async fn a_late_effect_reaches_a_run_that_was_set_aside_once_it_is_retried() {
     slow.open();
     sagamesh_tests::until("the ledger has the response", async || entries().await != before).await;
     assert_eq!(dev.post("s/1", "retry", "").await, "200");
-    dev.when("s/1", |run| tells(run, "took effect after the run had gone on")).await;
+    dev.when("s/1", |run| tells(run, "succeeded after the run had gone on")).await;
 }
 
 #[tokio::test]
