@@ -139,7 +139,7 @@ impl Run {
         for id in Vec::from_iter(self.call_ids().filter(|&id| is_cut_off(self, id) || self[id].is_unknown())) {
             if is_cut_off(self, id) {
                 let outcome = Outcome::unknown("the engine stopped during the call".into(), Doubt::Interrupted);
-                self.record(Event::Ended { call: id, outcome }, pass.now);
+                self.record_end(id, outcome, pass.now);
             } else {
                 self.reconsider(id, pass.now);
             }

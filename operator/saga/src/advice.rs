@@ -12,8 +12,8 @@ use super::{
     stuck::StuckCause,
 };
 
-const MAY_LAND: &str = "The service may still be working on the call, so make sure that it has stopped before you trust \
-                        its records.";
+const MAY_LAND: &str = "The service may still be working on a call of this step. Make sure that it has stopped before you \
+                        trust its records, retry, or do the work by hand.";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Remedies {
@@ -36,7 +36,9 @@ impl Run {
         let may_undo_again = |id: CallId| self.is_to_be_undone(id) && !self.could_undo_twice(id);
         let may_send_again = match cause {
             Some(StuckCause::Call(call)) => !self.is_withdrawn(call),
-            Some(StuckCause::LateEffect(call)) => !call.undo && may_undo_again(call),
+            Some(StuckCause::LateEffect(call)) => {
+                !call.undo && may_undo_again(call) && !self[call.compensation()].is_open()
+            }
             _ => true,
         };
         let is_forward = matches!(self.phase, Phase::Pending | Phase::Running);
@@ -60,14 +62,13 @@ impl Run {
         let awaited = (0..self.steps.len()).filter(is_wanted).filter_map(|step| self.plan.steps[step].awaits());
         let awaited = awaited.filter(|awaits| awaits.is_for_signal() && !self.signals.contains_key(&awaits.signal));
         let awaited = Vec::from_iter(awaited);
-        let flagged = cause.and_then(|cause| cause.call()).or(unconfirmed);
-        let may_land =
-            flagged.is_some_and(|call| self[call].might_be_running() || self[call.action()].might_be_running());
+        let step = source.map(named).or(stuck_at).or(unconfirmed.map(|id| named(id.step)));
+        let may_land = self.call_ids().any(|id| self[id].may_still_land() && step == Some(named(id.step)));
         Remedies {
             advice: self
                 .advice(cause)
                 .map(|advice| if may_land { format!("{advice} {MAY_LAND}") } else { advice.into() }),
-            step: source.map(named).or(stuck_at).or(unconfirmed.map(|id| named(id.step))),
+            step,
             verbs: verbs.into_iter().filter(|(_, applies)| *applies).map(|(verb, _)| verb.into()).collect(),
             signals: awaited.iter().map(|awaits| awaits.signal.clone()).collect(),
             reject_when: awaited
@@ -115,6 +116,16 @@ impl Run {
             None if self.stuck.is_some() && self.awaits_locks() => {
                 "The run stays in the queue, and goes on when it gets its locks. Look at the run that holds them. If \
                  this one is that run's twin, abandon it: a cancel would undo what the two have in common."
+            }
+            Some(StuckCause::LateEffect(call)) if call.undo => {
+                "The step's compensation succeeded after it had been sent again or done by hand, so the step may have been \
+                 undone twice. Look in the service's own records, put that right by hand, and resolve the compensation as \
+                 succeeded."
+            }
+            Some(StuckCause::LateEffect(call)) if !self.is_to_be_undone(call) => {
+                "A call succeeded after the run had gone on without it, and no compensation will take that back. See in the \
+                 service's own records whether it was done twice, or should not stand. Put that right by hand, and resolve \
+                 the step: as succeeded if it now stands once, and as rejected if it does not."
             }
             Some(StuckCause::LateEffect(_)) => {
                 "A call succeeded after the run had gone on without it. A compensation may have caught its effect, so see \

@@ -350,6 +350,10 @@ impl CallState {
         self.activity() > Activity::Ended
     }
 
+    pub fn may_still_land(&self) -> bool {
+        self.in_flight.is_some() || self.might_be_running()
+    }
+
     pub fn is_running(&self) -> bool {
         self.activity() == Activity::Running
     }

@@ -160,7 +160,7 @@ impl Run {
     /// The call's request is no longer the one that it would be today.
     fn rebuild(&mut self, id: CallId, is_stuck: bool, now: Millis) {
         let call = &self[id];
-        let is_idempotent = id.spec(&self.plan).is_some_and(|spec| spec.idempotent);
+        let is_idempotent = self.is_idempotent(id);
         let is_out = call.is_in_doubt() || call.in_flight.is_some() || call.child.is_some();
         match &call.verdict {
             Some(Verdict::Rejected(_) | Verdict::Unsendable(_)) if is_stuck => return self.send_anew(id, now),

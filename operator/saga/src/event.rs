@@ -268,6 +268,8 @@ pub enum Uncertainty {
     BuiltFromOldResponse,
     /// Its child was abandoned, and may have left any part of its work.
     ChildAbandoned,
+    /// A person said that its work was done, while a delivery might still have been running.
+    ResolvedWhileRunning,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -7,10 +7,9 @@ use sagamesh_wire::{
 };
 
 use super::{
-    CallId, Event, Phase, Response, Run, SelectedEndpoint, Stop, Trust,
+    CallId, Event, Response, Run, SelectedEndpoint, Stop, Trust,
     call::Move,
-    conditions::reads_content,
-    event::{Outcome, Uncertainty, Verdict},
+    event::{Outcome, Verdict},
 };
 
 const EXCERPT: usize = 300;
@@ -146,32 +145,6 @@ impl Run {
         Some(self.ticket(id))
     }
 
-    /// For an action that is being undone, whether by its compensation or by hand.
-    pub(super) fn flag_if_exposed(&mut self, action: CallId, now: Millis) {
-        if let Some(why) = self.exposure(action).filter(|_| !self[action].overtaken) {
-            self.record(Event::Unconfirmed { call: action, why }, now);
-        }
-    }
-
-    /// Why an action that is undone now may yet take effect. An event that lands late is known for a repeat.
-    pub(super) fn exposure(&self, action: CallId) -> Option<Uncertainty> {
-        if self[action].child.as_ref().is_some_and(|child| child.status.end == Some(Phase::Abandoned)) {
-            return Some(Uncertainty::ChildAbandoned);
-        }
-        let spec = action.spec(&self.plan).filter(|spec| spec.origin().is_some())?;
-        let has_ended = (self.steps[action.step].has_reply && !self[action].may_have_come_twice(spec))
-            || spec.succeed_when.as_ref().is_some_and(reads_content);
-        // A step that awaits may have got a 202 that was lost.
-        let is_status_unseen = self[action].was_probed || self[action].is_unknown();
-        let was_accepted =
-            self[action].was_accepted() || (is_status_unseen && self.plan.steps[action.step].awaits().is_some());
-        if self[action].might_be_running() {
-            Some(Uncertainty::UndoneWhileRunning)
-        } else {
-            (was_accepted && !has_ended).then_some(Uncertainty::OnlyAccepted)
-        }
-    }
-
     pub fn handle(&mut self, ticket: Ticket, input: Input, now: Millis) {
         let call = ticket.call;
         let event = match input {
@@ -228,12 +201,6 @@ impl Run {
         }
     }
 
-    fn note_late_effect(&mut self, call: CallId, now: Millis) {
-        if !self[call].late_effect && self.phase != Phase::Abandoned {
-            self.record(Event::LateEffect { call }, now);
-        }
-    }
-
     fn end_attempt(&mut self, call: CallId, reply: Reply, now: Millis) {
         let body = match &reply {
             // A refusal of a credential tends to quote it, and not always in a form that could be overwritten.
@@ -244,7 +211,7 @@ impl Run {
         let body = body.filter(|body| {
             matches!(outcome, Outcome::Declined { .. } | Outcome::Unknown { .. }) && body.text() != "null"
         });
-        self.record(Event::Ended { call, outcome }, now);
+        self.record_end(call, outcome, now);
         if let Some(body) = body {
             self.record(Event::Excerpt(excerpt(body)), now);
         }

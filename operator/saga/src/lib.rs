@@ -25,6 +25,7 @@ mod locking;
 mod masking;
 mod moving;
 mod narrate;
+mod overtaking;
 mod probe;
 mod resolve;
 mod scope;

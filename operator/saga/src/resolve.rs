@@ -190,6 +190,9 @@ impl Run {
         if !is_unknown || goes_on_without {
             self.forgo(action.step, &self.subject(action), word.note, word.now)?;
         }
+        if word.succeeded {
+            self.watch_for_repeat(action, word.now);
+        }
         self.vouch(action, word)
     }
 
@@ -246,6 +249,7 @@ impl Run {
         let verdict = if call.undo { Verdict::Succeeded } else { self.verdict_of_effect(call) };
         let events = [Event::Vouched { call, response: Some(response) }, Event::Concluded { call, verdict }];
         if call.undo {
+            self.watch_for_repeat(call, now);
             events.into_iter().for_each(|event| self.record(event, now));
             return Ok(());
         }
@@ -253,7 +257,7 @@ impl Run {
     }
 
     pub(super) fn write_off(&mut self, call: CallId, now: Millis) {
-        if self[call].might_be_running() {
+        if self[call].may_still_land() {
             self.record(Event::Overtaken { call }, now);
         }
         self.record(Event::Vouched { call, response: None }, now);
@@ -296,6 +300,9 @@ impl Run {
                 Some(WhichCall::Action) => {
                     self.undo_again(call, word.now)?;
                     self.vouch(call, word)?;
+                }
+                Some(WhichCall::Compensation) if self[call.compensation()].is_open() => {
+                    self.vouch(call.compensation(), word)?
                 }
                 Some(WhichCall::Compensation) => {}
                 None => {

@@ -2,6 +2,8 @@
 
 use super::*;
 
+const SETTLE_NOW: &str = "settleTimeout: 1ms";
+
 async fn resolve(dev: &Dev, arguments: &[&str]) {
     dev.cli(&[&["resolve", "s", "1", "--step=charge"], arguments].concat()).await.unwrap();
 }
@@ -10,9 +12,13 @@ async fn stuck_on(dev: &Dev, words: &str) -> serde_json::Value {
     dev.when("s/1", |run| run["stuck"]["reason"].to_string().contains(words)).await
 }
 
+fn is_warned(run: &serde_json::Value) -> bool {
+    run["remedies"]["advice"].to_string().contains("may still be working")
+}
+
 /// A charge that has timed out, and responds when the gate opens.
 async fn slow_charge(compensate: &str) -> (Dev, Mock, Gate) {
-    let charge = step("charge", "timeout: 1s", &format!("settleTimeout: 1ms, {compensate}"));
+    let charge = step("charge", "timeout: 1s", &format!("{SETTLE_NOW}, {compensate}"));
     held_up("", &[charge], "POST /charge", reply(201).body(json!({"id": "ch-1"}))).await
 }
 
@@ -64,11 +70,81 @@ async fn a_refund_that_was_refused_before_the_charge_landed_goes_again() {
 async fn a_person_is_told_when_the_call_that_they_look_for_may_still_land() {
     for (status, may_land) in [(504, true), (500, false)] {
         for rest in [REFUND_BY_ID, REFUND_BY_ORDER, "kind: pivot"] {
-            let (dev, svc) = meshed("", &[step("charge", "", &format!("settleTimeout: 1ms, {rest}"))]).await;
+            let (dev, svc) = meshed("", &[step("charge", "", &format!("{SETTLE_NOW}, {rest}"))]).await;
             svc.on("POST /charge", [reply(status)]);
             dev.begin("s/1", "{}").await;
             let run = dev.when("s/1", |run| !run["stuck"].is_null() || !run["endedAt"].is_null()).await;
-            assert_eq!(run["remedies"]["advice"].to_string().contains("may still be working"), may_land, "{run}");
+            assert_eq!(is_warned(&run), may_land, "{run}");
         }
     }
+}
+
+#[tokio::test]
+async fn work_done_by_hand_is_flagged_when_its_call_turns_out_to_have_gone_through_too() {
+    let refund = |timeout| {
+        format!("compensate: {{url: 'http://svc/slow', idempotent: false, timeout: {timeout}}}, {SETTLE_NOW}")
+    };
+    let retriable = |timeout| {
+        format!(
+            "{{name: charge, kind: retriable, action: {{url: 'http://svc/slow', timeout: {timeout}}}, {SETTLE_NOW}}}"
+        )
+    };
+    // The call is still awaited, or has timed out.
+    for (timeout, stuck, status, flag) in [
+        ("5m", "no progress", 201, "stuck"),
+        ("5m", "no progress", 500, "unconfirmed"),
+        ("5m", "no progress", 400, ""),
+        ("1s", "unknown outcome", 201, "stuck"),
+    ] {
+        let undone = (vec![step("charge", "", &refund(timeout)), pivot("ship")], "compensation", "Compensated");
+        for (steps, call, end) in [undone, (vec![retriable(timeout)], "action", "Completed")] {
+            let (dev, svc, slow) = eventually("the call arrives before its timeout", async || {
+                let ((dev, svc), slow) = (meshed("stuckAfter: 1s", &steps).await, Gate::default());
+                svc.on("POST /ship", [reply(422)]).on("POST /slow", [reply(status).after(&slow)]);
+                dev.begin("s/1", "{}").await;
+                dev.when("s/1", |run| svc.count("POST /slow") > 0 || tells(run, "outcome unknown")).await;
+                (svc.count("POST /slow") > 0).then_some((dev, svc, slow))
+            })
+            .await;
+            let run = stuck_on(&dev, stuck).await;
+            assert!(is_warned(&run), "{run}");
+            resolve(&dev, &["--call", call, "--as=succeeded", "--note=by hand"]).await;
+            dev.ended("s/1").await;
+            slow.open();
+            dev.when("s/1", |run| tells(run, &status.to_string()) && phase(run) == format!("{end} {flag}").trim())
+                .await;
+            if !flag.is_empty() {
+                resolve(&dev, &["--call", call, "--as=succeeded"]).await;
+            }
+            assert_eq!((phase(&dev.get("s/1").await).as_str(), svc.count("POST /slow")), (end, 1));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_late_charge_that_is_refunded_by_hand_stops_the_refund_that_is_being_tried() {
+    let (dev, svc, slow) = eventually("the charge arrives before its timeout", async || {
+        let charge = step("charge", "timeout: 1s", &format!("{SETTLE_NOW}, {REFUND_BY_ORDER}"));
+        let ((dev, svc), slow) = (meshed("", &[charge]).await, Gate::default());
+        svc.on("POST /charge", [reply(201).after(&slow)]).on("POST /refund", [reply(429)]);
+        dev.begin("s/1", "{}").await;
+        dev.when("s/1", |run| svc.count("POST /refund") > 0 || !run["endedAt"].is_null()).await;
+        (svc.count("POST /charge") > 0).then_some((dev, svc, slow))
+    })
+    .await;
+    slow.open();
+    stuck_on(&dev, "late-effect").await;
+    resolve(&dev, &["--call=compensation", "--as=succeeded"]).await;
+    assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /charge")), ("Compensated", 1));
+}
+
+#[tokio::test]
+async fn work_done_by_hand_between_the_attempts_of_a_call_in_doubt_is_unconfirmed() {
+    let charge = step("charge", "retry: {backoff: {initial: 10m, max: 10m}}", "kind: retriable");
+    let (dev, svc) = meshed("stuckAfter: 1s", &[charge]).await;
+    svc.on("POST /charge", [hang_up()]);
+    dev.begin("s/1", "{}").await;
+    dev.when("s/1", |run| tells(run, "outcome unknown") && !run["stuck"].is_null()).await;
+    resolve(&dev, &["--as=succeeded", "--note=by hand"]).await;
+    assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /charge")), ("Completed unconfirmed", 1));
 }

@@ -1,0 +1,74 @@
+//! Calls that may still land after the run has gone on without them.
+
+use sagamesh_wire::time::Millis;
+
+use super::{
+    CallId, Event, Phase, Run,
+    conditions::reads_content,
+    event::{Outcome, Uncertainty},
+};
+
+impl Run {
+    /// For an action that is being undone, whether by its compensation or by hand.
+    pub(super) fn flag_if_exposed(&mut self, action: CallId, now: Millis) {
+        if let Some(why) = self.exposure(action).filter(|_| !self[action].overtaken) {
+            self.record(Event::Unconfirmed { call: action, why }, now);
+        }
+    }
+
+    /// Why an action that is undone now may yet take effect. An event that lands late is known for a repeat.
+    pub(super) fn exposure(&self, action: CallId) -> Option<Uncertainty> {
+        if self[action].child.as_ref().is_some_and(|child| child.status.end == Some(Phase::Abandoned)) {
+            return Some(Uncertainty::ChildAbandoned);
+        }
+        let spec = action.spec(&self.plan).filter(|spec| spec.origin().is_some())?;
+        let has_ended = (self.steps[action.step].has_reply && !self[action].may_have_come_twice(spec))
+            || spec.succeed_when.as_ref().is_some_and(reads_content);
+        // A step that awaits may have got a 202 that was lost.
+        let is_status_unseen = self[action].was_probed || self[action].is_unknown();
+        let was_accepted =
+            self[action].was_accepted() || (is_status_unseen && self.plan.steps[action.step].awaits().is_some());
+        if self[action].might_be_running() {
+            Some(Uncertainty::UndoneWhileRunning)
+        } else {
+            (was_accepted && !has_ended).then_some(Uncertainty::OnlyAccepted)
+        }
+    }
+
+    pub(super) fn note_late_effect(&mut self, call: CallId, now: Millis) {
+        if !self[call].late_effect && self.phase != Phase::Abandoned {
+            self.record(Event::LateEffect { call }, now);
+        }
+    }
+
+    /// A person says that this call's work is done. They may have done it themselves, so a delivery that lands now could
+    /// be its second time.
+    pub(super) fn watch_for_repeat(&mut self, call: CallId, now: Millis) {
+        let state = &self[call];
+        if !state.may_still_land() || self.is_idempotent(call) {
+            return;
+        }
+        // No response is awaited, and the ledger reports only on keys that have been closed.
+        let is_unwatched = state.is_open() && state.in_flight.is_none() && !state.is_settling();
+        let why = Uncertainty::ResolvedWhileRunning;
+        self.record(if is_unwatched { Event::Unconfirmed { call, why } } else { Event::Overtaken { call } }, now);
+    }
+
+    /// Records the end of an attempt, which a person's word may have overtaken.
+    pub(super) fn record_end(&mut self, call: CallId, outcome: Outcome, now: Millis) {
+        let has_succeeded = matches!(outcome, Outcome::Succeeded(_));
+        self.record(Event::Ended { call, outcome }, now);
+        if !self[call].vouched || !self[call].overtaken {
+            return;
+        }
+        if has_succeeded {
+            self.note_late_effect(call, now);
+        } else if self[call].is_in_doubt() && !self.is_idempotent(call) && self.phase != Phase::Abandoned {
+            self.record(Event::Unconfirmed { call, why: Uncertainty::ResolvedWhileRunning }, now);
+        }
+    }
+
+    pub(super) fn is_idempotent(&self, call: CallId) -> bool {
+        call.spec(&self.plan).is_some_and(|spec| spec.idempotent)
+    }
+}
