@@ -113,7 +113,8 @@ async fn attend_to_held(api: SocketAddr, plain: &Consumer, held: &mut BTreeSet<N
             request(api, &format!("POST {path}/retry"), "").await?;
             continue;
         }
-        assert_eq!(run["steps"][0]["state"], "Unknown", "{run:#}");
+        // A journal may bring the response after the delivery was resolved. The audit shows whether it came twice.
+        assert!(run["steps"][0]["state"] == "Unknown" || run["stuck"]["reason"] == "late-effect", "{run:#}");
         let event: Numbered = serde_json::from_value(run["input"]["data"].clone()).unwrap();
         held.insert(event);
         let outcome = if plain.has(event) { "succeeded" } else { "rejected" };
