@@ -118,8 +118,8 @@ impl Run {
                  this one is that run's twin, abandon it: a cancel would undo what the two have in common."
             }
             Some(StuckCause::LateEffect(call)) if call.undo => {
-                "The step's compensation succeeded after it had been sent again or done by hand, so the step may have been \
-                 undone twice. Look in the service's own records, put that right by hand, and resolve the compensation as \
+                "The step's compensation succeeded after the run had gone on without it, so the step may have been undone \
+                 once too often. Look in the service's own records, put that right by hand, and resolve the compensation as \
                  succeeded."
             }
             Some(StuckCause::LateEffect(call)) if !self.is_to_be_undone(call) => {

@@ -234,7 +234,7 @@ impl Run {
         Ok(())
     }
 
-    fn could_act_twice(&self, cause: StuckCause) -> bool {
+    pub(super) fn could_act_twice(&self, cause: StuckCause) -> bool {
         match cause {
             // A delivery keeps its key, and an action that is idempotent by its key would get a new one.
             StuckCause::Call(id) => {
@@ -247,6 +247,7 @@ impl Run {
     }
 
     pub(super) fn send_anew(&mut self, call: CallId, now: Millis) {
+        self.flag_if_repeated(call, now);
         self.record(Event::Renewed { call }, now);
         self.record(Event::Hurried { call }, now);
     }

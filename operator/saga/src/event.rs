@@ -268,8 +268,10 @@ pub enum Uncertainty {
     BuiltFromOldResponse,
     /// Its child was abandoned, and may have left any part of its work.
     ChildAbandoned,
-    /// A person said that its work was done, while a delivery might still have been running.
+    /// A person's word ended it, while a delivery might still have been running.
     ResolvedWhileRunning,
+    /// It was sent under a new key, while a delivery might still have been running.
+    RetriedWhileRunning,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

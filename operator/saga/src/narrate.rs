@@ -41,7 +41,8 @@ fn tell_uncertainty(why: Uncertainty) -> &'static str {
         Uncertainty::CannotBeUndone => "failed and may have had an effect, and there is no compensation to send",
         Uncertainty::OutlivedLocks => "has an attempt that might still land, after the next run has its locks",
         Uncertainty::BuiltFromOldResponse => "was sent with a response as that was before its correction",
-        Uncertainty::ResolvedWhileRunning => "was resolved while its call was on its way, and may have been done twice",
+        Uncertainty::ResolvedWhileRunning => "was resolved while its call might still be running",
+        Uncertainty::RetriedWhileRunning => "was sent again while its call might still be running",
         Uncertainty::ChildAbandoned => "has a child that was abandoned, and may have left any part of its work",
     }
 }

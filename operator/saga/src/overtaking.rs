@@ -6,6 +6,7 @@ use super::{
     CallId, Event, Phase, Run,
     conditions::reads_content,
     event::{Outcome, Uncertainty},
+    stuck::StuckCause,
 };
 
 impl Run {
@@ -52,6 +53,13 @@ impl Run {
         let is_unwatched = state.is_open() && state.in_flight.is_none() && !state.is_settling();
         let why = Uncertainty::ResolvedWhileRunning;
         self.record(if is_unwatched { Event::Unconfirmed { call, why } } else { Event::Overtaken { call } }, now);
+    }
+
+    /// For a call that is about to go out under a new key. Only a success of the old one would ever be heard of.
+    pub(super) fn flag_if_repeated(&mut self, call: CallId, now: Millis) {
+        if self[call].might_be_running() && self.could_act_twice(StuckCause::Call(call)) {
+            self.record(Event::Unconfirmed { call, why: Uncertainty::RetriedWhileRunning }, now);
+        }
     }
 
     /// Records the end of an attempt, which a person's word may have overtaken.

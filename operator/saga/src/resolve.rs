@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     CallId, Event, Refusal, Response, Run,
     command::conflict,
-    event::{AwaitEnd, Verdict},
+    event::{AwaitEnd, Uncertainty, Verdict},
     stuck::StuckCause,
 };
 
@@ -222,6 +222,9 @@ impl Run {
                         Event::Concluded { call: undo, verdict: Verdict::Rejected("was withdrawn".into()) },
                         word.now,
                     );
+                }
+                if self[undo].may_still_land() && !self.is_idempotent(undo) {
+                    self.record(Event::Unconfirmed { call: undo, why: Uncertainty::ResolvedWhileRunning }, word.now);
                 }
                 self.vouch(action, word)
             }

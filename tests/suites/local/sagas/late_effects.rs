@@ -148,3 +148,37 @@ async fn work_done_by_hand_between_the_attempts_of_a_call_in_doubt_is_unconfirme
     resolve(&dev, &["--as=succeeded", "--note=by hand"]).await;
     assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /charge")), ("Completed unconfirmed", 1));
 }
+
+#[tokio::test]
+async fn a_call_that_is_sent_again_while_it_may_still_land_leaves_the_run_unconfirmed() {
+    let refunded = [
+        step("charge", "", "compensate: {url: 'http://svc/twice', idempotent: false}, settleTimeout: 1ms"),
+        pivot("ship"),
+    ];
+    let charged = ["{name: charge, kind: pivot, action: {url: 'http://svc/twice'}, settleTimeout: 1ms}".to_owned()];
+    for (steps, end) in [(&refunded[..], "Compensated"), (&charged, "Completed")] {
+        for (status, flag) in [(504, " unconfirmed"), (500, "")] {
+            let (dev, svc) = meshed("", steps).await;
+            svc.on("POST /ship", [reply(422)]).on("POST /twice", [reply(status), reply(200)]);
+            dev.begin("s/1", "{}").await;
+            stuck_on(&dev, "unknown outcome").await;
+            dev.cli(&["retry", "s", "1"]).await.unwrap();
+            assert_eq!(phase(&dev.ended("s/1").await), format!("{end}{flag}"));
+            if !flag.is_empty() {
+                resolve(&dev, &["--as=rejected"]).await;
+            }
+            assert_eq!((phase(&dev.get("s/1").await).as_str(), svc.count("POST /twice")), (end, 2));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_refund_that_may_still_land_is_not_forgotten_with_its_charge() {
+    let refund = REFUND_BY_ORDER.replace("true", "false");
+    let (dev, svc) = meshed("", &[step("charge", "", &format!("{SETTLE_NOW}, {refund}"))]).await;
+    svc.on("POST /charge", [reply(500)]).on("POST /refund", [reply(504)]);
+    dev.begin("s/1", "{}").await;
+    stuck_on(&dev, "the compensation of step charge has an unknown outcome").await;
+    resolve(&dev, &["--call=action", "--as=rejected"]).await;
+    assert_eq!(phase(&dev.ended("s/1").await), "Compensated unconfirmed");
+}

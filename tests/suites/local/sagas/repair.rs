@@ -122,7 +122,8 @@ async fn an_effect_that_a_repair_passed_over_is_flagged_when_it_lands() {
         let (dev, _svc, slow) = held_up("", std::slice::from_ref(&pivot), "POST /p", reply(200)).await;
         dev.stuck("s/1").await;
         dev.post("s/1", verb, body).await;
-        assert_eq!(phase(&dev.ended("s/1").await), end);
+        let flag = if verb == "retry" { " unconfirmed" } else { "" };
+        assert_eq!(phase(&dev.ended("s/1").await), format!("{end}{flag}"));
         slow.open();
         assert_eq!(dev.stuck("s/1").await["stuck"]["reason"], "late-effect");
         assert_eq!(dev.post("s/1", "retry", "").await, "409 conflict");
