@@ -33,7 +33,8 @@ pub struct Remedies {
 impl Run {
     pub fn remedies(&self) -> Remedies {
         let (cause, is_stuck) = (self.stuck_causes().first().copied(), self.stuck.is_some());
-        let may_undo_again = |id: CallId| self.is_to_be_undone(id) && !self.could_undo_twice(id);
+        let may_undo_again =
+            |id: CallId| self.is_to_be_undone(id) && !self.could_undo_twice(id) && !self.has_given_up_its_data();
         let may_send_again = match cause {
             Some(StuckCause::Call(call)) => !self.is_withdrawn(call),
             Some(StuckCause::LateEffect(call)) => {
@@ -63,7 +64,8 @@ impl Run {
         let awaited = awaited.filter(|awaits| awaits.is_for_signal() && !self.signals.contains_key(&awaits.signal));
         let awaited = Vec::from_iter(awaited);
         let step = source.map(named).or(stuck_at).or(unconfirmed.map(|id| named(id.step)));
-        let may_land = self.call_ids().any(|id| self[id].may_still_land() && step == Some(named(id.step)));
+        let is_out = |id: CallId| self[id].may_still_land() || self[id].has_straggler;
+        let may_land = self.call_ids().any(|id| is_out(id) && step == Some(named(id.step)));
         Remedies {
             advice: self
                 .advice(cause)

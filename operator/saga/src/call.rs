@@ -59,6 +59,8 @@ pub struct CallState {
     pub late_effect: bool,
     /// A person had it sent again while an earlier generation's outcome was unknown.
     pub retried_in_doubt: bool,
+    /// A delivery under an earlier key might still have been running when this one began.
+    pub has_straggler: bool,
     /// A person said that it did not happen.
     pub written_off: bool,
     /// What is known of it rests on a person's word.
@@ -298,6 +300,7 @@ impl CallState {
         let Self { generation, last_at, unconfirmed, late_effect, .. } = *self;
         let Counters { serial, total_attempts, tries, .. } = self.counters;
         let retried_in_doubt = self.retried_in_doubt || self.is_unknown() || (self.written_off && self.overtaken);
+        let has_straggler = (self.has_straggler || self.might_be_running()) && !self.vouched && !self.confirmed;
         let (generation, serial) = (generation + 1, serial + 1);
         *self = Self {
             generation,
@@ -306,6 +309,7 @@ impl CallState {
             unconfirmed,
             late_effect,
             retried_in_doubt,
+            has_straggler,
             ..Self::default()
         };
     }

@@ -292,6 +292,12 @@ impl Run {
         if self.is_erased {
             return conflict(NOTHING_TO_SEND);
         }
+        if self.has_given_up_its_data() {
+            return conflict(
+                "the run has released its locks, so its compensation could undo a later run's work; undo the effect by \
+                 hand, and resolve the step with --call compensation --as succeeded",
+            );
+        }
         if self[id.compensation()].is_open() {
             return conflict("the step's first compensation is still going on; try again when it has ended");
         }

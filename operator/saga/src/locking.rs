@@ -31,6 +31,16 @@ impl Run {
         self.locks == LockState::Held
     }
 
+    /// A turn under `maxConcurrentRuns` guards no data.
+    fn guards_data(&self) -> bool {
+        self.start.all_locks().any(|lock| lock.capacity.is_none())
+    }
+
+    /// Its data may be another run's by now, and it cannot queue again, since queues are in the order of the starts.
+    pub(super) fn has_given_up_its_data(&self) -> bool {
+        self.locks == LockState::Free && self.guards_data()
+    }
+
     fn needs_a_turn(&self) -> bool {
         self.start.locks.iter().any(|lock| lock.capacity.is_some())
     }
@@ -85,8 +95,7 @@ impl Run {
         if self.locks == LockState::Free || !(self.phase.is_end() || self.is_dead_letter()) {
             return;
         }
-        // A turn under `maxConcurrentRuns` guards no data.
-        let guards_data = self.start.all_locks().any(|lock| lock.capacity.is_none());
+        let guards_data = self.guards_data();
         let calls = Vec::from_iter(self.call_ids().filter(|&id| guards_data && !self.is_notice(id)));
         let mut is_quiet = true;
         for &id in &calls {
@@ -113,9 +122,9 @@ impl Run {
 
     fn may_land_late(&self, id: CallId) -> bool {
         let call = &self[id];
-        let is_settled = call.vouched || call.confirmed || matches!(call.verdict, Some(Verdict::Rejected(_)));
-        call.might_be_running()
-            && !is_settled
+        let is_running = call.might_be_running() && !matches!(call.verdict, Some(Verdict::Rejected(_)));
+        (is_running || call.has_straggler)
+            && !(call.vouched || call.confirmed)
             && self.phase != Phase::Abandoned
             && id.spec(&self.plan).is_some_and(|spec| spec.changes_a_service())
     }

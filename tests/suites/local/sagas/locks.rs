@@ -87,3 +87,32 @@ async fn locks_outlast_a_call_that_is_still_running_and_a_stuck_run() {
     dev.post("s/1", "abandon", "").await;
     assert_eq!(phase(&dev.ended("s/2").await), "Completed");
 }
+
+#[tokio::test]
+async fn a_run_that_has_let_its_locks_go_sends_no_compensation() {
+    let (dev, svc) = meshed("locks: {keys: [k]}", &[step("a", "", "settleTimeout: 1ms")]).await;
+    svc.on("POST /a", [reply(504), reply(200)]);
+    dev.begin("s/1", "{}").await;
+    let run = dev.when("s/1", |run| tells(run, "released its locks")).await;
+    assert_eq!((phase(&run).as_str(), &run["remedies"]["verbs"]), ("Compensated unconfirmed", &json!(["resolve"])));
+    assert_eq!(phase(&dev.run("s/2", "{}").await), "Completed");
+    let resolve = ["resolve", "s", "1", "--step=a", "--as=succeeded"];
+    for repair in [&resolve[..], &["retry", "s", "1"]] {
+        let refusal = dev.cli(repair).await.unwrap_err();
+        assert!(refusal.contains("released its locks"), "{refusal}");
+    }
+    dev.cli(&[&resolve[..], &["--call=compensation"]].concat()).await.unwrap();
+    assert_eq!((phase(&dev.get("s/1").await).as_str(), svc.count("DELETE /a")), ("Compensated", 1));
+}
+
+#[tokio::test]
+async fn a_new_key_does_not_hide_a_compensation_that_may_land_after_the_locks() {
+    let (dev, svc) = meshed("locks: {keys: [k]}", &[step("a", "", "settleTimeout: 1ms"), pivot("z")]).await;
+    svc.on("POST /z", [reply(422)]).on("DELETE /a", [reply(504), reply(422), reply(200)]);
+    dev.begin("s/1", "{}").await;
+    dev.stuck("s/1").await;
+    dev.cli(&["retry", "s", "1"]).await.unwrap();
+    let run = dev.when("s/1", |run| tells(run, "released its locks")).await;
+    assert_eq!(phase(&run), "Compensated unconfirmed");
+    assert!(run["remedies"]["advice"].to_string().contains("may still be working"), "{run}");
+}
