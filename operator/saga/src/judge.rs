@@ -63,7 +63,7 @@ impl Run {
         // A replay is the first delivery's own result, and asking again would only get it again.
         let is_replay = self[id].is_in_doubt() && response.headers.get("idempotent-replayed").is_some();
         let is_conflict = response.status == 409 && !is_replay;
-        let is_idempotent = id.spec(&self.plan).is_some_and(|spec| spec.idempotent);
+        let is_idempotent = self.is_idempotent(id);
         let is_resend = self[id].is_in_doubt() && is_idempotent;
         match self.judge(id, response, declines) {
             Outcome::Declined { why, .. } => Outcome::Declined { why, status, retry_after },

@@ -94,6 +94,10 @@ async fn held_up(fields: &str, steps: &[String], line: &str, response: Reply) ->
     .await
 }
 
+async fn stuck_on(dev: &Dev, words: &str) -> serde_json::Value {
+    dev.when("s/1", |run| run["stuck"]["reason"].to_string().contains(words)).await
+}
+
 /// With a sidecar in front of the service, and without.
 async fn both(fields: &str, steps: &[String]) -> [(Dev, Mock); 2] {
     tokio::join!(meshed(fields, steps), plain(fields, steps)).into()

@@ -8,10 +8,6 @@ async fn resolve(dev: &Dev, arguments: &[&str]) -> Result<String, String> {
     dev.cli(&[&["resolve", "s", "1"], arguments].concat()).await
 }
 
-async fn stuck_on(dev: &Dev, words: &str) {
-    dev.when("s/1", |run| run["stuck"]["reason"].to_string().contains(words)).await;
-}
-
 #[tokio::test]
 async fn a_mistyped_id_can_be_corrected_and_the_refund_follows_it() {
     for (typo, fields, end) in

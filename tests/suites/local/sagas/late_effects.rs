@@ -8,10 +8,6 @@ async fn resolve(dev: &Dev, arguments: &[&str]) {
     dev.cli(&[&["resolve", "s", "1", "--step=charge"], arguments].concat()).await.unwrap();
 }
 
-async fn stuck_on(dev: &Dev, words: &str) -> serde_json::Value {
-    dev.when("s/1", |run| run["stuck"]["reason"].to_string().contains(words)).await
-}
-
 fn is_warned(run: &serde_json::Value) -> bool {
     run["remedies"]["advice"].to_string().contains("may still be working")
 }
