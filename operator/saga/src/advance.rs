@@ -98,13 +98,14 @@ type Stage = fn(&mut Run, &mut Pass<'_>);
 impl Run {
     /// `busy` are the calls whose last effect has not been answered yet.
     pub fn advance(&mut self, now: Millis, busy: &BTreeSet<CallId>) -> Next {
-        const STAGES: [Stage; 11] = [
+        const STAGES: [Stage; 12] = [
             Run::recover,
             Run::go_forward,
             Run::give_back,
             Run::keep_time,
             Run::go_back,
             Run::finish,
+            Run::close_overtaken_keys,
             Run::linger,
             Run::abandon_children,
             Run::announce,

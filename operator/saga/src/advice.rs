@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     CallId, Command, Phase, Refusal, Run,
-    event::{AwaitEnd, Verdict},
+    event::{AwaitEnd, Uncertainty, Verdict},
     stuck::StuckCause,
 };
 
@@ -33,13 +33,10 @@ pub struct Remedies {
 impl Run {
     pub fn remedies(&self) -> Remedies {
         let (cause, is_stuck) = (self.stuck_causes().first().copied(), self.stuck.is_some());
-        let may_undo_again =
-            |id: CallId| self.is_to_be_undone(id) && !self.could_undo_twice(id) && !self.has_given_up_its_data();
+        let may_undo_again = |id: CallId| self.check_undo_again(id).is_ok() && !self.could_undo_twice(id);
         let may_send_again = match cause {
             Some(StuckCause::Call(call)) => !self.is_withdrawn(call),
-            Some(StuckCause::LateEffect(call)) => {
-                !call.undo && may_undo_again(call) && !self[call.compensation()].is_open()
-            }
+            Some(StuckCause::LateEffect(call)) => may_undo_again(call),
             _ => true,
         };
         let is_forward = matches!(self.phase, Phase::Pending | Phase::Running);
@@ -52,7 +49,7 @@ impl Run {
         let stuck_at = self.stuck.as_ref().and_then(|stuck| stuck.step.clone());
         let verbs = [
             ("retry", (acts && is_on_a_step && may_send_again) || may_reopen),
-            ("resolve", is_on_a_step || unconfirmed.is_some()),
+            ("resolve", is_on_a_step || unconfirmed.is_some_and(|id| id.undo || !self[id].is_open())),
             (
                 "cancel",
                 acts && self.can_turn_back() && is_forward && self.abort_reason.is_none() && !self.is_committed(),
@@ -64,7 +61,9 @@ impl Run {
         let awaited = awaited.filter(|awaits| awaits.is_for_signal() && !self.signals.contains_key(&awaits.signal));
         let awaited = Vec::from_iter(awaited);
         let step = source.map(named).or(stuck_at).or(unconfirmed.map(|id| named(id.step)));
-        let is_out = |id: CallId| self[id].may_still_land() || self[id].has_straggler;
+        let is_out = |id: CallId| {
+            self[id].may_still_land() || self[id].has_straggler || self.exposure(id) == Some(Uncertainty::OnlyAccepted)
+        };
         let may_land = self.call_ids().any(|id| is_out(id) && step == Some(named(id.step)));
         Remedies {
             advice: self
@@ -90,6 +89,7 @@ impl Run {
     }
 
     fn advice(&self, cause: Option<StuckCause>) -> Option<&'static str> {
+        let can_send_nothing = self.is_erased || self.has_given_up_its_data();
         Some(match cause {
             None if self.stuck.is_some() && self.plan.is_tracked() => {
                 "The run only follows events, and goes on when this one comes. See whether the service that owes it got the \
@@ -129,6 +129,12 @@ impl Run {
                  service's own records whether it was done twice, or should not stand. Put that right by hand, and resolve \
                  the step: as succeeded if it now stands once, and as rejected if it does not."
             }
+            Some(StuckCause::LateEffect(_)) if can_send_nothing => {
+                "A call succeeded after the run had gone on without it. A compensation may have caught its effect, so see \
+                 whether that still stands. The run can send no compensation any more. So if it does, undo it by hand, \
+                 minding what later runs have done, and resolve the compensation as succeeded. If not, resolve the step as \
+                 rejected."
+            }
             Some(StuckCause::LateEffect(_)) => {
                 "A call succeeded after the run had gone on without it. A compensation may have caught its effect, so see \
                  whether that still stands. If so, resolve the action as succeeded, which sends its compensation again; \
@@ -141,6 +147,12 @@ impl Run {
             None if self.stuck.is_some() => {
                 "The run is still trying. Mend whatever makes the call fail, and it goes on by itself; retry only \
                  hurries it."
+            }
+            None if self.is_unconfirmed() && can_send_nothing => {
+                "A step may have left an effect that the phase does not tell of; the timeline says why. Look in that \
+                 service's own records. If there is none, resolve the step as rejected. The run can send no compensation any \
+                 more. So if there is one, undo it by hand, minding what later runs have done, and resolve the compensation \
+                 as succeeded."
             }
             None if self.is_unconfirmed() => {
                 "A step may have left an effect that the phase does not tell of; the timeline says why. Look in that \

@@ -358,6 +358,11 @@ impl CallState {
         self.in_flight.is_some() || self.might_be_running()
     }
 
+    pub fn was_overtaken_with_an_open_key(&self) -> bool {
+        let is_key_open = self.ledger.is_some() && self.settling.is_none();
+        self.vouched && self.overtaken && is_key_open && self.is_in_doubt() && self.in_flight.is_none()
+    }
+
     pub fn is_running(&self) -> bool {
         self.activity() == Activity::Running
     }

@@ -81,7 +81,7 @@ impl Run {
         format!("{:.170}.{}.{:.12}", self.start.id, self.plan.steps[call.step].name, digest)
     }
 
-    fn child(&self, call: CallId) -> Option<Relative> {
+    pub(super) fn child(&self, call: CallId) -> Option<Relative> {
         let saga =
             call.spec(&self.plan)?.child().filter(|_| self[call].child.is_some() || self[call].may_have_arrived())?;
         Some(Relative { saga: saga.into(), id: self.child_id(call) })

@@ -217,6 +217,7 @@ impl Run {
                 StuckCause::Call(call) => self.send_anew(call, now),
                 StuckCause::Step(step) => self.record(Event::Reopened { step }, now),
                 StuckCause::LateEffect(action) if !action.undo && self.could_undo_twice(action) => {
+                    self.check_undo_again(action)?;
                     return conflict(format!(
                         "{} may have caught this effect, and is not idempotent; if the service's records show that the \
                          effect stands, resolve the step with --call action --as succeeded, which sends it again",
@@ -284,8 +285,7 @@ impl Run {
         Ok(())
     }
 
-    /// Sends a step's compensation once more, and opens the run again if it had ended.
-    pub(super) fn undo_again(&mut self, id: CallId, now: Millis) -> Result<(), Refusal> {
+    pub(super) fn check_undo_again(&self, id: CallId) -> Result<(), Refusal> {
         if !self.is_to_be_undone(id) || (id.undo && self[id].late_effect) {
             return conflict("no compensation can take this effect back; deal with it by hand, and resolve the step");
         }
@@ -301,6 +301,12 @@ impl Run {
         if self[id.compensation()].is_open() {
             return conflict("the step's first compensation is still going on; try again when it has ended");
         }
+        Ok(())
+    }
+
+    /// Sends a step's compensation once more, and opens the run again if it had ended.
+    pub(super) fn undo_again(&mut self, id: CallId, now: Millis) -> Result<(), Refusal> {
+        self.check_undo_again(id)?;
         self.send_anew(id.compensation(), now);
         match self.phase {
             Phase::Compensated => self.record(Event::Undoing, now),

@@ -193,7 +193,7 @@ impl Run {
 
     /// The run may read a late success before it is [told](Self::report) of it, and must not let go of its locks then.
     fn take_reading(&mut self, call: CallId, reading: &Reading, pods_ended: bool, now: Millis) {
-        let was_running = self[call].is_running();
+        let was_running = self[call].is_running() || self[call].was_overtaken_with_an_open_key();
         self.record(Event::Investigated { call, evidence: self.judge_reading(call, reading, pods_ended) }, now);
         let has_landed = was_running && !self[call].is_running() && reading.status.is_some_and(|status| status < 400);
         if has_landed && self[call].overtaken {

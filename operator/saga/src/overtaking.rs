@@ -4,6 +4,7 @@ use sagamesh_wire::time::Millis;
 
 use super::{
     CallId, Event, Phase, Run,
+    advance::Pass,
     conditions::reads_content,
     event::{Outcome, Uncertainty},
     stuck::StuckCause,
@@ -46,13 +47,20 @@ impl Run {
     /// be its second time.
     pub(super) fn watch_for_repeat(&mut self, call: CallId, now: Millis) {
         let state = &self[call];
-        if !state.may_still_land() || self.is_idempotent(call) {
+        if !(state.may_still_land() || state.has_straggler) || self.is_idempotent(call) {
             return;
         }
-        // No response is awaited, and the ledger reports only on keys that have been closed.
-        let is_unwatched = state.is_open() && state.in_flight.is_none() && !state.is_settling();
+        // No response is awaited that would tell how it ended, and the ledger may never hear.
+        let is_unwatched = state.is_open() && (state.in_flight.is_none() || state.has_straggler);
         let why = Uncertainty::ResolvedWhileRunning;
         self.record(if is_unwatched { Event::Unconfirmed { call, why } } else { Event::Overtaken { call } }, now);
+    }
+
+    /// The ledger reports only on keys that have been closed, and a person's word ends a call before its key is.
+    pub(super) fn close_overtaken_keys(&mut self, pass: &mut Pass<'_>) {
+        for call in self.call_ids().filter(|&call| self[call].was_overtaken_with_an_open_key()) {
+            self.investigate(call, 0, pass);
+        }
     }
 
     /// For a call that is about to go out under a new key. Only a success of the old one would ever be heard of.

@@ -150,7 +150,7 @@ impl Run {
         // A call that is retried without end can be stopped too, by doing its work by hand.
         let persistent = |id: &CallId| {
             self[*id].is_open()
-                && self[*id].child.is_none()
+                && self.child(*id).is_none()
                 && self
                     .terms(&self.plan, *id)
                     .is_some_and(|terms| terms.persistent || self.plan.steps[id.step].kind == Kind::Retriable)
@@ -304,10 +304,7 @@ impl Run {
                     self.undo_again(call, word.now)?;
                     self.vouch(call, word)?;
                 }
-                Some(WhichCall::Compensation) if self[call.compensation()].is_open() => {
-                    self.vouch(call.compensation(), word)?
-                }
-                Some(WhichCall::Compensation) => {}
+                Some(WhichCall::Compensation) => self.stop_compensation(call.compensation(), word)?,
                 None => {
                     return invalid(
                         "say with --call whether the action's effect stands, so that it is undone again, or you have done \
@@ -331,6 +328,10 @@ impl Run {
         }
         let flagged =
             Vec::from_iter([action, action.compensation()].into_iter().filter(|&call| self[call].unconfirmed));
+        // Whether it acted twice cannot be seen before its last delivery has ended.
+        if let Some(&open) = flagged.iter().find(|&&call| self[call].is_open() && !(call.undo && is_of_compensation)) {
+            return conflict(format!("{} is still being tried; look again when it has ended", self.subject(open)));
+        }
         if word.succeeded && !is_of_compensation && self.is_to_be_undone(action) {
             self.refuse_to_undo_twice(action)?;
             self.undo_again(action, word.now)?;
@@ -340,6 +341,51 @@ impl Run {
             self.require_sendable(action.compensation())?;
         }
         flagged.into_iter().for_each(|call| self.record(Event::Confirmed { call }, word.now));
-        Ok(())
+        if is_of_compensation { self.stop_compensation(action.compensation(), word) } else { Ok(()) }
+    }
+
+    /// A flagged step has been undone by hand, so a compensation that the run still owes must not go as well.
+    fn stop_compensation(&mut self, undo: CallId, word: &Word<'_>) -> Result<(), Refusal> {
+        let state = &self.steps[undo.step];
+        let is_owed =
+            self.is_to_be_undone(undo) && state.owes_undo(&self.plan.steps[undo.step], &state.units[undo.item]);
+        if !is_owed || self.stuck_causes().contains(&StuckCause::Call(undo)) {
+            return Ok(());
+        }
+        if self[undo].verdict.is_none() {
+            if self.child(undo).is_some() {
+                return conflict(format!("{} is a run that is still going on; repair that run", self.subject(undo)));
+            }
+            self.forgo(undo.step, &self.subject(undo), word.note, word.now)?;
+        }
+        self.vouch(undo, word)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use sagamesh_crds::saga::Plan;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Command, Effect, Input, Reply, SelectedEndpoint, Start};
+
+    #[test]
+    fn a_child_that_may_have_started_is_not_left_behind_on_a_persons_word() {
+        let step = json!({"name": "a", "kind": "retriable", "action": {"saga": "child"}});
+        let plan = Plan::read(&json!({"stuckAfter": "1s", "steps": [step]})).unwrap();
+        let mut run = Run::new(Arc::new(plan), Start::of(Json::null()), 0);
+        let (ticket, Effect::SelectEndpoint { request, .. }) = run.advance(0, &BTreeSet::new()).effects.remove(0)
+        else {
+            panic!("the child is not started");
+        };
+        let sent = run.record_intent(ticket, &request, SelectedEndpoint::default(), 0).unwrap();
+        run.handle(sent, Input::Replied(Reply::Lost("the store failed".into())), 0);
+        run.advance(2000, &BTreeSet::new());
+        assert!(run.stuck.is_some());
+        let word = serde_json::from_value(json!({"step": "a", "as": "succeeded", "note": "by hand"})).unwrap();
+        assert_eq!(run.obey(Command::Resolve(word), 2000).unwrap_err().to_string(), "step a is not stuck");
     }
 }

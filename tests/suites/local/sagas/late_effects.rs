@@ -130,8 +130,30 @@ async fn a_late_charge_that_is_refunded_by_hand_stops_the_refund_that_is_being_t
     .await;
     slow.open();
     stuck_on(&dev, "late-effect").await;
-    resolve(&dev, &["--call=compensation", "--as=succeeded"]).await;
+    resolve(&dev, &["--call=compensation", "--as=succeeded", "--note=by hand"]).await;
     assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /charge")), ("Compensated", 1));
+}
+
+#[tokio::test]
+async fn an_unconfirmed_charge_that_is_refunded_by_hand_stops_the_refund_that_is_being_tried() {
+    let (dev, svc) = meshed("", &[step("charge", "", &format!("{SETTLE_NOW}, {REFUND_BY_ORDER}"))]).await;
+    svc.on("POST /charge", [reply(504)]).on("POST /refund", [reply(429)]);
+    dev.begin("s/1", "{}").await;
+    dev.when("s/1", |run| run["unconfirmed"] == true).await;
+    let by_hand = ["resolve", "s", "1", "--step=charge", "--call=compensation", "--as=succeeded"];
+    let refusal = dev.cli(&by_hand).await.unwrap_err();
+    assert!(refusal.contains("would skip the call of the compensation"), "{refusal}");
+    dev.cli(&[&by_hand[..], &["--note=by hand"]].concat()).await.unwrap();
+    assert_eq!(phase(&dev.ended("s/1").await), "Compensated");
+}
+
+#[tokio::test]
+async fn a_person_is_told_that_work_which_was_only_accepted_may_still_land() {
+    let (dev, svc) = meshed("", &[step("charge", "", REFUND_BY_ORDER), pivot("ship")]).await;
+    svc.on("POST /charge", [reply(202)]).on("POST /ship", [reply(422)]);
+    dev.begin("s/1", "{}").await;
+    let run = dev.ended("s/1").await;
+    assert_eq!((phase(&run).as_str(), is_warned(&run)), ("Compensated unconfirmed", true), "{run}");
 }
 
 #[tokio::test]
@@ -143,6 +165,42 @@ async fn work_done_by_hand_between_the_attempts_of_a_call_in_doubt_is_unconfirme
     dev.when("s/1", |run| tells(run, "outcome unknown") && !run["stuck"].is_null()).await;
     resolve(&dev, &["--as=succeeded", "--note=by hand"]).await;
     assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /charge")), ("Completed unconfirmed", 1));
+}
+
+#[tokio::test]
+async fn work_done_by_hand_while_evidence_is_sought_is_unconfirmed() {
+    let charge = step("charge", "timeout: 1s, retry: {attempts: 1}", "kind: retriable, settleTimeout: 10m");
+    let (dev, svc, _slow) = held_up("stuckAfter: 1s", &[charge], "POST /charge", reply(201)).await;
+    dev.when("s/1", |run| tells(run, "outcome unknown") && !run["stuck"].is_null()).await;
+    resolve(&dev, &["--as=succeeded", "--note=by hand"]).await;
+    assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /charge")), ("Completed unconfirmed", 1));
+}
+
+#[tokio::test]
+async fn a_call_that_is_written_off_between_its_attempts_is_flagged_when_it_lands() {
+    let charge = step("charge", "timeout: 1s, retry: {backoff: {initial: 10m, max: 10m}}", "kind: retriable");
+    let (dev, _svc, slow) = held_up("stuckAfter: 1s", &[charge], "POST /charge", reply(201)).await;
+    dev.when("s/1", |run| tells(run, "outcome unknown") && !run["stuck"].is_null()).await;
+    resolve(&dev, &["--as=rejected", "--note=no trace of it"]).await;
+    dev.ended("s/1").await;
+    slow.open();
+    stuck_on(&dev, "late-effect").await;
+}
+
+#[tokio::test]
+async fn the_flag_of_a_call_that_could_act_twice_stays_while_it_is_tried() {
+    let ((dev, svc), slow) =
+        (meshed("", &[step("charge", "", &format!("kind: pivot, {SETTLE_NOW}"))]).await, Gate::default());
+    svc.on("POST /charge", [reply(504), reply(201).after(&slow)]);
+    dev.begin("s/1", "{}").await;
+    stuck_on(&dev, "unknown outcome").await;
+    dev.cli(&["retry", "s", "1"]).await.unwrap();
+    svc.gets("POST /charge", 2).await;
+    let refusal = dev.cli(&["resolve", "s", "1", "--step=charge", "--as=rejected"]).await.unwrap_err();
+    assert!(refusal.contains("is still being tried"), "{refusal}");
+    assert_eq!(dev.get("s/1").await["remedies"]["verbs"], json!(["cancel", "abandon"]));
+    slow.open();
+    assert_eq!(phase(&dev.ended("s/1").await), "Completed unconfirmed");
 }
 
 #[tokio::test]

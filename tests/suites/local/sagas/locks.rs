@@ -95,6 +95,7 @@ async fn a_run_that_has_let_its_locks_go_sends_no_compensation() {
     dev.begin("s/1", "{}").await;
     let run = dev.when("s/1", |run| tells(run, "released its locks")).await;
     assert_eq!((phase(&run).as_str(), &run["remedies"]["verbs"]), ("Compensated unconfirmed", &json!(["resolve"])));
+    assert!(run["remedies"]["advice"].to_string().contains("can send no compensation"), "{run}");
     assert_eq!(phase(&dev.run("s/2", "{}").await), "Completed");
     let resolve = ["resolve", "s", "1", "--step=a", "--as=succeeded"];
     for repair in [&resolve[..], &["retry", "s", "1"]] {
