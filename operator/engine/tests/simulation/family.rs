@@ -66,7 +66,7 @@ impl World {
                 step.awaits().filter(|awaits| awaits.is_for_signal() && !saga.habits(index, 0).works_later)
             {
                 let (name, body) = (awaits.signal.clone(), Json::object([("ok", Json::of(&!self.one_in(4)))]));
-                self.sometime(0.9, async move |world| _ = world.command(run, Command::Signal { name, body }).await);
+                self.sometime(0.9, async move |world| world.command(run, Command::Signal { name, body }).await);
             }
         }
     }

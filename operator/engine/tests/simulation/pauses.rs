@@ -5,7 +5,7 @@ use sagamesh_store::Cause;
 use sagamesh_wire::time::Clock;
 
 use crate::{
-    family::ROOT,
+    family::Member,
     world::{QUIET, World, wait},
 };
 
@@ -35,11 +35,23 @@ impl World {
 
         wait(QUIET / 2).await;
         if self.effects() != effects {
-            self.command(ROOT, Command::Abandon { note: "it had got further".into() }).await;
+            for run in self.runs_that_no_parent_knows() {
+                self.command(run, Command::Abandon { note: "it had got further".into() }).await;
+            }
             // Its children are abandoned with it, which takes a moment.
             wait(10_000).await;
         }
         self.switch(false).await;
+    }
+
+    /// The first run, and any child whose start its parent's history has lost.
+    fn runs_that_no_parent_knows(&self) -> Vec<usize> {
+        let members = self.state().members.clone();
+        let is_known = |member: &Member| {
+            let parent = member.parent.and_then(|call| self.stored_run(call.run));
+            parent.is_some_and(|parent| parent.children().iter().any(|child| child.id == member.name.name))
+        };
+        (0..members.len()).filter(|&run| !is_known(&members[run])).collect()
     }
 
     /// What the services' own records show.

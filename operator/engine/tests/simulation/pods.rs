@@ -50,6 +50,8 @@ pub struct Request {
     pub key: String,
     pub pod: usize,
     pub path: String,
+    /// Set by a sidecar.
+    pub claim: Option<ClaimId>,
     /// For the barrier.
     pub token: Option<ClaimId>,
     /// A copy that the network made, whose response goes nowhere.
@@ -236,8 +238,10 @@ impl Delivery {
         self.pause(1).await;
         self.note(&Note::Leaving);
         self.may_be_disturbed();
-        let response =
-            self.world.serve(Request { token: self.world.has_barrier.then_some(self.claim), ..request }).await;
+        let response = self
+            .world
+            .serve(Request { claim: Some(self.claim), token: self.world.has_barrier.then_some(self.claim), ..request })
+            .await;
         renewals.abort();
         let ending = match &response {
             None => Ending::Died,
@@ -286,6 +290,9 @@ impl Delivery {
                 delivery.pause(world.delay()).await;
                 while world.request(&record).await.is_none() {
                     delivery.pause(500).await;
+                }
+                if matches!(ending, Ending::Responded { status: 200, .. }) {
+                    world.state().truths.values_mut().for_each(|truth| truth.note_success(claim));
                 }
                 delivery.clear_page();
             });

@@ -90,7 +90,10 @@ impl Ending {
         }
         let untouched = Truth::default();
         let truth = |step, item| state.truths.get(&(self.run, step, item)).unwrap_or(&untouched);
-        if let Some(notice) = plan.on_end.map(|step| truth(step, 0)).filter(|notice| self.is_over() && !notice.excused)
+        let is_owed =
+            |&step: &usize| !self.has(|event| matches!(event, Event::Forgone { step: given_up } if *given_up == step));
+        if let Some(notice) =
+            plan.on_end.filter(is_owed).map(|step| truth(step, 0)).filter(|notice| self.is_over() && !notice.excused)
             && !notice.paths.contains(&format!("/{}", view.phase))
         {
             return Some("its end was never made known".into());
@@ -100,6 +103,7 @@ impl Ending {
             for item in 0..units(step) {
                 let is_passed_over = step.for_each.is_none() && truth(index, item + 1).was_sent;
                 let broken = match truth(index, item) {
+                    truth if truth.has_landed_unseen() || (truth.is_at_risk && !self.is_clean()) => None,
                     truth if is_passed_over && truth.times_done > 0 && !state.was_repaired && !state.has_gone_back => {
                         Some("took effect, and the next alternative was tried")
                     }
@@ -118,7 +122,9 @@ impl Ending {
     fn broken_as_child(&self, parent: &Self, state: &State) -> Option<&'static str> {
         let is_only_unannounced = self.view.stuck.as_ref().is_some_and(|stuck| stuck.step.as_deref() == Some("onEnd"));
         let aborted = parent.records.iter().find(|record| matches!(record.event, Event::Aborted { .. }));
-        let is_unwanted = self.member.parent.is_some_and(|call| !call.id.undo) && !state.has_gone_back;
+        let is_unwanted = self.member.parent.is_some_and(|call| !call.id.undo)
+            && !state.has_gone_back
+            && parent.view.phase != Phase::Completed;
         let spec = self.member.saga.plan.spec();
         let slept_out = |record: &&Record| match record.event {
             Event::AwaitEnded { step, .. } => {

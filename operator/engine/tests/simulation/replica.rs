@@ -114,15 +114,12 @@ impl World {
         state.replicas.iter().for_each(|replica| replica.process.learn(state.database.pauses()));
     }
 
-    /// Returns whether it was accepted.
-    pub async fn command(&self, run: usize, command: Command) -> bool {
+    pub async fn command(&self, run: usize, command: Command) {
         let send = |replica: Arc<Replica>| {
             let command = command.clone();
             async move { replica.runs.command(&self.member(run).name, command).await }
         };
-        let is_accepted = self.request_until_replied(send).await.is_ok();
-        self.state().was_repaired |= is_accepted && matches!(command, Command::Resolve(_) | Command::Retry { .. });
-        is_accepted
+        drop(self.request_until_replied(send).await);
     }
 }
 
@@ -160,9 +157,17 @@ impl Process {
             world.state().sent_unlocked |= is_blocked && call.plan.on_end != Some(call.id.step);
             if call.role == Role::Own {
                 let key = call.key.clone();
-                return world
-                    .transmit(Request { call: own, key, pod, path, token: None, is_double: false, is_after_going_back })
-                    .await;
+                let request = Request {
+                    call: own,
+                    key,
+                    pod,
+                    path,
+                    claim: None,
+                    token: None,
+                    is_double: false,
+                    is_after_going_back,
+                };
+                return world.transmit(request).await;
             }
             wait(world.delay()).await;
             let response = match call.role {

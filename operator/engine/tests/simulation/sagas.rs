@@ -96,7 +96,9 @@ impl Generator {
             steps.push(step);
             habits.push(own);
         }
-        let mut spec = json!({"stuckAfter": "5m", "steps": steps, "output": output});
+        // The short one brings a person to calls that are still being tried.
+        let stuck_after = if names.len() % 2 == 0 { "3s" } else { "5m" };
+        let mut spec = json!({"stuckAfter": stuck_after, "steps": steps, "output": output});
         if self.rng.u8(..4) == 0 && depth == 0 {
             spec["timeout"] = json!("15s");
         }

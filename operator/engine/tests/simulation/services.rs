@@ -6,7 +6,10 @@ use parking_lot::{MappedMutexGuard, MutexGuard};
 use sagamesh_crds::{Json, saga::Rendered};
 use sagamesh_saga::Command;
 use sagamesh_store::ProbeCheck;
-use sagamesh_wire::{Headers, StoredResponse};
+use sagamesh_wire::{
+    ClaimId, Headers, StoredResponse,
+    time::{Clock, Millis},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -30,6 +33,13 @@ pub struct Truth {
     pub promised: bool,
     /// A person knows how it stands, and has accepted that.
     pub excused: bool,
+    /// A person has sent one of its calls again, or given their word on it. A call that lands afterwards must flag the run.
+    pub is_at_risk: bool,
+    /// When a person gave their word although they were told that such a request, or an earlier one, might land.
+    unheeded: Vec<(Sending, Millis)>,
+    landings: Vec<Landing>,
+    /// The claims of whose success a sidecar has told the ledger.
+    heard: Vec<ClaimId>,
     pub was_sent: bool,
     /// Of the requests that took effect.
     pub paths: Vec<String>,
@@ -39,6 +49,21 @@ pub struct Truth {
     done: HashSet<String>,
 }
 
+/// A request that took effect.
+#[derive(Debug)]
+struct Landing {
+    claim: Option<ClaimId>,
+    sending: Sending,
+    at: Millis,
+}
+
+/// A call under one key.
+#[derive(Clone, Copy, Debug)]
+pub struct Sending {
+    pub undo: bool,
+    pub generation: u32,
+}
+
 impl Truth {
     /// Returns whether it stood before.
     pub fn take_effect(&mut self, undo: bool) -> bool {
@@ -46,6 +71,34 @@ impl Truth {
         self.times_done += u32::from(!undo);
         self.times_undone += u32::from(undo && (stood || self.times_undone > 0));
         stood
+    }
+
+    pub fn put_repeats_right(&mut self) {
+        (self.times_done, self.times_undone) = (self.times_done.min(1), self.times_undone.min(1));
+    }
+
+    pub fn take_word(&mut self, looked_at: Millis, unheeded: impl Iterator<Item = Sending>) {
+        self.is_at_risk = true;
+        // They have seen what landed late.
+        self.landed_unlocked = false;
+        self.unheeded.extend(unheeded.map(|sending| (sending, looked_at)));
+    }
+
+    pub fn note_success(&mut self, claim: ClaimId) {
+        self.heard.push(claim);
+    }
+
+    /// The manual's one exception: a person did not wait for a call, and nothing could see it land.
+    pub fn has_landed_unseen(&self) -> bool {
+        let crossed = |landing: &&Landing| {
+            self.unheeded.iter().any(|(last, at)| {
+                last.undo == landing.sending.undo && last.generation >= landing.sending.generation && *at <= landing.at
+            })
+        };
+        self.landings
+            .iter()
+            .filter(crossed)
+            .any(|landing| landing.claim.is_none_or(|claim| !self.heard.contains(&claim)))
     }
 }
 
@@ -190,6 +243,9 @@ impl World {
         truth.landed_unlocked |= is_late;
         truth.landed_unguarded |= is_unguarded;
         truth.paths.push(request.path.clone());
+        let generation = request.key.rsplit('.').next().unwrap().parse().unwrap();
+        let sending = Sending { undo: call.id.undo, generation };
+        truth.landings.push(Landing { claim: request.claim, sending, at: self.now() });
         truth.take_effect(call.id.undo) || !call.id.undo
     }
 

@@ -158,7 +158,7 @@ impl World {
             self.sometime(1.0, async |world| world.write(Database::end_a_run_ahead));
         }
         self.schedule_reviews(ROOT);
-        self.sometime(0.2, async |world| _ = world.command(ROOT, Command::Cancel { note: String::new() }).await);
+        self.sometime(0.2, async |world| world.command(ROOT, Command::Cancel { note: String::new() }).await);
         for _ in 0..2 {
             self.sometime(0.3, async |world| {
                 // The old owner is not told, and goes on until its next write.
@@ -175,6 +175,12 @@ impl World {
             self.sometime(1.0, async |world| world.go_back().await);
         } else {
             self.sometime(0.1, async |world| world.pause().await);
+            self.sometime(0.5, async |world| {
+                while world.now() < CALM {
+                    wait(world.up_to(8000)).await;
+                    world.repair_all().await;
+                }
+            });
         }
         if self.one_in(2) {
             self.after(QUIET, async |world| {
@@ -183,10 +189,7 @@ impl World {
                     wait(QUIET).await;
                 }
                 for _ in 0..12 {
-                    let members = world.state().members.len();
-                    for run in (0..members).rev() {
-                        world.repair(run).await;
-                    }
+                    world.repair_all().await;
                     wait(100_000).await;
                 }
             });
