@@ -228,6 +228,11 @@ impl CallPlan {
         }
     }
 
+    /// Whether a repeat does nothing even under another key. A POST may be idempotent only by its key.
+    pub fn is_idempotent_by_method(&self) -> bool {
+        self.idempotent && self.method.is_idempotent()
+    }
+
     /// A call with the defaults, whose recipient knows a repeat when it sees one.
     pub(super) fn internal(recipient: Recipient, payload: Payload) -> Self {
         Self {

@@ -62,6 +62,15 @@ impl Drivers {
         if self.tell(&name, obey).await { Input::ChildStopped(stop) } else { Input::RelativeAway }
     }
 
+    /// A child that is older than its start, as after the store went back, reported when its parent had no use for that.
+    pub async fn ask_for_report(&self, child: &RunName) -> bool {
+        let ask = |run: &mut Run| {
+            run.report_again(self.clock.now());
+            Ok(())
+        };
+        self.tell(child, ask).await
+    }
+
     /// Returns false if it is to be tried again.
     async fn tell(&self, name: &RunName, change: impl Fn(&mut Run) -> Result<(), Refusal> + Send + Sync) -> bool {
         let found = match self.histories.find(name).await {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sagamesh_crds::Json;
+use sagamesh_crds::{Json, saga::Await};
 use sagamesh_wire::time::Millis;
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,8 @@ use super::{
 
 const MAY_LAND: &str = "The service may still be working on a call of this step. Make sure that it has stopped before you \
                         trust its records, retry, or do the work by hand.";
+const LOST_PIVOT: &str = "The pivot may have taken effect, but the steps before it are undone, so it must not stand. Look in \
+                          the service's own records, put that right by hand, and then resolve the step as rejected.";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Remedies {
@@ -33,10 +35,11 @@ pub struct Remedies {
 impl Run {
     pub fn remedies(&self) -> Remedies {
         let (cause, is_stuck) = (self.stuck_causes().first().copied(), self.stuck.is_some());
-        let may_undo_again = |id: CallId| self.check_undo_again(id).is_ok() && !self.could_undo_twice(id);
+        let may_undo_again = |id: CallId| self.check_retry_of_undo(id).is_ok();
         let may_send_again = match cause {
             Some(StuckCause::Call(call)) => !self.is_withdrawn(call),
             Some(StuckCause::LateEffect(call)) => may_undo_again(call),
+            Some(StuckCause::Step(step)) => !self.is_rejected_for_good(step),
             _ => true,
         };
         let is_forward = matches!(self.phase, Phase::Pending | Phase::Running);
@@ -88,8 +91,15 @@ impl Run {
         }))
     }
 
+    /// A signal or an event is taken once, so waiting again would change nothing.
+    fn is_rejected_for_good(&self, step: usize) -> bool {
+        let has_come = |awaits: &Await| awaits.poll().is_none() && self.signals.contains_key(&awaits.signal);
+        self.steps[step].await_end == Some(AwaitEnd::Rejected) && self.plan.steps[step].awaits().is_some_and(has_come)
+    }
+
     fn advice(&self, cause: Option<StuckCause>) -> Option<&'static str> {
         let can_send_nothing = self.is_erased || self.has_given_up_its_data();
+        let unconfirmed = self.call_ids().find(|&id| self[id].unconfirmed);
         Some(match cause {
             None if self.stuck.is_some() && self.plan.is_tracked() => {
                 "The run only follows events, and goes on when this one comes. See whether the service that owes it got the \
@@ -98,7 +108,7 @@ impl Run {
             None if self.is_flagged_only_for_children() => {
                 "One of the run's children needs a person. Repair that run, and this one follows by itself."
             }
-            Some(StuckCause::Call(call)) if self.is_notice(call) => {
+            Some(StuckCause::Call(call)) if self.is_notice(call) && !self[call].is_unknown() => {
                 "The run has ended, and its onEnd call has failed. Mend the cause and retry. To do without that call, \
                  abandon the run, which then keeps its phase."
             }
@@ -124,6 +134,7 @@ impl Run {
                  once too often. Look in the service's own records, put that right by hand, and resolve the compensation as \
                  succeeded."
             }
+            Some(StuckCause::LateEffect(call)) if self.is_lost_pivot(call) => LOST_PIVOT,
             Some(StuckCause::LateEffect(call)) if !self.is_to_be_undone(call) => {
                 "A call succeeded after the run had gone on without it, and no compensation will take that back. See in the \
                  service's own records whether it was done twice, or should not stand. Put that right by hand, and resolve \
@@ -140,6 +151,10 @@ impl Run {
                  whether that still stands. If so, resolve the action as succeeded, which sends its compensation again; \
                  or undo it by hand, and resolve the compensation as succeeded. If not, resolve the step as rejected."
             }
+            Some(StuckCause::Step(step)) if self.is_rejected_for_good(step) => {
+                "What the step awaited has rejected it, and the run cannot go back by itself. If the step should pass after \
+                 all, resolve it as succeeded. If not, undo by hand whatever its call did, and resolve it as rejected."
+            }
             Some(StuckCause::Step(_)) => {
                 "The step cannot go on as it is, and the run cannot go back. Send the signal or the event that it \
                  lacks, or resolve the step."
@@ -148,7 +163,8 @@ impl Run {
                 "The run is still trying. Mend whatever makes the call fail, and it goes on by itself; retry only \
                  hurries it."
             }
-            None if self.is_unconfirmed() && can_send_nothing => {
+            None if unconfirmed.is_some_and(|id| self.is_lost_pivot(id)) => LOST_PIVOT,
+            None if unconfirmed.is_some_and(|id| can_send_nothing || self.would_undo_twice(id)) => {
                 "A step may have left an effect that the phase does not tell of; the timeline says why. Look in that \
                  service's own records. If there is none, resolve the step as rejected. The run can send no compensation any \
                  more. So if there is one, undo it by hand, minding what later runs have done, and resolve the compensation \
@@ -156,8 +172,8 @@ impl Run {
             }
             None if self.is_unconfirmed() => {
                 "A step may have left an effect that the phase does not tell of; the timeline says why. Look in that \
-                 service's own records. If there is none, resolve the step as rejected. If there is, resolve it as \
-                 succeeded, which sends its compensation again where it should be undone. If it has been undone already, \
+                 service's own records. If there is none, resolve the step as rejected. If there is, resolve the action \
+                 as succeeded, which sends its compensation again where it should be undone. If it has been undone already, \
                  resolve the compensation as succeeded."
             }
             None if self.call_ids().any(|call| self[call].is_settling()) => {
@@ -176,7 +192,7 @@ impl Run {
             }
             (Some(Verdict::Unknown(_)), true) => {
                 "Nobody knows whether this compensation took effect. Look in the service's own records. If it did, \
-                 resolve the step as succeeded; if not, retry."
+                 resolve the compensation as succeeded; if not, retry."
             }
             (Some(Verdict::Unsendable(_)), _) => {
                 "The request needs something from a response that the run does not have. Resolve the step that should \

@@ -14,7 +14,9 @@ use sagamesh_wire::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CallId, Effect, Event, LockState, Phase, Run, RunView, Starter, Ticket, advance::Pass, event::Uncertainty,
+    CallId, Effect, Event, LockState, Phase, Run, RunView, Starter, Ticket,
+    advance::Pass,
+    event::{Uncertainty, Verdict},
 };
 
 /// Between tries at a parent or a child that cannot be read for now.
@@ -189,10 +191,28 @@ impl Run {
             None => step.kind == Kind::Compensable && !step.optional && step.compensate.is_none(),
         };
         let is_abandoned = report.status.end == Some(Phase::Abandoned) && self.phase != Phase::Abandoned;
+        let disagrees = self.disagrees_with_child(call, report.status.end);
         self.record(Event::ChildReported { call, report }, now);
+        if disagrees {
+            self.record(Event::Unconfirmed { call, why: Uncertainty::ChildDisagrees }, now);
+        }
         if is_abandoned && goes_unnoticed {
             self.record(Event::Unconfirmed { call, why: Uncertainty::ChildAbandoned }, now);
         }
+    }
+
+    /// A report or a start that is on its way while the store goes back outlives the history that it came from.
+    fn disagrees_with_child(&self, call: CallId, end: Option<Phase>) -> bool {
+        let state = &self[call];
+        let is_news =
+            self.phase != Phase::Abandoned && state.child.as_ref().is_none_or(|known| known.status.end != end);
+        is_news
+            && match (end, &state.verdict) {
+                (Some(Phase::Completed), Some(Verdict::Rejected(_))) => true,
+                (Some(Phase::Completed), None) => !state.has_begun(),
+                (Some(Phase::Compensated), _) => state.response.is_some(),
+                _ => false,
+            }
     }
 
     /// Whether an abandoned run has a child that may still have a call out. It waits for that up to `settleTimeout`.
@@ -239,6 +259,12 @@ impl Run {
         }
     }
 
+    pub fn report_again(&mut self, now: Millis) {
+        if self.is_report_heard {
+            self.record(Event::Reporting(self.status_as_child()), now);
+        }
+    }
+
     pub(super) fn put_off_relatives(&mut self, now: Millis) {
         self.relatives_due_at = now + RETRY_AFTER;
     }
@@ -252,5 +278,54 @@ impl super::Start {
     /// Its own, and those that are held for it.
     pub fn all_locks(&self) -> impl Iterator<Item = &Lock> {
         self.locks.iter().chain(self.child_of().into_iter().flat_map(|parent| &parent.locks))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{collections::BTreeSet, sync::Arc};
+
+    use sagamesh_crds::saga::Plan;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{SelectedEndpoint, Start};
+
+    const ACTION: CallId = CallId { step: 0, item: 0, undo: false };
+
+    fn parent() -> Run {
+        let step = json!({"name": "a", "action": {"saga": "child"}, "compensate": {"saga": "back"}});
+        let mut run = Run::new(Arc::new(Plan::read(&json!({"steps": [step]})).unwrap()), Start::of(Json::null()), 0);
+        let (ticket, Effect::SelectEndpoint { request, .. }) = run.advance(0, &BTreeSet::new()).effects.remove(0)
+        else {
+            panic!("the child is not started");
+        };
+        run.record_intent(ticket, &request, SelectedEndpoint::default(), 0).unwrap();
+        run
+    }
+
+    fn hear(run: &mut Run, call: CallId, number: u32, end: Phase) {
+        let status = ChildStatus { end: Some(end), ..ChildStatus::default() };
+        run.hear_from_child(&run.key(run.ticket(call)), &ChildReport { number, status, ..ChildReport::default() }, 0);
+        run.advance(0, &BTreeSet::new());
+    }
+
+    #[test]
+    fn a_child_that_ends_again_in_another_way_flags_its_parent() {
+        let ends = [Phase::Completed, Phase::Compensated];
+        for (first, second) in ends.into_iter().flat_map(|first| ends.map(|second| (first, second))) {
+            let mut run = parent();
+            hear(&mut run, ACTION, 1, first);
+            hear(&mut run, ACTION, 2, second);
+            assert_eq!((run.phase, run.is_unconfirmed()), (first, first != second));
+        }
+    }
+
+    #[test]
+    fn so_does_a_compensation_that_the_parent_knows_nothing_of() {
+        let mut run = parent();
+        hear(&mut run, ACTION, 1, Phase::Completed);
+        hear(&mut run, ACTION.compensation(), 1, Phase::Completed);
+        assert_eq!((run.phase, run.is_unconfirmed()), (Phase::Completed, true));
     }
 }

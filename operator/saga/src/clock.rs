@@ -11,6 +11,8 @@ use super::{Event, Record, Run};
 
 /// The replicas' clocks may differ by this much.
 const SKEW: Millis = 3000;
+/// If the store went back, a parent may have heard reports that its child has forgotten, and would ignore their numbers.
+const LOST_REPORTS: u32 = 100;
 
 impl Run {
     /// `pauses` are all that have ended, each with a revision that is above the last one's. Those that it knows change nothing.
@@ -39,6 +41,7 @@ impl Run {
     /// What began during the pause begins at its end.
     pub(super) fn skip_pause(&mut self, revision: i64, from: Millis, to: Millis) {
         (self.last_pause, self.unpaused_since) = (revision, to);
+        self.report.number += LOST_REPORTS;
         self.move_timers(|moment| if moment < to { moment + to - moment.max(from) } else { moment });
     }
 

@@ -188,6 +188,7 @@ impl Run {
             }
             for call in Vec::from_iter(self.call_ids().filter(|&id| self[id].unconfirmed)) {
                 self.refuse_to_undo_twice(call)?;
+                self.check_retry_of_undo(call)?;
                 // Work that may still be running can land after this compensation too.
                 if call.undo || self.exposure(call).is_none() {
                     self.record(Event::Confirmed { call }, now);
@@ -216,15 +217,8 @@ impl Run {
                 StuckCause::Call(_) if self.is_erased => return conflict(NOTHING_TO_SEND),
                 StuckCause::Call(call) => self.send_anew(call, now),
                 StuckCause::Step(step) => self.record(Event::Reopened { step }, now),
-                StuckCause::LateEffect(action) if !action.undo && self.could_undo_twice(action) => {
-                    self.check_undo_again(action)?;
-                    return conflict(format!(
-                        "{} may have caught this effect, and is not idempotent; if the service's records show that the \
-                         effect stands, resolve the step with --call action --as succeeded, which sends it again",
-                        self.subject(action.compensation())
-                    ));
-                }
                 StuckCause::LateEffect(action) => {
+                    self.check_retry_of_undo(action)?;
                     self.undo_again(action, now)?;
                     self.record(Event::Acknowledged { call: action }, now);
                     self.record(Event::Concluded { call: action, verdict: self.verdict_of_effect(action) }, now);
@@ -237,12 +231,11 @@ impl Run {
 
     pub(super) fn could_act_twice(&self, cause: StuckCause) -> bool {
         match cause {
-            // A delivery keeps its key, and an action that is idempotent by its key would get a new one.
-            StuckCause::Call(id) => {
-                self[id].is_unknown()
-                    && id.spec(&self.plan).is_some_and(|spec| !spec.idempotent || !(id.undo || self.keeps_its_key()))
+            StuckCause::Call(id) if self.keeps_its_key() => self[id].is_unknown() && !self.is_idempotent(id),
+            StuckCause::Call(id) => self[id].is_unknown() && !(id.undo && self.is_idempotent_by_method(id)),
+            StuckCause::LateEffect(id) => {
+                id.compensation().spec(&self.plan).is_some_and(|spec| !spec.is_idempotent_by_method())
             }
-            StuckCause::LateEffect(id) => id.compensation().spec(&self.plan).is_some_and(|spec| !spec.idempotent),
             StuckCause::Step(_) => false,
         }
     }
@@ -266,16 +259,37 @@ impl Run {
         is_unwanted && step.of(id.item).compensate.is_some() && self.phase != Phase::Abandoned
     }
 
+    fn may_have_been_undone(&self, id: CallId) -> bool {
+        let undo = &self[id.compensation()];
+        let was_done = undo.response.as_ref().is_some_and(|response| !matches!(response.status, 404 | 410));
+        was_done || undo.is_in_doubt() || undo.retried_in_doubt
+    }
+
     /// Whether this call's compensation may have been done, and would act again if it were sent again.
+    pub(super) fn would_undo_twice(&self, id: CallId) -> bool {
+        self.may_have_been_undone(id) && !self.is_idempotent(id.compensation())
+    }
+
+    /// The same, or its new key may make it act again.
     pub(super) fn could_undo_twice(&self, id: CallId) -> bool {
-        let undo = id.compensation();
-        let was_done = self[undo].response.as_ref().is_some_and(|response| !matches!(response.status, 404 | 410));
-        let may_be_done = was_done || self[undo].is_in_doubt() || self[undo].retried_in_doubt;
-        may_be_done && undo.spec(&self.plan).is_some_and(|spec| !spec.idempotent)
+        self.may_have_been_undone(id) && !self.is_idempotent_by_method(id.compensation())
+    }
+
+    /// A `retry` does not say that the effect stands.
+    pub(super) fn check_retry_of_undo(&self, id: CallId) -> Result<(), Refusal> {
+        self.check_undo_again(id)?;
+        if self.could_undo_twice(id) {
+            return conflict(format!(
+                "{} may have caught this effect, and could act again under a new key; if the service's records show that \
+                 the effect stands, resolve the step with --call action --as succeeded, which sends it again",
+                self.subject(id.compensation())
+            ));
+        }
+        Ok(())
     }
 
     pub(super) fn refuse_to_undo_twice(&self, id: CallId) -> Result<(), Refusal> {
-        if self.could_undo_twice(id) {
+        if self.would_undo_twice(id) {
             return conflict(format!(
                 "{} may have been done once, and is not idempotent; if the effect stands, undo it by hand, and then resolve the \
                  step with --call compensation --as succeeded",

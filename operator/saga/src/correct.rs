@@ -165,8 +165,6 @@ impl Run {
         match &call.verdict {
             Some(Verdict::Rejected(_) | Verdict::Unsendable(_)) if is_stuck => return self.send_anew(id, now),
             Some(Verdict::Rejected(_) | Verdict::Unsendable(_)) => return,
-            // Only `retry` may send it again, and that builds it anew.
-            Some(Verdict::Unknown(_)) if is_stuck => return,
             None if call.response.is_none() && !is_out => return self.send_anew(id, now),
             None if call.response.is_none() && is_idempotent => {
                 let verdict = Verdict::Unknown("its request was corrected".into());

@@ -272,6 +272,12 @@ pub enum Uncertainty {
     ResolvedWhileRunning,
     /// It was sent under a new key, while a delivery might still have been running.
     RetriedWhileRunning,
+    /// A move sent it under a new key, while it was being tried and might have taken effect.
+    MovedInDoubt,
+    /// It succeeded, and a person said that what it awaited has failed.
+    WrittenOffAfterSuccess,
+    /// The store went back, and its child's history no longer fits this one.
+    ChildDisagrees,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

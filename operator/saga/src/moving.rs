@@ -10,7 +10,7 @@ use sagamesh_wire::time::Millis;
 
 use super::{
     CallId, Event, Refusal, Response, Run,
-    event::{AwaitEnd, Outcome, Verdict},
+    event::{AwaitEnd, Outcome, Uncertainty, Verdict},
     narrate::recipient,
     stuck::StuckCause,
 };
@@ -60,6 +60,9 @@ impl Run {
         // A call that is still being tried would keep its old request.
         for id in Vec::from_iter(changed.into_iter().filter(|&id| self[id].is_open() && self[id].response.is_none())) {
             if self[id].may_have_arrived() {
+                if !self.is_idempotent_by_method(id) {
+                    self.record(Event::Unconfirmed { call: id, why: Uncertainty::MovedInDoubt }, now);
+                }
                 self.record(
                     Event::Concluded { call: id, verdict: Verdict::Unknown("its request was changed".into()) },
                     now,
@@ -131,7 +134,7 @@ impl Run {
     /// The mistake may have been in the condition, and not in the request.
     fn check_rejection(&self, id: CallId, plan: &Plan) -> Result<(), String> {
         let got_2xx = matches!(self[id].last, Some(Outcome::Rejected(Response { status: ..300, .. })));
-        let may_repeat = id.undo && id.spec(plan).is_some_and(|spec| spec.idempotent);
+        let may_repeat = id.undo && id.spec(plan).is_some_and(CallPlan::is_idempotent_by_method);
         if got_2xx && !may_repeat && self.is_changed(id, plan) && self.stuck_causes().contains(&StuckCause::Call(id)) {
             return Err(format!(
                 "{} has changed, and got a 2xx that only a condition took for a rejection; see what it did, and resolve it",
@@ -144,11 +147,13 @@ impl Run {
     fn check_call_in_doubt(&self, id: CallId, plan: &Plan, in_bulk: bool) -> Result<(), String> {
         let (call, old, new) = (&self[id], id.step_in(&self.plan), id.step_in(plan));
         let has_other_probe = !id.undo && old.probe().is_some() && differs(old.probe(), new.probe());
-        let is_idempotent = [&*self.plan, plan].iter().all(|plan| id.spec(plan).is_some_and(|spec| spec.idempotent));
-        // To retry a run by its id is to accept that the call which it is stuck on may act twice.
-        let is_accepted = call.is_unknown() && !in_bulk;
-        // A notice may be idempotent only by its key, and it gets a new one.
-        let may_repeat = if id.undo { is_idempotent || is_accepted } else { self.is_notice(id) && is_accepted };
+        let is_always =
+            |it: fn(&CallPlan) -> bool| [&*self.plan, plan].iter().all(|plan| id.spec(plan).is_some_and(it));
+        // To retry a run by its id is to accept that the call which it is stuck on may act twice. A compensation that is
+        // idempotent is tried without end, so its outcome might never be given up as unknown.
+        let is_accepted = !in_bulk && (call.is_unknown() || (id.undo && is_always(|spec| spec.idempotent)));
+        let is_harmless = id.undo && is_always(CallPlan::is_idempotent_by_method);
+        let may_repeat = is_harmless || (is_accepted && (id.undo || self.is_notice(id)));
         let is_out = call.in_flight.is_some() || call.is_running();
         if (self.is_changed(id, plan) || has_other_probe) && (is_out || !may_repeat) {
             let subject = self.subject(id);

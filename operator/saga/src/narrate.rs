@@ -43,6 +43,11 @@ fn tell_uncertainty(why: Uncertainty) -> &'static str {
         Uncertainty::BuiltFromOldResponse => "was sent with a response as that was before its correction",
         Uncertainty::ResolvedWhileRunning => "was resolved while its call might still be running",
         Uncertainty::RetriedWhileRunning => "was sent again while its call might still be running",
+        Uncertainty::MovedInDoubt => "was sent under a new key, after an attempt that may have taken effect",
+        Uncertainty::WrittenOffAfterSuccess => {
+            "was resolved as rejected, but its call succeeded and nothing undoes that"
+        }
+        Uncertainty::ChildDisagrees => "has a child that ended otherwise than this run knew, since the store went back",
         Uncertainty::ChildAbandoned => "has a child that was abandoned, and may have left any part of its work",
     }
 }

@@ -1,5 +1,6 @@
 //! Calls that may still land after the run has gone on without them.
 
+use sagamesh_crds::saga::CallPlan;
 use sagamesh_wire::time::Millis;
 
 use super::{
@@ -47,7 +48,7 @@ impl Run {
     /// be its second time.
     pub(super) fn watch_for_repeat(&mut self, call: CallId, now: Millis) {
         let state = &self[call];
-        if !(state.may_still_land() || state.has_straggler) || self.is_idempotent(call) {
+        if !(state.may_still_land() || state.has_straggler) || self.is_idempotent_by_method(call) {
             return;
         }
         // No response is awaited that would tell how it ended, and the ledger may never hear.
@@ -79,9 +80,13 @@ impl Run {
         }
         if has_succeeded {
             self.note_late_effect(call, now);
-        } else if self[call].is_in_doubt() && !self.is_idempotent(call) && self.phase != Phase::Abandoned {
+        } else if self[call].is_in_doubt() && !self.is_idempotent_by_method(call) && self.phase != Phase::Abandoned {
             self.record(Event::Unconfirmed { call, why: Uncertainty::ResolvedWhileRunning }, now);
         }
+    }
+
+    pub(super) fn is_idempotent_by_method(&self, call: CallId) -> bool {
+        call.spec(&self.plan).is_some_and(CallPlan::is_idempotent_by_method)
     }
 
     pub(super) fn is_idempotent(&self, call: CallId) -> bool {

@@ -16,6 +16,9 @@ use super::{
     stuck::StuckCause,
 };
 
+const STANDS_OR_UNDONE: &str = "say with --call whether the action's effect stands, so that it is undone again, or you have \
+                                done its compensation by hand";
+
 /// A person's word on what became of one call of a step.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -205,7 +208,7 @@ impl Run {
         let call = match word.call {
             Some(call) => call,
             None if has_action && (word.body.is_some() || self[undo].is_unsendable()) => WhichCall::Action,
-            None if is_action_unsure && !self[undo].is_unknown() => {
+            None if self[action].is_unknown() || (self[action].vouched && !self[undo].is_unknown()) => {
                 return invalid(
                     "this could be said of the step's action or of its compensation; say which with --call",
                 );
@@ -282,7 +285,13 @@ impl Run {
             self.record(Event::Waived { step }, now);
         } else {
             self.record(Event::AwaitEnded { step, end: AwaitEnd::Rejected }, now);
+            let is_a_call =
+                action.spec(&self.plan).is_some_and(|spec| spec.origin().is_some() || spec.child().is_some());
+            let has_succeeded = is_a_call && self[action].response.is_some() && !self[action].was_accepted();
             self.write_off(action, now);
+            if has_succeeded {
+                self.record(Event::Unconfirmed { call: action, why: Uncertainty::WrittenOffAfterSuccess }, now);
+            }
         }
     }
 
@@ -297,7 +306,23 @@ impl Run {
         Ok(())
     }
 
+    /// Whether this is a pivot that the run has given up, and whose earlier steps it undoes.
+    pub(super) fn is_lost_pivot(&self, call: CallId) -> bool {
+        self.plan.steps[call.step].kind == Kind::Pivot && self[call].written_off && self.must_be_undone()
+    }
+
+    fn refuse_to_keep_lost_pivot(&self, call: CallId, word: &Word<'_>) -> Result<(), Refusal> {
+        if word.succeeded && word.call != Some(WhichCall::Compensation) && self.is_lost_pivot(call) {
+            return conflict(
+                "the steps before this pivot are undone, so it must not stand; put that right by hand, and then resolve \
+                 the step as rejected",
+            );
+        }
+        Ok(())
+    }
+
     fn resolve_late_effect(&mut self, call: CallId, word: &Word<'_>) -> Result<(), Refusal> {
+        self.refuse_to_keep_lost_pivot(call, word)?;
         if word.succeeded && !call.undo && self.is_to_be_undone(call) {
             match word.call {
                 Some(WhichCall::Action) => {
@@ -305,12 +330,7 @@ impl Run {
                     self.vouch(call, word)?;
                 }
                 Some(WhichCall::Compensation) => self.stop_compensation(call.compensation(), word)?,
-                None => {
-                    return invalid(
-                        "say with --call whether the action's effect stands, so that it is undone again, or you have done \
-                         its compensation by hand",
-                    );
-                }
+                None => return invalid(STANDS_OR_UNDONE),
             }
         }
         self.record(Event::Acknowledged { call }, word.now);
@@ -320,6 +340,7 @@ impl Run {
 
     /// A person has looked into an unconfirmed step. If its action took effect and should not stand, it is undone again.
     fn confirm(&mut self, action: CallId, word: &Word<'_>) -> Result<(), Refusal> {
+        self.refuse_to_keep_lost_pivot(action, word)?;
         let is_of_compensation = word.call == Some(WhichCall::Compensation);
         if is_of_compensation && !word.succeeded {
             return conflict(
@@ -334,6 +355,10 @@ impl Run {
         }
         if word.succeeded && !is_of_compensation && self.is_to_be_undone(action) {
             self.refuse_to_undo_twice(action)?;
+            self.check_undo_again(action)?;
+            if word.call.is_none() && self.could_undo_twice(action) {
+                return invalid(STANDS_OR_UNDONE);
+            }
             self.undo_again(action, word.now)?;
             if action.spec(&self.plan).is_some() {
                 self.vouch(action, word)?;

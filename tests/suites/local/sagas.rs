@@ -14,6 +14,7 @@ mod late_effects;
 mod load;
 mod locks;
 mod misleading;
+mod new_keys;
 mod oauth2;
 mod pausing;
 mod privacy;

@@ -46,6 +46,9 @@ impl Runs {
         let send = async move {
             match self.start(&name, plan.as_ref(), input, options, Duration::ZERO).await {
                 Err(Error::NotFound) => Reply::NotDelivered(format!("there is no Saga {}", name.saga)),
+                Ok(child) if child.phase.is_end() && !self.drivers.ask_for_report(&name).await => {
+                    Reply::Lost("its child has ended, and cannot be read for now".into())
+                }
                 started => reply_to_start(started.map(drop)),
             }
         };

@@ -5,7 +5,7 @@ use sagamesh_store::Cause;
 use sagamesh_wire::time::Clock;
 
 use crate::{
-    family::Member,
+    family::{Member, ROOT},
     world::{QUIET, World, wait},
 };
 
@@ -34,13 +34,12 @@ impl World {
         self.state().has_gone_back = true;
 
         wait(QUIET / 2).await;
-        if self.effects() != effects {
-            for run in self.runs_that_no_parent_knows() {
-                self.command(run, Command::Abandon { note: "it had got further".into() }).await;
-            }
-            // Its children are abandoned with it, which takes a moment.
-            wait(10_000).await;
+        let has_got_further = self.effects() != effects;
+        for run in self.runs_that_no_parent_knows().into_iter().filter(|&run| run != ROOT || has_got_further) {
+            self.command(run, Command::Abandon { note: "it had got further".into() }).await;
         }
+        // Their children are abandoned with them, which takes a moment.
+        wait(10_000).await;
         self.switch(false).await;
     }
 

@@ -57,7 +57,7 @@ impl World {
         let state = self.state();
         state.truths.iter().all(|(&(run, index, item), truth)| {
             let step = state.members[run].saga.plan.steps[index].of(item);
-            let may_repeat = |call: Option<&CallPlan>| call.is_none_or(|call| call.idempotent);
+            let may_repeat = |call: Option<&CallPlan>| call.is_none_or(CallPlan::is_idempotent_by_method);
             let action_may_go = step.kind == Kind::Compensable || truth.times_done == 0 || may_repeat(step.action());
             action_may_go && (truth.times_undone == 0 || may_repeat(step.compensate.as_ref()))
         })
@@ -71,6 +71,10 @@ impl Visit<'_> {
         let is_flagged_for_its_effect = calls.iter().any(|call| call.late_effect || call.unconfirmed);
         if is_flagged_for_its_effect {
             world.truth(self.action).put_repeats_right();
+        }
+        if self.stands {
+            // Whatever was undone before, it was not this effect.
+            world.truth(self.action).times_undone = 0;
         }
         let choice = world.rng().u8(..6);
         match choice {
@@ -102,10 +106,6 @@ impl Visit<'_> {
     }
 
     async fn undo_by_hand(&self) {
-        if self.stands {
-            // Whatever was undone before, it was not this effect.
-            self.world.truth(self.action).times_undone = 0;
-        }
         if self.resolve(Some(WhichCall::Compensation), true, None).await && self.stands {
             self.world.truth(self.action).take_effect(true);
         }

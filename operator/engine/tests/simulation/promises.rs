@@ -151,11 +151,16 @@ impl Ending {
         let plan = &self.member.saga.plan;
         let step = plan.steps[index].of(item);
         let repeats = |call: Option<&CallPlan>, times| call.is_some_and(|call| !call.idempotent && times > 1);
+        let is_undone_twice =
+            truth.times_undone > 1 && state.members[self.run].saga.habits(index, item).undoes_once_a_key;
+        let is_twice =
+            repeats(step.action(), truth.times_done) || repeats(step.compensate.as_ref(), truth.times_undone);
         let was_any_undone = || {
             let mut own = state.truths.iter().filter(|((run, ..), _)| *run == self.run);
             own.any(|(&(_, other, _), other_truth)| other_truth.undo_arrived && !plan.steps[other].optional)
         };
-        if repeats(step.action(), truth.times_done) || repeats(step.compensate.as_ref(), truth.times_undone) {
+        // A store that went back has forgotten the claims that would have stopped a resend which was on its way.
+        if (is_twice || is_undone_twice) && !truth.landed_unguarded {
             Some("took effect twice")
         } else if step.kind != Kind::Compensable && truth.stands && !truth.landed_unguarded && was_any_undone() {
             Some("is past the point of no return, and something was undone")

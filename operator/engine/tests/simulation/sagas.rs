@@ -36,6 +36,8 @@ struct Generator {
 pub struct Habits {
     /// It knows a repeat by its key, and answers 409 while it works on the first. A PUT is simply done again.
     pub deduplicates: bool,
+    /// Its compensation is idempotent only by its key.
+    pub undoes_once_a_key: bool,
     /// It says no with a 200, and keeps a record of that for its probe.
     pub declines_with_200: bool,
     /// Its probe shows work that is still going on, which the action's condition rejects for not being approved.
@@ -240,6 +242,7 @@ fn add_compensation(rng: &mut Rng, step: &mut Value, habit: &mut Habits) {
         undo["method"] = json!("DELETE");
     } else {
         undo["idempotent"] = json!(rng.u8(..4) > 0);
+        habit.undoes_once_a_key = undo["idempotent"] == true && rng.bool();
         habit.lacks_undo_route = rng.u8(..15) == 0;
     }
     step["compensate"] = undo;

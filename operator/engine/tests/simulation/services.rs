@@ -237,7 +237,8 @@ impl World {
         if is_unguarded && truth.stands != call.id.undo && truth.paths.contains(&request.path) {
             return true;
         }
-        if habits.deduplicates && !call.id.undo && !truth.done.insert(request.key.clone()) {
+        let deduplicates = if call.id.undo { habits.undoes_once_a_key } else { habits.deduplicates };
+        if deduplicates && !truth.done.insert(request.key.clone()) {
             return true;
         }
         truth.landed_unlocked |= is_late;

@@ -1,5 +1,6 @@
 //! Child sagas.
 
+use sagamesh_tests::store::TestStore;
 use serde_json::Value;
 
 use super::*;
@@ -231,4 +232,28 @@ async fn the_pages_of_a_parent_and_its_child_lead_to_each_other() {
             sagamesh_tests::client::Call::new(dev.api, "localhost", &format!("GET /run?namespace=default&saga={run}"));
         assert!(page.send().await.text().contains(&words), "{words}");
     }
+}
+
+#[tokio::test]
+async fn a_parent_that_has_forgotten_its_child_hears_of_its_end_again() {
+    let (mut dev, svc) = family(manifest("", &[WAITS.into(), RUNS_CHILD.into()]) + &child("", &[simple("c")])).await;
+    let all_sleep =
+        async |dev: &Dev| until("all sleep", async || dev.metric("sagamesh_backlog_runs").await == 0.0).await;
+    dev.begin("s/1", "{}").await;
+    all_sleep(&dev).await;
+    for table in ["runs", "history"] {
+        dev.store.sql(&format!("CREATE TABLE old_{table} AS SELECT * FROM {table}")).await;
+    }
+    dev.cli(&["signal", "s", "1", "go"]).await.unwrap();
+    assert_eq!(phase(&dev.ended("s/1").await), "Completed");
+    all_sleep(&dev).await;
+    dev.store.sql("DELETE FROM history WHERE run IN (SELECT id FROM old_runs)").await;
+    dev.store.sql("DELETE FROM runs WHERE saga = 's'").await;
+    let with_its_id = if matches!(*dev.store, TestStore::Postgres(_)) { "OVERRIDING SYSTEM VALUE" } else { "" };
+    for table in ["runs", "history"] {
+        dev.store.sql(&format!("INSERT INTO {table} {with_its_id} SELECT * FROM old_{table}")).await;
+    }
+    dev.restart("KILL").await;
+    dev.cli(&["signal", "s", "1", "go"]).await.unwrap();
+    assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /c")), ("Completed", 1));
 }

@@ -207,3 +207,48 @@ async fn a_correction_cannot_change_what_a_later_step_has_already_decided() {
     dev.ended("s/1").await;
     assert_eq!(svc.lines(), ["POST /ship", "POST /mail/7"]);
 }
+
+#[tokio::test]
+async fn a_refund_in_doubt_that_went_to_a_mistyped_id_leaves_the_run_unconfirmed() {
+    let (dev, svc) = plain("", &[step("charge", "", &REFUND_BY_ID.replace("true", "false"))]).await;
+    svc.on("POST /charge", [reply(500)]).on("POST /refund/typo", [reply(500)]);
+    dev.begin("s/1", "{}").await;
+    for (reason, id) in [("cannot be sent", "typo"), ("unknown outcome", "ch-1")] {
+        stuck_on(&dev, reason).await;
+        let body = format!("--body={}", json!({"id": id}));
+        dev.cli(&["resolve", "s", "1", "--step=charge", "--as=succeeded", &body]).await.unwrap();
+    }
+    dev.cli(&["retry", "s", "1"]).await.unwrap();
+    assert_eq!(
+        (phase(&dev.ended("s/1").await).as_str(), svc.count("POST /refund/ch-1")),
+        ("Compensated unconfirmed", 1)
+    );
+}
+
+#[tokio::test]
+async fn where_both_calls_are_unknown_a_resolution_names_one() {
+    let (dev, svc) = plain("", &[step("charge", "", &REFUND_BY_ORDER.replace("true", "false"))]).await;
+    svc.on("POST /charge", [reply(500)]).on("POST /refund", [reply(500)]);
+    dev.begin("s/1", "{}").await;
+    stuck_on(&dev, "unknown outcome").await;
+    let word = ["resolve", "s", "1", "--step=charge", "--as=succeeded"];
+    let refusal = dev.cli(&word).await.unwrap_err();
+    assert!(refusal.contains("say which with --call"), "{refusal}");
+    dev.cli(&[&word[..], &["--call=compensation"]].concat()).await.unwrap();
+    assert_eq!(phase(&dev.ended("s/1").await), "Compensated");
+}
+
+#[tokio::test]
+async fn a_pivot_that_took_effect_and_failed_its_review_is_flagged_until_it_is_undone_by_hand() {
+    let review = "kind: pivot, await: {signal: review, rejectWhen: '!signal.ok'}";
+    let (dev, _svc) = plain("", &[simple("a"), step("charge", "", review)]).await;
+    dev.begin("s/1", "{}").await;
+    reaches(&dev, "s/1", &["Succeeded", "Awaiting"]).await;
+    dev.cli(&["signal", "s", "1", "review", r#"--body={"ok": false}"#]).await.unwrap();
+    let run = stuck_on(&dev, "rejected by what it awaited").await;
+    assert_eq!(run["remedies"]["verbs"], json!(["resolve", "cancel", "abandon"]));
+    for end in ["Compensated unconfirmed", "Compensated"] {
+        dev.cli(&["resolve", "s", "1", "--step=charge", "--as=rejected"]).await.unwrap();
+        assert_eq!(phase(&dev.ended("s/1").await), end);
+    }
+}

@@ -105,3 +105,12 @@ async fn a_notice_that_is_refused_is_flagged_and_its_repair_leaves_the_phase() {
         assert_eq!((phase(&run), svc.count("PUT /told")), ("Compensated".into(), notices));
     }
 }
+
+#[tokio::test]
+async fn a_notice_in_doubt_is_not_said_to_have_failed() {
+    let (dev, svc) = plain("onEnd: {url: 'http://svc/end', idempotent: false}", &[simple("a")]).await;
+    svc.on("POST /end", [reply(500)]);
+    dev.begin("s/1", "{}").await;
+    let run = stuck_on(&dev, "unknown outcome").await;
+    assert!(run["remedies"]["advice"].to_string().contains("may act twice"), "{run}");
+}

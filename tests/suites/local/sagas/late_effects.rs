@@ -227,6 +227,22 @@ async fn a_call_that_is_sent_again_while_it_may_still_land_leaves_the_run_unconf
 }
 
 #[tokio::test]
+async fn a_late_shipment_cannot_be_accepted_on_an_order_that_was_undone() {
+    let ship = step("charge", "timeout: 1s", &format!("kind: pivot, {SETTLE_NOW}"));
+    let (dev, _svc, slow) = held_up("", &[simple("a"), ship], "POST /charge", reply(201)).await;
+    stuck_on(&dev, "unknown outcome").await;
+    resolve(&dev, &["--as=rejected"]).await;
+    dev.ended("s/1").await;
+    slow.open();
+    let run = stuck_on(&dev, "late-effect").await;
+    assert!(run["remedies"]["advice"].to_string().contains("must not stand"), "{run}");
+    let refusal = dev.cli(&["resolve", "s", "1", "--step=charge", "--as=succeeded"]).await.unwrap_err();
+    assert!(refusal.contains("must not stand"), "{refusal}");
+    resolve(&dev, &["--as=rejected"]).await;
+    assert_eq!(phase(&dev.ended("s/1").await), "Compensated");
+}
+
+#[tokio::test]
 async fn a_refund_that_may_still_land_is_not_forgotten_with_its_charge() {
     let refund = REFUND_BY_ORDER.replace("true", "false");
     let (dev, svc) = meshed("", &[step("charge", "", &format!("{SETTLE_NOW}, {refund}"))]).await;

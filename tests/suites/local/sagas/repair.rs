@@ -127,7 +127,8 @@ async fn an_effect_that_a_repair_passed_over_is_flagged_when_it_lands() {
         slow.open();
         assert_eq!(dev.stuck("s/1").await["stuck"]["reason"], "late-effect");
         assert_eq!(dev.post("s/1", "retry", "").await, "409 conflict");
-        assert_eq!(dev.post("s/1", "resolve", json!({"step": "p", "as": "succeeded"})).await, "200");
+        let outcome = if verb == "retry" { "succeeded" } else { "rejected" };
+        assert_eq!(dev.post("s/1", "resolve", json!({"step": "p", "as": outcome})).await, "200");
         assert_eq!(phase(&dev.get("s/1").await), end);
     }
 }
