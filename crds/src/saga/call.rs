@@ -133,6 +133,10 @@ impl CallSpec {
     }
 }
 
+fn reads_key(expression: &Expression) -> bool {
+    expression.paths().any(|path| path.field(0) == Some("call") && path.field(1).is_none_or(|field| field == "key"))
+}
+
 impl CallPlan {
     pub(super) fn compile(
         spec: &CallSpec,
@@ -230,7 +234,13 @@ impl CallPlan {
 
     /// Whether a repeat does nothing even under another key. A POST may be idempotent only by its key.
     pub fn is_idempotent_by_method(&self) -> bool {
-        self.idempotent && self.method.is_idempotent()
+        self.idempotent && self.method.is_idempotent() && !self.expressions().into_iter().any(reads_key)
+    }
+
+    /// Whether the service gets an `Idempotency-Key` that no repair changes.
+    pub fn has_fixed_key(&self) -> bool {
+        let mut own = self.headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case("idempotency-key"));
+        own.any(|(_, value)| !value.expressions().any(reads_key))
     }
 
     /// A call with the defaults, whose recipient knows a repeat when it sees one.

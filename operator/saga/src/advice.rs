@@ -37,7 +37,7 @@ impl Run {
         let (cause, is_stuck) = (self.stuck_causes().first().copied(), self.stuck.is_some());
         let may_undo_again = |id: CallId| self.check_retry_of_undo(id).is_ok();
         let may_send_again = match cause {
-            Some(StuckCause::Call(call)) => !self.is_withdrawn(call),
+            Some(StuckCause::Call(call)) => !self.is_withdrawn(call) && !self.has_unsettled_child(call),
             Some(StuckCause::LateEffect(call)) => may_undo_again(call),
             Some(StuckCause::Step(step)) => !self.is_rejected_for_good(step),
             _ => true,
@@ -92,13 +92,13 @@ impl Run {
     }
 
     /// A signal or an event is taken once, so waiting again would change nothing.
-    fn is_rejected_for_good(&self, step: usize) -> bool {
+    pub(super) fn is_rejected_for_good(&self, step: usize) -> bool {
         let has_come = |awaits: &Await| awaits.poll().is_none() && self.signals.contains_key(&awaits.signal);
         self.steps[step].await_end == Some(AwaitEnd::Rejected) && self.plan.steps[step].awaits().is_some_and(has_come)
     }
 
     fn advice(&self, cause: Option<StuckCause>) -> Option<&'static str> {
-        let can_send_nothing = self.is_erased || self.has_given_up_its_data();
+        let can_send_nothing = |id| self.is_erased || self.has_given_up_its_data() || self.would_undo_in_vain(id);
         let unconfirmed = self.call_ids().find(|&id| self[id].unconfirmed);
         Some(match cause {
             None if self.stuck.is_some() && self.plan.is_tracked() => {
@@ -140,7 +140,7 @@ impl Run {
                  service's own records whether it was done twice, or should not stand. Put that right by hand, and resolve \
                  the step: as succeeded if it now stands once, and as rejected if it does not."
             }
-            Some(StuckCause::LateEffect(_)) if can_send_nothing => {
+            Some(StuckCause::LateEffect(call)) if can_send_nothing(call) => {
                 "A call succeeded after the run had gone on without it. A compensation may have caught its effect, so see \
                  whether that still stands. The run can send no compensation any more. So if it does, undo it by hand, \
                  minding what later runs have done, and resolve the compensation as succeeded. If not, resolve the step as \
@@ -164,7 +164,7 @@ impl Run {
                  hurries it."
             }
             None if unconfirmed.is_some_and(|id| self.is_lost_pivot(id)) => LOST_PIVOT,
-            None if unconfirmed.is_some_and(|id| can_send_nothing || self.would_undo_twice(id)) => {
+            None if unconfirmed.is_some_and(|id| can_send_nothing(id) || self.would_undo_twice(id)) => {
                 "A step may have left an effect that the phase does not tell of; the timeline says why. Look in that \
                  service's own records. If there is none, resolve the step as rejected. The run can send no compensation any \
                  more. So if there is one, undo it by hand, minding what later runs have done, and resolve the compensation \

@@ -172,7 +172,10 @@ impl CallState {
 
     /// Its service has only promised to do it.
     pub fn was_accepted(&self) -> bool {
-        self.response.as_ref().is_some_and(|response| response.status == 202)
+        // A person's word may have given it another response before the ledger heard.
+        let found = self.settling.as_ref().map(|settling| &settling.evidence.finding);
+        matches!(self.response, Some(Response { status: 202, .. }))
+            || (self.vouched && matches!(found, Some(Finding::Happened(Response { status: 202, .. }))))
     }
 
     pub fn may_have_arrived(&self) -> bool {

@@ -104,6 +104,10 @@ impl Run {
             .any(|(call, status)| status.unconfirmed || (status.end.is_none() && self[call].verdict.is_some()))
     }
 
+    pub(super) fn has_unsettled_child(&self, call: CallId) -> bool {
+        self[call].child.as_ref().is_some_and(|child| child.status.end.is_none() || child.status.is_flagged())
+    }
+
     /// The step whose child needs a person before this run is done with it, and why.
     pub(super) fn stuck_child(&self) -> Option<(usize, String)> {
         self.child_statuses().find_map(|(call, status)| {
@@ -289,12 +293,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{SelectedEndpoint, Start};
+    use crate::{Command, SelectedEndpoint, Start};
 
     const ACTION: CallId = CallId { step: 0, item: 0, undo: false };
 
     fn parent() -> Run {
-        let step = json!({"name": "a", "action": {"saga": "child"}, "compensate": {"saga": "back"}});
+        parent_with(&json!({"name": "a", "action": {"saga": "child"}, "compensate": {"saga": "back"}}))
+    }
+
+    fn parent_with(step: &serde_json::Value) -> Run {
         let mut run = Run::new(Arc::new(Plan::read(&json!({"steps": [step]})).unwrap()), Start::of(Json::null()), 0);
         let (ticket, Effect::SelectEndpoint { request, .. }) = run.advance(0, &BTreeSet::new()).effects.remove(0)
         else {
@@ -322,7 +329,16 @@ mod tests {
     }
 
     #[test]
-    fn so_does_a_compensation_that_the_parent_knows_nothing_of() {
+    fn a_child_that_was_opened_again_is_not_replaced_by_a_retry() {
+        let mut run = parent_with(&json!({"name": "a", "kind": "retriable", "action": {"saga": "child"}}));
+        hear(&mut run, ACTION, 1, Phase::Compensated);
+        run.hear_from_child(&run.key(run.ticket(ACTION)), &ChildReport { number: 2, ..ChildReport::default() }, 0);
+        let refusal = run.obey(Command::Retry { note: String::new(), in_bulk: false }, 0).unwrap_err();
+        assert!(refusal.to_string().contains("repair that run"), "{refusal}");
+    }
+
+    #[test]
+    fn a_compensation_that_the_parent_knows_nothing_of_flags_it() {
         let mut run = parent();
         hear(&mut run, ACTION, 1, Phase::Completed);
         hear(&mut run, ACTION.compensation(), 1, Phase::Completed);

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use sagamesh_crds::{Json, saga::Plan};
+use sagamesh_crds::{
+    Json,
+    saga::{CallPlan, Plan},
+};
 use sagamesh_wire::time::Millis;
 
 use super::{
@@ -215,7 +218,13 @@ impl Run {
                     return conflict("the run is to be undone, so its pivot is not sent again; resolve the pivot");
                 }
                 StuckCause::Call(_) if self.is_erased => return conflict(NOTHING_TO_SEND),
+                StuckCause::Call(call) if self.has_unsettled_child(call) => {
+                    return conflict(format!("the child of {} is not done; repair that run first", self.subject(call)));
+                }
                 StuckCause::Call(call) => self.send_anew(call, now),
+                StuckCause::Step(step) if self.is_rejected_for_good(step) && !has_moved => {
+                    return conflict("what the step awaits has come, and would reject it again; resolve the step");
+                }
                 StuckCause::Step(step) => self.record(Event::Reopened { step }, now),
                 StuckCause::LateEffect(action) => {
                     self.check_retry_of_undo(action)?;
@@ -275,6 +284,12 @@ impl Run {
         self.may_have_been_undone(id) && !self.is_idempotent_by_method(id.compensation())
     }
 
+    /// Whether the service may have seen the key of this call's compensation, and would see the same one again.
+    pub(super) fn would_undo_in_vain(&self, id: CallId) -> bool {
+        let undo = id.compensation();
+        self[undo].may_have_arrived() && undo.spec(&self.plan).is_some_and(CallPlan::has_fixed_key)
+    }
+
     /// A `retry` does not say that the effect stands.
     pub(super) fn check_retry_of_undo(&self, id: CallId) -> Result<(), Refusal> {
         self.check_undo_again(id)?;
@@ -310,6 +325,12 @@ impl Run {
             return conflict(
                 "the run has released its locks, so its compensation could undo a later run's work; undo the effect by \
                  hand, and resolve the step with --call compensation --as succeeded",
+            );
+        }
+        if self.would_undo_in_vain(id) {
+            return conflict(
+                "the compensation has an Idempotency-Key of its own, so the service would take it for a repeat; undo the \
+                 effect by hand, and resolve the step with --call compensation --as succeeded",
             );
         }
         if self[id.compensation()].is_open() {

@@ -19,6 +19,12 @@ fn differs(old: Option<&CallPlan>, new: Option<&CallPlan>) -> bool {
     old.map(|call| &call.source) != new.map(|call| &call.source)
 }
 
+/// Whether a changed call does no harm after its old form. A PUT to another URL is no repeat, but what is deleted stays so.
+fn may_go_anew(id: CallId, old: &Plan, new: &Plan) -> bool {
+    let only_deletes = |call: &CallPlan| call.method == http::Method::DELETE && call.is_idempotent_by_method();
+    id.undo && [old, new].iter().all(|plan| id.spec(plan).is_some_and(only_deletes))
+}
+
 fn service(call: &CallPlan) -> String {
     call.origin().map_or_else(|| recipient(call), |origin| origin.authority())
 }
@@ -56,11 +62,11 @@ impl Run {
 
         let earlier = changed.iter().filter_map(|&id| Some((id, recipient(id.spec(&self.plan)?))));
         self.record(Event::Moved { earlier: earlier.collect() }, now);
-        self.plan = plan.clone();
+        let old = std::mem::replace(&mut self.plan, plan.clone());
         // A call that is still being tried would keep its old request.
         for id in Vec::from_iter(changed.into_iter().filter(|&id| self[id].is_open() && self[id].response.is_none())) {
             if self[id].may_have_arrived() {
-                if !self.is_idempotent_by_method(id) {
+                if !may_go_anew(id, &old, plan) {
                     self.record(Event::Unconfirmed { call: id, why: Uncertainty::MovedInDoubt }, now);
                 }
                 self.record(
@@ -134,7 +140,7 @@ impl Run {
     /// The mistake may have been in the condition, and not in the request.
     fn check_rejection(&self, id: CallId, plan: &Plan) -> Result<(), String> {
         let got_2xx = matches!(self[id].last, Some(Outcome::Rejected(Response { status: ..300, .. })));
-        let may_repeat = id.undo && id.spec(plan).is_some_and(CallPlan::is_idempotent_by_method);
+        let may_repeat = may_go_anew(id, &self.plan, plan);
         if got_2xx && !may_repeat && self.is_changed(id, plan) && self.stuck_causes().contains(&StuckCause::Call(id)) {
             return Err(format!(
                 "{} has changed, and got a 2xx that only a condition took for a rejection; see what it did, and resolve it",
@@ -147,13 +153,11 @@ impl Run {
     fn check_call_in_doubt(&self, id: CallId, plan: &Plan, in_bulk: bool) -> Result<(), String> {
         let (call, old, new) = (&self[id], id.step_in(&self.plan), id.step_in(plan));
         let has_other_probe = !id.undo && old.probe().is_some() && differs(old.probe(), new.probe());
-        let is_always =
-            |it: fn(&CallPlan) -> bool| [&*self.plan, plan].iter().all(|plan| id.spec(plan).is_some_and(it));
+        let is_idempotent = [&*self.plan, plan].iter().all(|plan| id.spec(plan).is_some_and(|spec| spec.idempotent));
         // To retry a run by its id is to accept that the call which it is stuck on may act twice. A compensation that is
         // idempotent is tried without end, so its outcome might never be given up as unknown.
-        let is_accepted = !in_bulk && (call.is_unknown() || (id.undo && is_always(|spec| spec.idempotent)));
-        let is_harmless = id.undo && is_always(CallPlan::is_idempotent_by_method);
-        let may_repeat = is_harmless || (is_accepted && (id.undo || self.is_notice(id)));
+        let is_accepted = !in_bulk && (call.is_unknown() || (id.undo && is_idempotent));
+        let may_repeat = may_go_anew(id, &self.plan, plan) || (is_accepted && (id.undo || self.is_notice(id)));
         let is_out = call.in_flight.is_some() || call.is_running();
         if (self.is_changed(id, plan) || has_other_probe) && (is_out || !may_repeat) {
             let subject = self.subject(id);

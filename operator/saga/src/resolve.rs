@@ -285,9 +285,7 @@ impl Run {
             self.record(Event::Waived { step }, now);
         } else {
             self.record(Event::AwaitEnded { step, end: AwaitEnd::Rejected }, now);
-            let is_a_call =
-                action.spec(&self.plan).is_some_and(|spec| spec.origin().is_some() || spec.child().is_some());
-            let has_succeeded = is_a_call && self[action].response.is_some() && !self[action].was_accepted();
+            let has_succeeded = self[action].response.is_some();
             self.write_off(action, now);
             if has_succeeded {
                 self.record(Event::Unconfirmed { call: action, why: Uncertainty::WrittenOffAfterSuccess }, now);

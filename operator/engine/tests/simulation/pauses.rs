@@ -34,7 +34,7 @@ impl World {
         self.state().has_gone_back = true;
 
         wait(QUIET / 2).await;
-        let has_got_further = self.effects() != effects;
+        let has_got_further = self.effects() != effects || self.has_lost_a_child();
         for run in self.runs_that_no_parent_knows().into_iter().filter(|&run| run != ROOT || has_got_further) {
             self.command(run, Command::Abandon { note: "it had got further".into() }).await;
         }
@@ -53,13 +53,25 @@ impl World {
         (0..members.len()).filter(|&run| !is_known(&members[run])).collect()
     }
 
+    fn has_lost_a_child(&self) -> bool {
+        let members = self.state().members.clone();
+        let stored =
+            Vec::from_iter((0..members.len()).filter_map(|run| Some((&members[run].name.name, self.stored_run(run)?))));
+        let mut children = stored.iter().flat_map(|(_, run)| run.children());
+        children.any(|child| stored.iter().all(|(id, _)| **id != child.id))
+    }
+
     /// What the services' own records show.
     fn effects(&self) -> Vec<impl PartialEq + use<>> {
         let state = self.state();
-        let touched =
-            state.truths.iter().filter(|(_, truth)| truth.times_done > 0 || truth.undo_arrived || truth.promised);
+        let touched = state
+            .truths
+            .iter()
+            .filter(|(_, truth)| truth.times_done > 0 || truth.undo_arrived || truth.promised || truth.has_declined);
         touched
-            .map(|(&call, truth)| (call, truth.stands, truth.times_done, truth.times_undone, truth.undo_arrived))
+            .map(|(&call, truth)| {
+                (call, truth.stands, truth.times_done, truth.times_undone, truth.undo_arrived, truth.has_declined)
+            })
             .collect()
     }
 }

@@ -43,7 +43,7 @@ pub struct Truth {
     pub was_sent: bool,
     /// Of the requests that took effect.
     pub paths: Vec<String>,
-    has_declined: bool,
+    pub has_declined: bool,
     /// The keys that are being worked on, and those that have taken effect.
     working: Vec<String>,
     done: HashSet<String>,

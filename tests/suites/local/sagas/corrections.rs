@@ -247,8 +247,19 @@ async fn a_pivot_that_took_effect_and_failed_its_review_is_flagged_until_it_is_u
     dev.cli(&["signal", "s", "1", "review", r#"--body={"ok": false}"#]).await.unwrap();
     let run = stuck_on(&dev, "rejected by what it awaited").await;
     assert_eq!(run["remedies"]["verbs"], json!(["resolve", "cancel", "abandon"]));
+    assert_eq!(dev.post("s/1", "retry", "").await, "409 conflict");
     for end in ["Compensated unconfirmed", "Compensated"] {
         dev.cli(&["resolve", "s", "1", "--step=charge", "--as=rejected"]).await.unwrap();
         assert_eq!(phase(&dev.ended("s/1").await), end);
     }
+}
+
+#[tokio::test]
+async fn a_pivot_that_was_accepted_and_never_got_its_reply_may_still_land_when_it_is_written_off() {
+    let (dev, svc) = plain("", &[step("charge", "", "kind: pivot, await: {signal: paid, timeout: 1ms}")]).await;
+    svc.on("POST /charge", [reply(202)]);
+    dev.begin("s/1", "{}").await;
+    stuck_on(&dev, "got no signal").await;
+    resolve(&dev, &["--step=charge", "--as=rejected"]).await.unwrap();
+    assert_eq!(phase(&dev.ended("s/1").await), "Compensated unconfirmed");
 }

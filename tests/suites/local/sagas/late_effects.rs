@@ -170,10 +170,12 @@ async fn work_done_by_hand_between_the_attempts_of_a_call_in_doubt_is_unconfirme
 #[tokio::test]
 async fn work_done_by_hand_while_evidence_is_sought_is_unconfirmed() {
     let charge = step("charge", "timeout: 1s, retry: {attempts: 1}", "kind: retriable, settleTimeout: 10m");
-    let (dev, svc, _slow) = held_up("stuckAfter: 1s", &[charge], "POST /charge", reply(201)).await;
+    let (dev, svc, slow) = held_up("stuckAfter: 1s", &[charge], "POST /charge", reply(202)).await;
     dev.when("s/1", |run| tells(run, "outcome unknown") && !run["stuck"].is_null()).await;
     resolve(&dev, &["--as=succeeded", "--note=by hand"]).await;
     assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /charge")), ("Completed unconfirmed", 1));
+    slow.open();
+    assert!(is_warned(&stuck_on(&dev, "late-effect").await));
 }
 
 #[tokio::test]

@@ -50,7 +50,7 @@ async fn a_pivot_that_took_effect_and_is_then_rejected_needs_a_person() {
     let run = dev.when("s/1", |run| !run["stuck"].is_null() || !run["endedAt"].is_null()).await;
     assert_eq!((phase(&run).as_str(), svc.count("DELETE /a")), ("Running stuck", 0));
     dev.cli(&["resolve", "s", "1", "--step=ship", "--as=rejected"]).await.unwrap();
-    assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("DELETE /a")), ("Compensated", 1));
+    assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("DELETE /a")), ("Compensated unconfirmed", 1));
 }
 
 #[tokio::test]
