@@ -186,6 +186,10 @@ impl Run {
 
     fn advise_on(&self, call: CallId) -> &'static str {
         match (&self[call].verdict, call.undo) {
+            _ if self.has_partial_child(call) => {
+                "The child was undone, but one of its steps has no compensation, and the new child of a retry would repeat \
+                 that step. See in its timeline what is left to do, do that by hand, and resolve this step as succeeded."
+            }
             (Some(Verdict::Unknown(_)), false) => {
                 "Nobody knows whether this call took effect, so it is neither repeated nor undone. Look in the \
                  service's own records, and resolve the step as succeeded or as rejected. A retry may act twice."

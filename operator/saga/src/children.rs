@@ -43,6 +43,9 @@ pub struct ChildStatus {
     pub reason: Option<String>,
     pub stuck: Option<String>,
     pub unconfirmed: bool,
+    /// It completed without one of its steps, or was undone but for an effect that has no compensation. Or its own child was.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -196,7 +199,13 @@ impl Run {
         };
         let is_abandoned = report.status.end == Some(Phase::Abandoned) && self.phase != Phase::Abandoned;
         let disagrees = self.disagrees_with_child(call, report.status.end);
+        let is_half_done = report.status.is_partial && report.status.end == Some(Phase::Completed);
+        let is_half_undone =
+            is_half_done && call.undo && self[call].verdict.is_none() && self.phase != Phase::Abandoned;
         self.record(Event::ChildReported { call, report }, now);
+        if is_half_undone {
+            self.record(Event::Unconfirmed { call, why: Uncertainty::ChildSkippedAStep }, now);
+        }
         if disagrees {
             self.record(Event::Unconfirmed { call, why: Uncertainty::ChildDisagrees }, now);
         }
@@ -240,7 +249,31 @@ impl Run {
         let stuck =
             self.stuck.as_ref().filter(|_| !self.is_stuck_on_notice()).map(|stuck| self.mask_text(&stuck.reason));
         let reason = end.and_then(|_| self.reason()).map(|reason| self.mask_text(&reason));
-        ChildStatus { end, reason, stuck, unconfirmed: self.is_unconfirmed() }
+        let is_partial = match end {
+            Some(Phase::Completed | Phase::Compensated) if self.call_ids().any(|call| self.has_partial_child(call)) => {
+                true
+            }
+            Some(Phase::Completed) => self.has_done_without_a_step(),
+            Some(Phase::Compensated) => self.call_ids().any(|call| self.has_left_an_effect(call)),
+            _ => false,
+        };
+        ChildStatus { end, reason, stuck, unconfirmed: self.is_unconfirmed(), is_partial }
+    }
+
+    fn has_done_without_a_step(&self) -> bool {
+        let mut steps = self.plan.flow().iter().zip(&self.steps).filter(|(step, _)| !step.optional);
+        steps.any(|(_, state)| state.waived || state.current_units().iter().any(|unit| unit.action.written_off))
+    }
+
+    fn has_left_an_effect(&self, call: CallId) -> bool {
+        let changes_something = call.spec(&self.plan).is_some_and(|spec| !spec.method.is_safe());
+        let is_for_good = !call.undo && !self.is_notice(call) && call.step_in(&self.plan).compensate.is_none();
+        changes_something && is_for_good && self[call].has_begun() && !self[call].came_to_nothing()
+    }
+
+    /// Another child in its place would repeat what this one has left.
+    pub(super) fn has_partial_child(&self, call: CallId) -> bool {
+        self[call].child.as_ref().is_some_and(|child| child.status.is_partial)
     }
 
     /// Whether it has something left to tell its parent or a child.

@@ -278,6 +278,8 @@ pub enum Uncertainty {
     WrittenOffAfterSuccess,
     /// The store went back, and its child's history no longer fits this one.
     ChildDisagrees,
+    /// Its compensation is a child, which a person had go on without a step.
+    ChildSkippedAStep,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

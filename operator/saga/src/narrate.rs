@@ -48,6 +48,9 @@ fn tell_uncertainty(why: Uncertainty) -> &'static str {
             "was resolved as rejected, but its call succeeded and nothing undoes that"
         }
         Uncertainty::ChildDisagrees => "has a child that ended otherwise than this run knew, since the store went back",
+        Uncertainty::ChildSkippedAStep => {
+            "may not be undone: the child that undoes it went on without one of its steps"
+        }
         Uncertainty::ChildAbandoned => "has a child that was abandoned, and may have left any part of its work",
     }
 }

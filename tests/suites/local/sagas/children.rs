@@ -257,3 +257,32 @@ async fn a_parent_that_has_forgotten_its_child_hears_of_its_end_again() {
     dev.cli(&["signal", "s", "1", "go"]).await.unwrap();
     assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /c")), ("Completed", 1));
 }
+
+/// A parent that has to be undone, by a child with these steps.
+async fn undone_by(steps: &[String], line: &str, status: u16) -> (Dev, Mock) {
+    let undone = step("a", "", "compensate: {saga: child}");
+    let (dev, svc) = family(manifest("", &[undone, pivot("z")]) + &child("", steps)).await;
+    svc.on("POST /z", [reply(409)]).on(line, [reply(status), reply(200)]);
+    dev.begin("s/1", "{}").await;
+    dev.stuck("s/1").await;
+    (dev, svc)
+}
+
+#[tokio::test]
+async fn a_compensating_child_that_went_on_without_a_step_leaves_its_parent_unconfirmed() {
+    for (outcome, end) in [("rejected", "Compensated unconfirmed"), ("succeeded", "Compensated")] {
+        let (dev, _svc) = undone_by(&[step("refund", "", "kind: retriable")], "POST /refund", 500).await;
+        let id = dev.get("s/1").await["children"][0]["id"].as_str().unwrap().to_owned();
+        dev.cli(&["resolve", "child", &id, "--step=refund", "--as", outcome, "--note=looked it up"]).await.unwrap();
+        assert_eq!(phase(&dev.ended("s/1").await), end);
+    }
+}
+
+#[tokio::test]
+async fn a_bulk_retry_does_not_replace_a_child_that_left_an_effect() {
+    for (undo, may_repeat) in [("compensate: {none: it stands}", false), ("", true)] {
+        let (dev, _svc) = undone_by(&[step("refund", "", undo), pivot("book")], "POST /book", 422).await;
+        assert_eq!(dev.get("s/1").await["remedies"]["advice"].to_string().contains("would repeat"), !may_repeat);
+        assert_eq!(dev.cli(&["retry", "s", "--stuck"]).await.is_ok(), may_repeat);
+    }
+}
