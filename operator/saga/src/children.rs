@@ -1,4 +1,4 @@
-//! A run's children, and a child's duty to its parent.
+//! A run's children.
 //!
 //! A child tells its parent of its end and of its flags, and does not expire before the parent has that on disk. So the
 //! parent sleeps meanwhile, and a start that it repeats always finds the same child.
@@ -14,7 +14,7 @@ use sagamesh_wire::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CallId, Effect, Event, LockState, Phase, Run, RunView, Starter, Ticket,
+    CallId, Effect, Event, Phase, Run, RunView, Starter,
     advance::Pass,
     event::{Uncertainty, Verdict},
 };
@@ -107,6 +107,11 @@ impl Run {
             .any(|(call, status)| status.unconfirmed || (status.end.is_none() && self[call].verdict.is_some()))
     }
 
+    /// Another child in its place would repeat what this one has left.
+    pub(super) fn has_partial_child(&self, call: CallId) -> bool {
+        self[call].child.as_ref().is_some_and(|child| child.status.is_partial)
+    }
+
     pub(super) fn has_unsettled_child(&self, call: CallId) -> bool {
         self[call].child.as_ref().is_some_and(|child| child.status.end.is_none() || child.status.is_flagged())
     }
@@ -142,7 +147,7 @@ impl Run {
         }
     }
 
-    fn unwanted_children(&self) -> impl Iterator<Item = CallId> {
+    pub(super) fn unwanted_children(&self) -> impl Iterator<Item = CallId> {
         let calls = self.call_ids().filter(|_| self.phase == Phase::Abandoned);
         calls.filter(|&call| {
             self[call].is_open() && self[call].stopped != Some(Stop::Abandon) && self.child(call).is_some()
@@ -241,65 +246,6 @@ impl Run {
 
     pub fn child_of(&self) -> Option<&ChildOf> {
         self.start.child_of()
-    }
-
-    fn status_as_child(&self) -> ChildStatus {
-        let end = Some(self.phase).filter(|phase| phase.is_end() && self.locks == LockState::Free);
-        // What its `onEnd` does is no part of its effect.
-        let stuck =
-            self.stuck.as_ref().filter(|_| !self.is_stuck_on_notice()).map(|stuck| self.mask_text(&stuck.reason));
-        let reason = end.and_then(|_| self.reason()).map(|reason| self.mask_text(&reason));
-        let is_partial = match end {
-            Some(Phase::Completed | Phase::Compensated) if self.call_ids().any(|call| self.has_partial_child(call)) => {
-                true
-            }
-            Some(Phase::Completed) => self.has_done_without_a_step(),
-            Some(Phase::Compensated) => self.call_ids().any(|call| self.has_left_an_effect(call)),
-            _ => false,
-        };
-        ChildStatus { end, reason, stuck, unconfirmed: self.is_unconfirmed(), is_partial }
-    }
-
-    fn has_done_without_a_step(&self) -> bool {
-        let mut steps = self.plan.flow().iter().zip(&self.steps).filter(|(step, _)| !step.optional);
-        steps.any(|(_, state)| state.waived || state.current_units().iter().any(|unit| unit.action.written_off))
-    }
-
-    fn has_left_an_effect(&self, call: CallId) -> bool {
-        let changes_something = call.spec(&self.plan).is_some_and(|spec| !spec.method.is_safe());
-        let is_for_good = !call.undo && !self.is_notice(call) && call.step_in(&self.plan).compensate.is_none();
-        changes_something && is_for_good && self[call].has_begun() && !self[call].came_to_nothing()
-    }
-
-    /// Another child in its place would repeat what this one has left.
-    pub(super) fn has_partial_child(&self, call: CallId) -> bool {
-        self[call].child.as_ref().is_some_and(|child| child.status.is_partial)
-    }
-
-    /// Whether it has something left to tell its parent or a child.
-    pub(super) fn owes_relatives(&self) -> bool {
-        let owes_parent = || !self.is_report_heard || self.report.status != self.status_as_child();
-        (self.child_of().is_some() && owes_parent()) || self.unwanted_children().next().is_some()
-    }
-
-    /// Each report is recorded before it is made, so that a crash cannot leave the parent with one that no longer holds.
-    pub(super) fn report_to_parent(&mut self, pass: &mut Pass<'_>) {
-        if self.child_of().is_none() {
-            return;
-        }
-        let (status, ticket) = (self.status_as_child(), Ticket::of_run());
-        if status != self.report.status {
-            self.record(Event::Reporting(status), pass.now);
-        } else if !self.is_report_heard && !pass.is_busy(ticket.call) && pass.reached(self.relatives_due_at) {
-            let (output, sensitive) = (self.output.clone(), self.sensitive_in_output());
-            pass.add(ticket, Effect::Report(ChildReport { output, sensitive, ..self.report.clone() }));
-        }
-    }
-
-    pub fn report_again(&mut self, now: Millis) {
-        if self.is_report_heard {
-            self.record(Event::Reporting(self.status_as_child()), now);
-        }
     }
 
     pub(super) fn put_off_relatives(&mut self, now: Millis) {

@@ -16,9 +16,6 @@ use super::{
     stuck::StuckCause,
 };
 
-const STANDS_OR_UNDONE: &str = "say with --call whether the action's effect stands, so that it is undone again, or you have \
-                                done its compensation by hand";
-
 /// A person's word on what became of one call of a step.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -60,12 +57,12 @@ impl std::str::FromStr for WhichCall {
 }
 
 /// A resolution, once it has been checked.
-struct Word<'a> {
-    call: Option<WhichCall>,
-    succeeded: bool,
+pub(super) struct Word<'a> {
+    pub call: Option<WhichCall>,
+    pub succeeded: bool,
     body: Option<&'a Json>,
-    note: &'a str,
-    now: Millis,
+    pub note: &'a str,
+    pub now: Millis,
 }
 
 /// What expressions see of a body that a person gives for what a step waits for.
@@ -76,7 +73,7 @@ pub(super) fn as_awaited(awaits: &Await, body: &Json) -> Json {
     }
 }
 
-fn invalid<T>(why: impl Into<String>) -> Result<T, Refusal> {
+pub(super) fn invalid<T>(why: impl Into<String>) -> Result<T, Refusal> {
     Err(Refusal::Invalid(why.into()))
 }
 
@@ -244,7 +241,7 @@ impl Run {
         }
     }
 
-    fn vouch(&mut self, call: CallId, word: &Word<'_>) -> Result<(), Refusal> {
+    pub(super) fn vouch(&mut self, call: CallId, word: &Word<'_>) -> Result<(), Refusal> {
         let now = word.now;
         if !word.succeeded {
             self.write_off(call, now);
@@ -302,86 +299,6 @@ impl Run {
         self.forgo(step, &format!("step {}", self.plan.steps[step].name), word.note, word.now)?;
         self.record(Event::Waived { step }, word.now);
         Ok(())
-    }
-
-    /// Whether this is a pivot that the run has given up, and whose earlier steps it undoes.
-    pub(super) fn is_lost_pivot(&self, call: CallId) -> bool {
-        self.plan.steps[call.step].kind == Kind::Pivot && self[call].written_off && self.must_be_undone()
-    }
-
-    fn refuse_to_keep_lost_pivot(&self, call: CallId, word: &Word<'_>) -> Result<(), Refusal> {
-        if word.succeeded && word.call != Some(WhichCall::Compensation) && self.is_lost_pivot(call) {
-            return conflict(
-                "the steps before this pivot are undone, so it must not stand; put that right by hand, and then resolve \
-                 the step as rejected",
-            );
-        }
-        Ok(())
-    }
-
-    fn resolve_late_effect(&mut self, call: CallId, word: &Word<'_>) -> Result<(), Refusal> {
-        self.refuse_to_keep_lost_pivot(call, word)?;
-        if word.succeeded && !call.undo && self.is_to_be_undone(call) {
-            match word.call {
-                Some(WhichCall::Action) => {
-                    self.undo_again(call, word.now)?;
-                    self.vouch(call, word)?;
-                }
-                Some(WhichCall::Compensation) => self.stop_compensation(call.compensation(), word)?,
-                None => return invalid(STANDS_OR_UNDONE),
-            }
-        }
-        self.record(Event::Acknowledged { call }, word.now);
-        self.record(Event::Confirmed { call }, word.now);
-        Ok(())
-    }
-
-    /// A person has looked into an unconfirmed step. If its action took effect and should not stand, it is undone again.
-    fn confirm(&mut self, action: CallId, word: &Word<'_>) -> Result<(), Refusal> {
-        self.refuse_to_keep_lost_pivot(action, word)?;
-        let is_of_compensation = word.call == Some(WhichCall::Compensation);
-        if is_of_compensation && !word.succeeded {
-            return conflict(
-                "a compensation cannot be written off; retry it, or do it by hand and resolve it as succeeded",
-            );
-        }
-        let flagged =
-            Vec::from_iter([action, action.compensation()].into_iter().filter(|&call| self[call].unconfirmed));
-        // Whether it acted twice cannot be seen before its last delivery has ended.
-        if let Some(&open) = flagged.iter().find(|&&call| self[call].is_open() && !(call.undo && is_of_compensation)) {
-            return conflict(format!("{} is still being tried; look again when it has ended", self.subject(open)));
-        }
-        if word.succeeded && !is_of_compensation && self.is_to_be_undone(action) {
-            self.refuse_to_undo_twice(action)?;
-            self.check_undo_again(action)?;
-            if word.call.is_none() && self.could_undo_twice(action) {
-                return invalid(STANDS_OR_UNDONE);
-            }
-            self.undo_again(action, word.now)?;
-            if action.spec(&self.plan).is_some() {
-                self.vouch(action, word)?;
-            }
-            self.require_sendable(action.compensation())?;
-        }
-        flagged.into_iter().for_each(|call| self.record(Event::Confirmed { call }, word.now));
-        if is_of_compensation { self.stop_compensation(action.compensation(), word) } else { Ok(()) }
-    }
-
-    /// A flagged step has been undone by hand, so a compensation that the run still owes must not go as well.
-    fn stop_compensation(&mut self, undo: CallId, word: &Word<'_>) -> Result<(), Refusal> {
-        let state = &self.steps[undo.step];
-        let is_owed =
-            self.is_to_be_undone(undo) && state.owes_undo(&self.plan.steps[undo.step], &state.units[undo.item]);
-        if !is_owed || self.stuck_causes().contains(&StuckCause::Call(undo)) {
-            return Ok(());
-        }
-        if self[undo].verdict.is_none() {
-            if self.child(undo).is_some() {
-                return conflict(format!("{} is a run that is still going on; repair that run", self.subject(undo)));
-            }
-            self.forgo(undo.step, &self.subject(undo), word.note, word.now)?;
-        }
-        self.vouch(undo, word)
     }
 }
 
