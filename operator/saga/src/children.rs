@@ -272,7 +272,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{Command, SelectedEndpoint, Start};
+    use crate::{Command, Input, Reply, SelectedEndpoint, Start};
 
     const ACTION: CallId = CallId { step: 0, item: 0, undo: false };
 
@@ -281,7 +281,8 @@ mod tests {
     }
 
     fn parent_with(step: &serde_json::Value) -> Run {
-        let mut run = Run::new(Arc::new(Plan::read(&json!({"steps": [step]})).unwrap()), Start::of(Json::null()), 0);
+        let plan = Plan::read(&json!({"stuckAfter": "1s", "steps": [step]})).unwrap();
+        let mut run = Run::new(Arc::new(plan), Start::of(Json::null()), 0);
         let (ticket, Effect::SelectEndpoint { request, .. }) = run.advance(0, &BTreeSet::new()).effects.remove(0)
         else {
             panic!("the child is not started");
@@ -305,6 +306,16 @@ mod tests {
             hear(&mut run, ACTION, 2, second);
             assert_eq!((run.phase, run.is_unconfirmed()), (first, first != second));
         }
+    }
+
+    #[test]
+    fn a_child_that_may_have_started_is_not_left_behind_on_a_persons_word() {
+        let mut run = parent_with(&json!({"name": "a", "kind": "retriable", "action": {"saga": "child"}}));
+        run.handle(run.ticket(ACTION), Input::Replied(Reply::Lost("the store failed".into())), 0);
+        run.advance(2000, &BTreeSet::new());
+        assert!(run.stuck.is_some());
+        let word = serde_json::from_value(json!({"step": "a", "as": "succeeded", "note": "by hand"})).unwrap();
+        assert_eq!(run.obey(Command::Resolve(word), 2000).unwrap_err().to_string(), "step a is not stuck");
     }
 
     #[test]

@@ -301,31 +301,3 @@ impl Run {
         Ok(())
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use sagamesh_crds::saga::Plan;
-    use serde_json::json;
-
-    use super::*;
-    use crate::{Command, Effect, Input, Reply, SelectedEndpoint, Start};
-
-    #[test]
-    fn a_child_that_may_have_started_is_not_left_behind_on_a_persons_word() {
-        let step = json!({"name": "a", "kind": "retriable", "action": {"saga": "child"}});
-        let plan = Plan::read(&json!({"stuckAfter": "1s", "steps": [step]})).unwrap();
-        let mut run = Run::new(Arc::new(plan), Start::of(Json::null()), 0);
-        let (ticket, Effect::SelectEndpoint { request, .. }) = run.advance(0, &BTreeSet::new()).effects.remove(0)
-        else {
-            panic!("the child is not started");
-        };
-        let sent = run.record_intent(ticket, &request, SelectedEndpoint::default(), 0).unwrap();
-        run.handle(sent, Input::Replied(Reply::Lost("the store failed".into())), 0);
-        run.advance(2000, &BTreeSet::new());
-        assert!(run.stuck.is_some());
-        let word = serde_json::from_value(json!({"step": "a", "as": "succeeded", "note": "by hand"})).unwrap();
-        assert_eq!(run.obey(Command::Resolve(word), 2000).unwrap_err().to_string(), "step a is not stuck");
-    }
-}

@@ -216,7 +216,7 @@ async fn a_refund_in_doubt_that_went_to_a_mistyped_id_leaves_the_run_unconfirmed
     for (reason, id) in [("cannot be sent", "typo"), ("unknown outcome", "ch-1")] {
         stuck_on(&dev, reason).await;
         let body = format!("--body={}", json!({"id": id}));
-        dev.cli(&["resolve", "s", "1", "--step=charge", "--as=succeeded", &body]).await.unwrap();
+        resolve(&dev, &["--step=charge", "--as=succeeded", &body]).await.unwrap();
     }
     dev.cli(&["retry", "s", "1"]).await.unwrap();
     assert_eq!(
@@ -231,10 +231,9 @@ async fn where_both_calls_are_unknown_a_resolution_names_one() {
     svc.on("POST /charge", [reply(500)]).on("POST /refund", [reply(500)]);
     dev.begin("s/1", "{}").await;
     stuck_on(&dev, "unknown outcome").await;
-    let word = ["resolve", "s", "1", "--step=charge", "--as=succeeded"];
-    let refusal = dev.cli(&word).await.unwrap_err();
+    let refusal = resolve(&dev, &["--step=charge", "--as=succeeded"]).await.unwrap_err();
     assert!(refusal.contains("say which with --call"), "{refusal}");
-    dev.cli(&[&word[..], &["--call=compensation"]].concat()).await.unwrap();
+    resolve(&dev, &["--step=charge", "--as=succeeded", "--call=compensation"]).await.unwrap();
     assert_eq!(phase(&dev.ended("s/1").await), "Compensated");
 }
 
@@ -249,7 +248,7 @@ async fn a_pivot_that_took_effect_and_failed_its_review_is_flagged_until_it_is_u
     assert_eq!(run["remedies"]["verbs"], json!(["resolve", "cancel", "abandon"]));
     assert_eq!(dev.post("s/1", "retry", "").await, "409 conflict");
     for end in ["Compensated unconfirmed", "Compensated"] {
-        dev.cli(&["resolve", "s", "1", "--step=charge", "--as=rejected"]).await.unwrap();
+        resolve(&dev, &["--step=charge", "--as=rejected"]).await.unwrap();
         assert_eq!(phase(&dev.ended("s/1").await), end);
     }
 }
