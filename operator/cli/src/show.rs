@@ -89,7 +89,10 @@ fn remedies(run: &RunView, namespace: &str) -> String {
     let mut text = remedies.advice.as_ref().map(|advice| format!("{advice}\n")).unwrap_or_default();
     text.extend(remedies.signals.iter().map(|signal| command("signal", "", signal)));
     if run.stuck.is_some() || run.unconfirmed {
-        let resolution = format!(" --step {} --as OUTCOME", remedies.step.as_deref().unwrap_or("STEP"));
+        let step = remedies.step.as_deref().unwrap_or("STEP");
+        let item = remedies.item.map(|item| format!(" --item {item}")).unwrap_or_default();
+        let call = if remedies.has_two_calls { " --call CALL" } else { "" };
+        let resolution = format!(" --step {step}{item}{call} --as OUTCOME --note WHY");
         let is_delivery = subscription_of(&run.saga).is_some();
         text.extend(remedies.verbs.iter().map(|verb| match verb.as_str() {
             "resolve" => command(verb, &resolution, ""),

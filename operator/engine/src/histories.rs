@@ -348,9 +348,10 @@ pub fn locks(run: &Run) -> Vec<store::Lock> {
         .collect()
 }
 
-/// A run that has ended sends nothing, and is let go on, so that it can give up its locks.
+/// A run with nothing left to send is let go on, so that it can give up its locks. A child waits with the older runs.
 pub fn show_pause(view: &mut RunView, pauses: &Pauses, namespace: &str, row: i64) {
-    let cause = pauses.of_run(namespace, &view.saga, row).now.filter(|_| !view.phase.is_end());
+    let row = if view.parent.is_some() { Pauses::READER } else { row };
+    let cause = pauses.of_run(namespace, &view.saga, row).now.filter(|_| view.is_active());
     view.paused = cause.map(|cause| cause.explain().into());
 }
 
@@ -364,4 +365,22 @@ pub fn unreadable_view(found: &Found, unreadable: &Unreadable) -> RunView {
     let since = listed.stuck.as_ref().map_or_else(jiff::Timestamp::now, |stuck| stuck.since);
     let stuck = (listed.phase != Phase::Abandoned).then(|| Stuck { since, step: None, reason: unreadable.to_string() });
     RunView { stuck, ..listed }
+}
+
+#[cfg(test)]
+mod tests {
+    use sagamesh_store::{Cause, Scope, Switch};
+
+    use super::*;
+
+    #[test]
+    fn a_child_that_started_after_the_store_went_back_is_listed_as_paused() {
+        let (cause, scope) = (Cause::WentBack, Scope::default());
+        let pauses = Pauses(vec![Switch { revision: 1, pauses: true, cause, scope, last_run: Some(7), at: 0 }]);
+        for parent in [None, Some(Relative { saga: "s".into(), id: "1".into() })] {
+            let mut view = RunView { parent, ..RunView::default() };
+            show_pause(&mut view, &pauses, "shop", 8);
+            assert_eq!(view.paused.is_some(), view.parent.is_some());
+        }
+    }
 }

@@ -25,6 +25,12 @@ pub struct Remedies {
     /// The step to resolve. It is not the stuck one where that lacks something from another's response.
     #[serde(default)]
     pub step: Option<String>,
+    /// Its first item that is flagged, if it has a `forEach`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<usize>,
+    /// Whether it is being undone, so that a resolution could be about either of its calls.
+    #[serde(default, rename = "hasTwoCalls", skip_serializing_if = "std::ops::Not::not")]
+    pub has_two_calls: bool,
     /// Those that the run is waiting for.
     pub signals: Vec<String>,
     /// By signal, the condition under which it rejects its step.
@@ -43,6 +49,7 @@ impl Run {
             _ => true,
         };
         let is_forward = matches!(self.phase, Phase::Pending | Phase::Running);
+        let may_turn_back = self.can_turn_back() && is_forward && self.abort_reason.is_none() && !self.is_committed();
         let acts = !self.plan.is_tracked();
         let unconfirmed = self.call_ids().find(|&id| self[id].unconfirmed);
         let is_on_a_step = is_stuck && !self.awaits_locks() && !self.is_flagged_only_for_children();
@@ -53,10 +60,8 @@ impl Run {
         let verbs = [
             ("retry", (acts && is_on_a_step && may_send_again) || may_reopen),
             ("resolve", is_on_a_step || unconfirmed.is_some_and(|id| id.undo || !self[id].is_open())),
-            (
-                "cancel",
-                acts && self.can_turn_back() && is_forward && self.abort_reason.is_none() && !self.is_committed(),
-            ),
+            // A pivot that is stuck undoes the run, or keeps it, by how it is resolved.
+            ("cancel", acts && may_turn_back && !(cause.is_some() && self.pivot_is_in_doubt())),
             ("abandon", is_stuck || !self.phase.is_end()),
         ];
         let is_wanted = |step: &usize| self.is_awaiting(*step) || cause == Some(StuckCause::Step(*step));
@@ -68,7 +73,10 @@ impl Run {
             self[id].may_still_land() || self[id].has_straggler || self.exposure(id) == Some(Uncertainty::OnlyAccepted)
         };
         let may_land = self.call_ids().any(|id| is_out(id) && step == Some(named(id.step)));
+        let flagged = cause.and_then(|cause| cause.call()).or(unconfirmed).filter(|id| step == Some(named(id.step)));
         Remedies {
+            item: flagged.filter(|id| self.steps[id.step].items.is_some()).map(|id| id.item),
+            has_two_calls: flagged.is_some_and(|id| self.is_to_be_undone(id) && self.plan.steps[id.step].acts()),
             advice: self
                 .advice(cause)
                 .map(|advice| if may_land { format!("{advice} {MAY_LAND}") } else { advice.into() }),
@@ -189,6 +197,10 @@ impl Run {
             _ if self.has_partial_child(call) => {
                 "The child was undone, but one of its steps has no compensation, and the new child of a retry would repeat \
                  that step. See in its timeline what is left to do, do that by hand, and resolve this step as succeeded."
+            }
+            (Some(Verdict::Unknown(_)), false) if self.steps[call.step].has_reply => {
+                "No response told whether this call took effect, but what the step awaits has come since, so a retry is \
+                 likely to act twice. Look in the service's own records, and resolve the step as succeeded or as rejected."
             }
             (Some(Verdict::Unknown(_)), false) => {
                 "Nobody knows whether this call took effect, so it is neither repeated nor undone. Look in the \

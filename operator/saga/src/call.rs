@@ -178,6 +178,16 @@ impl CallState {
             || (self.vouched && matches!(found, Some(Finding::Happened(Response { status: 202, .. }))))
     }
 
+    /// Whether its response may be that of another effect than the one that it is flagged for.
+    pub fn may_hold_another_response(&self) -> bool {
+        let Some(held) = &self.response else { return false };
+        let real = match (&self.last, self.settling.as_ref().map(|settling| &settling.evidence.finding)) {
+            (Some(Outcome::Succeeded(response)), _) | (_, Some(Finding::Happened(response))) => Some(response),
+            _ => None,
+        };
+        self.retried_in_doubt || (self.vouched && real.map_or(self.late_effect, |real| real.body != held.body))
+    }
+
     pub fn may_have_arrived(&self) -> bool {
         self.in_flight.is_some() || self.is_in_doubt() || self.response.is_some()
     }

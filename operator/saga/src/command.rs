@@ -93,24 +93,25 @@ impl Run {
             Command::Signal { name, body } => return self.signal(name, body, now),
             Command::Cancel { note } => return self.cancel(note, now),
             Command::Retry { note, .. } => repair("retry", note),
-            Command::Resolve(it) => {
-                let call = it.call.map(|call| format!("the {call} of ")).unwrap_or_default();
-                repair(&format!("resolve {call}step {} as {}", it.step, it.outcome), &it.note)
-            }
+            Command::Resolve(resolution) => repair(&resolution.to_string(), &resolution.note),
             Command::Abandon { note } => repair("abandon", note),
         };
         let is_abandon = matches!(command, Command::Abandon { .. });
-        if self.phase.is_end() && self.stuck.is_none() && (is_abandon || !self.is_unconfirmed()) {
+        let skips_notice = matches!(&command, Command::Resolve(resolution) if self.is_of_owed_notice(resolution));
+        if self.phase.is_end() && self.stuck.is_none() && (is_abandon || !self.is_unconfirmed()) && !skips_notice {
             let need =
                 if self.is_unconfirmed() { "only needs its unconfirmed step resolved" } else { "needs no repair" };
             return conflict(format!("the run is {}, and {need}", self.phase));
         }
-        if !is_abandon && self.is_flagged_only_for_children() {
+        if !is_abandon && !skips_notice && self.is_flagged_only_for_children() {
             let child = self.flagged_child().map(|child| format!(", run {} of {}", child.id, child.saga));
             return conflict(format!(
                 "the run is flagged for its child{}; repair that run, and this one follows",
                 child.unwrap_or_default()
             ));
+        }
+        if let Command::Resolve(resolution) = &command {
+            self.refuse_repeat(resolution)?;
         }
         let only_hurries = matches!(command, Command::Retry { .. }) && self.stuck_causes().is_empty();
         self.record(repaired, now);

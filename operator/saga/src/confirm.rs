@@ -33,7 +33,7 @@ impl Run {
         if word.succeeded && !call.undo && self.is_to_be_undone(call) {
             match word.call {
                 Some(WhichCall::Action) => {
-                    self.undo_again(call, word.now)?;
+                    self.undo_on_word(call, word)?;
                     self.vouch(call, word)?;
                 }
                 Some(WhichCall::Compensation) => self.stop_compensation(call.compensation(), word)?,
@@ -66,7 +66,7 @@ impl Run {
             if word.call.is_none() && self.could_undo_twice(action) {
                 return invalid(STANDS_OR_UNDONE);
             }
-            self.undo_again(action, word.now)?;
+            self.undo_on_word(action, word)?;
             if action.spec(&self.plan).is_some() {
                 self.vouch(action, word)?;
             }
@@ -74,6 +74,11 @@ impl Run {
         }
         flagged.into_iter().for_each(|call| self.record(Event::Confirmed { call }, word.now));
         if is_of_compensation { self.stop_compensation(action.compensation(), word) } else { Ok(()) }
+    }
+
+    fn undo_on_word(&mut self, action: CallId, word: &Word<'_>) -> Result<(), Refusal> {
+        self.undo_again(action, word.now)?;
+        if word.body.is_some() { Ok(()) } else { self.refuse_to_undo_another_effect(action) }
     }
 
     /// A flagged step has been undone by hand, so a compensation that the run still owes must not go as well.

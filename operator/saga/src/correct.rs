@@ -30,7 +30,7 @@ impl Run {
         self.plan.steps.iter().position(|step| step.name == name)
     }
 
-    fn reads(&self, expressions: &[&Expression], step: usize) -> bool {
+    pub(super) fn reads(&self, expressions: &[&Expression], step: usize) -> bool {
         expressions.iter().flat_map(|expression| expression.paths()).any(|path| self.step_read_by(path) == Some(step))
     }
 

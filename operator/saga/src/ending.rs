@@ -1,9 +1,9 @@
 //! How a run ends, and what it then tells: its output, its error, and the call of `onEnd`, which is its notice.
 
-use sagamesh_crds::{Json, template::Document};
+use sagamesh_crds::{Json, saga::Step, template::Document};
 use sagamesh_wire::time::Millis;
 
-use super::{CallId, Event, Phase, Run, advance::Pass, event::AwaitEnd};
+use super::{CallId, Event, Phase, Refusal, Resolution, Run, advance::Pass, command::conflict, event::AwaitEnd};
 
 impl Run {
     pub(super) fn is_through(&self) -> bool {
@@ -79,13 +79,33 @@ impl Run {
         if self.announced == Some(self.phase) {
             return self.drive(call, pass);
         }
-        if self.announced.is_some() {
-            if pass.is_busy(call) {
-                return;
-            }
-            self.send_anew(call, pass.now);
+        if !pass.is_busy(call) {
+            self.begin_notice(call, pass.now);
         }
-        self.record(Event::Begun { step: call.step, items: None }, pass.now);
+    }
+
+    fn begin_notice(&mut self, call: CallId, now: Millis) {
+        if self.announced.is_some() {
+            self.send_anew(call, now);
+        }
+        self.record(Event::Begun { step: call.step, items: None }, now);
+    }
+
+    /// A person may speak for it before it has failed, as when a store that went back has forgotten that it was sent.
+    pub(super) fn is_of_owed_notice(&self, resolution: &Resolution) -> bool {
+        resolution.step == Step::ON_END && self.owes_notice()
+    }
+
+    /// The call that is to tell of the run's present end. A paused run has not begun it.
+    pub(super) fn owed_notice(&mut self, step: usize, now: Millis) -> Result<CallId, Refusal> {
+        let call = CallId { step, item: 0, undo: false };
+        if self.announced != Some(self.phase) {
+            if self.call(call).is_some_and(|earlier| earlier.in_flight.is_some()) {
+                return conflict("its onEnd is still out for an earlier end; try again when that call has ended");
+            }
+            self.begin_notice(call, now);
+        }
+        Ok(call)
     }
 
     /// The run has ended as it should, so only its notice is given up.

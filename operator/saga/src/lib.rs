@@ -102,6 +102,8 @@ pub struct Run {
     /// When to try a parent or a child again. It is not in the history, so a run that has been read anew tries at once.
     relatives_due_at: Millis,
     stuck: Option<Stuck>,
+    /// What its latest repair said, and its note.
+    last_repair: Option<(String, String)>,
     progress_at: Millis,
     secrets: masking::Secrets,
     is_erased: bool,
@@ -167,6 +169,7 @@ impl Run {
             output: None,
             remark: None,
             stuck: None,
+            last_repair: None,
             progress_at: now,
             unsaved: vec![Record { at: now, event: started }],
             start,

@@ -34,6 +34,14 @@ pub struct Resolution {
     pub note: String,
 }
 
+impl fmt::Display for Resolution {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let call = self.call.map(|call| format!("the {call} of ")).unwrap_or_default();
+        let item = self.item.map(|item| format!(" (item {item})")).unwrap_or_default();
+        write!(f, "resolve {call}step {}{item} as {}", self.step, self.outcome)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum WhichCall {
@@ -60,7 +68,7 @@ impl std::str::FromStr for WhichCall {
 pub(super) struct Word<'a> {
     pub call: Option<WhichCall>,
     pub succeeded: bool,
-    body: Option<&'a Json>,
+    pub body: Option<&'a Json>,
     pub note: &'a str,
     pub now: Millis,
 }
@@ -78,6 +86,23 @@ pub(super) fn invalid<T>(why: impl Into<String>) -> Result<T, Refusal> {
 }
 
 impl Run {
+    /// A resolution often raises the run's next question. Sent twice, it would answer that too, before anyone has looked.
+    pub(super) fn refuse_repeat(&self, resolution: &Resolution) -> Result<(), Refusal> {
+        let is_known = |body: &Json| {
+            let is_meant = |id: &CallId| !id.undo && self.plan.steps[id.step].name == resolution.step;
+            let responses = self.call_ids().filter(is_meant).filter_map(|id| self[id].response.as_ref());
+            responses.map(|response| &response.body).chain(self.signals.values()).any(|known| known == body)
+        };
+        let said = (resolution.to_string(), resolution.note.clone());
+        if self.last_repair == Some(said) && resolution.body.as_ref().is_none_or(is_known) {
+            return conflict(
+                "the run's last repair was this one, word for word; if you have looked at the run again since, say in \
+                 the note what you found",
+            );
+        }
+        Ok(())
+    }
+
     pub(super) fn resolve(&mut self, resolution: &Resolution, now: Millis) -> Result<(), Refusal> {
         let Resolution { step: name, item, call, body, note, .. } = resolution;
         let Some(step) = self.plan.steps.iter().position(|step| step.name == *name) else {
@@ -97,6 +122,9 @@ impl Run {
         }
         let word = Word { call: *call, succeeded, body: body.as_ref(), note, now };
         let mut stuck_causes = self.stuck_causes_at(step, *item);
+        if stuck_causes.is_empty() && self.is_of_owed_notice(resolution) {
+            stuck_causes.push(StuckCause::Call(self.owed_notice(step, now)?));
+        }
         if succeeded && *call == Some(WhichCall::Action) {
             // The word on a late effect sends its compensation again, which mends an earlier failure of that too.
             stuck_causes
@@ -277,16 +305,18 @@ impl Run {
                     now,
                 );
             }
-            self.record(Event::AwaitEnded { step, end: AwaitEnd::Passed }, now);
-        } else if self.is_committed() {
+            return self.record(Event::AwaitEnded { step, end: AwaitEnd::Passed }, now);
+        }
+        let state = &self.steps[step];
+        let has_taken_effect = action.spec(&self.plan).is_some_and(|spec| !spec.method.is_safe())
+            && state.may_have_effect(&self.plan.steps[step], &state.units[0]);
+        if self.is_committed() {
             self.record(Event::Waived { step }, now);
         } else {
-            self.record(Event::AwaitEnded { step, end: AwaitEnd::Rejected }, now);
-            let has_succeeded = self[action].response.is_some();
             self.write_off(action, now);
-            if has_succeeded {
-                self.record(Event::Unconfirmed { call: action, why: Uncertainty::WrittenOffAfterSuccess }, now);
-            }
+        }
+        if has_taken_effect {
+            self.record(Event::Unconfirmed { call: action, why: Uncertainty::WrittenOffAfterSuccess }, now);
         }
     }
 

@@ -41,12 +41,26 @@ impl Run {
     /// A `retry` does not say that the effect stands.
     pub(super) fn check_retry_of_undo(&self, id: CallId) -> Result<(), Refusal> {
         self.check_undo_again(id)?;
+        self.refuse_to_undo_another_effect(id)?;
         if self.could_undo_twice(id) {
             return conflict(format!(
                 "{} may have caught this effect, and could act again under a new key; if the service's records show that \
                  the effect stands, resolve the step with --call action --as succeeded, which sends it again",
                 self.subject(id.compensation())
             ));
+        }
+        Ok(())
+    }
+
+    /// For a repair that brings no response of its own.
+    pub(super) fn refuse_to_undo_another_effect(&self, id: CallId) -> Result<(), Refusal> {
+        let undo = id.compensation().spec(&self.plan);
+        let reads_response = undo.is_some_and(|spec| self.reads(&spec.expressions(), id.step));
+        if reads_response && self[id.action()].may_hold_another_response() {
+            return conflict(
+                "the compensation reads the action's response, and the one that the run has may be another effect's; resolve \
+                 the step with --call action --as succeeded, and give the response of the effect that stands with --body",
+            );
         }
         Ok(())
     }

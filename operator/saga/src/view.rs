@@ -172,6 +172,13 @@ impl RunView {
         Digest::of([serde_json::json!([self.phase, self.stuck, self.unconfirmed]).to_string()]).0
     }
 
+    /// Whether it may still send a call.
+    pub fn is_active(&self) -> bool {
+        let is_announcing =
+            |step: &StepView| step.name == Step::ON_END && matches!(step.state.as_str(), "Running" | "Settling");
+        !self.phase.is_end() || self.steps.iter().any(is_announcing)
+    }
+
     /// The steps in progress.
     pub fn current_steps(&self) -> impl Iterator<Item = &str> {
         let is_current = |step: &&StepView| {

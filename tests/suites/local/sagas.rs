@@ -24,6 +24,7 @@ mod repair;
 mod requests;
 mod revisions;
 mod settling;
+mod slips;
 mod travel;
 mod turns;
 mod undoing;

@@ -33,14 +33,16 @@ pub struct Options {
 }
 
 pub async fn run(client: &Client, options: Options) -> Result<Report, Error> {
+    let base = options.saga.as_ref();
+    let base = base.map_or_else(|| format!("/v1/namespaces/{}", escape(&client.namespace)), |saga| client.saga(saga));
     if options.by_cause {
+        // Only a listing tells a mistyped Saga from one without stuck runs.
+        client.call::<Page>(Method::GET, &format!("{base}/runs?limit=1"), String::new(), 0).await?;
         let path = format!("/v1/namespaces/{}/causes", escape(&client.namespace));
         let mut groups: Vec<StuckGroup> = client.call(Method::GET, &path, String::new(), 0).await?;
         groups.retain(|group| options.saga.as_ref().is_none_or(|saga| *saga == group.saga));
         return Ok(options.output.render(&groups, |groups| causes(groups, &client.namespace)).into());
     }
-    let base =
-        options.saga.map_or_else(|| format!("/v1/namespaces/{}", escape(&client.namespace)), |saga| client.saga(&saga));
     let query = options.selection.query(options.step.as_deref(), options.after.as_deref());
     let page: Page =
         client.call(Method::GET, &format!("{base}/runs?limit={}&{query}", options.limit), String::new(), 0).await?;

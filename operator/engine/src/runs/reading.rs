@@ -34,14 +34,9 @@ impl Runs {
         show_pause(&mut view, &self.histories.pauses.borrow(), &name.namespace, stored.found.id.row);
         view.definition = stored.found.definition.clone();
         let Ok((run, records)) = &stored.decoded else { return Ok(view) };
-        let reader_pause = self.histories.pauses.borrow().of_reader(&name.namespace, &name.saga);
-        if let Some(cause) = reader_pause
-            && view.paused.is_none()
-            && !run.has_ended()
-            && run.waits_with_older_runs()
-        {
-            let with = if run.child_of().is_some() { cause.explain() } else { "with the readers of its events" };
-            view.paused = Some(with.into());
+        let are_readers_paused = self.histories.pauses.borrow().of_reader(&name.namespace, &name.saga).is_some();
+        if are_readers_paused && run.is_active() && run.waits_with_older_runs() {
+            view.paused.get_or_insert("with the readers of its events".into());
         }
         (view.input, view.history) = (Some(run.masked_input()).filter(|_| !run.is_erased()), run.narrate(records));
         view.event_labels = run.labels_of_events(records);

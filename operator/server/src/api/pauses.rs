@@ -8,11 +8,11 @@ use axum::{
     response::IntoResponse,
 };
 use sagamesh_engine::Error;
-use sagamesh_store::{Filter, Pause, Scope};
+use sagamesh_store::{Pause, Scope};
 use sagamesh_wire::Code;
 use serde::{Deserialize, Serialize};
 
-use super::{Problem, access::Access, runs::ApiResult};
+use super::{Problem, access::Access, runs::ApiResult, selection::require_known};
 use crate::{
     Server,
     people::{Person, Verb},
@@ -61,18 +61,7 @@ pub async fn list(request: Request) -> ApiResult {
 
 pub async fn pause(request: Request) -> ApiResult {
     let (scope, server) = (scope(&request).await?, &request.0);
-    // A mistyped name must not pass for a pause.
-    if let Some(namespace) = &scope.namespace {
-        let catalog = &server.topology().catalog;
-        let is_defined = match &scope.saga {
-            Some(saga) => catalog.plan(namespace, saga).is_some(),
-            None => catalog.sagas.keys().chain(catalog.subscriptions.keys()).any(|(own, _)| own == namespace),
-        };
-        let any_run = Filter { namespace: namespace.clone(), saga: scope.saga.clone(), limit: 1, ..Filter::default() };
-        if !is_defined && server.listings.list(any_run).await?.items.is_empty() {
-            return Err(Problem::new(Code::NotFound, format!("{scope} has no Saga, no Subscription and no run")));
-        }
-    }
+    require_known(server, &scope).await?;
     switch(server, person(&request)?, scope, true).await
 }
 

@@ -65,7 +65,7 @@ pub async fn one(State(server): State<Arc<Server>>, permitted: Permitted, body: 
 }
 
 pub async fn all(State(server): State<Arc<Server>>, permitted: Permitted, query: RawQuery, body: Body) -> ApiResult {
-    let (change, filter) = (change(&permitted, body, true).await?, filter(&permitted, query)?);
+    let (change, filter) = (change(&permitted, body, true).await?, filter(&server, &permitted, query).await?);
     if !permitted.is_person {
         return Err(Problem::new(Code::Forbidden, "a pod cancels runs one by one"));
     }

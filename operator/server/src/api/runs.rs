@@ -12,7 +12,7 @@ use sagamesh_crds::Json;
 use sagamesh_engine::{Error, StartOptions};
 use sagamesh_net::{body, http::key, memory::Memory};
 use sagamesh_saga::{Command, Parent, Phase, RunView, Starter};
-use sagamesh_store::Filter;
+use sagamesh_store::{Filter, Scope};
 use sagamesh_wire::{Code, Digest, headers::CLIENT};
 
 use super::{Problem, access::Permitted, location, selection};
@@ -97,13 +97,17 @@ pub async fn signal(
     Ok(show(StatusCode::ACCEPTED, &changed.map_err(|error| Problem::of_run(&run, error))?))
 }
 
-pub fn filter(Permitted { run, .. }: &Permitted, RawQuery(query): RawQuery) -> Result<Filter, Problem> {
+pub async fn filter(server: &Server, permitted: &Permitted, RawQuery(query): RawQuery) -> Result<Filter, Problem> {
+    let Permitted { run, is_person, .. } = permitted;
     let saga = Some(run.saga.clone()).filter(|saga| !saga.is_empty());
+    if *is_person && saga.is_some() {
+        selection::require_known(server, &Scope { namespace: Some(run.namespace.clone()), saga: saga.clone() }).await?;
+    }
     let all = Filter { namespace: run.namespace.clone(), saga, limit: 100, ..Filter::default() };
     selection::select(all, selection::parameters(query.as_deref()).iter())
         .map_err(|why| Problem::new(Code::BadRequest, why))
 }
 
 pub async fn list(State(server): State<Arc<Server>>, permitted: Permitted, query: RawQuery) -> ApiResult {
-    Ok(axum::Json(server.listings.list(filter(&permitted, query)?).await?).into_response())
+    Ok(axum::Json(server.listings.list(filter(&server, &permitted, query).await?).await?).into_response())
 }

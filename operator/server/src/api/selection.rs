@@ -3,7 +3,11 @@
 use std::collections::BTreeSet;
 
 use sagamesh_saga::{MAX_LABEL, Phase};
-use sagamesh_store::Filter;
+use sagamesh_store::{Filter, Scope};
+use sagamesh_wire::Code;
+
+use super::Problem;
+use crate::Server;
 
 const MAX_PAGE: usize = 1000;
 const MAX_LABELS: usize = 8;
@@ -52,6 +56,21 @@ pub fn select<'a>(
         }
     }
     Ok(filter)
+}
+
+/// A mistyped name must not pass for a pause, or for a Saga with nothing to repair.
+pub async fn require_known(server: &Server, scope: &Scope) -> Result<(), Problem> {
+    let Some(namespace) = &scope.namespace else { return Ok(()) };
+    let catalog = &server.topology().catalog;
+    let is_defined = match &scope.saga {
+        Some(saga) => catalog.plan(namespace, saga).is_some(),
+        None => catalog.sagas.keys().chain(catalog.subscriptions.keys()).any(|(own, _)| own == namespace),
+    };
+    let any_run = Filter { namespace: namespace.clone(), saga: scope.saga.clone(), limit: 1, ..Filter::default() };
+    if !is_defined && server.listings.list(any_run).await?.items.is_empty() {
+        return Err(Problem::new(Code::NotFound, format!("{scope} has no Saga, no Subscription and no run")));
+    }
+    Ok(())
 }
 
 pub fn parameters(query: Option<&str>) -> Vec<(String, String)> {

@@ -245,10 +245,10 @@ async fn a_pivot_that_took_effect_and_failed_its_review_is_flagged_until_it_is_u
     reaches(&dev, "s/1", &["Succeeded", "Awaiting"]).await;
     dev.cli(&["signal", "s", "1", "review", r#"--body={"ok": false}"#]).await.unwrap();
     let run = stuck_on(&dev, "rejected by what it awaited").await;
-    assert_eq!(run["remedies"]["verbs"], json!(["resolve", "cancel", "abandon"]));
+    assert_eq!(run["remedies"]["verbs"], json!(["resolve", "abandon"]));
     assert_eq!(dev.post("s/1", "retry", "").await, "409 conflict");
-    for end in ["Compensated unconfirmed", "Compensated"] {
-        resolve(&dev, &["--step=charge", "--as=rejected"]).await.unwrap();
+    for (note, end) in [("--note=the review stands", "Compensated unconfirmed"), ("--note=refunded", "Compensated")] {
+        resolve(&dev, &["--step=charge", "--as=rejected", note]).await.unwrap();
         assert_eq!(phase(&dev.ended("s/1").await), end);
     }
 }

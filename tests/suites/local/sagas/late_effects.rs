@@ -240,7 +240,7 @@ async fn a_late_shipment_cannot_be_accepted_on_an_order_that_was_undone() {
     assert!(run["remedies"]["advice"].to_string().contains("must not stand"), "{run}");
     let refusal = dev.cli(&["resolve", "s", "1", "--step=charge", "--as=succeeded"]).await.unwrap_err();
     assert!(refusal.contains("must not stand"), "{refusal}");
-    resolve(&dev, &["--as=rejected"]).await;
+    resolve(&dev, &["--as=rejected", "--note=called back"]).await;
     assert_eq!(phase(&dev.ended("s/1").await), "Compensated");
 }
 

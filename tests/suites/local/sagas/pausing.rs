@@ -158,3 +158,26 @@ async fn ended_runs_follow_a_retention_that_is_shortened() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_paused_run_that_has_yet_to_tell_of_its_end_is_marked_and_can_do_without() {
+    let svc = Mock::start().await;
+    let steps = "steps: [{name: w, await: {signal: go}}], onEnd: {url: 'http://svc/ended/${run.id}'}";
+    let dev = dev(saga("s", &format!("{{{steps}}}"))).plain("svc", &svc).argument("--paused").start().await;
+    for id in ["silent", "told"] {
+        dev.begin(&format!("s/{id}"), "{}").await;
+        dev.cli(&["abandon", "s", id]).await.unwrap();
+    }
+    let marked = async || dev.cli(&["runs"]).await.unwrap().matches("Abandoned (paused)").count();
+    assert_eq!(marked().await, 2);
+    let skip = ["resolve", "s", "silent", "--step=onEnd", "--as=succeeded"];
+    assert!(dev.cli(&skip).await.unwrap_err().contains("needs a note"));
+    dev.cli(&[&skip[..], &["--note=it had completed, and said so"]].concat()).await.unwrap();
+    assert_eq!(marked().await, 1);
+    dev.cli(&["resume"]).await.unwrap();
+    dev.when("s/told", |run| tells(run, "succeeded: 200")).await;
+    assert_eq!(
+        (phase(&dev.get("s/silent").await).as_str(), svc.lines()),
+        ("Abandoned", vec!["POST /ended/told".into()])
+    );
+}

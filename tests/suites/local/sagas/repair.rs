@@ -128,7 +128,7 @@ async fn an_effect_that_a_repair_passed_over_is_flagged_when_it_lands() {
         assert_eq!(dev.stuck("s/1").await["stuck"]["reason"], "late-effect");
         assert_eq!(dev.post("s/1", "retry", "").await, "409 conflict");
         let outcome = if verb == "retry" { "succeeded" } else { "rejected" };
-        assert_eq!(dev.post("s/1", "resolve", json!({"step": "p", "as": outcome})).await, "200");
+        assert_eq!(dev.post("s/1", "resolve", json!({"step": "p", "as": outcome, "note": "put right"})).await, "200");
         assert_eq!(phase(&dev.get("s/1").await), end);
     }
 }
