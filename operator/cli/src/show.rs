@@ -87,12 +87,16 @@ fn remedies(run: &RunView, namespace: &str) -> String {
         format!("  {}\n", printable(words.trim_end()))
     };
     let mut text = remedies.advice.as_ref().map(|advice| format!("{advice}\n")).unwrap_or_default();
-    text.extend(remedies.signals.iter().map(|signal| command("signal", "", signal)));
+    text.extend(remedies.signals.iter().map(|signal| {
+        let body = if remedies.reject_when.contains_key(signal) { " --body JSON" } else { "" };
+        command("signal", body, signal)
+    }));
     if run.stuck.is_some() || run.unconfirmed {
         let step = remedies.step.as_deref().unwrap_or("STEP");
         let item = remedies.item.map(|item| format!(" --item {item}")).unwrap_or_default();
         let call = if remedies.has_two_calls { " --call CALL" } else { "" };
-        let resolution = format!(" --step {step}{item}{call} --as OUTCOME --note WHY");
+        let body = if remedies.needs_body { " --body JSON" } else { "" };
+        let resolution = format!(" --step {step}{item}{call}{body} --as OUTCOME --note WHY");
         let is_delivery = subscription_of(&run.saga).is_some();
         text.extend(remedies.verbs.iter().map(|verb| match verb.as_str() {
             "resolve" => command(verb, &resolution, ""),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     CallId, Command, Phase, Refusal, Run,
-    event::{AwaitEnd, Uncertainty, Verdict},
+    event::{AwaitEnd, Verdict},
     stuck::StuckCause,
 };
 
@@ -31,6 +31,9 @@ pub struct Remedies {
     /// Whether it is being undone, so that a resolution could be about either of its calls.
     #[serde(default, rename = "hasTwoCalls", skip_serializing_if = "std::ops::Not::not")]
     pub has_two_calls: bool,
+    /// Whether another call lacks something from its response.
+    #[serde(default, rename = "needsBody", skip_serializing_if = "std::ops::Not::not")]
+    pub needs_body: bool,
     /// Those that the run is waiting for.
     pub signals: Vec<String>,
     /// By signal, the condition under which it rejects its step.
@@ -43,7 +46,9 @@ impl Run {
         let (cause, is_stuck) = (self.stuck_causes().first().copied(), self.stuck.is_some());
         let may_undo_again = |id: CallId| self.check_retry_of_undo(id).is_ok();
         let may_send_again = match cause {
-            Some(StuckCause::Call(call)) => !self.is_withdrawn(call) && !self.has_unsettled_child(call),
+            Some(StuckCause::Call(call)) => {
+                !(self.is_withdrawn(call) || self.has_unsettled_child(call) || self.has_partial_child(call))
+            }
             Some(StuckCause::LateEffect(call)) => may_undo_again(call),
             Some(StuckCause::Step(step)) => !self.is_rejected_for_good(step),
             _ => true,
@@ -69,14 +74,12 @@ impl Run {
         let awaited = awaited.filter(|awaits| awaits.is_for_signal() && !self.signals.contains_key(&awaits.signal));
         let awaited = Vec::from_iter(awaited);
         let step = source.map(named).or(stuck_at).or(unconfirmed.map(|id| named(id.step)));
-        let is_out = |id: CallId| {
-            self[id].may_still_land() || self[id].has_straggler || self.exposure(id) == Some(Uncertainty::OnlyAccepted)
-        };
-        let may_land = self.call_ids().any(|id| is_out(id) && step == Some(named(id.step)));
+        let may_land = self.call_ids().any(|id| self.is_out(id) && step == Some(named(id.step)));
         let flagged = cause.and_then(|cause| cause.call()).or(unconfirmed).filter(|id| step == Some(named(id.step)));
         Remedies {
             item: flagged.filter(|id| self.steps[id.step].items.is_some()).map(|id| id.item),
             has_two_calls: flagged.is_some_and(|id| self.is_to_be_undone(id) && self.plan.steps[id.step].acts()),
+            needs_body: source.is_some(),
             advice: self
                 .advice(cause)
                 .map(|advice| if may_land { format!("{advice} {MAY_LAND}") } else { advice.into() }),

@@ -111,7 +111,7 @@ impl Run {
             }
             Event::Undoing => (self.phase, self.ended_at) = (Phase::Compensating, None),
             Event::Stuck(stuck) => self.stuck = stuck.clone(),
-            Event::Repaired { how, note } => self.last_repair = Some((how.clone(), note.clone())),
+            Event::Repaired { how, note } => self.repairs.push((how.clone(), note.clone())),
             Event::Excerpt(_) | Event::Author(_) | Event::Moved { .. } => {}
             Event::Erased { .. } => self.is_erased = true,
             Event::Hurried { call } => self.call_mut(*call)?.last_at = None,

@@ -181,11 +181,21 @@ impl CallState {
     /// Whether its response may be that of another effect than the one that it is flagged for.
     pub fn may_hold_another_response(&self) -> bool {
         let Some(held) = &self.response else { return false };
-        let real = match (&self.last, self.settling.as_ref().map(|settling| &settling.evidence.finding)) {
-            (Some(Outcome::Succeeded(response)), _) | (_, Some(Finding::Happened(response))) => Some(response),
+        let is_misremembered = self.own_body().map_or(self.late_effect, |own| disagree(own, &held.body));
+        self.retried_in_doubt || (self.vouched && is_misremembered)
+    }
+
+    /// Whether a body that a person gives cannot be the response of this call's only effect.
+    pub fn contradicts(&self, body: &Json) -> bool {
+        !self.retried_in_doubt && self.own_body().is_some_and(|own| disagree(own, body))
+    }
+
+    /// Of the success that its service reported, whatever a person has said.
+    fn own_body(&self) -> Option<&Json> {
+        match (&self.last, self.settling.as_ref().map(|settling| &settling.evidence.finding)) {
+            (Some(Outcome::Succeeded(response)), _) | (_, Some(Finding::Happened(response))) => Some(&response.body),
             _ => None,
-        };
-        self.retried_in_doubt || (self.vouched && real.map_or(self.late_effect, |real| real.body != held.body))
+        }
     }
 
     pub fn may_have_arrived(&self) -> bool {
@@ -364,7 +374,7 @@ impl CallState {
     }
 
     pub fn might_be_running(&self) -> bool {
-        self.activity() > Activity::Ended
+        self.activity() > Activity::Ended || self.child.as_ref().is_some_and(|child| child.status.may_land)
     }
 
     pub fn may_still_land(&self) -> bool {
@@ -406,6 +416,16 @@ impl CallState {
             Some(settling) => self.is_running().then(|| settling.next_look()),
             None => (self.is_open() && self.in_flight.is_none() && self.ledger.is_some()).then_some(0),
         }
+    }
+}
+
+/// A person gives only the fields that are read, and may add some that the service left out.
+fn disagree(own: &Json, given: &Json) -> bool {
+    match (own.as_object(), given.as_object()) {
+        (Some(own), Some(given)) => {
+            given.iter().any(|(name, given)| own.get(name).is_some_and(|own| disagree(own, given)))
+        }
+        _ => own != given && *own != Json::null(),
     }
 }
 

@@ -46,6 +46,9 @@ pub struct ChildStatus {
     /// It completed without one of its steps, or was undone but for an effect that has no compensation. Or its own child was.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_partial: bool,
+    /// It was abandoned while a call was out, and has not seen that call end.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_land: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -167,12 +170,11 @@ impl Run {
         // A person has spoken for a start that was in doubt, and it had gone through after all.
         if generation != state.generation || (state.verdict.is_some() && state.child.is_none()) {
             let has_effect = end.is_some_and(|end| end != Phase::Compensated);
-            if has_effect
-                && self.phase != Phase::Abandoned
-                && !state.late_effect
-                && (generation == state.generation || state.retried_in_doubt)
-            {
-                self.record(Event::LateEffect { call }, now);
+            let is_unforeseen = generation == state.generation || state.retried_in_doubt;
+            // A retry waits until the old child has no flag, so a new flag means that its end no longer holds.
+            let is_flagged_since = generation != state.generation && report.status.is_flagged();
+            if (has_effect && is_unforeseen) || is_flagged_since {
+                self.note_late_effect(call, now);
             }
         } else if state.child.as_ref().is_none_or(|known| known.number < report.number) {
             self.take_report(call, report.clone(), now);

@@ -88,13 +88,12 @@ impl Run {
     }
 
     fn carry_out(&mut self, command: Command, definition: Option<Arc<Plan>>, now: Millis) -> Result<(), Refusal> {
-        let repair = |how: &str, note: &String| Event::Repaired { how: how.into(), note: note.clone() };
-        let repaired = match &command {
+        let (how, note) = match &command {
             Command::Signal { name, body } => return self.signal(name, body, now),
             Command::Cancel { note } => return self.cancel(note, now),
-            Command::Retry { note, .. } => repair("retry", note),
-            Command::Resolve(resolution) => repair(&resolution.to_string(), &resolution.note),
-            Command::Abandon { note } => repair("abandon", note),
+            Command::Retry { note, .. } => ("retry".into(), note.clone()),
+            Command::Resolve(resolution) => (resolution.to_string(), resolution.note.clone()),
+            Command::Abandon { note } => ("abandon".into(), note.clone()),
         };
         let is_abandon = matches!(command, Command::Abandon { .. });
         let skips_notice = matches!(&command, Command::Resolve(resolution) if self.is_of_owed_notice(resolution));
@@ -110,11 +109,12 @@ impl Run {
                 child.unwrap_or_default()
             ));
         }
-        if let Command::Resolve(resolution) = &command {
-            self.refuse_repeat(resolution)?;
+        // A retry that moves the run to another definition repeats nothing.
+        if definition.is_none() {
+            self.refuse_repeat(&command, &how, &note)?;
         }
         let only_hurries = matches!(command, Command::Retry { .. }) && self.stuck_causes().is_empty();
-        self.record(repaired, now);
+        self.record(Event::Repaired { how, note }, now);
         match command {
             Command::Resolve(resolution) => self.resolve(&resolution, now)?,
             Command::Abandon { note } => self.abandon(&note, now)?,

@@ -78,7 +78,13 @@ impl Run {
 
     fn undo_on_word(&mut self, action: CallId, word: &Word<'_>) -> Result<(), Refusal> {
         self.undo_again(action, word.now)?;
-        if word.body.is_some() { Ok(()) } else { self.refuse_to_undo_another_effect(action) }
+        match word.body {
+            Some(body) if self[action].late_effect && self[action].contradicts(body) => {
+                invalid("the service's own response, which is in the timeline, says otherwise; give that with --body")
+            }
+            Some(_) => Ok(()),
+            None => self.refuse_to_undo_another_effect(action),
+        }
     }
 
     /// A flagged step has been undone by hand, so a compensation that the run still owes must not go as well.

@@ -28,6 +28,7 @@ mod moving;
 mod narrate;
 mod overtaking;
 mod probe;
+mod repeats;
 mod reporting;
 mod resolve;
 mod scope;
@@ -102,8 +103,8 @@ pub struct Run {
     /// When to try a parent or a child again. It is not in the history, so a run that has been read anew tries at once.
     relatives_due_at: Millis,
     stuck: Option<Stuck>,
-    /// What its latest repair said, and its note.
-    last_repair: Option<(String, String)>,
+    /// What each repair said, and its note.
+    repairs: Vec<(String, String)>,
     progress_at: Millis,
     secrets: masking::Secrets,
     is_erased: bool,
@@ -169,7 +170,7 @@ impl Run {
             output: None,
             remark: None,
             stuck: None,
-            last_repair: None,
+            repairs: Vec::new(),
             progress_at: now,
             unsaved: vec![Record { at: now, event: started }],
             start,

@@ -38,6 +38,13 @@ impl Run {
         }
     }
 
+    /// Whether the service may still be working on this call, under any of its keys.
+    pub(super) fn is_out(&self, call: CallId) -> bool {
+        self[call].may_still_land()
+            || self[call].has_straggler
+            || self.exposure(call) == Some(Uncertainty::OnlyAccepted)
+    }
+
     pub(super) fn note_late_effect(&mut self, call: CallId, now: Millis) {
         if !self[call].late_effect && self.phase != Phase::Abandoned {
             self.record(Event::LateEffect { call }, now);

@@ -19,7 +19,16 @@ impl Run {
             Some(Phase::Compensated) => self.call_ids().any(|call| self.has_left_an_effect(call)),
             _ => false,
         };
-        ChildStatus { end, reason, stuck, unconfirmed: self.is_unconfirmed(), is_partial }
+        let may_land = end == Some(Phase::Abandoned) && self.call_ids().any(|call| self.may_yet_take_effect(call));
+        ChildStatus { end, reason, stuck, unconfirmed: self.is_unconfirmed(), is_partial, may_land }
+    }
+
+    fn changes_something(&self, call: CallId) -> bool {
+        !self.is_notice(call) && call.spec(&self.plan).is_some_and(|spec| !spec.method.is_safe())
+    }
+
+    fn may_yet_take_effect(&self, call: CallId) -> bool {
+        self.changes_something(call) && (self.is_out(call) || self.has_unsettled_child(call))
     }
 
     fn has_done_without_a_step(&self) -> bool {
@@ -28,9 +37,8 @@ impl Run {
     }
 
     fn has_left_an_effect(&self, call: CallId) -> bool {
-        let changes_something = call.spec(&self.plan).is_some_and(|spec| !spec.method.is_safe());
-        let is_for_good = !call.undo && !self.is_notice(call) && call.step_in(&self.plan).compensate.is_none();
-        changes_something && is_for_good && self[call].has_begun() && !self[call].came_to_nothing()
+        let is_for_good = !call.undo && call.step_in(&self.plan).compensate.is_none();
+        self.changes_something(call) && is_for_good && self[call].has_begun() && !self[call].came_to_nothing()
     }
 
     /// Whether it has something left to tell its parent or a child.

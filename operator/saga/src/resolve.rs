@@ -86,23 +86,6 @@ pub(super) fn invalid<T>(why: impl Into<String>) -> Result<T, Refusal> {
 }
 
 impl Run {
-    /// A resolution often raises the run's next question. Sent twice, it would answer that too, before anyone has looked.
-    pub(super) fn refuse_repeat(&self, resolution: &Resolution) -> Result<(), Refusal> {
-        let is_known = |body: &Json| {
-            let is_meant = |id: &CallId| !id.undo && self.plan.steps[id.step].name == resolution.step;
-            let responses = self.call_ids().filter(is_meant).filter_map(|id| self[id].response.as_ref());
-            responses.map(|response| &response.body).chain(self.signals.values()).any(|known| known == body)
-        };
-        let said = (resolution.to_string(), resolution.note.clone());
-        if self.last_repair == Some(said) && resolution.body.as_ref().is_none_or(is_known) {
-            return conflict(
-                "the run's last repair was this one, word for word; if you have looked at the run again since, say in \
-                 the note what you found",
-            );
-        }
-        Ok(())
-    }
-
     pub(super) fn resolve(&mut self, resolution: &Resolution, now: Millis) -> Result<(), Refusal> {
         let Resolution { step: name, item, call, body, note, .. } = resolution;
         let Some(step) = self.plan.steps.iter().position(|step| step.name == *name) else {
@@ -151,7 +134,8 @@ impl Run {
                 return self.correct(step, *item, body, now);
             }
             None if stuck_causes.is_empty() && unconfirmed.is_empty() => {
-                return conflict(format!("step {name} is not stuck"));
+                let item = item.map(|item| format!("item {item} of ")).unwrap_or_default();
+                return conflict(format!("{item}step {name} is not stuck"));
             }
             _ => {}
         }
