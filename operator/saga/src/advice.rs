@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     CallId, Command, Phase, Refusal, Run,
-    event::{AwaitEnd, Verdict},
+    event::{AwaitEnd, Uncertainty, Verdict},
     stuck::StuckCause,
 };
 
@@ -174,6 +174,10 @@ impl Run {
                 "The run is still trying. Mend whatever makes the call fail, and it goes on by itself; retry only \
                  hurries it."
             }
+            None if unconfirmed.is_some_and(|id| self[id].is_belied()) => {
+                "A call that was resolved as succeeded has been refused since. Look in the service's own records, do its \
+                 work by hand unless somebody has, and resolve that call as succeeded again, with a note."
+            }
             None if unconfirmed.is_some_and(|id| self.is_lost_pivot(id)) => LOST_PIVOT,
             None if unconfirmed.is_some_and(|id| can_send_nothing(id) || self.would_undo_twice(id)) => {
                 "A step may have left an effect that the phase does not tell of; the timeline says why. Look in that \
@@ -200,6 +204,10 @@ impl Run {
             _ if self.has_partial_child(call) => {
                 "The child was undone, but one of its steps has no compensation, and the new child of a retry would repeat \
                  that step. See in its timeline what is left to do, do that by hand, and resolve this step as succeeded."
+            }
+            _ if self.exposure(call) == Some(Uncertainty::ChildAbandoned) => {
+                "The child was abandoned, and the new child of a retry would repeat whatever it has done. See what that is, \
+                 in its timeline and in the services' own records. Finish or undo it by hand, and resolve this step."
             }
             (Some(Verdict::Unknown(_)), false) if self.steps[call.step].has_reply => {
                 "No response told whether this call took effect, but what the step awaits has come since, so a retry is \

@@ -55,7 +55,10 @@ impl Run {
                 state.add_unit();
             }
 
-            Event::ChildReported { call, report } => self.call_mut(*call)?.child_reported(report),
+            Event::ChildReported { call, report } => {
+                self.late_effects += self.call(*call)?.new_late_effects(&report.status);
+                self.call_mut(*call)?.child_reported(report);
+            }
             Event::ChildStopped { call, stop } => self.call_mut(*call)?.stopped = Some(*stop),
             Event::Reporting(status) => {
                 (self.report.number, self.report.status, self.is_report_heard) =
@@ -102,7 +105,10 @@ impl Run {
                 (call.unconfirmed, call.confirmed) = (false, true);
             }
             Event::Overtaken { call } => self.call_mut(*call)?.overtaken = true,
-            Event::LateEffect { call } => self.call_mut(*call)?.late_effect = true,
+            Event::LateEffect { call } => {
+                self.call_mut(*call)?.late_effect = self.phase != Phase::Abandoned;
+                self.late_effects += 1;
+            }
 
             Event::Aborted { reason, step } => {
                 let units = step.map_or(Some(&[][..]), |step| Some(self.steps.get(step)?.current_units()))?;

@@ -16,7 +16,7 @@ use sagamesh_wire::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ChildReport, Phase, Stop,
+    ChildReport, ChildStatus, Phase, Stop,
     event::{Doubt, Evidence, Finding, Outcome, Response, SelectedEndpoint, Verdict},
 };
 
@@ -299,6 +299,10 @@ impl CallState {
         }
     }
 
+    pub fn new_late_effects(&self, status: &ChildStatus) -> u32 {
+        status.late_effects.saturating_sub(self.child.as_ref().map_or(0, |known| known.status.late_effects))
+    }
+
     pub fn child_reported(&mut self, report: &ChildReport) {
         let output = report.output.clone().unwrap_or_else(Json::null);
         match report.status.end {
@@ -381,9 +385,20 @@ impl CallState {
         self.in_flight.is_some() || self.might_be_running()
     }
 
-    pub fn was_overtaken_with_an_open_key(&self) -> bool {
-        let is_key_open = self.ledger.is_some() && self.settling.is_none();
-        self.vouched && self.overtaken && is_key_open && self.is_in_doubt() && self.in_flight.is_none()
+    /// Whether it is in doubt, and the ledger has yet to be asked.
+    pub fn has_open_key(&self) -> bool {
+        self.ledger.is_some() && !self.is_key_closed() && self.is_in_doubt() && self.in_flight.is_none()
+    }
+
+    /// Whether a person has said that it succeeded, and the ledger that it was refused.
+    pub fn is_belied(&self) -> bool {
+        let is_refused =
+            self.settling.as_ref().is_some_and(|settling| matches!(settling.evidence.finding, Finding::Refused { .. }));
+        self.vouched && !self.written_off && !self.retried_in_doubt && is_refused && self.own_body().is_none()
+    }
+
+    pub fn is_key_closed(&self) -> bool {
+        self.settling.is_some()
     }
 
     pub fn is_running(&self) -> bool {

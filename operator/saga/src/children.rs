@@ -49,6 +49,9 @@ pub struct ChildStatus {
     /// It was abandoned while a call was out, and has not seen that call end.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_land: bool,
+    /// How many calls have succeeded, in it or below it, after their run had gone on without them.
+    #[serde(default)]
+    pub late_effects: u32,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -209,7 +212,11 @@ impl Run {
         let is_half_done = report.status.is_partial && report.status.end == Some(Phase::Completed);
         let is_half_undone =
             is_half_done && call.undo && self[call].verdict.is_none() && self.phase != Phase::Abandoned;
+        let is_late = self.is_late_effect_of_child(call, &report.status);
         self.record(Event::ChildReported { call, report }, now);
+        if is_late {
+            self.note_late_effect(call, now);
+        }
         if is_half_undone {
             self.record(Event::Unconfirmed { call, why: Uncertainty::ChildSkippedAStep }, now);
         }
@@ -219,6 +226,15 @@ impl Run {
         if is_abandoned && goes_unnoticed {
             self.record(Event::Unconfirmed { call, why: Uncertainty::ChildAbandoned }, now);
         }
+    }
+
+    /// Whether the child has had an effect that no repair of the child can put right for this run.
+    fn is_late_effect_of_child(&self, call: CallId, status: &ChildStatus) -> bool {
+        let (state, undo) = (&self[call], &self[call.compensation()]);
+        let is_being_undone = !call.undo && (undo.has_begun() || undo.verdict.is_some());
+        let has_just_completed = status.end == Some(Phase::Completed) && state.response.is_none();
+        (state.new_late_effects(status) > 0 && (status.end == Some(Phase::Abandoned) || is_being_undone))
+            || (has_just_completed && self.phase == Phase::Abandoned)
     }
 
     /// A report or a start that is on its way while the store goes back outlives the history that it came from.

@@ -275,6 +275,9 @@ impl Run {
                 self.record(Event::Confirmed { call }, now);
             }
         }
+        if self.child_of().is_some() {
+            self.watch_calls_left_behind(now);
+        }
         let remark = Some(with_note(ABANDONED, note));
         self.record(Event::Finished { phase: Phase::Abandoned, output: None, remark }, now);
         Ok(())

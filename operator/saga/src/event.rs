@@ -280,6 +280,8 @@ pub enum Uncertainty {
     ChildDisagrees,
     /// Its compensation is a child, which a person had go on without a step.
     ChildSkippedAStep,
+    /// A person said that it succeeded, and the ledger has since heard that it was refused.
+    RefusedAfterAll,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -7,9 +7,9 @@ use sagamesh_wire::{
 };
 
 use super::{
-    CallId, Event, Response, Run, SelectedEndpoint, Stop, Trust,
+    CallId, Event, Phase, Response, Run, SelectedEndpoint, Stop, Trust,
     call::Move,
-    event::{Outcome, Verdict},
+    event::{Outcome, Uncertainty, Verdict},
 };
 
 const EXCERPT: usize = 300;
@@ -193,11 +193,20 @@ impl Run {
 
     /// The run may read a late success before it is [told](Self::report) of it, and must not let go of its locks then.
     fn take_reading(&mut self, call: CallId, reading: &Reading, pods_ended: bool, now: Millis) {
-        let was_running = self[call].is_running() || self[call].was_overtaken_with_an_open_key();
-        self.record(Event::Investigated { call, evidence: self.judge_reading(call, reading, pods_ended) }, now);
+        let was_running = self[call].is_running() || (self.is_overruled(call) && self[call].has_open_key());
+        self.record_reading(call, reading, pods_ended, now);
         let has_landed = was_running && !self[call].is_running() && reading.status.is_some_and(|status| status < 400);
         if has_landed && self[call].overtaken {
             self.note_late_effect(call, now);
+        }
+    }
+
+    fn record_reading(&mut self, call: CallId, reading: &Reading, pods_ended: bool, now: Millis) {
+        // A word on a call that was still being tried says that its work was done by hand, which no refusal contradicts.
+        let may_be_belied = self[call].is_key_closed() && !self[call].is_belied();
+        self.record(Event::Investigated { call, evidence: self.judge_reading(call, reading, pods_ended) }, now);
+        if may_be_belied && self[call].is_belied() && self.phase != Phase::Abandoned {
+            self.record(Event::Unconfirmed { call, why: Uncertainty::RefusedAfterAll }, now);
         }
     }
 
@@ -224,7 +233,7 @@ impl Run {
         let is_current = generation == self[call].generation;
         let reading = &Reading { response: reading.response.clone().filter(|_| !self.is_erased), ..*reading };
         if is_current && self[call].in_flight.is_none() {
-            self.record(Event::Investigated { call, evidence: self.judge_reading(call, reading, false) }, now);
+            self.record_reading(call, reading, false, now);
         }
         let was_passed_over = if is_current { self[call].overtaken } else { self[call].retried_in_doubt };
         if record == LateRecord::SuccessPastBarrier || (record == LateRecord::Success && was_passed_over) {

@@ -103,6 +103,8 @@ pub struct Run {
     /// When to try a parent or a child again. It is not in the history, so a run that has been read anew tries at once.
     relatives_due_at: Millis,
     stuck: Option<Stuck>,
+    /// How many it and the runs below it have had, mended or not.
+    late_effects: u32,
     /// What each repair said, and its note.
     repairs: Vec<(String, String)>,
     progress_at: Millis,
@@ -170,6 +172,7 @@ impl Run {
             output: None,
             remark: None,
             stuck: None,
+            late_effects: 0,
             repairs: Vec::new(),
             progress_at: now,
             unsaved: vec![Record { at: now, event: started }],
@@ -222,12 +225,14 @@ impl Run {
     }
 
     /// Whether the ledger has entries for it, and need only remember that they are all closed. A call that was ever in
-    /// doubt keeps its entry, since a late record of it must find its way here.
+    /// doubt keeps its entry, since a late record of it must find its way here. And a child may yet report something for
+    /// which this run has to send a call again.
     pub fn is_done_with_ledger(&self) -> bool {
         self.expires_at().is_some()
             && self.phase != Phase::Abandoned
             && !self.has_had_doubt
             && self.call_ids().any(|id| self[id].ledger.is_some())
+            && self.call_ids().all(|id| self[id].child.is_none())
     }
 
     fn is_unconfirmed(&self) -> bool {

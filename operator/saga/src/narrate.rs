@@ -51,6 +51,7 @@ fn tell_uncertainty(why: Uncertainty) -> &'static str {
         Uncertainty::ChildSkippedAStep => {
             "may not be undone: the child that undoes it went on without one of its steps"
         }
+        Uncertainty::RefusedAfterAll => "was resolved as succeeded, but was refused, so its work may still be to do",
         Uncertainty::ChildAbandoned => "has a child that was abandoned, and may have left any part of its work",
     }
 }
@@ -59,6 +60,7 @@ fn tell_child(status: &ChildStatus) -> String {
     match (status.end, &status.stuck, status.unconfirmed) {
         (_, Some(why), _) => format!("its child is stuck: {why}"),
         (Some(end), _, true) => format!("its child is {end}, and unconfirmed"),
+        (Some(end), ..) if status.may_land => format!("its child is {end}, with a call that may still land"),
         (Some(end), ..) => format!("its child is {end}"),
         (None, _, true) => "its child is unconfirmed".into(),
         (None, ..) => "its child goes on".into(),

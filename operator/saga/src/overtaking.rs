@@ -45,8 +45,9 @@ impl Run {
             || self.exposure(call) == Some(Uncertainty::OnlyAccepted)
     }
 
+    /// An abandoned run is not flagged, but its parent has to know.
     pub(super) fn note_late_effect(&mut self, call: CallId, now: Millis) {
-        if !self[call].late_effect && self.phase != Phase::Abandoned {
+        if !self[call].late_effect && (self.phase != Phase::Abandoned || self.child_of().is_some()) {
             self.record(Event::LateEffect { call }, now);
         }
     }
@@ -64,9 +65,24 @@ impl Run {
         self.record(if is_unwatched { Event::Unconfirmed { call, why } } else { Event::Overtaken { call } }, now);
     }
 
+    /// For a child that is being abandoned.
+    pub(super) fn watch_calls_left_behind(&mut self, now: Millis) {
+        let is_left = |&call: &CallId| {
+            self.changes_something(call) && self[call].may_still_land() && self[call].response.is_none()
+        };
+        for call in Vec::from_iter(self.call_ids().filter(is_left)) {
+            self.record(Event::Overtaken { call }, now);
+        }
+    }
+
+    /// Whether a person has ended this call, or its run, while it might still land.
+    pub(super) fn is_overruled(&self, call: CallId) -> bool {
+        self[call].overtaken && (self[call].vouched || self.phase == Phase::Abandoned)
+    }
+
     /// The ledger reports only on keys that have been closed, and a person's word ends a call before its key is.
     pub(super) fn close_overtaken_keys(&mut self, pass: &mut Pass<'_>) {
-        for call in self.call_ids().filter(|&call| self[call].was_overtaken_with_an_open_key()) {
+        for call in self.call_ids().filter(|&call| self.is_overruled(call) && self[call].has_open_key()) {
             self.investigate(call, 0, pass);
         }
     }
@@ -82,7 +98,7 @@ impl Run {
     pub(super) fn record_end(&mut self, call: CallId, outcome: Outcome, now: Millis) {
         let has_succeeded = matches!(outcome, Outcome::Succeeded(_));
         self.record(Event::Ended { call, outcome }, now);
-        if !self[call].vouched || !self[call].overtaken {
+        if !self.is_overruled(call) {
             return;
         }
         if has_succeeded {

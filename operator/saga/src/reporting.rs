@@ -20,10 +20,11 @@ impl Run {
             _ => false,
         };
         let may_land = end == Some(Phase::Abandoned) && self.call_ids().any(|call| self.may_yet_take_effect(call));
-        ChildStatus { end, reason, stuck, unconfirmed: self.is_unconfirmed(), is_partial, may_land }
+        let (unconfirmed, late_effects) = (self.is_unconfirmed(), self.late_effects);
+        ChildStatus { end, reason, stuck, unconfirmed, is_partial, may_land, late_effects }
     }
 
-    fn changes_something(&self, call: CallId) -> bool {
+    pub(super) fn changes_something(&self, call: CallId) -> bool {
         !self.is_notice(call) && call.spec(&self.plan).is_some_and(|spec| !spec.method.is_safe())
     }
 

@@ -10,6 +10,7 @@ mod endings;
 mod flow;
 mod grpc;
 mod labels;
+mod late_children;
 mod late_effects;
 mod load;
 mod locks;

@@ -5,21 +5,21 @@ use serde_json::Value;
 
 use super::*;
 
-const RUNS_CHILD: &str =
+pub const RUNS_CHILD: &str =
     "{name: sub, action: {saga: child, input: '${input}'}, compensate: {method: DELETE, url: 'http://svc/sub'}}";
 const WAITS: &str = "{name: wait, await: {signal: go}}";
 
-fn child(fields: &str, steps: &[String]) -> String {
+pub fn child(fields: &str, steps: &[String]) -> String {
     saga("child", &format!("{{steps: [{}], {fields}}}", steps.join(", ")))
 }
 
-async fn family(manifests: String) -> (Dev, Mock) {
+pub async fn family(manifests: String) -> (Dev, Mock) {
     let (setup, svc) = setup(manifests, true).await;
     (setup.start().await, svc)
 }
 
 /// The first child of `s/1`, once its steps are in these states.
-async fn child_at(dev: &Dev, expected: &[&str]) -> String {
+pub async fn child_at(dev: &Dev, expected: &[&str]) -> String {
     let parent = dev.when("s/1", |run| run["children"].is_array()).await;
     let name = format!("child/{}", parent["children"][0]["id"].as_str().unwrap());
     reaches(dev, &name, expected).await;
@@ -285,44 +285,4 @@ async fn a_bulk_retry_does_not_replace_a_child_that_left_an_effect() {
         assert_eq!(dev.get("s/1").await["remedies"]["advice"].to_string().contains("would repeat"), !may_repeat);
         assert_eq!(dev.cli(&["retry", "s", "--stuck"]).await.is_ok(), may_repeat);
     }
-}
-
-/// A parent that is stuck on a child, whose payment has timed out and goes through when the gate opens.
-async fn late_child() -> (Dev, Mock, Gate, String) {
-    let sub = "{name: sub, kind: retriable, action: {saga: child}}".into();
-    let manifests = manifest("", &[sub]) + &child("", &[step("pay", "timeout: 1s", "kind: pivot, settleTimeout: 1ms")]);
-    eventually("the call arrives before its timeout", async || {
-        let ((dev, svc), slow) = (family(manifests.clone()).await, Gate::default());
-        svc.on("POST /pay", [reply(201).after(&slow), reply(201)]);
-        dev.begin("s/1", "{}").await;
-        let id = dev.stuck("s/1").await["children"][0]["id"].as_str().unwrap().to_owned();
-        (svc.count("POST /pay") > 0).then_some((dev, svc, slow, id))
-    })
-    .await
-}
-
-#[tokio::test]
-async fn a_call_of_an_abandoned_child_that_lands_late_flags_the_parent_that_went_on() {
-    let written_off = ["resolve", "s", "1", "--step=sub", "--as=rejected", "--note=no trace of it"];
-    for (repair, end) in [(&["retry", "s", "1"][..], "Completed unconfirmed"), (&written_off, "Completed")] {
-        let (dev, _svc, slow, id) = late_child().await;
-        dev.cli(&["abandon", "child", &id]).await.unwrap();
-        let run = stuck_on(&dev, "its child was abandoned").await;
-        assert!(run["remedies"]["advice"].to_string().contains("may still be working"), "{run}");
-        dev.cli(repair).await.unwrap();
-        assert_eq!(phase(&dev.ended("s/1").await), end);
-        slow.open();
-        dev.when("s/1", |run| phase(run) != end).await;
-    }
-}
-
-#[tokio::test]
-async fn a_late_effect_of_a_child_that_was_replaced_flags_the_parent() {
-    let (dev, svc, slow, id) = late_child().await;
-    dev.cli(&["resolve", "child", &id, "--step=pay", "--as=rejected"]).await.unwrap();
-    stuck_on(&dev, "its child was undone").await;
-    dev.cli(&["retry", "s", "1"]).await.unwrap();
-    assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /pay")), ("Completed", 2));
-    slow.open();
-    stuck_on(&dev, "late-effect").await;
 }

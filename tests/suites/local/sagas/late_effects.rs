@@ -254,3 +254,16 @@ async fn a_refund_that_may_still_land_is_not_forgotten_with_its_charge() {
     resolve(&dev, &["--call=action", "--as=rejected"]).await;
     assert_eq!(phase(&dev.ended("s/1").await), "Compensated unconfirmed");
 }
+
+#[tokio::test]
+async fn a_charge_that_was_said_to_have_happened_and_is_then_refused_flags_the_run() {
+    let charge = step("charge", "timeout: 1s", &format!("{SETTLE_NOW}, kind: pivot"));
+    let (dev, _svc, slow) = held_up("", &[charge], "POST /charge", reply(402)).await;
+    stuck_on(&dev, "unknown outcome").await;
+    resolve(&dev, &["--as=succeeded"]).await;
+    assert_eq!(phase(&dev.ended("s/1").await), "Completed");
+    slow.open();
+    dev.when("s/1", |run| phase(run) == "Completed unconfirmed").await;
+    resolve(&dev, &["--as=succeeded", "--note=charged by hand"]).await;
+    assert_eq!(phase(&dev.get("s/1").await), "Completed");
+}

@@ -1,0 +1,106 @@
+//! Calls of a child that land after its parent has gone on.
+
+use super::{
+    children::{RUNS_CHILD, child, child_at, family},
+    *,
+};
+
+const RETRIES_CHILD: &str = "{name: sub, kind: retriable, action: {saga: child}}";
+
+/// A parent that is stuck on a child, whose payment has timed out and goes through when the gate opens.
+async fn stuck_child(steps: &[String], pay: String) -> (Dev, Mock, Gate, String) {
+    let manifests = manifest("", steps) + &child("", &[pay]);
+    eventually("the call arrives before its timeout", async || {
+        let ((dev, svc), slow) = (family(manifests.clone()).await, Gate::default());
+        svc.on("POST /pay", [reply(201).after(&slow), reply(201)]);
+        dev.begin("s/1", "{}").await;
+        let id = dev.stuck("s/1").await["children"][0]["id"].as_str().unwrap().to_owned();
+        (svc.count("POST /pay") > 0).then_some((dev, svc, slow, id))
+    })
+    .await
+}
+
+async fn late_child() -> (Dev, Mock, Gate, String) {
+    stuck_child(&[RETRIES_CHILD.into()], step("pay", "timeout: 1s", "kind: pivot, settleTimeout: 1ms")).await
+}
+
+#[tokio::test]
+async fn a_call_of_an_abandoned_child_that_lands_late_flags_the_parent_that_went_on() {
+    let written_off = ["resolve", "s", "1", "--step=sub", "--as=rejected", "--note=no trace of it"];
+    for (repair, end) in [(&["retry", "s", "1"][..], "Completed unconfirmed"), (&written_off, "Completed")] {
+        let (dev, _svc, slow, id) = late_child().await;
+        dev.cli(&["abandon", "child", &id]).await.unwrap();
+        let run = stuck_on(&dev, "its child was abandoned").await;
+        assert!(run["remedies"]["advice"].to_string().contains("may still be working"), "{run}");
+        dev.cli(repair).await.unwrap();
+        assert_eq!(phase(&dev.ended("s/1").await), end);
+        slow.open();
+        dev.when("s/1", |run| phase(run) != end).await;
+    }
+}
+
+#[tokio::test]
+async fn a_late_effect_of_a_child_that_was_replaced_flags_the_parent() {
+    let (dev, svc, slow, id) = late_child().await;
+    dev.cli(&["resolve", "child", &id, "--step=pay", "--as=rejected"]).await.unwrap();
+    stuck_on(&dev, "its child was undone").await;
+    dev.cli(&["retry", "s", "1"]).await.unwrap();
+    assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /pay")), ("Completed", 2));
+    slow.open();
+    stuck_on(&dev, "late-effect").await;
+}
+
+/// Its child's payment goes through when the gate opens, and has not timed out. The parent has no other step.
+async fn abandoned_in_flight(sub: &str, between: &[String]) -> (Dev, Mock, Gate) {
+    let (payer, pay) =
+        (if between.is_empty() { "child" } else { "grandchild" }, step("pay", "timeout: 5m", "kind: pivot"));
+    let middle = if between.is_empty() { String::new() } else { child("", between) };
+    let manifests = manifest("", &[sub.into()]) + &middle + &saga(payer, &format!("steps: [{pay}]"));
+    let ((dev, svc), slow) = (family(manifests).await, Gate::default());
+    svc.on("POST /pay", [reply(201).after(&slow)]);
+    dev.begin("s/1", "{}").await;
+    svc.gets("POST /pay", 1).await;
+    let name = child_at(&dev, &["Running"]).await;
+    dev.cli(&["abandon", "child", name.strip_prefix("child/").unwrap()]).await.unwrap();
+    (dev, svc, slow)
+}
+
+#[tokio::test]
+async fn a_payment_of_an_abandoned_child_that_lands_after_its_refund_can_be_refunded() {
+    for between in [&[][..], &["{name: down, kind: pivot, action: {saga: grandchild}}".into()]] {
+        let (dev, svc, slow) = abandoned_in_flight(RUNS_CHILD, between).await;
+        assert_eq!(phase(&dev.ended("s/1").await), "Compensated unconfirmed");
+        dev.cli(&["resolve", "s", "1", "--step=sub", "--as=rejected"]).await.unwrap();
+        slow.open();
+        stuck_on(&dev, "late-effect").await;
+        dev.cli(&["resolve", "s", "1", "--step=sub", "--call=action", "--as=succeeded"]).await.unwrap();
+        svc.gets("DELETE /sub", 2).await;
+    }
+}
+
+#[tokio::test]
+async fn a_parent_is_not_retried_once_the_payment_of_its_abandoned_child_has_landed() {
+    let (dev, svc, slow) = abandoned_in_flight(RETRIES_CHILD, &[]).await;
+    stuck_on(&dev, "its child was abandoned").await;
+    slow.open();
+    stuck_on(&dev, "late-effect").await;
+    dev.cli(&["retry", "s", "1"]).await.unwrap_err();
+    dev.cli(&["resolve", "s", "1", "--step=sub", "--as=succeeded"]).await.unwrap();
+    assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /pay")), ("Completed", 1));
+}
+
+#[tokio::test]
+async fn a_late_effect_that_stands_in_a_child_is_still_undone_by_its_parent() {
+    let pay = step("pay", "timeout: 1s", "kind: retriable, settleTimeout: 1ms");
+    let (dev, svc, slow, id) = stuck_child(&[RUNS_CHILD.into(), pivot("z")], pay).await;
+    svc.on("POST /z", [reply(422)]);
+    dev.cli(&["resolve", "child", &id, "--step=pay", "--as=rejected", "--note=no trace of it"]).await.unwrap();
+    dev.when("s/1", |run| phase(run) == "Compensated").await;
+    slow.open();
+    dev.stuck(&format!("child/{id}")).await;
+    dev.cli(&["resolve", "child", &id, "--step=pay", "--as=succeeded", "--note=it stands once"]).await.unwrap();
+    dev.when("s/1", |run| run["stuck"]["reason"] == "late-effect").await;
+    dev.cli(&["resolve", "s", "1", "--step=sub", "--call=action", "--as=succeeded"]).await.unwrap();
+    dev.when("s/1", |run| phase(run) == "Compensated").await;
+    assert_eq!(svc.count("DELETE /sub"), 2);
+}
