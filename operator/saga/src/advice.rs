@@ -47,7 +47,8 @@ impl Run {
         let may_undo_again = |id: CallId| self.check_retry_of_undo(id).is_ok();
         let may_send_again = match cause {
             Some(StuckCause::Call(call)) => {
-                !(self.is_withdrawn(call) || self.has_unsettled_child(call) || self.has_partial_child(call))
+                let would_repeat = self.has_partial_child(call) || self.has_child_that_left_work(call);
+                !(self.is_withdrawn(call) || self.has_unsettled_child(call) || would_repeat)
             }
             Some(StuckCause::LateEffect(call)) => may_undo_again(call),
             Some(StuckCause::Step(step)) => !self.is_rejected_for_good(step),

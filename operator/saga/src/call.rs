@@ -405,6 +405,11 @@ impl CallState {
         self.activity() == Activity::Running
     }
 
+    /// Whether the run is likely to hear more of it, even if it has ended.
+    pub fn is_still_expected(&self) -> bool {
+        self.is_running() || self.in_flight.is_some() || self.child.as_ref().is_some_and(|child| child.status.may_land)
+    }
+
     fn awaits_record(&self) -> bool {
         self.activity() >= Activity::Awaited
     }

@@ -46,7 +46,10 @@ pub struct ChildStatus {
     /// It completed without one of its steps, or was undone but for an effect that has no compensation. Or its own child was.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_partial: bool,
-    /// It was abandoned while a call was out, and has not seen that call end.
+    /// It was abandoned, and a call of it had succeeded which it has not undone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_left_work: bool,
+    /// It has ended with a call out, and was abandoned or keeps its locks for that call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_land: bool,
     /// How many calls have succeeded, in it or below it, after their run had gone on without them.
@@ -116,6 +119,10 @@ impl Run {
     /// Another child in its place would repeat what this one has left.
     pub(super) fn has_partial_child(&self, call: CallId) -> bool {
         self[call].child.as_ref().is_some_and(|child| child.status.is_partial)
+    }
+
+    pub(super) fn has_child_that_left_work(&self, call: CallId) -> bool {
+        self[call].child.as_ref().is_some_and(|child| child.status.has_left_work)
     }
 
     pub(super) fn has_unsettled_child(&self, call: CallId) -> bool {
@@ -251,7 +258,8 @@ impl Run {
             }
     }
 
-    /// Whether an abandoned run has a child that may still have a call out. It waits for that up to `settleTimeout`.
+    /// Whether an abandoned run has a child that may still have a call out. One that says so is waited for until it has
+    /// let its locks go, and one that says nothing for up to `settleTimeout`.
     pub(super) fn awaits_abandoned_children(&self, pass: &mut Pass<'_>) -> bool {
         let is_going_on = |&call: &CallId| {
             self[call].stopped == Some(Stop::Abandon)
@@ -259,6 +267,7 @@ impl Run {
         };
         let longest = self.call_ids().filter(is_going_on).map(|call| self.plan.steps[call.step].settle_timeout).max();
         self.unwanted_children().next().is_some()
+            || self.call_ids().filter(is_going_on).any(|call| self[call].might_be_running())
             || longest.zip(self.ended_at).is_some_and(|(limit, since)| !pass.reached(since + millis(limit)))
     }
 

@@ -66,6 +66,9 @@ use step::StepState;
 pub use trace::Parent;
 pub use view::{HistoryItem, LockHolder, RunView, StepView, Tone};
 
+/// A short `retention` must not delete a run before it hears what became of its call.
+const LEAST_RETENTION_WITH_A_CALL_OUT: Millis = 24 * 3_600_000;
+
 pub struct Run {
     pub plan: Arc<Plan>,
     pub start: Arc<Start>,
@@ -219,9 +222,10 @@ impl Run {
 
     pub fn expires_at(&self) -> Option<Millis> {
         let at_rest = self.stuck.is_none() && !self.is_unconfirmed() && self.locks == LockState::Free;
-        self.ended_at
-            .filter(|_| at_rest && !self.owes_notice() && !self.owes_relatives())
-            .map(|end| end + sagamesh_wire::time::millis(self.plan.retention))
+        let end = self.ended_at.filter(|_| at_rest && !self.owes_notice() && !self.owes_relatives())?;
+        let least =
+            if self.call_ids().any(|id| self[id].is_still_expected()) { LEAST_RETENTION_WITH_A_CALL_OUT } else { 0 };
+        Some(end + sagamesh_wire::time::millis(self.plan.retention).max(least))
     }
 
     /// Whether the ledger has entries for it, and need only remember that they are all closed. A call that was ever in

@@ -161,6 +161,19 @@ mod tests {
     }
 
     #[test]
+    fn a_short_retention_waits_for_a_call_that_is_known_to_be_running() {
+        let step = json!({"name": "a", "kind": "pivot", "settleTimeout": "1s", "action": {"url": "http://svc/a"}});
+        let plan = Plan::read(&json!({"retention": "1s", "steps": [step]})).unwrap();
+        let mut run = Run::new(Arc::new(plan), Start::of(Json::null()), 0);
+        live_through(&mut run, 0..20, &Reading { doubt: true, activity: Activity::Running, ..Reading::default() });
+        run.obey(crate::Command::Abandon { note: String::new() }, 20_000).unwrap();
+        assert_eq!(run.expires_at(), Some(20_000 + 24 * 3_600_000));
+        let key = run.key(run.ticket(CallId { step: 0, item: 0, undo: false }));
+        run.report(&key, &Reading { status: Some(400), ..Reading::default() }, crate::LateRecord::NoSuccess, 30_000);
+        assert_eq!(run.expires_at(), Some(21_000));
+    }
+
+    #[test]
     fn a_late_success_keeps_the_locks_even_if_the_run_reads_it_before_it_is_told() {
         for (status, locks) in [(200, LockState::Held), (400, LockState::Free)] {
             let step = json!({"name": "a", "settleTimeout": "1s", "action": {"url": "http://svc/a"}, "compensate": {"method": "DELETE", "url": "http://svc/undo"}});

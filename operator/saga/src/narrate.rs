@@ -63,6 +63,7 @@ fn tell_child(status: &ChildStatus) -> String {
         (Some(end), ..) if status.may_land => format!("its child is {end}, with a call that may still land"),
         (Some(end), ..) => format!("its child is {end}"),
         (None, _, true) => "its child is unconfirmed".into(),
+        (None, ..) if status.may_land => "its child has ended, and waits for a call that may still land".into(),
         (None, ..) => "its child goes on".into(),
     }
 }
@@ -297,6 +298,9 @@ impl Run {
             Event::Confirmed { .. } => "has been looked into".into(),
             Event::Forgone { .. } if self.keeps_failed_calls() => "the repair gives up the event".into(),
             Event::Forgone { .. } => "the repair skips the call".into(),
+            Event::LateEffect { call } if call.spec(&self.plan).is_some_and(|spec| spec.child().is_some()) => {
+                "had a child in which a call ended after the run had gone on; that child's timeline says how".into()
+            }
             Event::LateEffect { .. } => "succeeded after the run had gone on without it".into(),
             Event::Aborted { reason, step: None } if self.is_committed() => tell_wish(reason, TOO_LATE),
             Event::Moved { .. } => "took up its Saga's current definition".into(),

@@ -91,6 +91,14 @@ impl Run {
     pub(super) fn flag_if_repeated(&mut self, call: CallId, now: Millis) {
         if self[call].might_be_running() && self.could_act_twice(StuckCause::Call(call)) {
             self.record(Event::Unconfirmed { call, why: Uncertainty::RetriedWhileRunning }, now);
+        } else {
+            self.flag_if_child_left_work(call, now);
+        }
+    }
+
+    pub(super) fn flag_if_child_left_work(&mut self, call: CallId, now: Millis) {
+        if self.has_child_that_left_work(call) {
+            self.record(Event::Unconfirmed { call, why: Uncertainty::ChildAbandoned }, now);
         }
     }
 

@@ -19,9 +19,12 @@ impl Run {
             Some(Phase::Compensated) => self.call_ids().any(|call| self.has_left_an_effect(call)),
             _ => false,
         };
-        let may_land = end == Some(Phase::Abandoned) && self.call_ids().any(|call| self.may_yet_take_effect(call));
+        let is_abandoned = end == Some(Phase::Abandoned);
+        let has_left_work = is_abandoned && self.call_ids().any(|call| self.is_left_standing(call));
+        let may_land = (self.phase.is_end() && end.is_none())
+            || (is_abandoned && self.call_ids().any(|call| self.may_yet_take_effect(call)));
         let (unconfirmed, late_effects) = (self.is_unconfirmed(), self.late_effects);
-        ChildStatus { end, reason, stuck, unconfirmed, is_partial, may_land, late_effects }
+        ChildStatus { end, reason, stuck, unconfirmed, is_partial, has_left_work, may_land, late_effects }
     }
 
     pub(super) fn changes_something(&self, call: CallId) -> bool {
@@ -30,6 +33,11 @@ impl Run {
 
     fn may_yet_take_effect(&self, call: CallId) -> bool {
         self.changes_something(call) && (self.is_out(call) || self.has_unsettled_child(call))
+    }
+
+    fn is_left_standing(&self, call: CallId) -> bool {
+        let has_acted = self[call].response.is_some() || self.has_child_that_left_work(call);
+        !call.undo && self.changes_something(call) && has_acted && self[call.compensation()].response.is_none()
     }
 
     fn has_done_without_a_step(&self) -> bool {

@@ -277,6 +277,7 @@ impl Run {
         }
         self.record(Event::Vouched { call, response: None }, now);
         self.record(Event::Concluded { call, verdict: Verdict::Rejected("was resolved as rejected".into()) }, now);
+        self.flag_if_child_left_work(call, now);
     }
 
     /// The step's wait has failed, and the run cannot go back.

@@ -104,3 +104,40 @@ async fn a_late_effect_that_stands_in_a_child_is_still_undone_by_its_parent() {
     dev.when("s/1", |run| phase(run) == "Compensated").await;
     assert_eq!(svc.count("DELETE /sub"), 2);
 }
+
+#[tokio::test]
+async fn the_locks_above_an_abandoned_child_wait_for_as_long_as_the_call_below_it_runs() {
+    let down = "{name: down, kind: pivot, settleTimeout: 2s, action: {saga: grandchild}}".into();
+    let grandchild = saga("grandchild", &format!("steps: [{}]", step("pay", "timeout: 5m", "kind: pivot")));
+    let clock = saga("clock", "steps: [{name: nap, sleep: {for: 4s}}]");
+    let manifests = manifest("locks: {keys: [k]}", &[RUNS_CHILD.into()]) + &child("", &[down]) + &grandchild + &clock;
+    let ((dev, svc), slow) = (family(manifests).await, Gate::default());
+    svc.on("POST /pay", [reply(201).after(&slow)]);
+    dev.begin("s/1", "{}").await;
+    svc.gets("POST /pay", 1).await;
+    dev.post(&child_at(&dev, &["Running"]).await, "abandon", "").await;
+    // When this has ended, the engine's own clock has passed the settleTimeout.
+    dev.run("clock/1", "{}").await;
+    assert!(!tells(&dev.get("s/1").await, "released its locks"));
+    assert_eq!(svc.count("DELETE /sub"), 0);
+    slow.open();
+    svc.gets("DELETE /sub", 1).await;
+}
+
+#[tokio::test]
+async fn what_an_abandoned_child_has_done_is_not_repeated_or_denied_without_a_flag() {
+    let sub = "{name: sub, kind: pivot, action: {saga: child}}".to_owned();
+    let rejected = ["resolve", "s", "1", "--step=sub", "--as=rejected"];
+    for (repair, end) in [(&["retry", "s", "1"][..], "Completed unconfirmed"), (&rejected, "Compensated unconfirmed")] {
+        let steps = [pivot("pay"), step("mail", "", "kind: retriable")];
+        let (dev, svc) = family(manifest("", std::slice::from_ref(&sub)) + &child("", &steps)).await;
+        svc.on("POST /mail", [reply(422), reply(200)]);
+        dev.begin("s/1", "{}").await;
+        let id = dev.stuck("s/1").await["children"][0]["id"].as_str().unwrap().to_owned();
+        dev.cli(&["abandon", "child", &id]).await.unwrap();
+        let run = stuck_on(&dev, "its child was abandoned").await;
+        assert_eq!(run["remedies"]["verbs"], json!(["resolve", "abandon"]));
+        dev.cli(repair).await.unwrap();
+        assert_eq!(phase(&dev.ended("s/1").await), end);
+    }
+}
