@@ -7,16 +7,14 @@ COPY . .
 
 FROM source AS built
 ARG BUILD=release
-# A release builds the first two each by itself, since a workspace build would give them the operator's features.
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
   if [ "$BUILD" = quick ]; then \
     cargo build --locked --profile quick --package sagamesh-sidecar --package sagamesh-gateway --package sagamesh-operator && \
     install -D -t /built target/quick/sagamesh-sidecar target/quick/sagamesh-gateway target/quick/sagamesh-operator; \
   else \
-    cargo build --locked --profile shipped --package sagamesh-sidecar && \
-    cargo build --locked --profile shipped --package sagamesh-gateway && \
+    scripts/build /built && \
     cargo build --locked --profile shipped --package sagamesh-operator && \
-    install -D -t /built target/shipped/sagamesh-sidecar target/shipped/sagamesh-gateway target/shipped/sagamesh-operator; \
+    install -D -t /built target/shipped/sagamesh-operator; \
   fi
 
 FROM debian:bookworm-slim AS operator
