@@ -52,7 +52,7 @@ impl TestStore {
             "SELECT records FROM history UNION ALL SELECT summary FROM runs UNION ALL SELECT spec FROM definitions
                       UNION ALL SELECT key || state || coalesce(answer, '') FROM ledger";
         let (key, mut contents) = (OperatorKey::new(b"dev"), self.sql(tables).await.concat());
-        for stored in self.sql("SELECT answer FROM ledger WHERE answer IS NOT NULL").await {
+        for stored in self.sql("SELECT answer FROM ledger WHERE answer <> ''").await {
             let json = key.open_json(&stored).unwrap();
             contents += &json;
             contents += &String::from_utf8_lossy(&serde_json::from_str::<StoredResponse>(&json).unwrap().body);
