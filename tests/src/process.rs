@@ -98,9 +98,10 @@ impl Process {
         .await;
     }
 
+    /// With the shell's own `kill`, since an image that only builds may have no other.
     pub fn signal(&self, name: &str) {
         if let Some(id) = self.child.id() {
-            std::process::Command::new("kill").args(["-s", name, &id.to_string()]).status().unwrap();
+            std::process::Command::new("sh").args(["-c", &format!("kill -s {name} {id}")]).status().unwrap();
         }
     }
 
