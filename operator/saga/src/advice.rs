@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     CallId, Command, Phase, Refusal, Run,
-    event::{AwaitEnd, Uncertainty, Verdict},
+    event::{AwaitEnd, Verdict},
     stuck::StuckCause,
 };
 
@@ -175,7 +175,7 @@ impl Run {
                 "The run is still trying. Mend whatever makes the call fail, and it goes on by itself; retry only \
                  hurries it."
             }
-            None if unconfirmed.is_some_and(|id| self[id].is_belied()) => {
+            None if unconfirmed.is_some_and(|id| self[id].was_refused_after_all()) => {
                 "A call that was resolved as succeeded has been refused since. Look in the service's own records, do its \
                  work by hand unless somebody has, and resolve that call as succeeded again, with a note."
             }
@@ -206,7 +206,7 @@ impl Run {
                 "The child was undone, but one of its steps has no compensation, and the new child of a retry would repeat \
                  that step. See in its timeline what is left to do, do that by hand, and resolve this step as succeeded."
             }
-            _ if self.exposure(call) == Some(Uncertainty::ChildAbandoned) => {
+            _ if self[call].has_abandoned_child() => {
                 "The child was abandoned, and the new child of a retry would repeat whatever it has done. See what that is, \
                  in its timeline and in the services' own records. Finish or undo it by hand, and resolve this step."
             }

@@ -1,6 +1,7 @@
 //! One call of a step: its attempts, and what is known of their effect.
 
 mod next;
+mod resolved;
 
 use std::time::Duration;
 
@@ -173,29 +174,13 @@ impl CallState {
     /// Its service has only promised to do it.
     pub fn was_accepted(&self) -> bool {
         // A person's word may have given it another response before the ledger heard.
-        let found = self.settling.as_ref().map(|settling| &settling.evidence.finding);
         matches!(self.response, Some(Response { status: 202, .. }))
-            || (self.vouched && matches!(found, Some(Finding::Happened(Response { status: 202, .. }))))
+            || (self.vouched && matches!(self.finding(), Some(Finding::Happened(Response { status: 202, .. }))))
     }
 
-    /// Whether its response may be that of another effect than the one that it is flagged for.
-    pub fn may_hold_another_response(&self) -> bool {
-        let Some(held) = &self.response else { return false };
-        let is_misremembered = self.own_body().map_or(self.late_effect, |own| disagree(own, &held.body));
-        self.retried_in_doubt || (self.vouched && is_misremembered)
-    }
-
-    /// Whether a body that a person gives cannot be the response of this call's only effect.
-    pub fn contradicts(&self, body: &Json) -> bool {
-        !self.retried_in_doubt && self.own_body().is_some_and(|own| disagree(own, body))
-    }
-
-    /// Of the success that its service reported, whatever a person has said.
-    fn own_body(&self) -> Option<&Json> {
-        match (&self.last, self.settling.as_ref().map(|settling| &settling.evidence.finding)) {
-            (Some(Outcome::Succeeded(response)), _) | (_, Some(Finding::Happened(response))) => Some(&response.body),
-            _ => None,
-        }
+    /// The ledger's latest.
+    fn finding(&self) -> Option<&Finding> {
+        self.settling.as_ref().map(|settling| &settling.evidence.finding)
     }
 
     pub fn may_have_arrived(&self) -> bool {
@@ -378,7 +363,15 @@ impl CallState {
     }
 
     pub fn might_be_running(&self) -> bool {
-        self.activity() > Activity::Ended || self.child.as_ref().is_some_and(|child| child.status.may_land)
+        self.activity() > Activity::Ended || self.has_child_with_call_out()
+    }
+
+    fn has_child_with_call_out(&self) -> bool {
+        self.child.as_ref().is_some_and(|child| child.status.may_land)
+    }
+
+    pub fn has_abandoned_child(&self) -> bool {
+        self.child.as_ref().is_some_and(|child| child.status.end == Some(Phase::Abandoned))
     }
 
     pub fn may_still_land(&self) -> bool {
@@ -388,13 +381,6 @@ impl CallState {
     /// Whether it is in doubt, and the ledger has yet to be asked.
     pub fn has_open_key(&self) -> bool {
         self.ledger.is_some() && !self.is_key_closed() && self.is_in_doubt() && self.in_flight.is_none()
-    }
-
-    /// Whether a person has said that it succeeded, and the ledger that it was refused.
-    pub fn is_belied(&self) -> bool {
-        let is_refused =
-            self.settling.as_ref().is_some_and(|settling| matches!(settling.evidence.finding, Finding::Refused { .. }));
-        self.vouched && !self.written_off && !self.retried_in_doubt && is_refused && self.own_body().is_none()
     }
 
     pub fn is_key_closed(&self) -> bool {
@@ -407,7 +393,7 @@ impl CallState {
 
     /// Whether the run is likely to hear more of it, even if it has ended.
     pub fn is_still_expected(&self) -> bool {
-        self.is_running() || self.in_flight.is_some() || self.child.as_ref().is_some_and(|child| child.status.may_land)
+        self.is_running() || self.in_flight.is_some() || self.has_child_with_call_out()
     }
 
     fn awaits_record(&self) -> bool {
@@ -436,16 +422,6 @@ impl CallState {
             Some(settling) => self.is_running().then(|| settling.next_look()),
             None => (self.is_open() && self.in_flight.is_none() && self.ledger.is_some()).then_some(0),
         }
-    }
-}
-
-/// A person gives only the fields that are read, and may add some that the service left out.
-fn disagree(own: &Json, given: &Json) -> bool {
-    match (own.as_object(), given.as_object()) {
-        (Some(own), Some(given)) => {
-            given.iter().any(|(name, given)| own.get(name).is_some_and(|own| disagree(own, given)))
-        }
-        _ => own != given && *own != Json::null(),
     }
 }
 

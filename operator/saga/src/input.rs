@@ -193,7 +193,7 @@ impl Run {
 
     /// The run may read a late success before it is [told](Self::report) of it, and must not let go of its locks then.
     fn take_reading(&mut self, call: CallId, reading: &Reading, pods_ended: bool, now: Millis) {
-        let was_running = self[call].is_running() || (self.is_overruled(call) && self[call].has_open_key());
+        let was_running = self[call].is_running() || (self.was_cut_short(call) && self[call].has_open_key());
         self.record_reading(call, reading, pods_ended, now);
         let has_landed = was_running && !self[call].is_running() && reading.status.is_some_and(|status| status < 400);
         if has_landed && self[call].overtaken {
@@ -203,9 +203,9 @@ impl Run {
 
     fn record_reading(&mut self, call: CallId, reading: &Reading, pods_ended: bool, now: Millis) {
         // A word on a call that was still being tried says that its work was done by hand, which no refusal contradicts.
-        let may_be_belied = self[call].is_key_closed() && !self[call].is_belied();
+        let may_be_news = self[call].is_key_closed() && !self[call].was_refused_after_all();
         self.record(Event::Investigated { call, evidence: self.judge_reading(call, reading, pods_ended) }, now);
-        if may_be_belied && self[call].is_belied() && self.phase != Phase::Abandoned {
+        if may_be_news && self[call].was_refused_after_all() && self.phase != Phase::Abandoned {
             self.record(Event::Unconfirmed { call, why: Uncertainty::RefusedAfterAll }, now);
         }
     }

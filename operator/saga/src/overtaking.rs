@@ -21,7 +21,7 @@ impl Run {
 
     /// Why an action that is undone now may yet take effect. An event that lands late is known for a repeat.
     pub(super) fn exposure(&self, action: CallId) -> Option<Uncertainty> {
-        if self[action].child.as_ref().is_some_and(|child| child.status.end == Some(Phase::Abandoned)) {
+        if self[action].has_abandoned_child() {
             return Some(Uncertainty::ChildAbandoned);
         }
         let spec = action.spec(&self.plan).filter(|spec| spec.origin().is_some())?;
@@ -76,13 +76,13 @@ impl Run {
     }
 
     /// Whether a person has ended this call, or its run, while it might still land.
-    pub(super) fn is_overruled(&self, call: CallId) -> bool {
+    pub(super) fn was_cut_short(&self, call: CallId) -> bool {
         self[call].overtaken && (self[call].vouched || self.phase == Phase::Abandoned)
     }
 
     /// The ledger reports only on keys that have been closed, and a person's word ends a call before its key is.
     pub(super) fn close_overtaken_keys(&mut self, pass: &mut Pass<'_>) {
-        for call in self.call_ids().filter(|&call| self.is_overruled(call) && self[call].has_open_key()) {
+        for call in self.call_ids().filter(|&call| self.was_cut_short(call) && self[call].has_open_key()) {
             self.investigate(call, 0, pass);
         }
     }
@@ -106,7 +106,7 @@ impl Run {
     pub(super) fn record_end(&mut self, call: CallId, outcome: Outcome, now: Millis) {
         let has_succeeded = matches!(outcome, Outcome::Succeeded(_));
         self.record(Event::Ended { call, outcome }, now);
-        if !self.is_overruled(call) {
+        if !self.was_cut_short(call) {
             return;
         }
         if has_succeeded {
