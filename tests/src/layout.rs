@@ -7,12 +7,13 @@ use std::{
 };
 
 use sagamesh_server::authority::{Authority, Roots};
+use sagamesh_sidecar::pod::ADMIN_PORT;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::{binary, process::command};
+use crate::{binary, client::Call, process::command, until};
 
 /// What `rig operator` is told in place of what it would watch.
 #[derive(Serialize, Deserialize)]
@@ -89,4 +90,9 @@ impl Layout {
             .env("SAGAMESH_ROOTS", self.roots.bundle());
         sidecar
     }
+}
+
+pub async fn sidecar_is_ready(pod: IpAddr) {
+    let request = async || Call::new((pod, ADMIN_PORT).into(), "sidecar", "GET /readyz").try_send().await;
+    until("the sidecar is ready", async || request().await.is_ok_and(|response| response.status == 200)).await;
 }

@@ -3,10 +3,7 @@
 //! `scripts/build` has the compiler learn from it which code is hot. It shares no load with the benchmark.
 #![expect(clippy::unwrap_used, reason = "a profile of traffic that failed must not be used")]
 
-use std::{
-    convert::Infallible,
-    net::{IpAddr, SocketAddr},
-};
+use std::{convert::Infallible, net::SocketAddr};
 
 use bytes::Bytes;
 use futures::future::join_all;
@@ -17,10 +14,10 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto,
 };
-use sagamesh_sidecar::pod::{ADMIN_PORT, PROXY_PORT};
+use sagamesh_sidecar::pod::PROXY_PORT;
 use sagamesh_tests::{
     client::Call,
-    layout::{Layout, Service},
+    layout::{Layout, Service, sidecar_is_ready},
     private_address,
     process::Process,
     until,
@@ -55,9 +52,10 @@ async fn main() {
     let mut proxies = vec![Process::spawn(&mut layout.gateway(directory.path(), gateway, operator))];
     for pod in [caller, orders] {
         proxies.push(Process::spawn(&mut layout.sidecar(directory.path(), pod, operator)));
-        responds(pod, ADMIN_PORT, "GET /readyz").await;
+        sidecar_is_ready(pod).await;
     }
-    responds(gateway, 8080, "GET /orders/0").await;
+    let request = async || Call::new((gateway, 8080).into(), "localhost", "GET /orders/0").try_send().await;
+    until("the gateway has its routes", async || request().await.is_ok_and(|response| response.status == 200)).await;
 
     for proxy in [SocketAddr::new(caller, PROXY_PORT), SocketAddr::new(gateway, 8080)] {
         for service in SERVICES {
@@ -67,11 +65,6 @@ async fn main() {
     }
     // A program writes its profile only when it ends by itself.
     join_all(proxies.iter_mut().map(|proxy| proxy.stop("TERM"))).await;
-}
-
-async fn responds(pod: IpAddr, port: u16, line: &str) {
-    let request = async || Call::new((pod, port).into(), "localhost", line).try_send().await;
-    until(&format!("{pod} responds"), async || request().await.is_ok_and(|response| response.status == 200)).await;
 }
 
 async fn serve(listener: TcpListener) {

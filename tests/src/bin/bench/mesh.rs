@@ -2,14 +2,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use sagamesh_sidecar::pod::{ADMIN_PORT, PROXY_PORT};
+use sagamesh_sidecar::pod::PROXY_PORT;
 use sagamesh_tests::{
-    client::Call,
-    layout::{Layout, Service},
+    layout::{Layout, Service, sidecar_is_ready},
     private_address,
     process::Process,
     store::TestStore,
-    until,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -76,8 +74,7 @@ impl Mesh {
             let sidecar = mesh.layout.sidecar(mesh.directory.path(), pod, address);
             let mut sidecar = shape.sidecar_core.map(|core| pinned(core, &sidecar)).unwrap_or(sidecar);
             mesh.sidecars.push(Process::spawn(&mut sidecar));
-            let request = async || Call::new((pod, ADMIN_PORT).into(), "sidecar", "GET /readyz").try_send().await;
-            until("the sidecar is ready", async || request().await.is_ok_and(|response| response.status == 200)).await;
+            sidecar_is_ready(pod).await;
         }
         mesh
     }
