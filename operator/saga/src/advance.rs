@@ -167,6 +167,7 @@ impl Run {
             self.record(Event::Unconfirmed { call: id.action(), why: Uncertainty::UndoNotFound }, now);
         }
         self.record(Event::Concluded { call: id, verdict }, now);
+        self.flag_if_half_undone(id.compensation(), now);
     }
 
     fn keep_time(&mut self, pass: &mut Pass<'_>) {
@@ -290,7 +291,7 @@ impl Run {
             Move::AwaitChild if terms.withdrawn => self.stop_child(id, Stop::Cancel, pass),
             Move::AwaitChild => {}
             Move::Investigate { at } => self.investigate(id, at, pass),
-            Move::Send { at } if !pass.reached(at) => {}
+            Move::Send { at } if self.is_held_back(id) || !pass.reached(at) => {}
             Move::Send { .. } => {
                 let render = || self.check_size(id).and_then(|()| terms.spec.render(&self.scope(Some(id), None)));
                 match self[id].request.clone().map_or_else(render, Ok) {

@@ -141,6 +141,11 @@ impl Run {
                 "The run stays in the queue, and goes on when it gets its locks. Look at the run that holds them. If \
                  this one is that run's twin, abandon it: a cancel would undo what the two have in common."
             }
+            Some(StuckCause::LateEffect(call)) if self.is_held_back(call) => {
+                "A call succeeded after it had been given a new key, so its retry is held back. Look in the service's own \
+                 records. If its work now stands once, resolve that call as succeeded, which skips the retry and needs a \
+                 note. If the work is still to do, resolve it as rejected, and the retry goes on."
+            }
             Some(StuckCause::LateEffect(call)) if call.undo => {
                 "The step's compensation succeeded after the run had gone on without it, so the step may have been undone \
                  once too often. Look in the service's own records, put that right by hand, and resolve the compensation as \

@@ -107,8 +107,9 @@ impl Run {
             Event::Overtaken { call } => self.call_mut(*call)?.overtaken = true,
             Event::LateEffect { call } => {
                 self.call_mut(*call)?.late_effect = self.phase != Phase::Abandoned;
-                self.late_effects += 1;
+                self.late_effects += u32::from(!self.is_notice(*call));
             }
+            Event::Landed { call } => self.late_effects += u32::from(self.changes_something(*call)),
 
             Event::Aborted { reason, step } => {
                 let units = step.map_or(Some(&[][..]), |step| Some(self.steps.get(step)?.current_units()))?;

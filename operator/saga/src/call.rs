@@ -366,8 +366,12 @@ impl CallState {
         self.activity() > Activity::Ended || self.has_child_with_call_out()
     }
 
-    fn has_child_with_call_out(&self) -> bool {
+    pub fn has_child_with_call_out(&self) -> bool {
         self.child.as_ref().is_some_and(|child| child.status.may_land)
+    }
+
+    pub fn has_child_at_work(&self) -> bool {
+        self.child.as_ref().is_some_and(|child| child.status.may_be_at_work)
     }
 
     pub fn has_abandoned_child(&self) -> bool {

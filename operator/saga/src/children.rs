@@ -52,6 +52,9 @@ pub struct ChildStatus {
     /// It has ended with a call out, and was abandoned or keeps its locks for that call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_land: bool,
+    /// It has completed, but nothing has shown that the work of one of its calls has ended, as after a 202.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_be_at_work: bool,
     /// How many calls have succeeded, in it or below it, after their run had gone on without them.
     #[serde(default)]
     pub late_effects: u32,
@@ -138,9 +141,21 @@ impl Run {
                 .as_ref()
                 .map(|why| format!("is stuck: {why}"))
                 .or(is_awaited.then(|| "is unconfirmed".into()))?;
-            let Relative { saga, id } = self.child(call)?;
-            Some((call.step, format!("its child, run {id} of {saga}, {why}")))
+            Some((call.step, self.say_of_child(call, &why)?))
         })
+    }
+
+    /// An abandoned run has no flags, but the runs above it wait for as long as a stuck child keeps their locks.
+    pub(super) fn stuck_child_with_locks(&self) -> Option<String> {
+        self.call_ids().find_map(|call| {
+            let status = &self[call].child.as_ref()?.status;
+            let why = status.stuck.as_ref().filter(|_| status.may_land && status.end.is_none())?;
+            self.say_of_child(call, &format!("is stuck: {why}"))
+        })
+    }
+
+    fn say_of_child(&self, call: CallId, what: &str) -> Option<String> {
+        self.child(call).map(|Relative { saga, id }| format!("its child, run {id} of {saga}, {what}"))
     }
 
     pub(super) fn flagged_child(&self) -> Option<Relative> {
@@ -267,7 +282,7 @@ impl Run {
         };
         let longest = self.call_ids().filter(is_going_on).map(|call| self.plan.steps[call.step].settle_timeout).max();
         self.unwanted_children().next().is_some()
-            || self.call_ids().filter(is_going_on).any(|call| self[call].might_be_running())
+            || self.call_ids().filter(is_going_on).any(|call| self[call].has_child_with_call_out())
             || longest.zip(self.ended_at).is_some_and(|(limit, since)| !pass.reached(since + millis(limit)))
     }
 
@@ -308,8 +323,13 @@ mod tests {
     }
 
     fn parent_with(step: &serde_json::Value) -> Run {
+        started(step, Start::of(Json::null()))
+    }
+
+    fn started(step: &serde_json::Value, start: Start) -> Run {
         let plan = Plan::read(&json!({"stuckAfter": "1s", "steps": [step]})).unwrap();
-        let mut run = Run::new(Arc::new(plan), Start::of(Json::null()), 0);
+        let mut run = Run::new(Arc::new(plan), start, 0);
+        run.locked(0);
         let (ticket, Effect::SelectEndpoint { request, .. }) = run.advance(0, &BTreeSet::new()).effects.remove(0)
         else {
             panic!("the child is not started");
@@ -343,6 +363,20 @@ mod tests {
         assert!(run.stuck.is_some());
         let word = serde_json::from_value(json!({"step": "a", "as": "succeeded", "note": "by hand"})).unwrap();
         assert_eq!(run.obey(Command::Resolve(word), 2000).unwrap_err().to_string(), "step a is not stuck");
+    }
+
+    #[test]
+    fn an_abandoned_run_does_not_keep_its_locks_for_ever_for_a_child_that_never_started() {
+        let step = json!({"name": "a", "kind": "pivot", "settleTimeout": "20s", "action": {"saga": "child"}});
+        let locks = vec![serde_json::from_value(json!({"key": "k", "shared": false})).unwrap()];
+        let mut run = started(&step, Start { locks, ..Start::of(Json::null()) });
+        run.handle(run.ticket(ACTION), Input::Replied(Reply::Lost("the store failed".into())), 0);
+        run.obey(Command::Abandon { note: String::new() }, 0).unwrap();
+        run.handle(run.ticket(ACTION), Input::ChildStopped(Stop::Abandon), 0);
+        for (now, holds_locks) in [(19_999, true), (20_000, false)] {
+            run.advance(now, &BTreeSet::new());
+            assert_eq!(run.holds_locks(), holds_locks);
+        }
     }
 
     #[test]

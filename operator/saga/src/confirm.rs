@@ -3,7 +3,7 @@
 use sagamesh_crds::saga::Kind;
 
 use super::{
-    CallId, Event, Refusal, Run, WhichCall,
+    CallId, Event, Refusal, Relative, Run, WhichCall,
     command::conflict,
     resolve::{Word, invalid},
     stuck::StuckCause,
@@ -24,6 +24,24 @@ impl Run {
                 "the steps before this pivot are undone, so it must not stand; put that right by hand, and then resolve \
                  the step as rejected",
             );
+        }
+        Ok(())
+    }
+
+    /// The word that a late effect stands also ends the call that is being tried in its place.
+    pub(super) fn add_calls_that_would_repeat(&self, causes: &mut Vec<StuckCause>) -> Result<(), Refusal> {
+        let calls = causes.iter().filter_map(StuckCause::call).filter(|&call| self.would_repeat_late_effect(call));
+        for call in Vec::from_iter(calls) {
+            if let Some(Relative { saga, id }) = self.child(call) {
+                return conflict(format!(
+                    "{} has a new child, run {id} of {saga}, which may do the work again; cancel that run, or wait for its \
+                     end, and then look again",
+                    self.subject(call)
+                ));
+            }
+            if !causes.contains(&StuckCause::Call(call)) {
+                causes.push(StuckCause::Call(call));
+            }
         }
         Ok(())
     }

@@ -11,7 +11,9 @@ impl Run {
     }
 
     pub(super) fn finish(&mut self, pass: &mut Pass<'_>) {
-        if self.phase == Phase::Running && self.is_through() && !self.call_ids().any(|id| self.owes_for_dropped(id)) {
+        let is_done =
+            self.phase == Phase::Running && self.is_through() && !self.call_ids().any(|id| self.owes_for_dropped(id));
+        if is_done && !self.look_for_parent(pass) {
             self.end_as(Phase::Completed, self.plan.clone().output.as_ref(), pass.now);
         }
     }

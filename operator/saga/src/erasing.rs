@@ -155,6 +155,7 @@ impl Run {
             | Unconfirmed { .. }
             | Confirmed { .. }
             | Overtaken { .. }
+            | Landed { .. }
             | LateEffect { .. }
             | Undoing
             | Stuck(None)

@@ -151,6 +151,10 @@ pub enum Event {
     LateEffect {
         call: CallId,
     },
+    /// An attempt succeeded after a child had completed. That does no harm unless its parent has undone it.
+    Landed {
+        call: CallId,
+    },
 
     #[serde(rename = "Doomed")]
     Aborted {
@@ -245,6 +249,7 @@ impl Event {
             | Renewed { call }
             | Unconfirmed { call, .. }
             | Confirmed { call }
+            | Landed { call }
             | LateEffect { call } => (call.step, Some(call.item)),
             _ => return None,
         })
@@ -268,6 +273,8 @@ pub enum Uncertainty {
     BuiltFromOldResponse,
     /// Its child was abandoned, and may have left any part of its work.
     ChildAbandoned,
+    /// It was undone after its child had completed with a call whose work might go on.
+    ChildMayBeAtWork,
     /// A person's word ended it, while a delivery might still have been running.
     ResolvedWhileRunning,
     /// It was sent under a new key, while a delivery might still have been running.

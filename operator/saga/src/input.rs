@@ -122,6 +122,7 @@ impl Run {
         self.is_current(ticket)
             && self.phase.is_end() == self.is_notice(ticket.call)
             && self[ticket.call].verdict.is_none()
+            && !self.is_held_back(ticket.call)
             && (!ticket.call.undo || self.may_undo(ticket.call))
             && self
                 .terms(&self.plan, ticket.call)
@@ -193,7 +194,9 @@ impl Run {
 
     /// The run may read a late success before it is [told](Self::report) of it, and must not let go of its locks then.
     fn take_reading(&mut self, call: CallId, reading: &Reading, pods_ended: bool, now: Millis) {
-        let was_running = self[call].is_running() || (self.was_cut_short(call) && self[call].has_open_key());
+        let has_succeeded = matches!(self[call].last, Some(Outcome::Succeeded(_)));
+        let is_unexamined = self.was_cut_short(call) && self[call].has_open_key() && !has_succeeded;
+        let was_running = self[call].is_running() || is_unexamined;
         self.record_reading(call, reading, pods_ended, now);
         let has_landed = was_running && !self[call].is_running() && reading.status.is_some_and(|status| status < 400);
         if has_landed && self[call].overtaken {
@@ -238,6 +241,8 @@ impl Run {
         let was_passed_over = if is_current { self[call].overtaken } else { self[call].retried_in_doubt };
         if record == LateRecord::SuccessPastBarrier || (record == LateRecord::Success && was_passed_over) {
             self.note_late_effect(call, now);
+        } else if record == LateRecord::Success && self.child_of().is_some() && self.phase == Phase::Completed {
+            self.record(Event::Landed { call }, now);
         }
     }
 }

@@ -35,6 +35,8 @@ mod scope;
 mod size;
 mod step;
 mod stuck;
+#[cfg(test)]
+mod testing;
 mod trace;
 mod tracking;
 mod undo;

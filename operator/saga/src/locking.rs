@@ -132,32 +132,18 @@ impl Run {
 
 #[cfg(test)]
 mod tests {
-    use std::{collections::BTreeSet, sync::Arc};
+    use std::sync::Arc;
 
     use sagamesh_crds::{Json, saga::Plan};
-    use sagamesh_wire::{Activity, Reading, ServiceName};
+    use sagamesh_wire::{Activity, Reading};
     use serde_json::json;
 
     use super::*;
-    use crate::{Effect, Input, Reply, Response, SelectedEndpoint, Start};
+    use crate::{Start, testing::Service};
 
     /// The action times out, its compensation succeeds, and the ledger always reads the same.
-    fn live_through(run: &mut Run, seconds: std::ops::Range<Millis>, reading: &Reading) {
-        for now in seconds.map(|second| second * 1000) {
-            for (ticket, effect) in run.advance(now, &BTreeSet::new()).effects {
-                let Effect::SelectEndpoint { request, .. } = effect else {
-                    run.handle(ticket, Input::Investigated { reading: reading.clone(), pods_ended: false }, now);
-                    continue;
-                };
-                let ledger = Some(ServiceName::new("shop", "svc"));
-                let sent = run.record_intent(ticket, &request, SelectedEndpoint { ledger, pod: None }, now).unwrap();
-                let reply = match ticket.call.undo {
-                    true => Reply::Response { response: Response::bare(200), declines: false, retry_after: None },
-                    false => Reply::TimedOut("no response".into()),
-                };
-                run.handle(sent, Input::Replied(reply), now);
-            }
-        }
+    fn service(reading: Reading) -> Service {
+        Service { ledger: Some(reading), succeeds: |_, call| call.undo }
     }
 
     #[test]
@@ -165,7 +151,7 @@ mod tests {
         let step = json!({"name": "a", "kind": "pivot", "settleTimeout": "1s", "action": {"url": "http://svc/a"}});
         let plan = Plan::read(&json!({"retention": "1s", "steps": [step]})).unwrap();
         let mut run = Run::new(Arc::new(plan), Start::of(Json::null()), 0);
-        live_through(&mut run, 0..20, &Reading { doubt: true, activity: Activity::Running, ..Reading::default() });
+        service(Reading { doubt: true, activity: Activity::Running, ..Reading::default() }).serve(&mut run, 0..20);
         run.obey(crate::Command::Abandon { note: String::new() }, 20_000).unwrap();
         assert_eq!(run.expires_at(), Some(20_000 + 24 * 3_600_000));
         let key = run.key(run.ticket(CallId { step: 0, item: 0, undo: false }));
@@ -182,9 +168,9 @@ mod tests {
             let start = Start { locks: keys, ..Start::of(Json::null()) };
             let mut run = Run::new(Arc::new(plan), start, 0);
             run.locked(0);
-            live_through(&mut run, 0..20, &Reading { doubt: true, activity: Activity::Running, ..Reading::default() });
+            service(Reading { doubt: true, activity: Activity::Running, ..Reading::default() }).serve(&mut run, 0..20);
             assert_eq!((run.phase, run.locks), (Phase::Compensated, LockState::Held));
-            live_through(&mut run, 20..40, &Reading { status: Some(status), ..Reading::default() });
+            service(Reading { status: Some(status), ..Reading::default() }).serve(&mut run, 20..40);
             assert_eq!((run.locks, run.stuck.is_some()), (locks, status == 200));
         }
     }

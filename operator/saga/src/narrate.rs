@@ -52,6 +52,9 @@ fn tell_uncertainty(why: Uncertainty) -> &'static str {
             "may not be undone: the child that undoes it went on without one of its steps"
         }
         Uncertainty::RefusedAfterAll => "was resolved as succeeded, but was refused, so its work may still be to do",
+        Uncertainty::ChildMayBeAtWork => {
+            "is undone while a call of its child, such as one that got 202, might still be running"
+        }
         Uncertainty::ChildAbandoned => "has a child that was abandoned, and may have left any part of its work",
     }
 }
@@ -301,6 +304,7 @@ impl Run {
             Event::LateEffect { call } if call.spec(&self.plan).is_some_and(|spec| spec.child().is_some()) => {
                 "had a child in which a call ended after the run had gone on; that child's timeline says how".into()
             }
+            Event::Landed { .. } => "had an attempt that succeeded after the run had completed".into(),
             Event::LateEffect { .. } => "succeeded after the run had gone on without it".into(),
             Event::Aborted { reason, step: None } if self.is_committed() => tell_wish(reason, TOO_LATE),
             Event::Moved { .. } => "took up its Saga's current definition".into(),

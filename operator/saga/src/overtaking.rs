@@ -24,6 +24,9 @@ impl Run {
         if self[action].has_abandoned_child() {
             return Some(Uncertainty::ChildAbandoned);
         }
+        if self[action].has_child_at_work() {
+            return Some(Uncertainty::ChildMayBeAtWork);
+        }
         let spec = action.spec(&self.plan).filter(|spec| spec.origin().is_some())?;
         let has_ended = (self.steps[action.step].has_reply && !self[action].may_have_come_twice(spec))
             || spec.succeed_when.as_ref().is_some_and(reads_content);
@@ -42,6 +45,7 @@ impl Run {
     pub(super) fn is_out(&self, call: CallId) -> bool {
         self[call].may_still_land()
             || self[call].has_straggler
+            || self[call].has_child_at_work()
             || self.exposure(call) == Some(Uncertainty::OnlyAccepted)
     }
 
@@ -50,6 +54,16 @@ impl Run {
         if !self[call].late_effect && (self.phase != Phase::Abandoned || self.child_of().is_some()) {
             self.record(Event::LateEffect { call }, now);
         }
+    }
+
+    /// Whether a call is being tried under a new key, although an earlier one has succeeded since.
+    pub(super) fn would_repeat_late_effect(&self, call: CallId) -> bool {
+        self[call].late_effect && self[call].is_open() && !self.is_notice(call) && !self.is_idempotent_by_method(call)
+    }
+
+    /// Such a call waits for a person. A child that may exist has to be found, or nobody could stop it.
+    pub(super) fn is_held_back(&self, call: CallId) -> bool {
+        self.would_repeat_late_effect(call) && self.child(call).is_none()
     }
 
     /// A person says that this call's work is done. They may have done it themselves, so a delivery that lands now could
@@ -67,9 +81,7 @@ impl Run {
 
     /// For a child that is being abandoned.
     pub(super) fn watch_calls_left_behind(&mut self, now: Millis) {
-        let is_left = |&call: &CallId| {
-            self.changes_something(call) && self[call].may_still_land() && self[call].response.is_none()
-        };
+        let is_left = |&call: &CallId| self.changes_something(call) && self[call].may_still_land();
         for call in Vec::from_iter(self.call_ids().filter(is_left)) {
             self.record(Event::Overtaken { call }, now);
         }
@@ -102,6 +114,15 @@ impl Run {
         }
     }
 
+    /// A compensation is no longer owed once its action has come to nothing, but what its child has left stays.
+    pub(super) fn flag_if_half_undone(&mut self, undo: CallId, now: Millis) {
+        let (state, call) = (&self.steps[undo.step], &self[undo]);
+        let is_let_go = call.is_unknown() && !state.owes_undo(&self.plan.steps[undo.step], &state.units[undo.item]);
+        if call.has_abandoned_child() && is_let_go && !call.unconfirmed {
+            self.record(Event::Unconfirmed { call: undo, why: Uncertainty::ChildAbandoned }, now);
+        }
+    }
+
     /// Records the end of an attempt, which a person's word may have overtaken.
     pub(super) fn record_end(&mut self, call: CallId, outcome: Outcome, now: Millis) {
         let has_succeeded = matches!(outcome, Outcome::Succeeded(_));
@@ -122,5 +143,31 @@ impl Run {
 
     pub(super) fn is_idempotent(&self, call: CallId) -> bool {
         call.spec(&self.plan).is_some_and(|spec| spec.idempotent)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use sagamesh_crds::{Json, saga::Plan};
+    use sagamesh_wire::Reading;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Command, LateRecord, Start, testing::Service};
+
+    #[test]
+    fn a_retry_is_not_sent_once_the_first_call_has_landed_unless_a_person_says_that_the_work_is_still_to_do() {
+        let step = json!({"name": "a", "kind": "pivot", "settleTimeout": "1s", "action": {"url": "http://svc/a"}});
+        let mut run = Run::new(Arc::new(Plan::read(&json!({"steps": [step]})).unwrap()), Start::of(Json::null()), 0);
+        assert_eq!(Service::SILENT.serve(&mut run, 0..10), 1);
+        let first_key = run.key(run.ticket(CallId { step: 0, item: 0, undo: false }));
+        run.obey(Command::Retry { note: String::new(), in_bulk: false }, 10_000).unwrap();
+        run.report(&first_key, &Reading { status: Some(200), ..Reading::default() }, LateRecord::Success, 10_000);
+        assert_eq!(Service::SILENT.serve(&mut run, 10..100), 0);
+        let word = serde_json::from_value(json!({"step": "a", "item": 0, "as": "rejected"})).unwrap();
+        run.obey(Command::Resolve(word), 100_000).unwrap();
+        assert_eq!(Service::SILENT.serve(&mut run, 100..110), 1);
     }
 }

@@ -8,8 +8,9 @@ impl Run {
     fn status_as_child(&self) -> ChildStatus {
         let end = Some(self.phase).filter(|phase| phase.is_end() && self.locks == LockState::Free);
         // What its `onEnd` does is no part of its effect.
-        let stuck =
-            self.stuck.as_ref().filter(|_| !self.is_stuck_on_notice()).map(|stuck| self.mask_text(&stuck.reason));
+        let own = self.stuck.as_ref().filter(|_| !self.is_stuck_on_notice()).map(|stuck| stuck.reason.clone());
+        let stuck = own.or_else(|| self.stuck_child_with_locks().filter(|_| end.is_none()));
+        let stuck = stuck.map(|reason| self.mask_text(&reason));
         let reason = end.and_then(|_| self.reason()).map(|reason| self.mask_text(&reason));
         let is_partial = match end {
             Some(Phase::Completed | Phase::Compensated) if self.call_ids().any(|call| self.has_partial_child(call)) => {
@@ -23,8 +24,31 @@ impl Run {
         let has_left_work = is_abandoned && self.call_ids().any(|call| self.is_left_standing(call));
         let may_land = (self.phase.is_end() && end.is_none())
             || (is_abandoned && self.call_ids().any(|call| self.may_yet_take_effect(call)));
+        let may_be_at_work =
+            end == Some(Phase::Completed) && self.call_ids().any(|call| self.may_outlast_undoing(call));
         let (unconfirmed, late_effects) = (self.is_unconfirmed(), self.late_effects);
-        ChildStatus { end, reason, stuck, unconfirmed, is_partial, has_left_work, may_land, late_effects }
+        ChildStatus {
+            end,
+            reason,
+            stuck,
+            unconfirmed,
+            is_partial,
+            has_left_work,
+            may_land,
+            may_be_at_work,
+            late_effects,
+        }
+    }
+
+    /// A run looks whether an attempt that was in doubt has ended before it undoes that call. A parent cannot, so its
+    /// child looks before it completes. Returns whether it is still looking.
+    pub(super) fn look_for_parent(&self, pass: &mut Pass<'_>) -> bool {
+        let is_unexamined =
+            |&call: &CallId| self[call].is_in_doubt() && !self[call].is_key_closed() && self.may_outlast_undoing(call);
+        let Some(call) = self.child_of().and_then(|_| self.call_ids().find(is_unexamined)) else { return false };
+        pass.working.get_or_insert(call);
+        self.investigate(call, 0, pass);
+        true
     }
 
     pub(super) fn changes_something(&self, call: CallId) -> bool {
@@ -38,6 +62,13 @@ impl Run {
     fn is_left_standing(&self, call: CallId) -> bool {
         let has_acted = self[call].response.is_some() || self.has_child_that_left_work(call);
         !call.undo && self.changes_something(call) && has_acted && self[call.compensation()].response.is_none()
+    }
+
+    /// Whether an action could take effect after the parent has undone this run.
+    fn may_outlast_undoing(&self, call: CallId) -> bool {
+        let is_written_off = !call.undo && self.changes_something(call) && self[call].written_off;
+        (is_written_off && self[call].may_still_land())
+            || (self.is_left_standing(call) && self.exposure(call).is_some())
     }
 
     fn has_done_without_a_step(&self) -> bool {
@@ -74,5 +105,71 @@ impl Run {
         if self.is_report_heard {
             self.record(Event::Reporting(self.status_as_child()), now);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use sagamesh_crds::{Json, saga::Plan};
+    use sagamesh_wire::{Activity, Reading};
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{ChildOf, Command, LateRecord, Start, Starter, testing::Service};
+
+    const FIRST: CallId = CallId { step: 0, item: 0, undo: false };
+
+    fn child(spec: &Value) -> Run {
+        let parent = ChildOf { saga: "s".into(), id: "1".into(), key: "k".into(), depth: 1, locks: Vec::new() };
+        let start = Start { starter: Some(Starter::Parent(parent)), ..Start::of(Json::null()) };
+        Run::new(Arc::new(Plan::read(spec).unwrap()), start, 0)
+    }
+
+    #[test]
+    fn a_parent_hears_of_a_first_attempt_that_lands_after_its_child_has_ended() {
+        let put = json!({"name": "a", "kind": "retriable", "action": {"method": "PUT", "url": "http://svc/a"}});
+        let nap = json!({"name": "b", "kind": "retriable", "sleep": {"for": "10s"}});
+        let running = Reading { status: Some(200), activity: Activity::Running, ..Reading::default() };
+        let service = Service { ledger: Some(running), succeeds: Run::has_tried };
+        for end in [Phase::Completed, Phase::Abandoned] {
+            let mut run = child(&json!({"steps": [put, nap]}));
+            service.serve(&mut run, 0..5);
+            if end == Phase::Abandoned {
+                run.obey(Command::Abandon { note: String::new() }, 5000).unwrap();
+            }
+            service.serve(&mut run, 5..20);
+            let status = run.status_as_child();
+            assert_eq!(
+                (status.end, status.may_land || status.may_be_at_work, status.late_effects),
+                (Some(end), true, 0)
+            );
+            assert!(run[FIRST].is_key_closed());
+            let reading = Reading { status: Some(200), ..Reading::default() };
+            run.report(&run.key(run.ticket(FIRST)), &reading, LateRecord::Success, 20_000);
+            service.serve(&mut run, 20..21);
+            assert_eq!((run.status_as_child().late_effects, run.status_as_child().is_flagged()), (1, false));
+        }
+    }
+
+    #[test]
+    fn a_parent_hears_of_a_call_that_was_written_off_while_it_might_still_land() {
+        let post = json!({"name": "a", "kind": "retriable", "settleTimeout": "1s", "action": {"url": "http://svc/a", "retry": {"attempts": 1}}});
+        let mut run = child(&json!({"steps": [post]}));
+        Service::SILENT.serve(&mut run, 0..5);
+        let word = serde_json::from_value(json!({"step": "a", "as": "rejected", "note": "no trace of it"})).unwrap();
+        run.obey(Command::Resolve(word), 5000).unwrap();
+        Service::SILENT.serve(&mut run, 5..6);
+        assert_eq!((run.phase, run.status_as_child().may_be_at_work), (Phase::Completed, true));
+    }
+
+    #[test]
+    fn a_late_notice_is_no_late_effect_for_the_parent() {
+        let nap = json!({"name": "a", "sleep": {"for": "1s"}});
+        let mut run = child(&json!({"steps": [nap], "onEnd": {"url": "http://svc/end"}}));
+        Service::SILENT.serve(&mut run, 0..3);
+        run.note_late_effect(CallId { step: 1, ..FIRST }, 3000);
+        assert_eq!(run.status_as_child().late_effects, 0);
     }
 }

@@ -113,6 +113,9 @@ impl Run {
             stuck_causes
                 .retain(|cause| !matches!(*cause, StuckCause::Call(id) if id.undo && self[id.action()].late_effect));
         }
+        if succeeded {
+            self.add_calls_that_would_repeat(&mut stuck_causes)?;
+        }
         let is_meant =
             |id: &CallId| id.step == step && item.is_none_or(|item| item == id.item) && self[*id].unconfirmed;
         let mut unconfirmed = Vec::from_iter(self.call_ids().filter(is_meant).filter(|_| stuck_causes.is_empty()));

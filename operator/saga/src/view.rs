@@ -169,7 +169,8 @@ impl RunView {
     /// A repair is a response to what someone saw. Sent twice, or from a page left open, it could meet another cause, for
     /// which it is the wrong one.
     pub fn situation(&self) -> String {
-        Digest::of([serde_json::json!([self.phase, self.stuck, self.unconfirmed]).to_string()]).0
+        let flagged = Vec::from_iter(self.steps.iter().filter(|step| step.unconfirmed).map(|step| &step.name));
+        Digest::of([serde_json::json!([self.phase, self.stuck, self.unconfirmed, flagged]).to_string()]).0
     }
 
     /// Whether it may still send a call.
@@ -311,5 +312,23 @@ impl Run {
             },
             _ => "Running",
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_flag_on_another_step_is_another_situation() {
+        let flagged_at = |flagged: &str| {
+            let step =
+                |name| json!({"name": name, "state": "Compensated", "attempts": 1, "unconfirmed": name == flagged});
+            let steps = serde_json::from_value(json!([step("a"), step("b")])).unwrap();
+            RunView { steps, unconfirmed: true, ..RunView::default() }.situation()
+        };
+        assert_ne!(flagged_at("a"), flagged_at("b"));
     }
 }

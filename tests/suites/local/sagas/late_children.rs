@@ -141,3 +141,94 @@ async fn what_an_abandoned_child_has_done_is_not_repeated_or_denied_without_a_fl
         assert_eq!(phase(&dev.ended("s/1").await), end);
     }
 }
+
+#[tokio::test]
+async fn a_parent_that_undoes_a_child_whose_work_may_go_on_is_unconfirmed() {
+    let down = "{name: down, kind: pivot, action: {saga: grandchild}}".to_owned();
+    for (statuses, action, is_nested, end) in [
+        (&[202][..], "", false, "Compensated unconfirmed"),
+        (&[202], "", true, "Compensated unconfirmed"),
+        (&[504, 200], "idempotent: true", false, "Compensated unconfirmed"),
+        (&[202], "succeedWhen: 'response.body.done'", false, "Compensated"),
+        (&[500, 200], "idempotent: true", false, "Compensated"),
+    ] {
+        let pay = step("pay", action, "kind: pivot");
+        let below = match is_nested {
+            true => child("", std::slice::from_ref(&down)) + &saga("grandchild", &format!("steps: [{pay}]")),
+            false => child("", &[pay]),
+        };
+        let (dev, svc) = family(manifest("", &[RUNS_CHILD.into(), pivot("z")]) + &below).await;
+        svc.on("POST /pay", statuses.iter().map(|&status| reply(status).body(r#"{"done": true}"#)));
+        svc.on("POST /z", [reply(422)]);
+        let run = dev.run("s/1", "{}").await;
+        assert_eq!((phase(&run).as_str(), svc.count("DELETE /sub")), (end, 1), "{statuses:?} {action}");
+        let is_warned = run["remedies"]["advice"].to_string().contains("may still be working");
+        assert_eq!(is_warned, end != "Compensated", "{run}");
+    }
+}
+
+#[tokio::test]
+async fn a_compensation_that_was_abandoned_halfway_stays_flagged_when_its_action_turns_out_to_be_refused() {
+    let pay = step("pay", "timeout: 1s", "settleTimeout: 1ms, compensate: {saga: child}");
+    let manifests = manifest("", &[pay]) + &child("", &[pivot("debit"), step("credit", "", "kind: retriable")]);
+    let (dev, slow, id) = eventually("the call arrives before its timeout", async || {
+        let ((dev, svc), slow) = (family(manifests.clone()).await, Gate::default());
+        svc.on("POST /pay", [reply(422).after(&slow)]).on("POST /credit", [reply(422)]);
+        dev.begin("s/1", "{}").await;
+        let run = dev.when("s/1", |run| run["stuck"].is_object() || run["phase"] == "Compensated").await;
+        let id = run["children"][0]["id"].as_str()?.to_owned();
+        (svc.count("POST /pay") > 0).then_some((dev, slow, id))
+    })
+    .await;
+    dev.cli(&["abandon", "child", &id]).await.unwrap();
+    stuck_on(&dev, "its child was abandoned").await;
+    slow.open();
+    let run = dev.when("s/1", |run| run["phase"] == "Compensated" && run["stuck"].is_null()).await;
+    assert_eq!(phase(&run), "Compensated unconfirmed");
+    dev.cli(&["resolve", "s", "1", "--step=pay", "--as=rejected"]).await.unwrap();
+    assert_eq!(phase(&dev.get("s/1").await), "Compensated");
+}
+
+#[tokio::test]
+async fn a_parent_whose_locks_wait_for_a_stuck_run_below_an_abandoned_child_says_so() {
+    let down = "{name: down, kind: pivot, action: {saga: grandchild}}".into();
+    let grandchild = saga("grandchild", &format!("steps: [{}]", step("pay", "timeout: 1s", "settleTimeout: 1ms")));
+    let manifests = manifest("locks: {keys: [k]}", &[RUNS_CHILD.into()]) + &child("", &[down]) + &grandchild;
+    let (dev, slow, middle, lowest) = eventually("the call arrives before its timeout", async || {
+        let ((dev, svc), slow) = (family(manifests.clone()).await, Gate::default());
+        svc.on("POST /pay", [reply(201).after(&slow)]);
+        dev.begin("s/1", "{}").await;
+        let parent = dev.when("s/1", |run| run["children"].is_array()).await;
+        let middle = format!("child/{}", parent["children"][0]["id"].as_str().unwrap());
+        let run = dev.when(&middle, |run| run["children"].is_array()).await;
+        let lowest = run["children"][0]["id"].as_str().unwrap().to_owned();
+        dev.when(&middle, |run| run["unconfirmed"] == true || run["phase"] == "Compensated").await;
+        dev.ended(&format!("grandchild/{lowest}")).await;
+        (svc.count("POST /pay") > 0).then_some((dev, slow, middle, lowest))
+    })
+    .await;
+    dev.post(&middle, "abandon", "").await;
+    slow.open();
+    stuck_on(&dev, &format!("run {lowest} of grandchild, is stuck: late-effect")).await;
+    dev.cli(&["resolve", "grandchild", &lowest, "--step=pay", "--call=compensation", "--as=succeeded"]).await.unwrap();
+    dev.when("s/1", |run| run["phase"] == "Compensated").await;
+}
+
+#[tokio::test]
+async fn a_late_effect_is_not_accepted_while_a_new_child_may_repeat_it() {
+    let (dev, svc, slow, id) = late_child().await;
+    svc.on("POST /pay", [reply(429).header("retry-after", "3000")]);
+    dev.cli(&["abandon", "child", &id]).await.unwrap();
+    stuck_on(&dev, "its child was abandoned").await;
+    dev.cli(&["retry", "s", "1"]).await.unwrap();
+    svc.gets("POST /pay", 2).await;
+    slow.open();
+    stuck_on(&dev, "late-effect").await;
+    let refusal = dev.cli(&["resolve", "s", "1", "--step=sub", "--as=succeeded", "--note=once"]).await.unwrap_err();
+    assert!(refusal.contains("cancel that run"), "{refusal}");
+    let second = dev.get("s/1").await["children"][0]["id"].as_str().unwrap().to_owned();
+    dev.cli(&["cancel", "child", &second]).await.unwrap();
+    dev.when("s/1", |run| tells(run, "its child is Compensated")).await;
+    dev.cli(&["resolve", "s", "1", "--step=sub", "--as=succeeded", "--note=once"]).await.unwrap();
+    assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("POST /pay")), ("Completed", 2));
+}

@@ -267,3 +267,21 @@ async fn a_charge_that_was_said_to_have_happened_and_is_then_refused_flags_the_r
     resolve(&dev, &["--as=succeeded", "--note=charged by hand"]).await;
     assert_eq!(phase(&dev.get("s/1").await), "Completed");
 }
+
+#[tokio::test]
+async fn the_word_that_a_late_charge_stands_stops_the_retry_that_would_charge_again() {
+    for kind in ["pivot", "retriable"] {
+        let charge = step("charge", "timeout: 1s", &format!("{SETTLE_NOW}, kind: {kind}"));
+        let (dev, svc, slow) = held_up("", &[charge], "POST /charge", reply(201)).await;
+        svc.on("POST /charge", [reply(429).header("retry-after", "3000")]);
+        stuck_on(&dev, "unknown outcome").await;
+        dev.cli(&["retry", "s", "1"]).await.unwrap();
+        dev.when("s/1", |run| tells(run, "429")).await;
+        slow.open();
+        let run = stuck_on(&dev, "late-effect").await;
+        assert!(run["remedies"]["advice"].to_string().contains("held back"), "{run}");
+        resolve(&dev, &["--as=succeeded", "--note=it stands once"]).await;
+        assert_eq!(dev.get("s/1").await["steps"][0]["state"], "Succeeded");
+        assert_eq!((&dev.ended("s/1").await["phase"], svc.count("POST /charge")), (&json!("Completed"), 2));
+    }
+}
