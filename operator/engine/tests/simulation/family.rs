@@ -84,6 +84,17 @@ impl World {
         }
     }
 
+    /// The calls that started this run and each of its parents, the nearest first.
+    pub fn calls_above(&self, run: usize) -> Vec<Call> {
+        std::iter::successors(self.member(run).parent, |call| self.member(call.run).parent).collect()
+    }
+
+    /// The actions that the services have a record for.
+    pub fn calls_with_truths(&self) -> Vec<Call> {
+        let action = |&(run, step, item): &_| Call { run, id: CallId { step, item, undo: false } };
+        self.state().truths.keys().map(action).collect()
+    }
+
     pub fn records(&self, run: usize) -> Vec<Record> {
         let (name, state) = (self.member(run).name, self.state());
         let texts = state.database.row_of(&name).into_iter().flat_map(|row| &row.history);

@@ -3,8 +3,10 @@
 //! `SEEDS=n` sets how many worlds are tried, and `SEED=n` replays one and prints its history.
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
+mod abandoning;
 mod barrier;
 mod family;
+mod overlooked;
 mod pauses;
 mod person;
 mod pods;
@@ -87,6 +89,8 @@ fn every_promise_holds_in_every_world() {
         "Compensated by a barrier",
         "Compensated repaired",
         "Compensated with a cancelled child",
+        "Compensated with an abandoned child",
+        "Completed with an abandoned child",
         "Completed after an alternative",
         "Running for a child",
         "Compensated flagged",

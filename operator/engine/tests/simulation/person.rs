@@ -69,6 +69,10 @@ impl Visit<'_> {
         let (world, undo) = (self.world, CallId { undo: true, ..self.action.id });
         let calls = [&self.run[self.action.id], &self.run[undo]];
         let is_flagged_for_its_effect = calls.iter().any(|call| call.late_effect || call.unconfirmed);
+        // Its flag may be raised while their word is on its way, and that word would then be about what they have not seen.
+        if !is_flagged_for_its_effect && self.step.for_each.is_some() && self.run.view("s").stuck.is_none() {
+            return;
+        }
         if is_flagged_for_its_effect {
             world.truth(self.action).put_repeats_right();
         }
@@ -76,6 +80,8 @@ impl Visit<'_> {
             // Whatever was undone before, it was not this effect.
             world.truth(self.action).times_undone = 0;
         }
+        let has_no_child_at_work =
+            self.step.action().is_some_and(|call| call.child().is_none()) || calls[0].has_abandoned_child();
         let choice = world.rng().u8(..6);
         match choice {
             0 => self.retry().await,
@@ -85,19 +91,14 @@ impl Visit<'_> {
             _ if self.stands && !self.should_stand && (self.step.compensate.is_none() || calls[1].late_effect) => {
                 self.undo_by_hand().await
             }
-            1 if !self.stands
-                && !is_flagged_for_its_effect
-                && self.step.action().is_some_and(|call| call.child().is_none()) =>
-            {
-                self.act_by_hand().await
-            }
+            1 if !self.stands && !is_flagged_for_its_effect && has_no_child_at_work => self.act_by_hand().await,
             2 if self.stands && calls[1].is_unsendable() => _ = self.resolve(None, true, None).await,
             _ => self.tell_what_happened().await,
         }
     }
 
     async fn retry(&self) {
-        let in_bulk = !self.world.nothing_has_happened_that_could_twice();
+        let in_bulk = !self.world.nothing_has_happened_that_could_twice() || self.world.has_abandoned_work_in_doubt();
         if self.give(|note| Command::Retry { note, in_bulk }).await && !in_bulk {
             let mut state = self.world.state();
             let own = state.truths.iter_mut().filter(|((run, ..), _)| *run == self.action.run);

@@ -30,10 +30,17 @@ pub fn judge(world: &World) -> Result<String, String> {
     let endings = Vec::from_iter(members.into_iter().enumerate().filter_map(|(run, member)| {
         Some(Ending { run, view: world.stored_run(run)?.view("s"), member, records: world.records(run) })
     }));
-    let (state, root) = (&world.state(), &endings[ROOT]);
+    let root = &endings[ROOT];
+    let is_done = root.is_over() && root.view.phase != Phase::Abandoned && !world.state().has_gone_back;
+    if let Some((run, how)) = world.overlooked_effect().filter(|_| is_done) {
+        return Err(format!("run {run}: {how}, and the first run is clean"));
+    }
+    let state = &world.state();
+    let is_any_stuck = endings.iter().any(|ending| ending.view.stuck.is_some());
     for ending in &endings {
         let parent = endings.iter().find(|parent| ending.member.parent.is_some_and(|call| call.run == parent.run));
-        let broken = ending.broken(state).or_else(|| ending.broken_as_child(parent?, state).map(String::from));
+        let broken =
+            ending.broken(state, is_any_stuck).or_else(|| ending.broken_as_child(parent?, state).map(String::from));
         broken.map_or(Ok(()), |broken| Err(format!("run {}: {broken}", ending.run)))?;
     }
     let plan = &root.member.saga.plan;
@@ -54,6 +61,7 @@ pub fn judge(world: &World) -> Result<String, String> {
         Some(stuck) if stuck.reason.starts_with("its child") => " for a child",
         _ if !root.is_clean() => " flagged",
         _ if state.has_gone_back => " restored",
+        _ if endings.iter().any(|ending| ending.view.phase == Phase::Abandoned) => " with an abandoned child",
         _ if state.was_repaired => " repaired",
         _ if root.has(|event| matches!(event, Event::ChildStopped { .. })) => " with a cancelled child",
         _ if root.has(|event| matches!(event, Event::FellThrough { .. })) => " after an alternative",
@@ -69,6 +77,10 @@ impl Ending {
         self.view.stuck.is_none() && !self.view.unconfirmed
     }
 
+    fn is_left_to_a_person(&self) -> bool {
+        !self.is_clean() || self.view.phase == Phase::Abandoned
+    }
+
     fn is_over(&self) -> bool {
         self.view.phase.is_end() && self.is_clean()
     }
@@ -77,14 +89,16 @@ impl Ending {
         self.records.iter().any(|record| is_it(&record.event))
     }
 
-    fn broken(&self, state: &State) -> Option<String> {
+    fn broken(&self, state: &State, is_any_stuck: bool) -> Option<String> {
         let (view, plan) = (&self.view, &self.member.saga.plan);
         if !view.phase.is_end() && view.stuck.is_none() {
             return Some("the run neither ended nor was flagged".into());
         }
         let summary = &state.database.row_of(&self.member.name).unwrap().summary;
-        if (summary.phase.as_str(), summary.stuck, summary.unconfirmed, summary.expires_at.is_some())
-            != (view.phase.name(), view.stuck.is_some(), view.unconfirmed, self.is_over())
+        let may_wait_for_a_child = view.phase == Phase::Abandoned && is_any_stuck;
+        if (summary.phase.as_str(), summary.stuck, summary.unconfirmed)
+            != (view.phase.name(), view.stuck.is_some(), view.unconfirmed)
+            || (summary.expires_at.is_some() != self.is_over() && !may_wait_for_a_child)
         {
             return Some("the run is listed, or would expire, otherwise than its history says".into());
         }
@@ -103,7 +117,7 @@ impl Ending {
             for item in 0..units(step) {
                 let is_passed_over = step.for_each.is_none() && truth(index, item + 1).was_sent;
                 let broken = match truth(index, item) {
-                    truth if truth.has_landed_unseen() || (truth.is_at_risk && !self.is_clean()) => None,
+                    truth if truth.has_landed_unseen() || (truth.is_at_risk && self.is_left_to_a_person()) => None,
                     truth if is_passed_over && truth.times_done > 0 && !state.was_repaired && !state.has_gone_back => {
                         Some("took effect, and the next alternative was tried")
                     }

@@ -35,6 +35,8 @@ pub struct Truth {
     pub excused: bool,
     /// A person has sent one of its calls again, or given their word on it. A call that lands afterwards must flag the run.
     pub is_at_risk: bool,
+    /// When a person last looked at its records, and then gave their word on it.
+    pub looked_at: Option<Millis>,
     /// When a person gave their word although they were told that such a request, or an earlier one, might land.
     unheeded: Vec<(Sending, Millis)>,
     landings: Vec<Landing>,
@@ -78,7 +80,7 @@ impl Truth {
     }
 
     pub fn take_word(&mut self, looked_at: Millis, unheeded: impl Iterator<Item = Sending>) {
-        self.is_at_risk = true;
+        (self.is_at_risk, self.looked_at) = (true, Some(looked_at));
         // They have seen what landed late.
         self.landed_unlocked = false;
         self.unheeded.extend(unheeded.map(|sending| (sending, looked_at)));
@@ -95,10 +97,25 @@ impl Truth {
                 last.undo == landing.sending.undo && last.generation >= landing.sending.generation && *at <= landing.at
             })
         };
-        self.landings
-            .iter()
-            .filter(crossed)
-            .any(|landing| landing.claim.is_none_or(|claim| !self.heard.contains(&claim)))
+        self.landings.iter().filter(crossed).any(|landing| !self.was_heard(landing))
+    }
+
+    fn was_heard(&self, landing: &Landing) -> bool {
+        landing.claim.is_some_and(|claim| self.heard.contains(&claim))
+    }
+
+    pub fn undone_at(&self) -> Option<Millis> {
+        Some(self.landings.iter().rfind(|landing| landing.sending.undo)?.at)
+    }
+
+    pub fn was_warned(&self) -> bool {
+        !self.unheeded.is_empty()
+    }
+
+    /// Whether it stands otherwise than a person has seen. One who was warned answers for what nothing could see land.
+    pub fn has_news_since(&self, looked_at: Option<Millis>, was_warned: bool) -> bool {
+        let Some(looked_at) = looked_at else { return self.stands };
+        self.landings.iter().any(|landing| landing.at > looked_at && (self.was_heard(landing) || !was_warned))
     }
 }
 
@@ -179,7 +196,7 @@ impl World {
                 self.commit(token, 200, record("declined"));
                 Some(respond(200, record("declined")))
             }
-            200 if !found && token.is_none() && self.one_in(4) => Some(error(404)),
+            200 if !found && token.is_none() && !habits.undoes_once_a_key && self.one_in(4) => Some(error(404)),
             200 => Some(respond(200, record("approved"))),
             _ => Some(error(status)),
         }

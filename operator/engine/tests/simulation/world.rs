@@ -175,6 +175,9 @@ impl World {
             self.sometime(1.0, async |world| world.go_back().await);
         } else {
             self.sometime(0.1, async |world| world.pause().await);
+            if self.sagas.len() > 1 {
+                self.sometime(0.4, async |world| world.abandon_a_child().await);
+            }
             self.sometime(0.5, async |world| {
                 while world.now() < CALM {
                     wait(world.up_to(8000)).await;
