@@ -159,15 +159,19 @@ mod tests {
 
     #[test]
     fn a_retry_is_not_sent_once_the_first_call_has_landed_unless_a_person_says_that_the_work_is_still_to_do() {
-        let step = json!({"name": "a", "kind": "pivot", "settleTimeout": "1s", "action": {"url": "http://svc/a"}});
-        let mut run = Run::new(Arc::new(Plan::read(&json!({"steps": [step]})).unwrap()), Start::of(Json::null()), 0);
-        assert_eq!(Service::SILENT.serve(&mut run, 0..10), 1);
-        let first_key = run.key(run.ticket(CallId { step: 0, item: 0, undo: false }));
-        run.obey(Command::Retry { note: String::new(), in_bulk: false }, 10_000).unwrap();
-        run.report(&first_key, &Reading { status: Some(200), ..Reading::default() }, LateRecord::Success, 10_000);
-        assert_eq!(Service::SILENT.serve(&mut run, 10..100), 0);
-        let word = serde_json::from_value(json!({"step": "a", "item": 0, "as": "rejected"})).unwrap();
-        run.obey(Command::Resolve(word), 100_000).unwrap();
-        assert_eq!(Service::SILENT.serve(&mut run, 100..110), 1);
+        for kind in ["pivot", "retriable"] {
+            let step = json!({"name": "a", "kind": kind, "settleTimeout": "1s", "action": {"url": "http://svc/a"}});
+            let mut run =
+                Run::new(Arc::new(Plan::read(&json!({"steps": [step]})).unwrap()), Start::of(Json::null()), 0);
+            assert_eq!(Service::SILENT.serve(&mut run, 0..10), 1);
+            let first_key = run.key(run.ticket(CallId { step: 0, item: 0, undo: false }));
+            run.obey(Command::Retry { note: String::new(), in_bulk: false }, 10_000).unwrap();
+            run.report(&first_key, &Reading { status: Some(200), ..Reading::default() }, LateRecord::Success, 10_000);
+            assert_eq!(Service::SILENT.serve(&mut run, 10..100), 0);
+            let word = serde_json::from_value(json!({"step": "a", "item": 0, "as": "rejected", "note": "taken back"}))
+                .unwrap();
+            run.obey(Command::Resolve(word), 100_000).unwrap();
+            assert_eq!(Service::SILENT.serve(&mut run, 100..110), 1);
+        }
     }
 }

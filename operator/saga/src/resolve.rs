@@ -166,6 +166,7 @@ impl Run {
         let persistent = |id: &CallId| {
             self[*id].is_open()
                 && self.child(*id).is_none()
+                && !self.is_held_back(*id)
                 && self
                     .terms(&self.plan, *id)
                     .is_some_and(|terms| terms.persistent || self.plan.steps[id.step].kind == Kind::Retriable)
