@@ -83,10 +83,12 @@ impl Run {
                 let call = self.call_mut(*id)?;
                 call.unconfirmed &= call.retried_in_doubt || !matches!(verdict, Verdict::Rejected(_));
                 (call.verdict, call.request) = (Some(verdict.clone()), None);
+                let has_left_something = !id.undo && call.has_undone_child_that_left_something();
                 let (may_have_effect, state) = (!id.undo && !call.came_to_nothing(), &mut self.steps[id.step]);
                 state.changed_at = at;
                 // The run goes on without the step, and later evidence must not bring it back.
-                if may_have_effect && self.plan.steps[id.step].optional {
+                let is_dropped = may_have_effect && self.plan.steps[id.step].optional;
+                if is_dropped || has_left_something {
                     state.untried = 0;
                 }
             }

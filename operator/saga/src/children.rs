@@ -49,7 +49,7 @@ pub struct ChildStatus {
     /// It was abandoned, and a call of it had succeeded which it has not undone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_left_work: bool,
-    /// It has ended with a call out, and was abandoned or keeps its locks for that call.
+    /// It has ended with a call out, and was abandoned or undone, or keeps its locks for that call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_land: bool,
     /// It has completed, but nothing has shown that the work of one of its calls has ended, as after a 202.
@@ -198,7 +198,8 @@ impl Run {
             let is_unforeseen = generation == state.generation || state.retried_in_doubt;
             // A retry waits until the old child has no flag, so a new flag means that its end no longer holds.
             let is_flagged_since = generation != state.generation && report.status.is_flagged();
-            if (has_effect && is_unforeseen) || is_flagged_since {
+            let has_landed = state.has_straggler && report.status.late_effects > 0;
+            if (has_effect && is_unforeseen) || is_flagged_since || has_landed {
                 self.note_late_effect(call, now);
             }
         } else if state.child.as_ref().is_none_or(|known| known.number < report.number) {
@@ -255,8 +256,9 @@ impl Run {
         let (state, undo) = (&self[call], &self[call.compensation()]);
         let is_being_undone = !call.undo && (undo.has_begun() || undo.verdict.is_some());
         let has_just_completed = status.end == Some(Phase::Completed) && state.response.is_none();
-        (state.new_late_effects(status) > 0 && (status.end == Some(Phase::Abandoned) || is_being_undone))
-            || (has_just_completed && self.phase == Phase::Abandoned)
+        let is_written_off_or_done_by_hand = status.end == Some(Phase::Compensated) && state.vouched && state.overtaken;
+        let is_past_repair = status.end == Some(Phase::Abandoned) || is_being_undone || is_written_off_or_done_by_hand;
+        (state.new_late_effects(status) > 0 && is_past_repair) || (has_just_completed && self.phase == Phase::Abandoned)
     }
 
     /// A report or a start that is on its way while the store goes back outlives the history that it came from.

@@ -151,7 +151,7 @@ pub enum Event {
     LateEffect {
         call: CallId,
     },
-    /// An attempt succeeded after a child had completed. That does no harm unless its parent has undone it.
+    /// An attempt succeeded after a child had ended. That does no harm unless its parent has undone or replaced it.
     Landed {
         call: CallId,
     },
@@ -275,6 +275,8 @@ pub enum Uncertainty {
     ChildAbandoned,
     /// It was undone after its child had completed with a call whose work might go on.
     ChildMayBeAtWork,
+    /// It has a new child, and the old one had left an effect that has no compensation.
+    ChildRepeated,
     /// A person's word ended it, while a delivery might still have been running.
     ResolvedWhileRunning,
     /// It was sent under a new key, while a delivery might still have been running.

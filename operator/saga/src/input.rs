@@ -241,7 +241,7 @@ impl Run {
         let was_passed_over = if is_current { self[call].overtaken } else { self[call].retried_in_doubt };
         if record == LateRecord::SuccessPastBarrier || (record == LateRecord::Success && was_passed_over) {
             self.note_late_effect(call, now);
-        } else if record == LateRecord::Success && self.child_of().is_some() && self.phase == Phase::Completed {
+        } else if record == LateRecord::Success && self.child_of().is_some() && self.phase.is_end() {
             self.record(Event::Landed { call }, now);
         }
     }

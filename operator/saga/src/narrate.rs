@@ -55,6 +55,7 @@ fn tell_uncertainty(why: Uncertainty) -> &'static str {
         Uncertainty::ChildMayBeAtWork => {
             "is undone while a call of its child, such as one that got 202, might still be running"
         }
+        Uncertainty::ChildRepeated => "gets a new child, which repeats a step that the old one could not undo",
         Uncertainty::ChildAbandoned => "has a child that was abandoned, and may have left any part of its work",
     }
 }
@@ -64,6 +65,9 @@ fn tell_child(status: &ChildStatus) -> String {
         (_, Some(why), _) => format!("its child is stuck: {why}"),
         (Some(end), _, true) => format!("its child is {end}, and unconfirmed"),
         (Some(end), ..) if status.may_land => format!("its child is {end}, with a call that may still land"),
+        (Some(Phase::Compensated), ..) if status.is_partial => {
+            "its child is Compensated, but for a step that has no compensation".into()
+        }
         (Some(end), ..) => format!("its child is {end}"),
         (None, _, true) => "its child is unconfirmed".into(),
         (None, ..) if status.may_land => "its child has ended, and waits for a call that may still land".into(),
@@ -304,7 +308,7 @@ impl Run {
             Event::LateEffect { call } if call.spec(&self.plan).is_some_and(|spec| spec.child().is_some()) => {
                 "had a child in which a call ended after the run had gone on; that child's timeline says how".into()
             }
-            Event::Landed { .. } => "had an attempt that succeeded after the run had completed".into(),
+            Event::Landed { .. } => "had an attempt that succeeded after the run had ended".into(),
             Event::LateEffect { .. } => "succeeded after the run had gone on without it".into(),
             Event::Aborted { reason, step: None } if self.is_committed() => tell_wish(reason, TOO_LATE),
             Event::Moved { .. } => "took up its Saga's current definition".into(),

@@ -103,6 +103,8 @@ impl Run {
     pub(super) fn flag_if_repeated(&mut self, call: CallId, now: Millis) {
         if self[call].might_be_running() && self.could_act_twice(StuckCause::Call(call)) {
             self.record(Event::Unconfirmed { call, why: Uncertainty::RetriedWhileRunning }, now);
+        } else if self[call].has_undone_child_that_left_something() {
+            self.record(Event::Unconfirmed { call, why: Uncertainty::ChildRepeated }, now);
         } else {
             self.flag_if_child_left_work(call, now);
         }

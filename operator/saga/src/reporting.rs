@@ -1,5 +1,6 @@
 //! What a child tells its parent.
 
+use sagamesh_crds::saga::CallPlan;
 use sagamesh_wire::time::Millis;
 
 use super::{CallId, ChildReport, ChildStatus, Effect, Event, LockState, Phase, Run, Ticket, advance::Pass};
@@ -20,10 +21,13 @@ impl Run {
             Some(Phase::Compensated) => self.call_ids().any(|call| self.has_left_an_effect(call)),
             _ => false,
         };
-        let is_abandoned = end == Some(Phase::Abandoned);
-        let has_left_work = is_abandoned && self.call_ids().any(|call| self.is_left_standing(call));
-        let may_land = (self.phase.is_end() && end.is_none())
-            || (is_abandoned && self.call_ids().any(|call| self.may_yet_take_effect(call)));
+        let has_left_work = end == Some(Phase::Abandoned) && self.call_ids().any(|call| self.is_left_standing(call));
+        let may_land = match end {
+            None => self.phase.is_end(),
+            Some(Phase::Abandoned) => self.call_ids().any(|call| self.may_yet_take_effect(call)),
+            Some(Phase::Compensated) => self.call_ids().any(|call| self.may_land_unflagged(call)),
+            Some(_) => false,
+        };
         let may_be_at_work =
             end == Some(Phase::Completed) && self.call_ids().any(|call| self.may_outlast_undoing(call));
         let (unconfirmed, late_effects) = (self.is_unconfirmed(), self.late_effects);
@@ -40,11 +44,13 @@ impl Run {
         }
     }
 
-    /// A run looks whether an attempt that was in doubt has ended before it undoes that call. A parent cannot, so its
-    /// child looks before it completes. Returns whether it is still looking.
+    /// A parent cannot look whether an attempt that was in doubt has ended, so its child looks before it ends. Returns
+    /// whether it is still looking.
     pub(super) fn look_for_parent(&self, pass: &mut Pass<'_>) -> bool {
-        let is_unexamined =
-            |&call: &CallId| self[call].is_in_doubt() && !self[call].is_key_closed() && self.may_outlast_undoing(call);
+        let is_unexamined = |&call: &CallId| {
+            let state = &self[call];
+            self.changes_a_service(call) && state.is_in_doubt() && !state.is_key_closed() && state.in_flight.is_none()
+        };
         let Some(call) = self.child_of().and_then(|_| self.call_ids().find(is_unexamined)) else { return false };
         pass.working.get_or_insert(call);
         self.investigate(call, 0, pass);
@@ -53,6 +59,19 @@ impl Run {
 
     pub(super) fn changes_something(&self, call: CallId) -> bool {
         !self.is_notice(call) && call.spec(&self.plan).is_some_and(|spec| !spec.method.is_safe())
+    }
+
+    fn changes_a_service(&self, call: CallId) -> bool {
+        !self.is_notice(call) && call.spec(&self.plan).is_some_and(CallPlan::changes_a_service)
+    }
+
+    /// Of a run that was undone. Such a call does no harm until its parent has the work done again.
+    fn may_land_unflagged(&self, call: CallId) -> bool {
+        let state = &self[call];
+        let is_never_undone = call.undo || call.step_in(&self.plan).compensate.is_none();
+        let is_out = (state.may_still_land() || state.has_straggler) && !state.came_to_nothing();
+        !state.confirmed
+            && (state.has_child_with_call_out() || (self.changes_a_service(call) && is_never_undone && is_out))
     }
 
     fn may_yet_take_effect(&self, call: CallId) -> bool {

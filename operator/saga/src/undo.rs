@@ -89,7 +89,10 @@ impl Run {
             .map(|(index, _)| index)
             .collect();
         if owing.is_empty() {
-            return self.end_as(Phase::Compensated, plan.output_on_failure.as_ref(), pass.now);
+            if !self.look_for_parent(pass) {
+                self.end_as(Phase::Compensated, plan.output_on_failure.as_ref(), pass.now);
+            }
+            return;
         }
         for &index in owing.iter().filter(|&&index| owing.iter().all(|&later| !plan.steps[later].after.contains(index)))
         {

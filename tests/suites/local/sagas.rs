@@ -29,6 +29,7 @@ mod slips;
 mod travel;
 mod turns;
 mod undoing;
+mod undone_children;
 mod values;
 mod waits;
 mod worked_examples;

@@ -7,6 +7,7 @@ use super::*;
 
 pub const RUNS_CHILD: &str =
     "{name: sub, action: {saga: child, input: '${input}'}, compensate: {method: DELETE, url: 'http://svc/sub'}}";
+pub const RETRIES_CHILD: &str = "{name: sub, kind: retriable, action: {saga: child}}";
 const WAITS: &str = "{name: wait, await: {signal: go}}";
 
 pub fn child(fields: &str, steps: &[String]) -> String {

@@ -1,11 +1,9 @@
 //! Calls of a child that land after its parent has gone on.
 
 use super::{
-    children::{RUNS_CHILD, child, child_at, family},
+    children::{RETRIES_CHILD, RUNS_CHILD, child, child_at, family},
     *,
 };
-
-const RETRIES_CHILD: &str = "{name: sub, kind: retriable, action: {saga: child}}";
 
 /// A parent that is stuck on a child, whose payment has timed out and goes through when the gate opens.
 async fn stuck_child(steps: &[String], pay: String) -> (Dev, Mock, Gate, String) {
@@ -95,7 +93,8 @@ async fn a_late_effect_that_stands_in_a_child_is_still_undone_by_its_parent() {
     let (dev, svc, slow, id) = stuck_child(&[RUNS_CHILD.into(), pivot("z")], pay).await;
     svc.on("POST /z", [reply(422)]);
     dev.cli(&["resolve", "child", &id, "--step=pay", "--as=rejected", "--note=no trace of it"]).await.unwrap();
-    dev.when("s/1", |run| phase(run) == "Compensated").await;
+    dev.when("s/1", |run| phase(run) == "Compensated unconfirmed").await;
+    dev.cli(&["resolve", "s", "1", "--step=sub", "--as=rejected"]).await.unwrap();
     slow.open();
     dev.stuck(&format!("child/{id}")).await;
     dev.cli(&["resolve", "child", &id, "--step=pay", "--as=succeeded", "--note=it stands once"]).await.unwrap();
