@@ -7,6 +7,7 @@ mod advance;
 mod advice;
 mod apply;
 mod call;
+mod child_reports;
 mod children;
 mod clock;
 mod command;
