@@ -1,6 +1,6 @@
 //! Holds what the runs tell their user against the services' true state.
 
-use sagamesh_crds::saga::{CallPlan, Kind, Plan};
+use sagamesh_crds::saga::{CallPlan, Kind, Plan, Step};
 use sagamesh_saga::{Event, Phase, Record, RunView};
 
 use crate::{
@@ -22,6 +22,11 @@ struct Ending {
 pub fn chosen(plan: &Plan, view: &RunView, step: usize) -> usize {
     let mut alternatives = plan.steps[step].alternatives().iter();
     alternatives.position(|alternative| Some(&alternative.name) == view.steps[step].alternative.as_ref()).unwrap_or(0)
+}
+
+/// Whether its effect is meant to stand when its run is undone.
+pub fn is_for_good(step: &Step) -> bool {
+    step.kind == Kind::Compensable && step.compensate.is_none()
 }
 
 /// How the first run ended, or which promise was broken.
@@ -147,7 +152,11 @@ impl Ending {
             _ => false,
         };
         let woke = self.records.iter().find(slept_out).filter(|_| is_unwanted);
-        if parent.is_over() && !self.view.phase.is_end() {
+        // An abandoned run takes no flag from a child that a person has opened again.
+        let is_in_a_persons_hands = parent.view.phase == Phase::Abandoned
+            && self.has(|event| matches!(event, Event::Finished { .. }))
+            && self.has(|event| matches!(event, Event::Repaired { .. }));
+        if parent.is_over() && !self.view.phase.is_end() && !is_in_a_persons_hands {
             Some("goes on after its parent has ended")
         } else if parent.is_over()
             && parent.view.phase != Phase::Abandoned
@@ -198,6 +207,7 @@ impl Ending {
         match view.phase {
             _ if truth.excused => None,
             _ if is_clean && truth.landed_unlocked && !state.was_repaired => Some("landed after the locks were let go"),
+            Phase::Compensated if is_for_good(step.of(item)) => None,
             Phase::Compensated if is_clean && truth.stands => Some("stands, and the run is Compensated with no flag"),
             Phase::Completed if is_counted_on && !truth.stands && !truth.promised => {
                 Some("did not happen, and the run is Completed")

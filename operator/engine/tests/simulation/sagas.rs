@@ -180,6 +180,8 @@ impl Generator {
     fn add_undoing(&mut self, step: &mut Value, habit: &mut Habits, child: &str, depth: usize) {
         if depth == 0 && self.sometimes(8) {
             step["compensate"] = self.saga(format!("{child}-undo"), 2);
+        } else if depth > 0 && self.sometimes(6) {
+            step["compensate"] = json!({"none": "it stands"});
         } else {
             add_compensation(&mut self.rng, step, habit);
         }
