@@ -149,16 +149,19 @@ impl Witness {
         Ok(())
     }
 
-    /// A store that stands still is not noted again.
+    async fn check(&self, store: &Store) -> anyhow::Result<()> {
+        let Some(mark) = self.recall().await?.mark else { return Ok(()) };
+        Ok(store.check_against(WITNESS, mark).await?)
+    }
+
+    /// A store that stands still is not noted again. It is still checked, since an old replica may be using another.
     pub async fn follow(self: Arc<Self>, store: Arc<Store>) {
         let mut noted = None;
         loop {
             let progress = Some(store.progress());
-            if progress != noted {
-                match self.note(&store).await {
-                    Ok(()) => noted = progress,
-                    Err(error) => tracing::warn!("cannot note how far the store has come: {error:#}"),
-                }
+            match if progress == noted { self.check(&store).await } else { self.note(&store).await } {
+                Ok(()) => noted = progress,
+                Err(error) => tracing::warn!("cannot note how far the store has come: {error:#}"),
             }
             sleep(WITNESS_EVERY).await;
         }

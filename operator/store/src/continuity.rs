@@ -239,7 +239,12 @@ impl Store {
         Ok(look)
     }
 
-    /// Checks the store against the mark that a witness holds, and returns the one that it is to hold next.
+    /// Checks the store against the mark that a witness holds.
+    pub async fn check_against(&self, witness: &str, held: Mark) -> Result<()> {
+        self.compare(Marks::from([(witness.to_owned(), held)])).await.map(drop)
+    }
+
+    /// Does the same, and returns the mark that the witness is to hold next.
     pub async fn show_to_witness(&self, witness: &str, held: Option<Mark>) -> Result<Mark> {
         let holder = witness.to_owned();
         let look = self.compare(Marks::from_iter(held.map(|mark| (holder.clone(), mark)))).await?;

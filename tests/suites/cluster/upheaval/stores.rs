@@ -133,6 +133,23 @@ async fn carry_over() {
     }
 }
 
+/// As when a rollout changes the store, and an old replica stops after the new one has started.
+#[tokio::test]
+async fn an_idle_operator_notices_that_another_store_has_been_in_use() {
+    let operator = the_operator().await;
+    let mark = async || OPERATOR.kubectl("get configmap sagamesh-store -o jsonpath={.data.mark}").await;
+    let before = mark().await;
+    sh(&format!("{} pause", binary("sagamesh").display())).await;
+    until("the last write has been noted", async || mark().await != before).await;
+    let patch = json!({"data": {"mark": format!("1/{}", sagamesh_wire::time::now() * 1000)}});
+    until("it has noticed", async || {
+        OPERATOR.kubectl(&format!("patch configmap sagamesh-store -p '{patch}'")).await;
+        OPERATOR.exec(&operator, "wget -qO- http://localhost:7400/v1/pauses").await.contains("went-back")
+    })
+    .await;
+    resume().await;
+}
+
 #[tokio::test]
 async fn the_store_is_restored_as_the_manual_says_and_moves_to_postgres_whole() {
     helm(CHART, WITH_BROKER).await;
