@@ -282,13 +282,13 @@ pub fn postgres_with_tls(certificate_and_key: &str, pod: Value) -> String {
     postgres_after(&setup, pod)
 }
 
-/// `setup` runs in the data directory.
+/// `setup` runs in the data directory. The image lacks LLVM, which a query that looks costly would otherwise load.
 fn postgres_after(setup: &str, pod: Value) -> String {
     let programs = crate::postgres::installation().join("bin");
     let script = format!(
         "cd {}; ./initdb --no-sync -A trust -U postgres -E UTF8 --locale=C /tmp/data &&
          (umask 077; cd /tmp/data; {setup}) && echo host all all all trust >>/tmp/data/pg_hba.conf &&
-         exec ./postgres -D /tmp/data -h '*' -k /tmp",
+         exec ./postgres -D /tmp/data -h '*' -k /tmp -c jit=off",
         programs.display()
     );
     let container = json!({"image": "localhost/sagamesh-postgres:1", "command": ["sh", "-c", script], "args": null,

@@ -43,6 +43,12 @@ async fn the_operator() -> String {
     .await
 }
 
+/// Helm does not wait for the pods, and one that is stopping still leaves its store's mark for the next operator to find.
+async fn uninstall() {
+    sh("helm uninstall sagamesh -n sagamesh --wait").await;
+    until("the operator has stopped", async || operators().await.is_empty()).await;
+}
+
 /// After a change of stores.
 async fn resume() {
     let command = format!("{} resume", sagamesh_tests::binary("sagamesh").display());
@@ -188,7 +194,7 @@ async fn an_upgrade_adds_a_field_and_an_uninstall_keeps_sagas_and_runs() {
     let run = "http://sagas.sagamesh/v1/namespaces/upgrades/sagas/waits/runs/1";
     namespace.until_status(&format!("-X PUT {run}"), "202").await;
 
-    sh("helm uninstall sagamesh -n sagamesh --wait").await;
+    uninstall().await;
     assert_eq!(namespace.get("saga waits").await["spec"]["stuckAfter"], "1h");
     OPERATOR.get("pvc store-sagamesh-operator-0").await;
     helm(CHART, "").await;
@@ -263,6 +269,8 @@ async fn two_replicas_on_postgres_take_over_from_each_other() {
     println!("keyed calls meanwhile: {outcomes}");
     assert_eq!(kinds(&outcomes), ["200"]);
     helm(CHART, "").await;
+    // The next test must find the last mark of PostgreSQL before it resumes.
+    the_operator().await;
     namespace.delete().await;
 }
 
@@ -270,7 +278,7 @@ async fn two_replicas_on_postgres_take_over_from_each_other() {
 async fn reinstall(secret: Option<Value>, settings: &str) {
     scale_operator(0).await;
     OPERATOR.kubectl("delete secret sagamesh-operator").await;
-    sh("helm uninstall sagamesh -n sagamesh --wait").await;
+    uninstall().await;
     if let Some(secret) = secret {
         OPERATOR.replace(&document(secret)).await;
     }

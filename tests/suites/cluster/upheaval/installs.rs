@@ -69,9 +69,9 @@ async fn a_first_install_comes_up_or_names_its_remedy() {
 
     start_afresh().await;
     a_first_install_on_a_database_with_a_sidecar_comes_up().await;
+    uninstall().await;
     sh(&format!(
-        "helm uninstall sagamesh -n sagamesh --wait; kubectl delete pv roots
-        kubectl patch pv {usual} -p '{{\"spec\": {{\"claimRef\": {{\"uid\": null}}}}}}'"
+        r#"kubectl delete pv roots; kubectl patch pv {usual} -p '{{"spec": {{"claimRef": {{"uid": null}}}}}}'"#
     ))
     .await;
     helm(CHART, "").await;
@@ -81,8 +81,8 @@ async fn a_first_install_comes_up_or_names_its_remedy() {
 /// Gives the name of the volume that the store had.
 async fn start_afresh() -> String {
     let volume = OPERATOR.kubectl("get pvc store-sagamesh-operator-0 -o jsonpath={.spec.volumeName}").await;
-    sh("helm uninstall sagamesh -n sagamesh --wait; kubectl -n sagamesh delete pvc store-sagamesh-operator-0").await;
-    OPERATOR.kubectl("delete configmap sagamesh-store").await;
+    uninstall().await;
+    OPERATOR.kubectl("delete pvc/store-sagamesh-operator-0 configmap/sagamesh-store").await;
     volume
 }
 

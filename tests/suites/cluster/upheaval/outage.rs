@@ -58,7 +58,7 @@ async fn a_rollout_fails_no_request_with_the_operator_gone_or_uninstalled() {
     roll_under_load(&namespace, "bare", &["bare"]).await;
     assert!(doctor("-n orphans").await.unwrap_err().contains("PROBLEM  Operator: it has no pod"));
 
-    sh("helm uninstall sagamesh -n sagamesh --wait").await;
+    uninstall().await;
     roll_under_load(&namespace, "meshed", &["meshed", "raw"]).await;
     assert_eq!(namespace.status("-X POST http://idle/").await, "200", "its pods are gone, and it has not heard");
     // The new pods have no sidecars, so nothing would catch a repeat, or check who is calling.
