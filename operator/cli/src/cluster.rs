@@ -100,6 +100,7 @@ impl Cluster {
                 "you lack the permission to create signins.sagamesh.io in the namespace {namespace}; the ClusterRoles \
                  sagamesh-view-runs and sagamesh-operate-runs grant it, and -n names another namespace"
             ),
+            403 => format!("the cluster refuses your sign-in: {}", status.message),
             404 if status.message.contains("namespaces") => format!("there is no namespace {namespace}"),
             404 => "Sagamesh is not installed in this cluster, or is older than this command".into(),
             500 => format!("no operator is ready to sign you in: {}", status.message),
