@@ -185,6 +185,11 @@ impl Run {
                  work by hand unless somebody has, and resolve that call as succeeded again, with a note."
             }
             None if unconfirmed.is_some_and(|id| self.is_lost_pivot(id)) => LOST_PIVOT,
+            None if unconfirmed.is_some_and(|id| !id.undo && !self.is_to_be_undone(id)) => {
+                "A step may have been done twice, or have left an effect that the phase does not tell of; the timeline says \
+                 why. No compensation of this run will take that back. Look in that service's own records, put right by \
+                 hand what should not be there, and resolve the step as rejected, which only clears the flag."
+            }
             None if unconfirmed.is_some_and(|id| can_send_nothing(id) || self.would_undo_twice(id)) => {
                 "A step may have left an effect that the phase does not tell of; the timeline says why. Look in that \
                  service's own records. If there is none, resolve the step as rejected. The run can send no compensation any \
@@ -208,8 +213,9 @@ impl Run {
     fn advise_on(&self, call: CallId) -> &'static str {
         match (&self[call].verdict, call.undo) {
             _ if self.has_partial_child(call) => {
-                "The child was undone, but one of its steps has no compensation, and the new child of a retry would repeat \
-                 that step. See in its timeline what is left to do, do that by hand, and resolve this step as succeeded."
+                "The child was undone, but one of its steps has no compensation, or has only a compensation. The new child of \
+                 a retry would repeat the first kind, and count on work that the second has undone. See in its timeline \
+                 what is left to do, do that by hand, and resolve this step as succeeded."
             }
             _ if self[call].has_abandoned_child() => {
                 "The child was abandoned, and the new child of a retry would repeat whatever it has done. See what that is, \

@@ -374,10 +374,11 @@ impl CallState {
         self.child.as_ref().is_some_and(|child| child.status.may_be_at_work)
     }
 
-    /// An effect that has no compensation, or a call that may still land.
+    /// An effect that nothing takes back, or a call that may still land.
     pub fn has_undone_child_that_left_something(&self) -> bool {
-        let has_left_something =
-            |status: &ChildStatus| status.end == Some(Phase::Compensated) && (status.is_partial || status.may_land);
+        let has_left_something = |status: &ChildStatus| {
+            status.end == Some(Phase::Compensated) && (status.is_partial || status.may_land || status.may_be_at_work)
+        };
         self.child.as_ref().is_some_and(|child| has_left_something(&child.status))
     }
 

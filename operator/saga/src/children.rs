@@ -39,16 +39,17 @@ pub struct ChildStatus {
     pub reason: Option<String>,
     pub stuck: Option<String>,
     pub unconfirmed: bool,
-    /// It completed without one of its steps, or was undone but for an effect that has no compensation. Or its own child was.
+    /// It completed without one of its steps. Or it was undone, and that has not left things as it found them: an effect has
+    /// no compensation, or work from before its start was undone too. Or the same holds for its own child.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_partial: bool,
-    /// It was abandoned, and a call of it had succeeded which it has not undone.
+    /// It was abandoned, and a call of it had succeeded which it has not undone, or it had undone work from before its start.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_left_work: bool,
     /// It has ended with a call out, and was abandoned or undone, or keeps its locks for that call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_land: bool,
-    /// It has completed, but nothing has shown that the work of one of its calls has ended, as after a 202.
+    /// It has completed or was undone, but nothing has shown that the work of one of its calls has ended, as after a 202.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_be_at_work: bool,
     /// How many calls have succeeded, in it or below it, after their run had gone on without them.

@@ -239,6 +239,7 @@ impl Run {
     pub(super) fn could_act_twice(&self, cause: StuckCause) -> bool {
         match cause {
             StuckCause::Call(id) if self.has_partial_child(id) || self[id].has_child_with_call_out() => true,
+            StuckCause::Call(id) if self[id].has_child_at_work() => true,
             StuckCause::Call(id) if self.keeps_its_key() => self[id].is_unknown() && !self.is_idempotent(id),
             StuckCause::Call(id) => self[id].is_unknown() && !(id.undo && self.is_idempotent_by_method(id)),
             StuckCause::LateEffect(id) => {

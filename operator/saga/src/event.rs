@@ -275,7 +275,7 @@ pub enum Uncertainty {
     ChildAbandoned,
     /// It was undone after its child had completed with a call whose work might go on.
     ChildMayBeAtWork,
-    /// It has a new child, and the old one had left an effect that has no compensation.
+    /// It has a new child, and the old one had left an effect, or a compensation that may still land.
     ChildRepeated,
     /// A person's word ended it, while a delivery might still have been running.
     ResolvedWhileRunning,

@@ -55,7 +55,7 @@ fn tell_uncertainty(why: Uncertainty) -> &'static str {
         Uncertainty::ChildMayBeAtWork => {
             "is undone while a call of its child, such as one that got 202, might still be running"
         }
-        Uncertainty::ChildRepeated => "gets a new child, which repeats a step that the old one could not undo",
+        Uncertainty::ChildRepeated => "gets a new child, although the old one has not left things as it found them",
         Uncertainty::ChildAbandoned => "has a child that was abandoned, and may have left any part of its work",
     }
 }
@@ -66,7 +66,10 @@ fn tell_child(status: &ChildStatus) -> String {
         (Some(end), _, true) => format!("its child is {end}, and unconfirmed"),
         (Some(end), ..) if status.may_land => format!("its child is {end}, with a call that may still land"),
         (Some(Phase::Compensated), ..) if status.is_partial => {
-            "its child is Compensated, but for a step that has no compensation".into()
+            "its child is Compensated, with a step that has no compensation, or only a compensation".into()
+        }
+        (Some(Phase::Compensated), ..) if status.may_be_at_work => {
+            "its child is Compensated, with a compensation that may still be running".into()
         }
         (Some(end), ..) => format!("its child is {end}"),
         (None, _, true) => "its child is unconfirmed".into(),

@@ -3,7 +3,10 @@
 use sagamesh_crds::saga::CallPlan;
 use sagamesh_wire::time::Millis;
 
-use super::{CallId, ChildReport, ChildStatus, Effect, Event, LockState, Phase, Run, Ticket, advance::Pass};
+use super::{
+    CallId, ChildReport, ChildStatus, Effect, Event, LockState, Phase, Run, Ticket, advance::Pass,
+    conditions::reads_content,
+};
 
 impl Run {
     fn status_as_child(&self) -> ChildStatus {
@@ -21,15 +24,19 @@ impl Run {
             Some(Phase::Compensated) => self.call_ids().any(|call| self.has_left_an_effect(call)),
             _ => false,
         };
-        let has_left_work = end == Some(Phase::Abandoned) && self.call_ids().any(|call| self.is_left_standing(call));
+        let has_left_work = end == Some(Phase::Abandoned)
+            && self.call_ids().any(|call| self.is_left_standing(call) || self.has_undone_earlier_work(call));
         let may_land = match end {
             None => self.phase.is_end(),
             Some(Phase::Abandoned) => self.call_ids().any(|call| self.may_yet_take_effect(call)),
             Some(Phase::Compensated) => self.call_ids().any(|call| self.may_land_unflagged(call)),
             Some(_) => false,
         };
-        let may_be_at_work =
-            end == Some(Phase::Completed) && self.call_ids().any(|call| self.may_outlast_undoing(call));
+        let may_be_at_work = match end {
+            Some(Phase::Completed) => self.call_ids().any(|call| self.may_outlast_undoing(call)),
+            Some(Phase::Compensated) => self.call_ids().any(|call| self.may_still_be_undoing(call)),
+            _ => false,
+        };
         let (unconfirmed, late_effects) = (self.is_unconfirmed(), self.late_effects);
         ChildStatus {
             end,
@@ -74,6 +81,16 @@ impl Run {
             && (state.has_child_with_call_out() || (self.changes_a_service(call) && is_never_undone && is_out))
     }
 
+    /// Of a run that was undone, too. Its compensation could take back what its parent has done again since.
+    fn may_still_be_undoing(&self, call: CallId) -> bool {
+        let has_shown_its_end = |spec: &CallPlan| spec.succeed_when.as_ref().is_some_and(reads_content);
+        let is_only_accepted = call.undo
+            && self.changes_a_service(call)
+            && self[call].was_accepted()
+            && !call.spec(&self.plan).is_some_and(has_shown_its_end);
+        !self[call].confirmed && (is_only_accepted || self[call].has_child_at_work())
+    }
+
     fn may_yet_take_effect(&self, call: CallId) -> bool {
         self.changes_something(call) && (self.is_out(call) || self.has_unsettled_child(call))
     }
@@ -85,9 +102,8 @@ impl Run {
 
     /// Whether an action could take effect after the parent has undone this run.
     fn may_outlast_undoing(&self, call: CallId) -> bool {
-        let is_written_off = !call.undo && self.changes_something(call) && self[call].written_off;
-        (is_written_off && self[call].may_still_land())
-            || (self.is_left_standing(call) && self.exposure(call).is_some())
+        let is_not_undone = !call.undo && self.changes_something(call) && self[call.compensation()].response.is_none();
+        (is_not_undone && self.is_out(call)) || (self.is_left_standing(call) && self.exposure(call).is_some())
     }
 
     fn has_done_without_a_step(&self) -> bool {
@@ -97,7 +113,14 @@ impl Run {
 
     fn has_left_an_effect(&self, call: CallId) -> bool {
         let is_for_good = !call.undo && call.step_in(&self.plan).compensate.is_none();
-        self.changes_something(call) && is_for_good && self[call].has_begun() && !self[call].came_to_nothing()
+        (self.changes_something(call) && is_for_good && self[call].has_begun() && !self[call].came_to_nothing())
+            || self.has_undone_earlier_work(call)
+    }
+
+    /// Another run in this one's place would count that work as done, and might undo it again.
+    fn has_undone_earlier_work(&self, call: CallId) -> bool {
+        let may_have_acted = self[call].response.is_some() || (self[call].has_begun() && !self[call].came_to_nothing());
+        call.undo && call.step_in(&self.plan).is_compensate_only() && may_have_acted
     }
 
     /// Whether it has something left to tell its parent or a child.

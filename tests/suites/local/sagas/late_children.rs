@@ -167,6 +167,27 @@ async fn a_parent_that_undoes_a_child_whose_work_may_go_on_is_unconfirmed() {
 }
 
 #[tokio::test]
+async fn a_parent_keeps_a_flag_of_its_own_for_a_call_that_its_child_went_on_without() {
+    for (rest, repair) in [("kind: retriable, optional: true", None), ("kind: retriable", Some("retry"))] {
+        let points = step("points", "idempotent: false", &format!("{rest}, settleTimeout: 1ms"));
+        let (dev, svc) = family(manifest("", &[RUNS_CHILD.into(), pivot("z")]) + &child("", &[points])).await;
+        svc.on("POST /points", [reply(504), reply(200)]).on("POST /z", [reply(422)]);
+        dev.begin("s/1", "{}").await;
+        let parent = dev.when("s/1", |run| run["stuck"].is_object() || run["phase"] == "Compensated").await;
+        let id = parent["children"][0]["id"].as_str().unwrap();
+        if let Some(repair) = repair {
+            dev.cli(&[repair, "child", id]).await.unwrap();
+        }
+        dev.when("s/1", |run| phase(run) == "Compensated unconfirmed").await;
+        let advice = dev.get(&format!("child/{id}")).await["remedies"]["advice"].to_string();
+        assert!(advice.contains("No compensation of this run will take that back"), "{advice}");
+        dev.cli(&["resolve", "child", id, "--step=points", "--as=succeeded", "--note=it has landed"]).await.unwrap();
+        dev.cli(&["resolve", "s", "1", "--step=sub", "--call=action", "--as=succeeded"]).await.unwrap();
+        svc.gets("DELETE /sub", 2).await;
+    }
+}
+
+#[tokio::test]
 async fn a_compensation_that_was_abandoned_halfway_stays_flagged_when_its_action_turns_out_to_be_refused() {
     let pay = step("pay", "timeout: 1s", "settleTimeout: 1ms, compensate: {saga: child}");
     let manifests = manifest("", &[pay]) + &child("", &[pivot("debit"), step("credit", "", "kind: retriable")]);

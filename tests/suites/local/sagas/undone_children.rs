@@ -6,24 +6,47 @@ use super::{
 };
 
 const STANDS: &str = "settleTimeout: 1ms, compensate: {none: a fee is kept}";
+const REFUND: &str = "{method: DELETE, url: 'http://svc/charge'}";
+/// Stands for a charge that was made before the child began.
+const PAID: &str = "{name: charge, compensate: {method: DELETE, url: 'http://svc/charge'}}";
+
+/// A child's first step, the statuses of its action and of its first refund, and whether nothing is left once it is undone.
+fn first_steps() -> Vec<(String, u16, u16, bool)> {
+    let charge = |rest| step("charge", "", rest);
+    let shown = "compensate: {method: DELETE, url: 'http://svc/charge', succeedWhen: response.body.done}";
+    vec![
+        (charge(STANDS), 500, 200, false),
+        (charge(STANDS), 200, 200, false),
+        (charge(STANDS), 402, 200, true),
+        (charge(""), 200, 504, false),
+        (charge(""), 200, 500, true),
+        (charge(""), 200, 202, false),
+        (charge(shown), 200, 202, true),
+        (charge("compensate: {saga: refund}"), 200, 504, false),
+        (charge("compensate: {saga: refund}"), 200, 500, true),
+        (PAID.into(), 200, 200, false),
+        (PAID.replace("name: charge", "name: charge, when: 'false'"), 200, 200, true),
+    ]
+}
+
+/// The child is undone the first time, and completes the second.
+async fn undone_once(sub: &str, first: &str, charge: u16, refund: u16) -> (Dev, Mock) {
+    let refunds = saga("refund", &format!("steps: [{{name: refund, kind: retriable, action: {REFUND}}}]"));
+    let (dev, svc) = family(manifest("", &[sub.into()]) + &child("", &[first.into(), pivot("book")]) + &refunds).await;
+    let book = if charge == 200 { vec![reply(422), reply(200)] } else { vec![reply(200)] };
+    svc.on("POST /charge", [reply(charge), reply(200)]).on("POST /book", book);
+    svc.on("DELETE /charge", [reply(refund).body(r#"{"done": true}"#), reply(200)]);
+    (dev, svc)
+}
 
 #[tokio::test]
 async fn no_alternative_follows_a_child_that_has_left_an_effect_or_a_call_that_may_land() {
     let choice = "{name: pay, kind: pivot, firstOf: [{name: a, action: {saga: child}}, {name: b, action: {url: 'http://svc/b'}}]}";
-    for (rest, charge, refund, goes_on) in [
-        (STANDS, 500, 200, false),
-        (STANDS, 200, 200, false),
-        (STANDS, 402, 200, true),
-        ("", 200, 504, false),
-        ("", 200, 500, true),
-    ] {
-        let steps = [step("charge", "", rest), pivot("book")];
-        let (dev, svc) = family(manifest("", &[choice.into()]) + &child("", &steps)).await;
-        svc.on("POST /charge", [reply(charge)]).on("POST /book", [reply(422)]);
-        svc.on("DELETE /charge", [reply(refund), reply(200)]);
+    for (first, charge, refund, goes_on) in first_steps() {
+        let (dev, svc) = undone_once(choice, &first, charge, refund).await;
         let end = if goes_on { "Completed" } else { "Compensated" };
         let run = dev.run("s/1", "{}").await;
-        assert_eq!((phase(&run).as_str(), svc.count("POST /b") == 1), (end, goes_on), "{rest} {charge} {refund}");
+        assert_eq!((phase(&run).as_str(), svc.count("POST /b") == 1), (end, goes_on), "{first} {charge} {refund}");
     }
 }
 
@@ -50,19 +73,34 @@ async fn a_charge_of_an_undone_child_that_lands_after_a_repair_flags_the_parent(
 
 #[tokio::test]
 async fn a_new_child_leaves_its_parent_unconfirmed_if_it_repeats_a_step_or_could_be_undone_by_the_old_one() {
-    for (rest, refund, end) in
-        [(STANDS, 200, "Completed unconfirmed"), ("", 504, "Completed unconfirmed"), ("", 500, "Completed")]
-    {
-        let steps = [step("charge", "", rest), pivot("book")];
-        let (dev, svc) = family(manifest("", &[RETRIES_CHILD.into()]) + &child("", &steps)).await;
-        svc.on("POST /book", [reply(422), reply(200)]).on("DELETE /charge", [reply(refund), reply(200)]);
+    for (first, charge, refund, is_safe) in first_steps() {
+        let (dev, _svc) = undone_once(RETRIES_CHILD, &first, charge, refund).await;
         dev.begin("s/1", "{}").await;
-        dev.stuck("s/1").await;
-        let is_safe = dev.cli(&["retry", "s", "--stuck"]).await.is_ok();
-        assert_eq!(is_safe, end == "Completed", "{rest} {refund}");
+        let advice = dev.stuck("s/1").await["remedies"]["advice"].to_string();
+        assert_eq!(
+            advice.contains("Mend the cause") && !advice.contains("may still be working"),
+            is_safe,
+            "{first} {refund}"
+        );
+        assert_eq!(dev.cli(&["retry", "s", "--stuck"]).await.is_ok(), is_safe, "{first} {charge} {refund}");
         if !is_safe {
             dev.cli(&["retry", "s", "1"]).await.unwrap();
         }
-        assert_eq!(phase(&dev.ended("s/1").await), end, "{rest} {refund}");
+        let end = if is_safe { "Completed" } else { "Completed unconfirmed" };
+        assert_eq!(phase(&dev.ended("s/1").await), end, "{first} {charge} {refund}");
     }
+}
+
+#[tokio::test]
+async fn a_new_child_leaves_its_parent_unconfirmed_if_an_abandoned_one_has_undone_work_from_before_its_start() {
+    let steps =
+        ["{name: order, compensate: {url: 'http://svc/cancel', idempotent: true}}".into(), PAID.into(), pivot("book")];
+    let (dev, svc) = family(manifest("", &[RETRIES_CHILD.into()]) + &child("", &steps)).await;
+    svc.on("POST /book", [reply(422), reply(200)]).on("POST /cancel", [reply(422)]);
+    dev.begin("s/1", "{}").await;
+    let id = dev.stuck("s/1").await["children"][0]["id"].as_str().unwrap().to_owned();
+    dev.cli(&["abandon", "child", &id]).await.unwrap();
+    stuck_on(&dev, "its child was abandoned").await;
+    dev.cli(&["retry", "s", "1"]).await.unwrap();
+    assert_eq!((phase(&dev.ended("s/1").await).as_str(), svc.count("DELETE /charge")), ("Completed unconfirmed", 1));
 }
