@@ -50,7 +50,7 @@ impl Run {
         // Otherwise its unknown outcome flags the run, by making it stuck or when its compensation is sent.
         let goes_unnoticed = match self[call].verdict {
             Some(_) => !self[call].is_unknown(),
-            None => step.kind == Kind::Compensable && !step.optional && step.compensate.is_none(),
+            None => step.kind == Kind::Compensable && step.compensate.is_none(),
         };
         let is_abandoned = report.status.end == Some(Phase::Abandoned) && self.phase != Phase::Abandoned;
         let disagrees = self.disagrees_with_child(call, report.status.end);

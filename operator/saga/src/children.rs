@@ -291,6 +291,18 @@ mod tests {
     }
 
     #[test]
+    fn an_abandoned_child_of_a_step_without_a_compensation_flags_a_parent_that_is_being_undone() {
+        for optional in [false, true] {
+            let step = json!({"name": "a", "optional": optional, "action": {"saga": "child"}, "compensate": {"none": "it stands"}});
+            let mut run = parent_with(&step);
+            run.handle(run.ticket(ACTION), Input::Replied(Reply::Lost("the store failed".into())), 0);
+            run.obey(Command::Cancel { note: String::new() }, 0).unwrap();
+            hear(&mut run, ACTION, 1, Phase::Abandoned);
+            assert!(run.is_unconfirmed(), "{optional}");
+        }
+    }
+
+    #[test]
     fn a_child_that_was_opened_again_is_not_replaced_by_a_retry() {
         let mut run = parent_with(&json!({"name": "a", "kind": "retriable", "action": {"saga": "child"}}));
         hear(&mut run, ACTION, 1, Phase::Compensated);
