@@ -53,9 +53,15 @@ impl World {
             return None;
         }
         let saga = self.sagas.iter().find(|known| known.name == saga).unwrap().clone();
-        let members = &mut self.state().members;
-        members.push(Member { name, saga, parent, has_completed: false });
-        Some(members.len() - 1)
+        let mut state = self.state();
+        let run = state.members.len();
+        for (index, step) in saga.plan.steps.iter().enumerate() {
+            if step.is_compensate_only() && !saga.habits(index, 0).is_skipped {
+                state.truths.entry((run, index, 0)).or_default().stands = true;
+            }
+        }
+        state.members.push(Member { name, saga, parent, has_completed: false });
+        Some(run)
     }
 
     /// A reviewer's signal says nothing of the action.

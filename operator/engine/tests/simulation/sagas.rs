@@ -137,8 +137,7 @@ impl Generator {
         if self.sometimes(5) {
             return self.add_alternatives(step, child, depth);
         }
-        // What was made before the saga began is only ever the first run's.
-        if !is_compensable || depth > 0 || self.rng.u8(..8) > 0 {
+        if !is_compensable || self.rng.u8(..8) > 0 {
             self.add_call(step, &mut habit, child, depth);
             self.add_options(step, &habit, is_pivot);
         }
@@ -178,9 +177,9 @@ impl Generator {
     }
 
     fn add_undoing(&mut self, step: &mut Value, habit: &mut Habits, child: &str, depth: usize) {
-        if depth == 0 && self.sometimes(8) {
+        if depth < 2 && self.sometimes(if depth == 0 { 8 } else { 5 }) {
             step["compensate"] = self.saga(format!("{child}-undo"), 2);
-        } else if depth > 0 && self.sometimes(6) {
+        } else if depth > 0 && !step["action"].is_null() && self.sometimes(6) {
             step["compensate"] = json!({"none": "it stands"});
         } else {
             add_compensation(&mut self.rng, step, habit);

@@ -108,6 +108,10 @@ impl Truth {
         Some(self.landings.iter().rfind(|landing| landing.sending.undo)?.at)
     }
 
+    pub fn has_landed_since(&self, time: Millis) -> bool {
+        self.landings.iter().any(|landing| landing.at > time)
+    }
+
     pub fn was_warned(&self) -> bool {
         !self.unheeded.is_empty()
     }

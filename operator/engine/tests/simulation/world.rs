@@ -111,11 +111,6 @@ impl World {
             .into_iter()
             .chain(lock.map(Obstacle::Lock))
             .collect();
-        for (index, step) in root.plan.steps.iter().enumerate() {
-            if step.is_compensate_only() && !root.habits(index, 0).is_skipped {
-                state.truths.entry((ROOT, index, 0)).or_default().stands = true;
-            }
-        }
         for saga in sagas {
             let variants = saga
                 .plan
