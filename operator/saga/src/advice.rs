@@ -186,9 +186,10 @@ impl Run {
             }
             None if unconfirmed.is_some_and(|id| self.is_lost_pivot(id)) => LOST_PIVOT,
             None if unconfirmed.is_some_and(|id| !id.undo && !self.is_to_be_undone(id)) => {
-                "A step may have been done twice, or have left an effect that the phase does not tell of; the timeline says \
-                 why. No compensation of this run will take that back. Look in that service's own records, put right by \
-                 hand what should not be there, and resolve the step as rejected, which only clears the flag."
+                "A step may have been done twice, have left an effect that the phase does not tell of, or have lost its work \
+                 to a late compensation; the timeline says why. No compensation of this run will take that back. Look in \
+                 that service's own records, put right by hand whatever is too much or missing, and resolve the step as \
+                 rejected, which only clears the flag."
             }
             None if unconfirmed.is_some_and(|id| can_send_nothing(id) || self.would_undo_twice(id)) => {
                 "A step may have left an effect that the phase does not tell of; the timeline says why. Look in that \

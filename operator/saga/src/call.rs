@@ -58,7 +58,7 @@ pub struct CallState {
     /// It was undone while a delivery might still have been running, whether or not that leaves the run unconfirmed.
     pub overtaken: bool,
     pub late_effect: bool,
-    /// A person had it sent again while an earlier generation's outcome was unknown.
+    /// A person had it sent again while an earlier generation's outcome was unknown, or its child had left something.
     pub retried_in_doubt: bool,
     /// A delivery under an earlier key might still have been running when this one began.
     pub has_straggler: bool,
@@ -311,8 +311,11 @@ impl CallState {
     pub fn renewed(&mut self) {
         let Self { generation, last_at, unconfirmed, late_effect, .. } = *self;
         let Counters { serial, total_attempts, tries, .. } = self.counters;
-        let retried_in_doubt = self.retried_in_doubt || self.is_unknown() || (self.written_off && self.overtaken);
-        let has_straggler = (self.has_straggler || self.might_be_running()) && !self.vouched && !self.confirmed;
+        let may_have_left_something =
+            self.is_unknown() || (self.written_off && self.overtaken) || self.has_undone_child_that_left_something();
+        let retried_in_doubt = self.retried_in_doubt || may_have_left_something;
+        let is_out = self.has_straggler || self.might_be_running() || self.has_child_at_work();
+        let has_straggler = is_out && !self.vouched && !self.confirmed;
         let (generation, serial) = (generation + 1, serial + 1);
         *self = Self {
             generation,

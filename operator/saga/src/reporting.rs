@@ -33,7 +33,9 @@ impl Run {
             Some(_) => false,
         };
         let may_be_at_work = match end {
-            Some(Phase::Completed) => self.call_ids().any(|call| self.may_outlast_undoing(call)),
+            Some(Phase::Completed) => {
+                self.call_ids().any(|call| self.may_outlast_undoing(call) || self.may_still_be_undoing(call))
+            }
             Some(Phase::Compensated) => self.call_ids().any(|call| self.may_still_be_undoing(call)),
             _ => false,
         };
@@ -72,7 +74,7 @@ impl Run {
         !self.is_notice(call) && call.spec(&self.plan).is_some_and(CallPlan::changes_a_service)
     }
 
-    /// Of a run that was undone. Such a call does no harm until its parent has the work done again.
+    /// Such a call does no harm until the parent has the work done again.
     fn may_land_unflagged(&self, call: CallId) -> bool {
         let state = &self[call];
         let is_never_undone = call.undo || call.step_in(&self.plan).compensate.is_none();
@@ -81,14 +83,15 @@ impl Run {
             && (state.has_child_with_call_out() || (self.changes_a_service(call) && is_never_undone && is_out))
     }
 
-    /// Of a run that was undone, too. Its compensation could take back what its parent has done again since.
+    /// Whether a compensation, in this run or below it, could take back work that a run above has done again since.
     fn may_still_be_undoing(&self, call: CallId) -> bool {
         let has_shown_its_end = |spec: &CallPlan| spec.succeed_when.as_ref().is_some_and(reads_content);
         let is_only_accepted = call.undo
             && self.changes_a_service(call)
             && self[call].was_accepted()
             && !call.spec(&self.plan).is_some_and(has_shown_its_end);
-        !self[call].confirmed && (is_only_accepted || self[call].has_child_at_work())
+        (call.undo && self.may_land_unflagged(call))
+            || (!self[call].confirmed && (is_only_accepted || self[call].has_child_at_work()))
     }
 
     fn may_yet_take_effect(&self, call: CallId) -> bool {

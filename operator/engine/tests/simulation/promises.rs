@@ -4,7 +4,7 @@ use sagamesh_crds::saga::{CallPlan, Kind, Plan, Step};
 use sagamesh_saga::{Event, Phase, Record, RunView};
 
 use crate::{
-    family::{Member, ROOT, units},
+    family::{Call, Member, ROOT, units},
     sagas::LONG_SLEEP,
     services::Truth,
     world::{CALM, State, World},
@@ -156,7 +156,13 @@ impl Ending {
         let is_in_a_persons_hands = parent.view.phase == Phase::Abandoned
             && self.has(|event| matches!(event, Event::Finished { .. }))
             && self.has(|event| matches!(event, Event::Repaired { .. }));
-        if parent.is_over() && !self.view.phase.is_end() && !is_in_a_persons_hands {
+        // A child that was replaced flags its parent once, and a person may repair the parent first.
+        let was_looked_at = |call: Call| state.truths.get(&(call.run, call.id.step, call.id.item))?.looked_at;
+        let is_written_off = parent.view.children.iter().all(|child| child.id != self.member.name.name)
+            && self.member.parent.and_then(was_looked_at).is_some();
+        if is_written_off {
+            None
+        } else if parent.is_over() && !self.view.phase.is_end() && !is_in_a_persons_hands {
             Some("goes on after its parent has ended")
         } else if parent.is_over()
             && parent.view.phase != Phase::Abandoned

@@ -1,7 +1,7 @@
 //! Children that were undone, and may have left something all the same.
 
 use super::{
-    children::{RETRIES_CHILD, child, family},
+    children::{RETRIES_CHILD, RUNS_CHILD, child, family},
     *,
 };
 
@@ -88,6 +88,41 @@ async fn a_new_child_leaves_its_parent_unconfirmed_if_it_repeats_a_step_or_could
         }
         let end = if is_safe { "Completed" } else { "Completed unconfirmed" };
         assert_eq!(phase(&dev.ended("s/1").await), end, "{first} {charge} {refund}");
+    }
+}
+
+#[tokio::test]
+async fn what_a_child_has_left_is_not_forgotten_when_the_next_one_leaves_nothing() {
+    for (rest, refund) in [(STANDS, 200), ("", 504), ("", 202), ("compensate: {saga: refund}", 504)] {
+        let (dev, svc) = undone_once(RETRIES_CHILD, &step("charge", "", rest), 200, refund).await;
+        svc.on("POST /charge", [reply(200), reply(422), reply(200)]);
+        dev.begin("s/1", "{}").await;
+        dev.stuck("s/1").await;
+        dev.cli(&["retry", "s", "1"]).await.unwrap();
+        let run = stuck_on(&dev, "step charge was rejected").await;
+        let is_warned = run["remedies"]["advice"].to_string().contains("may still be working");
+        assert_eq!((&run["unconfirmed"], is_warned), (&json!(true), refund != 200), "{rest} {refund}");
+        dev.cli(&["retry", "s", "--stuck"]).await.unwrap_err();
+        dev.cli(&["retry", "s", "1", "--note=once more"]).await.unwrap();
+        assert_eq!(phase(&dev.ended("s/1").await), "Completed unconfirmed", "{rest} {refund}");
+    }
+}
+
+#[tokio::test]
+async fn no_alternative_follows_unflagged_while_a_compensation_of_a_completed_grandchild_may_land() {
+    let choice = "{name: pay, kind: pivot, firstOf: [{name: a, action: {saga: child}}, {name: b, action: {url: 'http://svc/b'}}]}";
+    let down = RUNS_CHILD.replace("saga: child", "saga: grandchild");
+    let grandchild =
+        saga("grandchild", &format!("steps: [{}]", step("seat", "", "optional: true, settleTimeout: 1ms")));
+    for (refund, goes_on) in [(504, false), (202, false), (500, true)] {
+        let manifests = manifest("", &[choice.into()]) + &child("", &[down.clone(), pivot("book")]) + &grandchild;
+        let (dev, svc) = family(manifests).await;
+        svc.on("POST /seat", [reply(500)])
+            .on("DELETE /seat", [reply(refund), reply(200)])
+            .on("POST /book", [reply(422)]);
+        dev.begin("s/1", "{}").await;
+        let run = dev.when("s/1", |run| run["stuck"].is_object() || run["endedAt"].is_string()).await;
+        assert_eq!((phase(&run) == "Completed", svc.count("POST /b") == 1), (goes_on, goes_on), "{refund} {run}");
     }
 }
 
