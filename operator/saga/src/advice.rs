@@ -222,6 +222,11 @@ impl Run {
                 "The child was abandoned, and the new child of a retry would repeat whatever it has done. See what that is, \
                  in its timeline and in the services' own records. Finish or undo it by hand, and resolve this step."
             }
+            _ if self[call].child.is_some() && self[call].retried_in_doubt => {
+                "This child was undone, but an earlier child of the step may have left something that a retry would repeat. \
+                 The timeline has their ids. See what they have done, do by hand what is left to do, and resolve this step \
+                 as succeeded."
+            }
             (Some(Verdict::Unknown(_)), false) if self.steps[call.step].has_reply => {
                 "No response told whether this call took effect, but what the step awaits has come since, so a retry is \
                  likely to act twice. Look in the service's own records, and resolve the step as succeeded or as rejected."

@@ -43,6 +43,9 @@ pub struct ChildStatus {
     /// no compensation, or work from before its start was undone too. Or the same holds for its own child.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_partial: bool,
+    /// It has completed with a step that has `compensate: {none}`, or only a compensation. Or its own child has.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_lasting_step: bool,
     /// It was abandoned, and a call of it had succeeded which it has not undone, or it had undone work from before its start.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_left_work: bool,
@@ -119,6 +122,10 @@ impl Run {
     /// Another child in its place would repeat what this one has left.
     pub(super) fn has_partial_child(&self, call: CallId) -> bool {
         self[call].child.as_ref().is_some_and(|child| child.status.is_partial)
+    }
+
+    pub(super) fn has_lasting_child(&self, call: CallId) -> bool {
+        self[call].child.as_ref().is_some_and(|child| child.status.has_lasting_step)
     }
 
     pub(super) fn has_child_that_left_work(&self, call: CallId) -> bool {

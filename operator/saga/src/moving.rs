@@ -62,7 +62,9 @@ impl Run {
 
         let earlier = changed.iter().filter_map(|&id| Some((id, recipient(id.spec(&self.plan)?))));
         self.record(Event::Moved { earlier: earlier.collect() }, now);
+        let concerns = self.concerns();
         let old = std::mem::replace(&mut self.plan, plan.clone());
+        self.check_concerns_are_kept(&concerns).map_err(forbid)?;
         // A call that is still being tried would keep its old request.
         for id in Vec::from_iter(changed.into_iter().filter(|&id| self[id].is_open() && self[id].response.is_none())) {
             if self[id].may_have_arrived() {
@@ -77,6 +79,25 @@ impl Run {
             self.send_anew(id, now);
         }
         Ok(())
+    }
+
+    /// Of each call that has left: whether it changes something, and whether it may still be at work. The definition has a
+    /// say in both.
+    fn concerns(&self) -> Vec<(CallId, [bool; 2])> {
+        let is_at_work = |id: CallId| if id.undo { self.may_still_be_undoing(id) } else { self.exposure(id).is_some() };
+        let left = self.call_ids().filter(|&id| self[id].may_have_arrived() && !self[id].came_to_nothing());
+        left.map(|id| (id, [self.changes_something(id), is_at_work(id)])).collect()
+    }
+
+    fn check_concerns_are_kept(&self, before: &[(CallId, [bool; 2])]) -> Result<(), String> {
+        let is_lost = |was: &[bool; 2], is: [bool; 2]| was.iter().zip(is).any(|(&was, is)| was && !is);
+        match before.iter().zip(self.concerns()).find(|((_, was), (_, is))| is_lost(was, *is)) {
+            Some(((id, _), _)) => Err(format!(
+                "{} has been sent, and would now count as ended or as changing nothing, which its response has not shown",
+                self.subject(*id)
+            )),
+            None => Ok(()),
+        }
     }
 
     fn check_shape(&self, plan: &Plan) -> Result<(), String> {

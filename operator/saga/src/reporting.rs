@@ -1,6 +1,6 @@
 //! What a child tells its parent.
 
-use sagamesh_crds::saga::CallPlan;
+use sagamesh_crds::saga::{CallPlan, Kind};
 use sagamesh_wire::time::Millis;
 
 use super::{
@@ -24,8 +24,9 @@ impl Run {
             Some(Phase::Compensated) => self.call_ids().any(|call| self.has_left_an_effect(call)),
             _ => false,
         };
+        let has_lasting_step = end == Some(Phase::Completed) && self.call_ids().any(|call| self.is_lasting(call));
         let has_left_work = end == Some(Phase::Abandoned)
-            && self.call_ids().any(|call| self.is_left_standing(call) || self.has_undone_earlier_work(call));
+            && self.call_ids().any(|call| self.is_left_standing(call) || self.has_left_a_trace(call));
         let may_land = match end {
             None => self.phase.is_end(),
             Some(Phase::Abandoned) => self.call_ids().any(|call| self.may_yet_take_effect(call)),
@@ -46,6 +47,7 @@ impl Run {
             stuck,
             unconfirmed,
             is_partial,
+            has_lasting_step,
             has_left_work,
             may_land,
             may_be_at_work,
@@ -84,7 +86,7 @@ impl Run {
     }
 
     /// Whether a compensation, in this run or below it, could take back work that a run above has done again since.
-    fn may_still_be_undoing(&self, call: CallId) -> bool {
+    pub(super) fn may_still_be_undoing(&self, call: CallId) -> bool {
         let has_shown_its_end = |spec: &CallPlan| spec.succeed_when.as_ref().is_some_and(reads_content);
         let is_only_accepted = call.undo
             && self.changes_a_service(call)
@@ -117,13 +119,23 @@ impl Run {
     fn has_left_an_effect(&self, call: CallId) -> bool {
         let is_for_good = !call.undo && call.step_in(&self.plan).compensate.is_none();
         (self.changes_something(call) && is_for_good && self[call].has_begun() && !self[call].came_to_nothing())
-            || self.has_undone_earlier_work(call)
+            || self.has_left_a_trace(call)
     }
 
-    /// Another run in this one's place would count that work as done, and might undo it again.
-    fn has_undone_earlier_work(&self, call: CallId) -> bool {
+    /// It has undone work from before this run, which another in its place would count as done. Or its child has a step
+    /// that lasts.
+    fn has_left_a_trace(&self, call: CallId) -> bool {
         let may_have_acted = self[call].response.is_some() || (self[call].has_begun() && !self[call].came_to_nothing());
-        call.undo && call.step_in(&self.plan).is_compensate_only() && may_have_acted
+        (call.undo && call.step_in(&self.plan).is_compensate_only() && may_have_acted) || self.has_lasting_child(call)
+    }
+
+    /// Of a run that has completed: whether its parent cannot undo it in such a way that it could be run again.
+    fn is_lasting(&self, call: CallId) -> bool {
+        let step = call.step_in(&self.plan);
+        let is_earlier_work = step.is_compensate_only() && step.compensate.is_some();
+        is_earlier_work
+            || self.has_lasting_child(call)
+            || (step.kind == Kind::Compensable && self.has_left_an_effect(call))
     }
 
     /// Whether it has something left to tell its parent or a child.

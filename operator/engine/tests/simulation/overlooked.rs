@@ -50,12 +50,11 @@ impl World {
         if above.iter().chain([&call]).any(|&call| self.truth(call).looked_at.is_some()) {
             return None;
         }
-        let is_replaced_itself = self.replaced_at(call.run).is_some();
         let saga = self.saga_of(call.run);
         let (step, truth) = (call.id.step_in(&saga.plan), self.truth(call));
-        if is_replaced_itself && is_for_good(step) && truth.stands {
+        if is_for_good(step) && truth.stands {
             Some("has left an effect, and its work was done again")
-        } else if is_replaced_itself && step.is_compensate_only() && truth.undone_at().is_some() {
+        } else if step.is_compensate_only() && truth.undone_at().is_some() {
             Some("has undone work from before its start, and was replaced")
         } else {
             truth.has_landed_since(replaced_at).then_some("had a call land after it was replaced")

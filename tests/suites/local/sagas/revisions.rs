@@ -60,6 +60,22 @@ async fn a_move_that_is_not_safe_is_refused_with_the_change_that_forbids_it() {
 }
 
 #[tokio::test]
+async fn a_move_does_not_make_a_call_that_was_only_accepted_count_as_ended_or_harmless() {
+    let waits = || "{name: wait, await: {signal: go}}".to_owned();
+    let (mut dev, svc) = meshed("", &[simple("charge"), waits()]).await;
+    svc.on("POST /charge", [reply(202)]);
+    dev.begin("s/1", "{}").await;
+    dev.when("s/1", |run| run["steps"][1]["state"] == "Awaiting").await;
+    for change in ["succeedWhen: response.body.paid", "method: GET"] {
+        dev.edit(&manifest("", &[step("charge", change, ""), waits()])).await;
+        let refusal = dev.cli(&MOVE).await.unwrap_err();
+        assert!(refusal.contains("step charge has been sent"), "{refusal}");
+    }
+    dev.post("s/1", "cancel", "").await;
+    assert_eq!(phase(&dev.ended("s/1").await), "Compensated unconfirmed");
+}
+
+#[tokio::test]
 async fn an_action_that_may_have_taken_effect_is_never_sent_to_its_new_address() {
     let ship = step("ship", "retry: {attempts: 1}", "kind: pivot, settleTimeout: 1ms");
     let (mut dev, svc) = meshed("", std::slice::from_ref(&ship)).await;

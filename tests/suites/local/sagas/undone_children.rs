@@ -25,14 +25,20 @@ fn first_steps() -> Vec<(String, u16, u16, bool)> {
         (charge("compensate: {saga: refund}"), 200, 504, false),
         (charge("compensate: {saga: refund}"), 200, 500, true),
         (PAID.into(), 200, 200, false),
+        (format!("{{name: sub, action: {{saga: keeps}}, compensate: {REFUND}}}"), 200, 200, false),
+        (format!("{{name: sub, action: {{saga: paid}}, compensate: {REFUND}}}"), 200, 200, false),
+        (format!("{{name: sub, action: {{saga: refund}}, compensate: {REFUND}}}"), 200, 200, true),
+        (charge("compensate: {saga: keeps}"), 200, 200, false),
         (PAID.replace("name: charge", "name: charge, when: 'false'"), 200, 200, true),
     ]
 }
 
 /// The child is undone the first time, and completes the second.
 async fn undone_once(sub: &str, first: &str, charge: u16, refund: u16) -> (Dev, Mock) {
-    let refunds = saga("refund", &format!("steps: [{{name: refund, kind: retriable, action: {REFUND}}}]"));
-    let (dev, svc) = family(manifest("", &[sub.into()]) + &child("", &[first.into(), pivot("book")]) + &refunds).await;
+    let refund_step = format!("{{name: refund, kind: retriable, action: {REFUND}}}");
+    let below = [("refund", refund_step), ("keeps", step("fee", "", STANDS)), ("paid", PAID.into())];
+    let below = below.map(|(name, step)| saga(name, &format!("steps: [{step}]"))).concat();
+    let (dev, svc) = family(manifest("", &[sub.into()]) + &child("", &[first.into(), pivot("book")]) + &below).await;
     let book = if charge == 200 { vec![reply(422), reply(200)] } else { vec![reply(200)] };
     svc.on("POST /charge", [reply(charge), reply(200)]).on("POST /book", book);
     svc.on("DELETE /charge", [reply(refund).body(r#"{"done": true}"#), reply(200)]);
@@ -100,7 +106,9 @@ async fn what_a_child_has_left_is_not_forgotten_when_the_next_one_leaves_nothing
         dev.stuck("s/1").await;
         dev.cli(&["retry", "s", "1"]).await.unwrap();
         let run = stuck_on(&dev, "step charge was rejected").await;
-        let is_warned = run["remedies"]["advice"].to_string().contains("may still be working");
+        let advice = run["remedies"]["advice"].to_string();
+        assert!(advice.contains("an earlier child"), "{advice}");
+        let is_warned = advice.contains("may still be working");
         assert_eq!((&run["unconfirmed"], is_warned), (&json!(true), refund != 200), "{rest} {refund}");
         dev.cli(&["retry", "s", "--stuck"]).await.unwrap_err();
         dev.cli(&["retry", "s", "1", "--note=once more"]).await.unwrap();
