@@ -29,7 +29,7 @@ impl Run {
         }
         let spec = action.spec(&self.plan).filter(|spec| spec.origin().is_some())?;
         let has_ended = (self.steps[action.step].has_reply && !self[action].may_have_come_twice(spec))
-            || spec.succeed_when.as_ref().is_some_and(reads_content);
+            || self.success_shows_its_end(action);
         // A step that awaits may have got a 202 that was lost.
         let is_status_unseen = self[action].was_probed || self[action].is_unknown();
         let was_accepted =
@@ -39,6 +39,11 @@ impl Run {
         } else {
             (was_accepted && !has_ended).then_some(Uncertainty::OnlyAccepted)
         }
+    }
+
+    /// Its `succeedWhen` reads more than the status, so even a 202 tells that the work is done.
+    pub(super) fn success_shows_its_end(&self, call: CallId) -> bool {
+        call.spec(&self.plan).and_then(|spec| spec.succeed_when.as_ref()).is_some_and(reads_content)
     }
 
     /// Whether the service may still be working on this call, under any of its keys.

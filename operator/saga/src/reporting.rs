@@ -3,10 +3,7 @@
 use sagamesh_crds::saga::{CallPlan, Kind};
 use sagamesh_wire::time::Millis;
 
-use super::{
-    CallId, ChildReport, ChildStatus, Effect, Event, LockState, Phase, Run, Ticket, advance::Pass,
-    conditions::reads_content,
-};
+use super::{CallId, ChildReport, ChildStatus, Effect, Event, LockState, Phase, Run, Ticket, advance::Pass};
 
 impl Run {
     fn status_as_child(&self) -> ChildStatus {
@@ -87,11 +84,8 @@ impl Run {
 
     /// Whether a compensation, in this run or below it, could take back work that a run above has done again since.
     pub(super) fn may_still_be_undoing(&self, call: CallId) -> bool {
-        let has_shown_its_end = |spec: &CallPlan| spec.succeed_when.as_ref().is_some_and(reads_content);
-        let is_only_accepted = call.undo
-            && self.changes_a_service(call)
-            && self[call].was_accepted()
-            && !call.spec(&self.plan).is_some_and(has_shown_its_end);
+        let is_only_accepted =
+            call.undo && self.changes_a_service(call) && self[call].was_accepted() && !self.success_shows_its_end(call);
         (call.undo && self.may_land_unflagged(call))
             || (!self[call].confirmed && (is_only_accepted || self[call].has_child_at_work()))
     }
@@ -100,15 +94,18 @@ impl Run {
         self.changes_something(call) && (self.is_out(call) || self.has_unsettled_child(call))
     }
 
+    fn is_action_not_undone(&self, call: CallId) -> bool {
+        !call.undo && self.changes_something(call) && self[call.compensation()].response.is_none()
+    }
+
     fn is_left_standing(&self, call: CallId) -> bool {
-        let has_acted = self[call].response.is_some() || self.has_child_that_left_work(call);
-        !call.undo && self.changes_something(call) && has_acted && self[call.compensation()].response.is_none()
+        self.is_action_not_undone(call) && (self[call].response.is_some() || self.has_child_that_left_work(call))
     }
 
     /// Whether an action could take effect after the parent has undone this run.
     fn may_outlast_undoing(&self, call: CallId) -> bool {
-        let is_not_undone = !call.undo && self.changes_something(call) && self[call.compensation()].response.is_none();
-        (is_not_undone && self.is_out(call)) || (self.is_left_standing(call) && self.exposure(call).is_some())
+        (self.is_action_not_undone(call) && self.is_out(call))
+            || (self.is_left_standing(call) && self.exposure(call).is_some())
     }
 
     fn has_done_without_a_step(&self) -> bool {

@@ -6,6 +6,8 @@ use super::{
 };
 
 const STANDS: &str = "settleTimeout: 1ms, compensate: {none: a fee is kept}";
+const CHOICE: &str =
+    "{name: pay, kind: pivot, firstOf: [{name: a, action: {saga: child}}, {name: b, action: {url: 'http://svc/b'}}]}";
 const REFUND: &str = "{method: DELETE, url: 'http://svc/charge'}";
 /// Stands for a charge that was made before the child began.
 const PAID: &str = "{name: charge, compensate: {method: DELETE, url: 'http://svc/charge'}}";
@@ -47,9 +49,8 @@ async fn undone_once(sub: &str, first: &str, charge: u16, refund: u16) -> (Dev, 
 
 #[tokio::test]
 async fn no_alternative_follows_a_child_that_has_left_an_effect_or_a_call_that_may_land() {
-    let choice = "{name: pay, kind: pivot, firstOf: [{name: a, action: {saga: child}}, {name: b, action: {url: 'http://svc/b'}}]}";
     for (first, charge, refund, goes_on) in first_steps() {
-        let (dev, svc) = undone_once(choice, &first, charge, refund).await;
+        let (dev, svc) = undone_once(CHOICE, &first, charge, refund).await;
         let end = if goes_on { "Completed" } else { "Compensated" };
         let run = dev.run("s/1", "{}").await;
         assert_eq!((phase(&run).as_str(), svc.count("POST /b") == 1), (end, goes_on), "{first} {charge} {refund}");
@@ -118,12 +119,11 @@ async fn what_a_child_has_left_is_not_forgotten_when_the_next_one_leaves_nothing
 
 #[tokio::test]
 async fn no_alternative_follows_unflagged_while_a_compensation_of_a_completed_grandchild_may_land() {
-    let choice = "{name: pay, kind: pivot, firstOf: [{name: a, action: {saga: child}}, {name: b, action: {url: 'http://svc/b'}}]}";
     let down = RUNS_CHILD.replace("saga: child", "saga: grandchild");
     let grandchild =
         saga("grandchild", &format!("steps: [{}]", step("seat", "", "optional: true, settleTimeout: 1ms")));
     for (refund, goes_on) in [(504, false), (202, false), (500, true)] {
-        let manifests = manifest("", &[choice.into()]) + &child("", &[down.clone(), pivot("book")]) + &grandchild;
+        let manifests = manifest("", &[CHOICE.into()]) + &child("", &[down.clone(), pivot("book")]) + &grandchild;
         let (dev, svc) = family(manifests).await;
         svc.on("POST /seat", [reply(500)])
             .on("DELETE /seat", [reply(refund), reply(200)])
